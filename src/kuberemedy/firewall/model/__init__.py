@@ -1,0 +1,1 @@
+"""What the kernel would do with a set of packets."""

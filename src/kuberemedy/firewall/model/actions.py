@@ -1,0 +1,111 @@
+"""What a rule does to the packets that it matches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kuberemedy.firewall.model.packets import Field
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.state import Mark, State
+
+Verdict = Literal["accept", "drop", "reject", "unknown"]
+
+
+@dataclass(frozen=True)
+class Decide:
+    verdict: Verdict
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class Jump:
+    chain: str
+    comes_back: bool = True
+
+
+@dataclass(frozen=True)
+class Return:
+    pass
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Logs or counts, and changes nothing."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Alters the packet or its connection, and lets it go on to the next rule."""
+
+    def applied(self, state: State, rule_id: int) -> State:
+        return state._replace(epoch=rule_id)
+
+
+@dataclass(frozen=True)
+class SetMark(Change):
+    value: int
+    mask: int
+    of_connection: bool = False
+
+    def applied(self, state: State, rule_id: int) -> State:
+        if self.of_connection:
+            return state._replace(connmark=state.connmark.changed(self.value, self.mask))
+        return state._replace(mark=state.mark.changed(self.value, self.mask))
+
+
+@dataclass(frozen=True)
+class CopyMark(Change):
+    to_connection: bool
+    packet_mask: int
+    connection_mask: int
+
+    def applied(self, state: State, rule_id: int) -> State:
+        if state.untracked:
+            return state
+        source, target = state.connmark, state.mark
+        taken, cleared = self.connection_mask, self.packet_mask
+        if self.to_connection:
+            source, target, taken, cleared = target, source, cleared, taken
+        copy = target.changed(source.value & taken, cleared)
+        if source.unknown_bits & taken:
+            copy = Mark(copy.value, copy.unknown_bits | source.unknown_bits & taken, rule_id)
+        return state._replace(connmark=copy) if self.to_connection else state._replace(mark=copy)
+
+
+@dataclass(frozen=True)
+class ScrambleMark(Change):
+    def applied(self, state: State, rule_id: int) -> State:
+        return state._replace(mark=Mark.anything(rule_id))
+
+
+@dataclass(frozen=True)
+class Untrack(Change):
+    def applied(self, state: State, rule_id: int) -> State:
+        return state._replace(untracked=True)
+
+
+@dataclass(frozen=True)
+class ChangeSets(Change):
+    names: frozenset[str]
+
+    def applied(self, state: State, rule_id: int) -> State:
+        return state._replace(changed_sets=state.changed_sets | self.names, epoch=rule_id)
+
+
+@dataclass(frozen=True)
+class Translate:
+    """NAT, which also ends the packet's way through the table."""
+
+    kind: Literal["DNAT", "REDIRECT", "SNAT", "NETMAP"]
+    rewrites: tuple[tuple[Field, Ranges], ...] = ()
+
+    def applied(self, state: State, hook: str) -> State:
+        if self.kind == "SNAT" or (self.kind == "NETMAP" and hook in ("INPUT", "POSTROUTING")):
+            return state._replace(snat=True)
+        return state._replace(
+            rewritten=self.rewrites, dnat=True, redirected=self.kind == "REDIRECT"
+        )
+
+
+Action = Decide | Jump | Return | Continue | Change | Translate

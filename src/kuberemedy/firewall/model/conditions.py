@@ -1,0 +1,218 @@
+"""The tests that a rule makes. Each gives the set of packets that pass it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from kuberemedy.firewall.model import fields, ipsets, ranges
+from kuberemedy.firewall.model.fields import CT_STATE, DST, IN, SRC, CtState
+from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, unknown, where
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.state import View
+
+
+class Condition(Protocol):
+    def select(self, view: View) -> PacketSet:
+        """The packets that pass."""
+
+    @property
+    def doubt(self) -> str:
+        """What we would have to know, if the selection depends on something unknown."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """A field has one of some values."""
+
+    field: Field
+    values: Ranges
+
+    @cached_property
+    def _as_sent(self) -> PacketSet:
+        return where(self.field, self.values)
+
+    def select(self, view: View) -> PacketSet:
+        return view.where(self.field, self.values) if self.field in view.fixed else self._as_sent
+
+    @property
+    def doubt(self) -> str:
+        return f"the {self.field.name} is not known"
+
+
+@dataclass(frozen=True)
+class Original(Header):
+    """A field had one of some values when the connection began, before any NAT."""
+
+    def select(self, view: View) -> PacketSet:
+        earlier = unknown((self.field, self.values, "original"))
+        if view.host.any_packet:
+            return earlier
+        first_packet = view.where(CT_STATE, ranges.of(CtState.NEW))
+        return (first_packet & self._as_sent) | (earlier - first_packet)
+
+
+@dataclass(frozen=True)
+class Not:
+    inner: Condition
+
+    def select(self, view: View) -> PacketSet:
+        return ~self.inner.select(view)
+
+    @property
+    def doubt(self) -> str:
+        return self.inner.doubt
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    choices: tuple[Condition, ...]
+
+    def select(self, view: View) -> PacketSet:
+        return union(choice.select(view) for choice in self.choices)
+
+    @property
+    def doubt(self) -> str:
+        return self.choices[0].doubt
+
+
+@dataclass(frozen=True)
+class MarkIs:
+    value: int
+    mask: int
+    of_connection: bool = False
+
+    def select(self, view: View) -> PacketSet:
+        if not self.of_connection:
+            return view.state.mark.equals(self.value, self.mask)
+        return view.state.connmark.equals(self.value, self.mask)
+
+    @property
+    def doubt(self) -> str:
+        return "the mark is not known"
+
+
+@dataclass(frozen=True)
+class Translated:
+    """The connection's destination (DNAT) or source (SNAT) was changed."""
+
+    kind: str
+
+    def select(self, view: View) -> PacketSet:
+        if view.state.dnat if self.kind == "DNAT" else view.state.snat:
+            return ALL
+        return TRACKED.select(view) & unknown(self.kind) if view.host.any_packet else NONE
+
+    @property
+    def doubt(self) -> str:
+        return f"whether the connection had {self.kind} is not known"
+
+
+TRACKED = Header(CT_STATE, ranges.of(CtState.NEW, CtState.ESTABLISHED, CtState.RELATED))
+
+
+@dataclass(frozen=True)
+class AddressType:
+    """The routing table's class of the source or destination, as `-m addrtype` sees it."""
+
+    is_source: bool
+    kind: str
+
+    def select(self, view: View) -> PacketSet:
+        family = view.host.family
+        address = (SRC if self.is_source else DST)[family]
+        multicast = view.where(address, fields.MULTICAST[family])
+        broadcast = view.where(
+            address, ranges.union([fields.BROADCAST[family], view.host.broadcasts])
+        )
+        if view.host.any_packet:
+            broadcast |= unknown((address, "broadcast")) - multicast
+        if self.kind in ("MULTICAST", "BROADCAST"):
+            return multicast if self.kind == "MULTICAST" else broadcast
+        if self.kind not in ("LOCAL", "UNICAST"):
+            return unknown((address, self.kind)) if view.host.any_packet else NONE
+        local = view.where(address, fields.LOOPBACK[family]) | self._local(view, address)
+        if self.kind == "LOCAL":
+            return local - multicast - broadcast
+        # IPv6 asks the address, not the routes, whether it is unicast.
+        return ~multicast if family == 6 else ~(local | multicast | broadcast)
+
+    def _local(self, view: View, address: Field) -> PacketSet:
+        host = view.host
+        if host.any_packet:
+            return unknown((address, "local"))
+        if self.is_source:
+            if view.hook == "OUTPUT":
+                return ALL
+            return view.where(address, host.local_sources) | view.where(IN, fields.LO)
+        if view.hook == "INPUT" or view.state.redirected:
+            return ALL
+        if view.hook == "FORWARD":
+            return NONE
+        if host.local_destinations is None:
+            return unknown((address, "local", view.state.rewritten))
+        return view.where(address, host.local_destinations)
+
+    @property
+    def doubt(self) -> str:
+        return "the node's own addresses are not known"
+
+
+@dataclass(frozen=True)
+class InSet:
+    name: str
+    directions: tuple[str, ...]
+
+    def select(self, view: View) -> PacketSet:
+        if self.name in view.state.changed_sets:
+            return unknown((self, view.state.epoch))
+        members = ipsets.select(self.name, self.directions, view)
+        return unknown((self, view.state.rewritten)) if members is None else members
+
+    @property
+    def doubt(self) -> str:
+        return f"the members of ipset {self.name} are not known (`ipset save` prints them)"
+
+
+@dataclass(frozen=True)
+class ReversePath:
+    doubt: str = "the reverse-path check depends on the node's routes"
+
+    def select(self, view: View) -> PacketSet:
+        return ALL if view.host.reverse_path_holds else unknown(self)
+
+
+@dataclass(frozen=True)
+class Unusual:
+    """True of no ordinary first packet: a later fragment, or an IPv6 extension header."""
+
+    text: str
+
+    def select(self, view: View) -> PacketSet:
+        return unknown(self) if view.host.any_packet else NONE
+
+    @property
+    def doubt(self) -> str:
+        return f"{self.text} depends on the packet"
+
+
+@dataclass(frozen=True)
+class Undecidable:
+    """A fact about the packet that the model does not hold, such as its MAC address."""
+
+    text: str
+    doubt: str = field(compare=False)
+
+    def select(self, view: View) -> PacketSet:
+        return unknown((self.text, view.hook, view.state.rewritten, view.state.epoch))
+
+
+@dataclass(frozen=True, eq=False)
+class Unpredictable:
+    """A test with an answer of its own each time, such as a rate limit."""
+
+    doubt: str
+
+    def select(self, view: View) -> PacketSet:
+        return unknown((self, view.hook, view.visit))

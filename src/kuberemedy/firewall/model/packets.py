@@ -1,0 +1,222 @@
+"""Sets of packets, as interval decision diagrams.
+
+A node tests one field and has a child for each stretch of its values. Equal sets are the
+same object, so a set mentions a field only if membership really depends on it. That is
+what lets the model say "unknown" only where the verdict depends on the unknown.
+
+Whatever the model cannot decide is an `unknown` field: true for some packets and false
+for others, like any header bit. The rest of the model needs no three-valued logic.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import count
+from weakref import WeakValueDictionary
+
+from kuberemedy.firewall.model import ranges
+from kuberemedy.firewall.model.ranges import Ranges
+
+_LAST_RANK = 1 << 62
+
+
+class Field:
+    """One dimension of a packet. Diagrams test fields in order of rank."""
+
+    __slots__ = ("__weakref__", "is_unknown", "name", "rank", "top")
+
+    def __init__(self, name: str, rank: int, top: int, *, is_unknown: bool = False) -> None:
+        self.name = name
+        self.rank = rank
+        self.top = top
+        self.is_unknown = is_unknown
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class PacketSet:
+    """An immutable set of packets. Build one from ALL, `where` and `unknown`."""
+
+    __slots__ = ("__weakref__", "children", "field", "starts")
+
+    def __init__(
+        self, field: Field, starts: tuple[int, ...], children: tuple[PacketSet, ...]
+    ) -> None:
+        self.field = field
+        self.starts = starts
+        self.children = children
+
+    def __bool__(self) -> bool:
+        return self is not NONE
+
+    def __and__(self, other: PacketSet) -> PacketSet:
+        if self is other or other is ALL or self is NONE:
+            return self
+        if self is ALL or other is NONE:
+            return other
+        return _combine(PacketSet.__and__, self, other)
+
+    def __or__(self, other: PacketSet) -> PacketSet:
+        if self is other or other is NONE or self is ALL:
+            return self
+        if self is NONE or other is ALL:
+            return other
+        return _combine(PacketSet.__or__, self, other)
+
+    def __sub__(self, other: PacketSet) -> PacketSet:
+        if self is other or other is ALL or self is NONE:
+            return NONE
+        if other is NONE:
+            return self
+        return _combine(PacketSet.__sub__, self, other)
+
+    def __invert__(self) -> PacketSet:
+        return ALL - self
+
+    def ignoring(self, fields: Collection[Field] = ()) -> PacketSet:
+        """The packets that are in the set for some value of these fields and of the unknowns."""
+        seen: dict[PacketSet, PacketSet] = {}
+
+        def project(node: PacketSet) -> PacketSet:
+            if not node.children:
+                return node
+            if node.field.is_unknown:
+                return ALL
+            if node not in seen:
+                children = [project(child) for child in node.children]
+                seen[node] = (
+                    union(children)
+                    if node.field in fields
+                    else _node(node.field, zip(node.starts, children, strict=True))
+                )
+            return seen[node]
+
+        return project(self)
+
+    def values(self, field: Field) -> Ranges:
+        """Every value that the field has in some packet of the set."""
+        found: list[tuple[int, int]] = []
+        for node in self._nodes(lambda node: node.field.rank < field.rank):
+            if node.field is field:
+                found += [span for span, child in node._stretches() if child]
+            elif node and node.field.rank > field.rank:
+                return ((0, field.top),)
+        return ranges.merge(found)
+
+    def fields(self) -> set[Field]:
+        """The fields on which membership depends."""
+        return {node.field for node in self._nodes(lambda _: True) if node.children}
+
+    def boxes(self) -> Iterator[dict[Field, Ranges]]:
+        """The set as disjoint products of values. A field that is absent has any value."""
+        if self is ALL:
+            yield {}
+        spans_by_child: dict[PacketSet, list[tuple[int, int]]] = {}
+        for span, child in self._stretches():
+            spans_by_child.setdefault(child, []).append(span)
+        for child, spans in spans_by_child.items():
+            for box in child.boxes():
+                yield {self.field: tuple(spans), **box}
+
+    def sample(self) -> dict[Field, int]:
+        """One packet of a set that is not empty. A field that is absent is 0."""
+        packet, node = {}, self
+        while node.children:
+            index = next(index for index, child in enumerate(node.children) if child)
+            packet[node.field] = node.starts[index]
+            node = node.children[index]
+        return packet
+
+    def holds(self, packet: Mapping[Field, int]) -> bool:
+        node = self
+        while node.children:
+            node = node.children[bisect_right(node.starts, packet.get(node.field, 0)) - 1]
+        return node is ALL
+
+    def _stretches(self) -> Iterator[tuple[tuple[int, int], PacketSet]]:
+        ends = [*(start - 1 for start in self.starts[1:]), self.field.top]
+        return zip(zip(self.starts, ends, strict=False), self.children, strict=True)
+
+    def _nodes(self, descend: Callable[[PacketSet], bool]) -> set[PacketSet]:
+        seen, waiting = {self}, [self]
+        while waiting:
+            node = waiting.pop()
+            if descend(node):
+                fresh = set(node.children) - seen
+                seen |= fresh
+                waiting += fresh
+        return seen
+
+
+_LEAF = Field("leaf", _LAST_RANK, 0)
+ALL = PacketSet(_LEAF, (), ())
+NONE = PacketSet(_LEAF, (), ())
+
+_interned: WeakValueDictionary[Hashable, PacketSet] = WeakValueDictionary()
+_unknown_fields: WeakValueDictionary[Hashable, Field] = WeakValueDictionary()
+# The newest unknown is tested first, so that adding one never recurses through the older.
+_unknown_ranks = count(_LAST_RANK - 1, -1)
+
+
+def where(field: Field, values: Ranges) -> PacketSet:
+    """The packets whose field has one of the values."""
+    stretches = [] if values and values[0][0] == 0 else [(0, NONE)]
+    for low, high in values:
+        stretches.append((low, ALL))
+        if high < field.top:
+            stretches.append((high + 1, NONE))
+    return _node(field, stretches)
+
+
+def unknown(key: Hashable) -> PacketSet:
+    """The packets for which something that we cannot know is true. One key, one fact."""
+    field = _unknown_fields.get(key)
+    if field is None:
+        field = _unknown_fields[key] = Field("unknown", next(_unknown_ranks), 1, is_unknown=True)
+    return where(field, ((1, 1),))
+
+
+def union(sets: Iterable[PacketSet]) -> PacketSet:
+    """Pairs the sets off, since adding them one by one would rebuild a growing diagram."""
+    level = list(dict.fromkeys(sets)) or [NONE]
+    while len(level) > 1:
+        odd_one = level[-1:] if len(level) % 2 else []
+        level = [a | b for a, b in zip(level[::2], level[1::2], strict=False)] + odd_one
+    return level[0]
+
+
+def _node(field: Field, stretches: Iterable[tuple[int, PacketSet]]) -> PacketSet:
+    starts: list[int] = []
+    children: list[PacketSet] = []
+    for start, child in stretches:
+        if not children or child is not children[-1]:
+            starts.append(start)
+            children.append(child)
+    if len(children) == 1:
+        return children[0]
+    key = (field, tuple(starts), tuple(children))
+    return _interned.get(key) or _interned.setdefault(key, PacketSet(*key))
+
+
+@lru_cache(maxsize=1 << 16)
+def _combine(
+    operation: Callable[[PacketSet, PacketSet], PacketSet], left: PacketSet, right: PacketSet
+) -> PacketSet:
+    if left.field.rank < right.field.rank:
+        children = [operation(child, right) for child in left.children]
+        return _node(left.field, zip(left.starts, children, strict=True))
+    if right.field.rank < left.field.rank:
+        children = [operation(left, child) for child in right.children]
+        return _node(right.field, zip(right.starts, children, strict=True))
+    starts = sorted({*left.starts, *right.starts})
+    children = [
+        operation(
+            left.children[bisect_right(left.starts, start) - 1],
+            right.children[bisect_right(right.starts, start) - 1],
+        )
+        for start in starts
+    ]
+    return _node(left.field, zip(starts, children, strict=True))

@@ -1,0 +1,213 @@
+"""Finds rules that no packet can reach, and rules that lose part of what they name.
+
+Every claim here is certain. What the model cannot decide about an earlier rule counts in
+favour of the later one being alive.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, count
+from operator import or_
+from typing import NamedTuple
+
+from kuberemedy.firewall.model import fields, ranges
+from kuberemedy.firewall.model.actions import Change, Continue, Decide, Jump, Return
+from kuberemedy.firewall.model.fields import CT_STATE, DPORT, DST, IN, PROTOCOL, SRC, CtState
+from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, where
+from kuberemedy.firewall.model.ruleset import Chain, Place, Rule, Table
+from kuberemedy.firewall.model.state import Host, Mark, State, View
+
+_NEW_FROM_OUTSIDE = where(CT_STATE, ranges.of(CtState.NEW)) - where(IN, fields.LO)
+# Chains that call shared chains can multiply without end. Past this we stop looking inside.
+_MOST_TAKERS = 50_000
+
+
+class Shadow(NamedTuple):
+    place: Place
+    is_dead: bool
+    by: tuple[Place, ...]
+
+
+class _Taker(NamedTuple):
+    """Packets that certainly get no further in the chain, and the rule that takes them."""
+
+    packets: PacketSet
+    place: Place
+
+
+def shadows(table: Table, skips: Callable[[str], object] = lambda _: False) -> Iterator[Shadow]:
+    """`skips` names the chains that are neither examined nor looked into."""
+    for chain in table.chains.values():
+        if len(chain.rules) > 1 and not skips(chain.name):
+            yield from _ChainAnalysis(table, skips).run(chain)
+
+
+def everything_matched(rule: Rule, family: int) -> PacketSet:
+    """Every packet that the rule could match, on any host and with any history."""
+    return _matched(rule, _open_view(family, 0))
+
+
+def verdict_of(place: Place) -> str | None:
+    """`accept` or `block`, for a rule that says so itself."""
+    action = place.rule.meaning.action if place.rule else None
+    if not isinstance(action, Decide) or action.verdict == "unknown":
+        return None
+    return "accept" if action.verdict == "accept" else "block"
+
+
+def _open_view(family: int, epoch: int, visit: object = None) -> View:
+    # Sets are left unknown: their members change, and a rule is not dead for that.
+    state = State(Mark.anything(("mark", epoch)), Mark.anything(("connmark", epoch)), epoch=epoch)
+    return View(Host(family, any_packet=True), {}, "", state, {}, visit)
+
+
+def _matched(rule: Rule, view: View) -> PacketSet:
+    packets = ALL
+    for condition in rule.meaning.conditions:
+        packets &= condition.select(view)
+    return packets
+
+
+class _ChainAnalysis:
+    def __init__(self, table: Table, skips: Callable[[str], object]) -> None:
+        self._table = table
+        self._skips = skips
+        self._family = table.family or table.likely_family or 4
+        self._takers: list[_Taker] = []
+        self._epochs = count(1)
+        self._epoch = 0
+        self._budget = _MOST_TAKERS
+
+    def run(self, chain: Chain) -> Iterator[Shadow]:
+        entries = []
+        for position, rule in enumerate(chain.rules, 1):
+            place = Place(self._table, chain.name, position)
+            matched = self._match(rule)
+            entries.append((place, matched, len(self._takers)))
+            action = rule.meaning.action
+            if isinstance(action, Return) or (isinstance(action, Jump) and not action.comes_back):
+                self._takers.append(_Taker(matched, place))
+            else:
+                self._note(rule, place, matched)
+        index = _Index(self._takers, (PROTOCOL, DPORT, DST[self._family], SRC[self._family]))
+        for place, matched, earlier in entries:
+            if not matched:
+                continue
+            if by := index.cover(matched, earlier):
+                yield Shadow(place, True, by)
+            elif by := index.opponents(place, matched, earlier):
+                yield Shadow(place, False, by)
+
+    def _match(self, rule: Rule) -> PacketSet:
+        self._budget -= 1
+        return _matched(rule, _open_view(self._family, self._epoch, self._budget))
+
+    def _note(self, rule: Rule, place: Place, matched: PacketSet) -> None:
+        action = rule.meaning.action
+        if isinstance(action, Jump) and not self._skips(action.chain) and self._budget > 0:
+            self._descend(self._table.chains[action.chain], matched)
+        elif isinstance(action, Jump | Change) or getattr(action, "verdict", "") == "unknown":
+            # Marks may have changed, so what earlier rules tested of them says nothing now.
+            self._epoch = next(self._epochs)
+        elif not isinstance(action, Continue):
+            self._takers.append(_Taker(matched, place))
+
+    def _descend(self, chain: Chain, entering: PacketSet) -> None:
+        for position, rule in enumerate(chain.rules, 1):
+            matched = entering & self._match(rule)
+            action = rule.meaning.action
+            if matched and not isinstance(action, Return):
+                self._note(rule, Place(self._table, chain.name, position), matched)
+            if isinstance(action, Return) or (isinstance(action, Jump) and not action.comes_back):
+                entering -= matched
+
+
+class _Index:
+    """Finds the takers that may overlap some packets, as a bit mask over the list of takers."""
+
+    def __init__(self, takers: Sequence[_Taker], indexed: Sequence[Field]) -> None:
+        self._takers = takers
+        self._spans = {field: _Spans(field, takers) for field in indexed}
+        self._naming = [field for field in indexed if field is not PROTOCOL]
+        self._with_verdict = {
+            verdict: sum(1 << n for n, t in enumerate(takers) if verdict_of(t.place) == verdict)
+            for verdict in ("accept", "block")
+        }
+
+    def cover(self, packets: PacketSet, earlier: int) -> tuple[Place, ...]:
+        """The fewest earlier takers that we find to leave nothing of the packets."""
+        used: list[_Taker] = []
+        remaining = packets
+        while remaining:
+            packet = ((remaining & _NEW_FROM_OUTSIDE) or remaining).sample()
+            mask = (1 << earlier) - 1
+            for field, spans in self._spans.items():
+                mask &= spans.overlapping(packet.get(field, 0), packet.get(field, 0))
+            taker = next((t for t in self._of(mask) if t.packets.holds(packet)), None)
+            if taker is None:
+                return ()
+            used.append(taker)
+            remaining -= taker.packets
+        return tuple(dict.fromkeys(taker.place for taker in _needed(packets, used)))
+
+    def opponents(self, place: Place, packets: PacketSet, earlier: int) -> tuple[Place, ...]:
+        """Earlier rules with the other verdict that name some of the same ports or addresses."""
+        verdict = verdict_of(place)
+        if verdict is None:
+            return ()
+        mask = self._with_verdict["block" if verdict == "accept" else "accept"] & (1 << earlier) - 1
+        tested, same_fields = packets.fields(), 0
+        for field, spans in self._spans.items():
+            if field in tested:
+                values = packets.values(field)
+                mask &= spans.overlapping(values[0][0], values[-1][1])
+                same_fields |= spans.naming if field in self._naming else 0
+        fresh = packets & _NEW_FROM_OUTSIDE
+        return tuple(
+            dict.fromkeys(
+                taker.place
+                for taker in self._of(mask & same_fields)
+                if taker.packets & fresh and _has_no_new_unknown(taker.packets, tested)
+            )
+        )
+
+    def _of(self, mask: int) -> Iterator[_Taker]:
+        while mask:
+            lowest = mask & -mask
+            yield self._takers[lowest.bit_length() - 1]
+            mask ^= lowest
+
+
+class _Spans:
+    """The lowest and highest value of one field in each taker."""
+
+    def __init__(self, field: Field, takers: Sequence[_Taker]) -> None:
+        values = [(t.packets.values(field), 1 << n) for n, t in enumerate(takers) if t.packets]
+        lows = sorted((spans[0][0], bit) for spans, bit in values)
+        highs = sorted((spans[-1][1], bit) for spans, bit in values)
+        self._lows = [low for low, _ in lows]
+        self._highs = [high for high, _ in highs]
+        self._started = list(accumulate((bit for _, bit in lows), or_, initial=0))
+        self._ended = list(accumulate((bit for _, bit in highs), or_, initial=0))
+        self.naming = sum(bit for spans, bit in values if spans != ((0, field.top),))
+
+    def overlapping(self, low: int, high: int) -> int:
+        started = self._started[bisect_right(self._lows, high)]
+        return started & ~self._ended[bisect_left(self._highs, low)]
+
+
+def _needed(packets: PacketSet, used: list[_Taker]) -> list[_Taker]:
+    if not packets - used[-1].packets:
+        return used[-1:]
+    needed = list(used)
+    for taker in used[:20]:
+        others = [other for other in needed if other is not taker]
+        if packets - union(other.packets for other in others) is NONE:
+            needed = others
+    return needed
+
+
+def _has_no_new_unknown(packets: PacketSet, known: set[Field]) -> bool:
+    return all(field in known for field in packets.fields() if field.is_unknown)

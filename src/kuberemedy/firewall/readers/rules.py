@@ -1,0 +1,47 @@
+"""Makes a rule of the model from its text in iptables' syntax."""
+
+from collections.abc import Container
+
+from kuberemedy.errors import InputError
+from kuberemedy.firewall.model.actions import Action, Continue, Jump
+from kuberemedy.firewall.model.conditions import Condition, Unpredictable
+from kuberemedy.firewall.model.ruleset import Meaning, Rule
+from kuberemedy.firewall.readers import matches, options, targets
+
+HIDDEN_INTERFACES = (
+    "`iptables -L` without -v hides each rule's interfaces (`iptables-save` prints them)"
+)
+
+
+def make_rule(
+    text: str,
+    chains: Container[str],
+    origin: str = "a rule",
+    *,
+    packets: str | None = None,
+    exact: bool = True,
+    shows_interfaces: bool = True,
+) -> Rule:
+    def interpret() -> Meaning:
+        try:
+            return _meaning(text, chains, shows_interfaces)
+        except ValueError as error:
+            raise InputError(f"{origin}: {error}, in: {text[:200]}") from None
+
+    return Rule(text, interpret, packets, exact and shows_interfaces)
+
+
+def _meaning(text: str, chains: Container[str], shows_interfaces: bool) -> Meaning:
+    rule = options.split(text)
+    conditions: list[Condition] = [*matches.basic_conditions(rule.basic)]
+    for match in rule.matches:
+        conditions += matches.extension_conditions(match)
+    if not shows_interfaces:
+        conditions.append(Unpredictable(HIDDEN_INTERFACES))
+    action: Action = Continue()
+    if rule.target and rule.target.name in chains:
+        action = Jump(rule.target.name, comes_back=not rule.is_goto)
+    elif rule.target:
+        action = targets.action(rule.target)
+    comments = [o.value for m in rule.matches if m.name == "comment" for o in m.options]
+    return Meaning(tuple(conditions), action, tuple(comments))
