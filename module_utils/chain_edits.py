@@ -6,12 +6,13 @@ of a chain at any moment, and a stale number deletes someone else's rule.
     {"op": "insert", "rule": TEXT, "before": ANCHOR or None, "after": ANCHOR or None}
     {"op": "delete", "rule": TEXT, "copy": N}
 
-An anchor is {"rule": TEXT, "copy": N}: the Nth rule with that text, from 0.
+An anchor is {"rule": TEXT, "copy": N}: the Nth rule with that text, from 0. An inverse also
+has "copies": how many rules have its text while it is still to be made.
 """
 
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from .iptables_syntax import identity
+from .iptables_syntax import identity, rule_manager
 
 Edit = Dict[str, Any]
 
@@ -28,8 +29,7 @@ class EditError(Exception):
 def anchor(rules: Sequence[str], index: int) -> Optional[Edit]:
     if not 0 <= index < len(rules):
         return None
-    wanted = identity(rules[index])
-    return {"rule": rules[index], "copy": [identity(rule) for rule in rules[:index]].count(wanted)}
+    return {"rule": rules[index], "copy": _copies(rules[:index], rules[index])}
 
 
 def find(rules: Sequence[str], wanted: Optional[Edit]) -> Optional[int]:
@@ -65,16 +65,33 @@ def perform(chain: Sequence[Line], edit: Edit) -> Tuple[List[Line], Edit]:
     if edit["op"] == "insert":
         result.insert(index, Line(edit["rule"], edit.get("counters", "")))
         rules.insert(index, edit["rule"])
-        return result, {"op": "delete", **(anchor(rules, index) or {})}
+        inserted = anchor(rules, index) or {}
+        return result, {"op": "delete", "copies": _copies(rules, edit["rule"]), **inserted}
     removed = result.pop(index)
     del rules[index]
     return result, {
         "op": "insert",
         "rule": removed.rule,
         "counters": removed.counters,
+        "copies": _copies(rules, removed.rule),
         "after": anchor(rules, index - 1),
         "before": anchor(rules, index),
     }
+
+
+def is_due(rules: Sequence[str], inverse: Edit) -> bool:
+    """False if what the inverse reverses was never made, or is already gone."""
+    surplus = _copies(rules, inverse["rule"]) - int(inverse["copies"])
+    return surplus >= 0 if inverse["op"] == "delete" else surplus <= 0
+
+
+def operators_tail(rules: Sequence[str], start: int) -> List[str]:
+    """What an edit depends on. Other programs' rules come and go, so they do not count."""
+    return [rule for rule in rules[start:] if not rule_manager(rule)]
+
+
+def _copies(rules: Sequence[str], rule: str) -> int:
+    return [identity(each) for each in rules].count(identity(rule))
 
 
 def restore_lines(name: str, old: Sequence[Line], new: Sequence[Line]) -> List[str]:

@@ -1,0 +1,57 @@
+"""Answers one request from the controller."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, Dict
+
+from . import guard, node_journal
+from .node_areas import OBSERVERS, STEP_KINDS
+from .system import NodeError
+
+Message = Dict[str, Any]
+
+_PROBES_AT_ONCE = 64
+
+
+def answer(request: Message) -> Message:
+    """The answer has `error` if the request was refused and nothing was changed."""
+    try:
+        require_root()
+        return _OPERATIONS[request["operation"]](request)
+    except (NodeError, OSError) as error:
+        return {"error": str(error)}
+
+
+def require_root() -> None:
+    if os.geteuid() != 0:
+        raise NodeError("root is needed: log in as root, or use become (-b, or ansible_become)")
+
+
+def _observe(request: Message) -> Message:
+    return {
+        "facts": {area: OBSERVERS[area]() for area in request["areas"] if area in OBSERVERS},
+        "changes": [guard.summary(record) for record in node_journal.records()],
+    }
+
+
+def _probe(request: Message) -> Message:
+    def send(order: Message) -> Any:
+        return STEP_KINDS[order["kind"]].send_probe(order["probe"])
+
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        return {"results": list(pool.map(send, request["probes"]))}
+
+
+def _confirm(request: Message) -> Message:
+    """Reads the node again as well, so that the last diagnosis needs no call of its own."""
+    settled = guard.confirm(request)
+    return dict(settled, observed=_observe(request)) if settled["state"] == "confirmed" else settled
+
+
+_OPERATIONS: Dict[str, Callable[[Message], Message]] = {
+    "observe": _observe,
+    "apply": guard.apply,
+    "probe": _probe,
+    "confirm": _confirm,
+    "undo": guard.undo,
+}

@@ -1,0 +1,115 @@
+"""Reads what the firewall area needs from a node. It changes nothing, and decides nothing."""
+
+import os
+import re
+from typing import Any, Dict, List
+
+from . import iptables_tools
+from .pods import pod_addresses
+from .system import NodeError, network_namespace, process_ids, read, run, which
+
+_PROGRAMS = frozenset([
+    "bird", "bird6", "calico-node", "calico-typha", "cilium-agent", "etcd", "firewalld",
+    "flanneld", "k3s", "k3s-agent", "k3s-server", "kube-apiserver", "kube-controller",
+    "kube-proxy", "kubelet", "puppet", "rke2",
+])  # fmt: skip
+# Only these flags are kept: a command line may hold a token.
+_FLAG = re.compile(
+    r"(?:^|\0)--(node-ip|port|secure-port|https-listen-port|cluster-cidr|service-node-port-range)"
+    r"[=\0]([\w.:,/-]+)"
+)
+_TELLING_FILES = (
+    "/etc/iptables/rules.v4",
+    "/etc/iptables/rules.v6",
+    "/etc/kubernetes/manifests/etcd.yaml",
+    "/etc/sysconfig/ip6tables",
+    "/etc/sysconfig/iptables",
+    "/opt/puppetlabs/puppet/bin/puppet",
+)
+_LISTENING = "0A"
+
+
+def observe() -> Dict[str, Any]:
+    facts = rulesets()
+    try:
+        facts["addresses"] = run(["ip", "-o", "address", "show"])
+        facts["links"] = run(["ip", "-o", "-d", "link", "show"])
+        facts["routes4"] = run(["ip", "-o", "-4", "route", "show"])
+        if os.path.exists("/proc/net/if_inet6"):
+            facts["routes6"] = run(["ip", "-o", "-6", "route", "show"])
+    except NodeError as error:
+        facts["problems"].append(str(error))
+    flannel = re.findall(r"FLANNEL_(?:IPV6_)?NETWORK=(\S+)", read("/run/flannel/subnet.env"))
+    facts.update(
+        flannel_networks=flannel,
+        listening=_listening_ports(),
+        processes=_processes(),
+        pods=sorted(pod_addresses()),
+        files=[path for path in _TELLING_FILES if os.path.exists(path)],
+    )
+    return facts
+
+
+def rulesets() -> Dict[str, Any]:
+    dumps: List[Dict[str, Any]] = []
+    problems: List[str] = []
+    for family in (4, 6):
+        for backend in iptables_tools.BACKENDS:
+            try:
+                dumps += _dump(family, backend)
+            except NodeError as error:
+                problems.append(str(error))
+    if not any(iptables_tools.program(4, backend) for backend in iptables_tools.BACKENDS):
+        problems = ["iptables is not installed, so the node's rules cannot be read"]
+    facts = {"dumps": dumps, "problems": problems, "ipsets": "", "nft_chains": None}
+    try:
+        if which("nft"):
+            facts["nft_chains"] = run(["nft", "list", "chains"])
+    except NodeError as error:
+        problems += [] if _lacks_nftables(error) else [str(error)]
+    if which("ipset") and any("--match-set" in dump["text"] for dump in dumps):
+        try:
+            facts["ipsets"] = run(["ipset", "save"])
+        except NodeError:
+            # An ipset older than the kernel's sets fails here. The model then says "unknown".
+            facts["ipsets"] = ""
+    return facts
+
+
+def _dump(family: int, backend: str) -> List[Dict[str, Any]]:
+    loaded = iptables_tools.legacy_tables(family)
+    if backend == "legacy" and not loaded:
+        return []
+    tool = iptables_tools.program(family, backend)
+    if tool is None:
+        if backend == "legacy":
+            raise NodeError("legacy tables are loaded, and no iptables-legacy-save is installed")
+        return []
+    try:
+        text = run([tool + "-save", "--counters"], with_warnings=True)
+    except NodeError as error:
+        if backend == "nft" and _lacks_nftables(error):
+            return []
+        raise
+    return [{"family": family, "backend": backend, "program": tool, "text": text}]
+
+
+def _lacks_nftables(error: NodeError) -> bool:
+    return "Protocol not supported" in str(error)
+
+
+def _listening_ports() -> List[int]:
+    rows = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
+    columns = (row.split() for row in rows)
+    return sorted({int(row[1].rpartition(":")[2], 16) for row in columns if row[3] == _LISTENING})
+
+
+def _processes() -> Dict[str, Dict[str, str]]:
+    ours = (None, network_namespace("self"))
+    found: Dict[str, Dict[str, str]] = {}
+    for pid in process_ids():
+        name = read("/proc/{}/comm".format(pid)).strip()
+        if name in _PROGRAMS and network_namespace(pid) in ours:
+            flags = _FLAG.findall(read("/proc/{}/cmdline".format(pid)))
+            found.setdefault(name, {}).update(flags)
+    return found

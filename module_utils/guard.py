@@ -1,0 +1,182 @@
+"""A guarded change on a node: arm, change, prove, disarm.
+
+A change's state is `armed` until it is `confirmed`, `undone`, `rolled-back` or `undo-failed`.
+"""
+
+import os
+import time
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, Dict, List
+
+from . import node_journal, watchdog
+from .node_areas import STEP_KINDS
+from .node_journal import Record
+from .system import NodeError, read, ssh_connection
+
+Message = Dict[str, Any]
+
+_SIGHTING_SECONDS = 2
+
+
+def apply(request: Message) -> Message:
+    steps = request["steps"]
+    with node_journal.locked():
+        if node_journal.load(request["change"]):
+            raise NodeError("the change {} was already made".format(request["change"]))
+        _refuse_if_busy(but=request["change"])
+        groups = [(kind, list(same)) for kind, same in groupby(steps, lambda step: step["kind"])]
+        is_timed = any(step["undo"] == "timed" for step in steps)
+        record = {
+            "change": request["change"],
+            "run": request["run"],
+            "state": "armed",
+            "detail": "",
+            "steps": steps,
+            "undo": [[kind, STEP_KINDS[kind].prepare(same)] for kind, same in groups],
+            "connection": ssh_connection(),
+            "boot": _boot(),
+            "deadline": time.monotonic() + request["undo_after"] if is_timed else None,
+        }
+        witnesses = [each for step in steps for each in STEP_KINDS[step["kind"]].witnesses(step)]
+        node_journal.save(record)
+        try:
+            if is_timed:
+                _start_watchdog(record, witnesses)
+            for kind, same in groups:
+                STEP_KINDS[kind].perform(same)
+        except (NodeError, OSError) as error:
+            _undo(record, str(error))
+        return dict(summary(record), undo=record["undo"])
+
+
+def confirm(request: Message) -> Message:
+    with node_journal.locked():
+        record = _load(request["change"])
+        _expire_if_overdue(record)
+        if record["state"] != "armed":
+            return summary(record)
+        try:
+            connection = ssh_connection()
+            if request["over_ssh"] and connection and connection == record["connection"]:
+                raise NodeError("Ansible reused its SSH connection, which proves no access")
+            record["proofs"] = {
+                proof["description"]: _verify(record, step, proof, request["probes"])
+                for step in record["steps"]
+                for proof in step["proofs"]
+            }
+            _settle(record, "confirmed", "")
+        except (NodeError, OSError) as error:
+            _undo(record, str(error))
+        return summary(record)
+
+
+def undo(request: Message) -> Message:
+    """Undoes a change that failed or, with `rollback`, one that was confirmed."""
+    with node_journal.locked():
+        record = node_journal.load(request["change"])
+        if record is None:
+            return {"change": request["change"], "state": "refused", "detail": request["reason"]}
+        if record["state"] in ("armed", "undo-failed") and not request["rollback"]:
+            _undo(record, request["reason"])
+        elif record["state"] in ("armed", "undo-failed", "confirmed") and request["rollback"]:
+            _refuse_if_busy(but=record["change"])
+            _reverse(record, insist=record["state"] == "armed")
+            _settle(record, "rolled-back", "")
+        return summary(record)
+
+
+def summary(record: Record) -> Message:
+    is_ticking = record["state"] == "armed" and record["deadline"] is not None
+    return {
+        "change": record["change"],
+        "run": record["run"],
+        "state": record["state"],
+        "detail": record["detail"],
+        "steps": {step["id"]: step["summary"] for step in record["steps"]},
+        "proofs": record.get("proofs", {}) if record["state"] != "armed" else {},
+        "seconds_left": _seconds_left(record) if is_ticking else None,
+    }
+
+
+def _load(change: str) -> Record:
+    record = node_journal.load(change)
+    if record is None:
+        raise NodeError("the node has no record of the change {}".format(change))
+    return record
+
+
+def _boot() -> str:
+    return read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def _seconds_left(record: Record) -> float:
+    return float(record["deadline"] - time.monotonic()) if record["boot"] == _boot() else 0.0
+
+
+def _refuse_if_busy(but: str) -> None:
+    for record in node_journal.records():
+        if record["change"] == but:
+            continue
+        _expire_if_overdue(record)
+        if record["state"] == "armed":
+            raise NodeError("run {} has a change here that is not settled".format(record["run"]))
+
+
+def _start_watchdog(record: Record, witnesses: List[Any]) -> None:
+    change = record["change"]
+
+    def expire() -> None:
+        with node_journal.locked():
+            _expire_if_overdue(_load(change))
+
+    def is_settled() -> bool:
+        return bool(_load(change)["state"] != "armed")
+
+    sightings = node_journal.path(change, ".seen")
+    watchdog.start(record["deadline"], witnesses, sightings, is_settled, expire)
+
+
+def _expire_if_overdue(record: Record) -> None:
+    if record["state"] == "armed" and record["deadline"] is not None and _seconds_left(record) <= 0:
+        _undo(record, "it was not confirmed in time, so the node undid it by itself")
+
+
+def _verify(record: Record, step: Message, proof: Message, results: Message) -> str:
+    def was_seen(sighting: str) -> bool:
+        give_up = time.monotonic() + _SIGHTING_SECONDS
+        while sighting not in read(node_journal.path(record["change"], ".seen")).splitlines():
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.05)
+        return True
+
+    result = results.get(proof["description"])
+    if proof["probe"] and result is None:
+        raise NodeError("no probe was sent ({})".format(proof["description"]))
+    return str(STEP_KINDS[step["kind"]].verify(step, proof, result, was_seen))
+
+
+def _reverse(record: Record, insist: bool) -> None:
+    for kind, inverse in reversed(record["undo"]):
+        STEP_KINDS[kind].undo(inverse, insist)
+
+
+def _undo(record: Record, reason: str) -> None:
+    record.pop("proofs", None)
+    try:
+        _reverse(record, insist=True)
+        state = "undone"
+    except (NodeError, OSError) as error:
+        state, reason = "undo-failed", "{}; the undo failed too: {}".format(reason, error)
+    # On a full disk the record stays armed, and the next look at it repeats a harmless undo.
+    record.update(state=state, detail=reason)
+    with suppress(OSError):
+        _settle(record, state, reason)
+
+
+def _settle(record: Record, state: str, detail: str) -> None:
+    node_journal.save(dict(record, state=state, detail=detail))
+    record.update(state=state, detail=detail)
+    with suppress(OSError):
+        os.remove(node_journal.path(record["change"], ".seen"))

@@ -1,0 +1,10 @@
+"""What each area does on a node. An area that works on nodes adds its lines here."""
+
+from typing import Any, Callable, Dict
+
+from . import firewall_facts, iptables_steps
+
+OBSERVERS: Dict[str, Callable[[], Dict[str, Any]]] = {"firewall": firewall_facts.observe}
+
+# A kind of step is a module with prepare, perform, undo, witnesses, send_probe and verify.
+STEP_KINDS: Dict[str, Any] = {"iptables": iptables_steps}

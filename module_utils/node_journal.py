@@ -1,0 +1,61 @@
+"""A node's own record of the changes made to it. It is root's alone, and written before each."""
+
+import fcntl
+import json
+import os
+import re
+from contextlib import contextmanager
+from typing import Any, Dict, Iterator, List, Optional
+
+from .system import NodeError
+
+Record = Dict[str, Any]
+
+FOLDER = "/var/lib/kuberemedy"
+FORMAT, VERSION = "kuberemedy.node-journal", 1
+
+
+def path(change: str, suffix: str = ".json") -> str:
+    if not re.fullmatch(r"\w[\w.-]*", change):
+        raise NodeError("{!r} is not the name of a change".format(change))
+    return os.path.join(FOLDER, change + suffix)
+
+
+@contextmanager
+def locked() -> Iterator[None]:
+    """Changing, confirming and expiring all hold this, so none can overtake another."""
+    os.makedirs(FOLDER, 0o700, exist_ok=True)
+    descriptor = os.open(os.path.join(FOLDER, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def save(record: Record) -> None:
+    draft = path(record["change"], ".new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(dict(record, format=FORMAT, version=VERSION), file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path(record["change"]))
+
+
+def load(change: str) -> Optional[Record]:
+    try:
+        with open(path(change)) as file:
+            record = dict(json.load(file))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError):
+        raise NodeError("{} is damaged".format(path(change))) from None
+    if record.get("version") != VERSION:
+        raise NodeError("{} was written by a newer kuberemedy".format(path(change)))
+    return record
+
+
+def records() -> List[Record]:
+    names = sorted(os.listdir(FOLDER)) if os.path.isdir(FOLDER) else []
+    loaded = (load(name[: -len(".json")]) for name in names if name.endswith(".json"))
+    return [record for record in loaded if record]

@@ -1,0 +1,74 @@
+"""Programs, files and processes on a node."""
+
+import os
+import shutil
+import subprocess
+from typing import Iterator, List, Optional
+
+# sudo and non-login shells often leave the sbin folders out. k3s brings its own iptables.
+_MORE_FOLDERS = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
+_BUNDLED_FOLDERS = "/var/lib/rancher/k3s/data/current/bin/aux"
+_COMMAND_SECONDS = 60
+
+
+class NodeError(Exception):
+    """Something that the operator should be told as it is."""
+
+
+def which(program: str) -> Optional[str]:
+    folders = [os.environ.get("PATH", ""), _MORE_FOLDERS, _BUNDLED_FOLDERS]
+    return shutil.which(program, path=":".join(filter(None, folders)))
+
+
+def run(command: List[str], stdin: str = "", with_warnings: bool = False) -> str:
+    program = which(command[0])
+    if program is None:
+        raise NodeError("{} is not installed".format(command[0]))
+    try:
+        done = subprocess.run(
+            [program, *command[1:]],
+            input=stdin.encode("utf-8", "surrogateescape"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=dict(os.environ, LC_ALL="C"),
+            timeout=_COMMAND_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NodeError("{} did not run: {}".format(command[0], error)) from None
+    if done.returncode:
+        complaint = " ".join(done.stderr.decode("utf-8", "replace").split())
+        raise NodeError("`{}` failed: {}".format(" ".join(command), complaint))
+    output = done.stdout + (done.stderr if with_warnings else b"")
+    return output.decode("utf-8", "surrogateescape")
+
+
+def read(path: str) -> str:
+    """A file's text, or nothing: processes end and files vanish while we look."""
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode("utf-8", "surrogateescape")
+    except OSError:
+        return ""
+
+
+def process_ids() -> Iterator[str]:
+    return (name for name in os.listdir("/proc") if name.isdigit())
+
+
+def network_namespace(pid: str) -> Optional[str]:
+    try:
+        return os.readlink("/proc/{}/ns/net".format(pid))
+    except OSError:
+        return None
+
+
+def ssh_connection() -> Optional[str]:
+    """The addresses and ports of the SSH connection that started us. sudo hides the variable."""
+    pid = "self"
+    while pid not in ("", "0"):
+        for variable in read("/proc/{}/environ".format(pid)).split("\0"):
+            if variable.startswith("SSH_CONNECTION="):
+                return variable.partition("=")[2]
+        after_name = read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+        pid = after_name[1] if after_name else ""
+    return None

@@ -1,0 +1,98 @@
+"""From a snapshot to findings and a plan, over all areas. Nothing here touches a live system."""
+
+from collections.abc import Iterable, Iterator
+
+from kuberemedy import areas
+from kuberemedy.errors import InputError, StalePlanError
+from kuberemedy.findings import Finding, Report, by_urgency
+from kuberemedy.plan import Plan, Step
+from kuberemedy.snapshot import Snapshot
+
+
+def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
+    names = areas.names(only)
+    examined = [areas.load(name).examine(snapshot) for name in names]
+    findings = [*_node_findings(snapshot), *(f for each in examined for f in each.findings)]
+    return Plan(
+        findings=by_urgency(findings),
+        assumptions=[text for each in examined for text in each.assumptions],
+        checked=[text for each in examined for text in each.checked],
+        steps=[step for each in examined for step in each.steps],
+        unmended=[item for each in examined for item in each.unmended],
+        areas=names,
+        variables=snapshot.variables,
+        hosts=[name for name, node in snapshot.nodes.items() if node.selected],
+    )
+
+
+def report_of(plan: Plan) -> Report:
+    return Report(findings=plan.findings, assumptions=plan.assumptions, checked=plan.checked)
+
+
+def require_applicable(plan: Plan) -> None:
+    if any(step.runs_on == "hand" for step in plan.steps):
+        raise InputError(
+            "This plan was made from pasted files, so it cannot be applied. Run its commands by"
+            " hand, or plan again with -i INVENTORY."
+        )
+
+
+def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
+    """The approved steps, as they are planned from the nodes' present state.
+
+    Only steps that the planner makes now are ever applied, so an edited plan cannot
+    make a change of its own, or hide a change's effect or risk.
+    """
+    planned = {step.id: step for step in fresh.steps}
+    found = {(f.host, f"{f.id}:{f.subject}") for f in fresh.findings}
+    in_doubt = {finding.host for finding in fresh.findings if finding.unchecked}
+    due = []
+    for step in approved.steps:
+        now = planned.get(step.id)
+        if now and _essence(now) == _essence(step):
+            due.append(now)
+        elif now or step.host in in_doubt or any((step.host, m) in found for m in step.mends):
+            reasons = (item.reason for item in fresh.unmended if item.host == step.host)
+            why = next(reasons, "It has changed or cannot be read, or the plan was edited.")
+            raise StalePlanError(
+                f"The plan no longer fits {step.host} ({step.id}). {why} Nothing was changed:"
+                " make a new plan."
+            )
+    return due
+
+
+def _essence(step: Step) -> object:
+    return (
+        (step.kind, step.runs_on, step.host, step.undo, step.summary),
+        (step.precondition, step.change, step.effect, step.diff, step.risks),
+    )
+
+
+def _node_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    for name, node in snapshot.nodes.items():
+        if node.error:
+            yield Finding(
+                id="node.unreadable",
+                severity="warning",
+                host=name,
+                subject=name,
+                summary=f"The node could not be read, so nothing on it was checked: {node.error}",
+                remedy=f"Restore access to it, or leave it out with --limit '!{name}'.",
+                unchecked=True,
+            )
+        for change in node.changes:
+            if change.state in ("armed", "undo-failed"):
+                left = change.seconds_left
+                fate = change.detail or "Its undo timer is not running."
+                if left and left > 0:
+                    fate = f"The node undoes it in {left:.0f} s unless that run confirms it."
+                yield Finding(
+                    id="node.change-unsettled",
+                    severity="warning",
+                    host=name,
+                    subject=change.run,
+                    summary=f"Run {change.run} left a change that is neither proved nor undone.",
+                    evidence=[*change.steps.values(), fate],
+                    remedy=f"Undo it now with `kuberemedy rollback {change.run}`.",
+                    unchecked=True,
+                )

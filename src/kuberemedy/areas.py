@@ -1,0 +1,67 @@
+"""The list of areas, and the shape that each has."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Protocol
+
+from kuberemedy.errors import InputError
+from kuberemedy.findings import Finding
+from kuberemedy.plan import Step, Unmended
+from kuberemedy.snapshot import Snapshot
+
+# In the order in which they are mended. Each module has an `AREA`.
+MODULES = {"firewall": "kuberemedy.firewall.area"}
+
+
+@dataclass
+class Examination:
+    findings: list[Finding] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    unmended: list[Unmended] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+
+
+class Executor(Protocol):
+    """Carries out a kind of step from the controller. Each method raises KuberemedyError."""
+
+    def prepare(self, step: Step) -> dict[str, Any]:
+        """Checks the precondition, and gives the inverse for the journal. Changes nothing."""
+
+    def perform(self, step: Step) -> None: ...
+
+    def verify(self, step: Step) -> str:
+        """How the step was proved."""
+
+    def undo(self, inverse: dict[str, Any]) -> None:
+        """Harmless if the step was never made, or is already undone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Area:
+    # Whether a loose file is this area's business.
+    recognises: Callable[[str], bool]
+    # What those files are, for the message about a file that no area recognises.
+    reads: str
+    examine: Callable[[Snapshot], Examination]
+    # Variables with one value for the cluster, and those with one for each node.
+    variables: tuple[str, ...] = ()
+    node_variables: tuple[str, ...] = ()
+    executors: Mapping[str, Executor] = field(default_factory=dict)
+
+
+def names(only: Iterable[str] = ()) -> list[str]:
+    wanted = {name.strip() for item in only for name in item.split(",")}
+    if unknown := sorted(wanted - set(MODULES)):
+        raise InputError(f"There is no area {unknown[0]!r}. The areas: {', '.join(MODULES)}.")
+    return [name for name in MODULES if name in wanted or not wanted]
+
+
+def load(name: str) -> Area:
+    area: Area = import_module(MODULES[name]).AREA
+    return area
+
+
+def every() -> list[Area]:
+    return [load(name) for name in MODULES]

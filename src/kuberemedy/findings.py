@@ -1,0 +1,45 @@
+"""What a diagnosis says."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kuberemedy.errors import ExitCode
+
+Severity = Literal["error", "warning", "info"]
+_URGENCY = {"error": 0, "warning": 1, "info": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    id: str
+    severity: Severity
+    host: str | None
+    subject: str
+    summary: str
+    evidence: list[str] = field(default_factory=list)
+    remedy: str = ""
+    # Something could not be read or decided, so it may be broken.
+    unchecked: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    findings: list[Finding]
+    assumptions: list[str] = field(default_factory=list)
+    # What was looked at, so that an empty report says what it vouches for.
+    checked: list[str] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.errors:
+            return ExitCode.ERRORS
+        return ExitCode.UNCHECKED if any(f.unchecked for f in self.findings) else ExitCode.OK
+
+
+def by_urgency(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (_URGENCY[f.severity], not f.unchecked))

@@ -1,0 +1,1 @@
+"""The cluster as the firewall sees it: its nodes, its network, and the flows that it needs."""

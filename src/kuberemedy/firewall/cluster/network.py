@@ -1,0 +1,200 @@
+"""Works out the network plugin, its real mode and the pods' addresses."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.model import describe, fields, ranges
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.settings import Mode, Plugin, Settings
+
+# The devices by which each plugin shows itself, and the mode that each device stands for.
+_TUNNELS: dict[str, tuple[Plugin, Mode, int]] = {
+    "vxlan.calico": ("calico", "vxlan", 4789),
+    "vxlan-v6.calico": ("calico", "vxlan", 4789),
+    "wireguard.cali": ("calico", "wireguard", 51820),
+    "wg-v6.cali": ("calico", "wireguard", 51821),
+    "tunl0": ("calico", "ipip", 0),
+    "flannel.1": ("flannel", "vxlan", 8472),
+    "flannel.4096": ("flannel", "vxlan", 4789),
+    "flannel-v6.1": ("flannel", "vxlan", 8472),
+    "flannel-wg": ("flannel", "wireguard", 51820),
+    "flannel-wg-v6": ("flannel", "wireguard", 51821),
+    "flannel.ipip": ("flannel", "ipip", 0),
+    "cilium_vxlan": ("cilium", "vxlan", 8472),
+    "cilium_geneve": ("cilium", "geneve", 6081),
+    "cilium_wg0": ("cilium", "wireguard", 51871),
+}
+_CHAIN_PREFIXES: dict[Plugin, str] = {"cilium": "CILIUM_", "flannel": "FLANNEL-", "calico": "cali-"}
+_PROGRAMS: dict[Plugin, str] = {
+    "cilium": "cilium-agent", "flannel": "flanneld", "calico": "calico-node",
+}  # fmt: skip
+_DEFAULT_MODES: dict[Plugin, list[Mode]] = {
+    "calico": ["bgp", "ipip"], "flannel": ["vxlan"], "cilium": ["vxlan"], "none": [],
+}  # fmt: skip
+_POD_DEVICES: dict[Plugin, tuple[str, ...]] = {
+    "calico": ("cali+",), "flannel": ("cni0",), "cilium": ("lxc+",), "none": (),
+}  # fmt: skip
+_CALICO_RULE_SIGNS: dict[Mode, re.Pattern[str]] = {
+    "ipip": re.compile(r"Allow IPIP packets"),
+    "vxlan": re.compile(r"all-vxlan-net"),
+    "wireguard": re.compile(r"Allow incoming IPv\d Wireguard"),
+}
+_POD_NETWORK_SIGNS = (
+    re.compile(r"^-s (\S+) .*kubernetes forwarding conntrack pod source"),
+    re.compile(r"^! -s (\S+) .*cluster [iI][pP].* -j KUBE-MARK-MASQ"),
+    re.compile(r"^-[sd] (\S+) .*flanneld forward"),
+)
+_POD_NETWORK_SETS = re.compile(r"cali[46]0(all-ipam-pools|network-ip-pools|masq-ipam-pools)")
+
+
+@dataclass
+class Network:
+    plugin: Plugin | None = None
+    # Each mode, with its UDP port where it has one.
+    modes: dict[Mode, int] = field(default_factory=dict)
+    pods: dict[int, Ranges] = field(default_factory=dict)
+    # The devices that pods hang on, which may be wildcards, and those that carry the overlay.
+    pod_devices: tuple[str, ...] = ()
+    tunnels: tuple[str, ...] = ()
+    assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def has_pods(self) -> bool:
+        return self.plugin not in (None, "none")
+
+
+def detect(nodes: Sequence[Node], settings: Settings) -> Network:
+    devices = {device: node for node in nodes for device in _tunnels_of(node)}
+    shown = [plugin for plugin in _CHAIN_PREFIXES if _is_shown(plugin, nodes, devices)]
+    network = Network(settings.cni or next(iter(shown), None))
+    plugin = network.plugin
+    if plugin is None:
+        network.assumptions.append(
+            "No network plugin was recognised, so pod and overlay flows were not checked."
+            " kuberemedy_cni names one."
+        )
+    if plugin is None or plugin == "none":
+        return network
+    # Canal carries traffic with flannel, and hangs pods on Calico's devices.
+    network.pod_devices = _POD_DEVICES["calico" if "calico" in shown else plugin]
+    ours = {device: node for device, node in devices.items() if _TUNNELS[device][0] == plugin}
+    seen = _modes_shown(plugin, nodes, ours)
+    is_live = any(node.facts.links for node in nodes)
+    modes = settings.cni_modes or list(seen)
+    if not modes and plugin == "calico" and plugin in shown:
+        modes = ["bgp"]
+    elif not modes and not (is_live and plugin in shown):
+        modes = _DEFAULT_MODES[plugin]
+    for mode in modes:
+        defaults = (port for p, m, port in _TUNNELS.values() if (p, m) == (plugin, mode))
+        network.modes[mode] = seen.get(mode) or next(defaults, 0)
+    network.tunnels = tuple(ours) or tuple(
+        device for device, (p, mode, _) in _TUNNELS.items() if p == plugin and mode in modes
+    )
+    texts = settings.pod_cidr or _pod_networks(nodes)
+    network.pods = {f: values for f in (4, 6) if (values := fields.networks(texts, f))}
+    is_guess = not (settings.cni_modes or seen) and not (is_live and plugin in shown)
+    network.assumptions.append(_statement(network, is_guess))
+    return network
+
+
+def local_pods(node: Node, network: Network, family: int) -> Ranges:
+    """The addresses that this node's pods have or will get. All pods', where it shows none."""
+    pods = network.pods.get(family, ())
+    devices = fields.interfaces(*network.pod_devices, "cilium_host")
+    routed = ranges.union(
+        route.to
+        for route in node.routing.routes[family]
+        if route.device is None or ranges.intersect(devices, fields.interfaces(route.device))
+    )
+    return ranges.intersect(pods, routed) or pods
+
+
+def _statement(network: Network, is_guess: bool) -> str:
+    modes = describe.listed(list(network.modes)) or "no overlay"
+    how = "taken to be its default; kuberemedy_cni_modes says otherwise" if is_guess else ""
+    pods = [describe.addresses(values, family) for family, values in network.pods.items()]
+    return (
+        f"The network plugin is {network.plugin}, with {modes}{f' ({how})' if how else ''}"
+        + (f", and pods are in {describe.listed(pods)}." if pods else ".")
+    )
+
+
+def _tunnels_of(node: Node) -> Iterator[str]:
+    for device in _TUNNELS:
+        # The ipip module makes tunl0 in every namespace. Calico gives it an address.
+        if device == "tunl0" and node.routing.address_on(device, 4) is None:
+            continue
+        if device in node.routing.links:
+            yield device
+    if node.is_pasted:
+        named = {word for rule in _rule_texts(node) for word in rule.split()}
+        yield from (device for device in _TUNNELS if device in named and device != "tunl0")
+
+
+def _is_shown(plugin: Plugin, nodes: Sequence[Node], devices: dict[str, Node]) -> bool:
+    return any(_TUNNELS[device][0] == plugin for device in devices) or any(
+        _PROGRAMS[plugin] in node.facts.processes
+        or (plugin == "flannel" and node.facts.flannel_networks)
+        or (plugin == "calico" and any(link.startswith("cali") for link in node.routing.links))
+        or (
+            node.ruleset
+            and any(c.name.startswith(_CHAIN_PREFIXES[plugin]) for c in node.ruleset.chains())
+        )
+        for node in nodes
+    )
+
+
+def _modes_shown(
+    plugin: Plugin, nodes: Sequence[Node], devices: dict[str, Node]
+) -> dict[Mode, int]:
+    seen: dict[Mode, int] = {}
+    for device, node in devices.items():
+        _, mode, port = _TUNNELS[device]
+        configured = re.search(r"\bdstport ([1-9]\d*)", node.routing.links.get(device, ""))
+        seen.setdefault(mode, int(configured[1]) if configured else port)
+    if plugin != "calico":
+        return seen
+    for text in {text for node in nodes for text in _rule_texts(node, "cali-INPUT")}:
+        for mode, sign in _CALICO_RULE_SIGNS.items():
+            if sign.search(text):
+                configured = re.search(r"--dports? (\d+)", text)
+                seen.setdefault(mode, int(configured[1]) if configured else 0)
+    runs_bird = any({"bird", "bird6"} & set(n.facts.processes) for n in nodes)
+    if runs_bird or "ipip" in seen or (seen and "vxlan" not in seen):
+        seen["bgp"] = 0
+    return dict(sorted(seen.items()))
+
+
+def _rule_texts(node: Node, only_chain: str | None = None) -> Iterator[str]:
+    for chain in node.ruleset.chains() if node.ruleset else ():
+        if only_chain in (None, chain.name):
+            yield from (rule.text for rule in chain.rules)
+
+
+def _pod_networks(nodes: Sequence[Node]) -> list[str]:
+    """From the most trustworthy kind of source that any node has."""
+    programs = ("kube-controller", "kube-proxy", "k3s", "k3s-server", "rke2")
+    sources = (
+        lambda node: [
+            member
+            for name, ipset in (node.ruleset.ipsets.items() if node.ruleset else ())
+            if _POD_NETWORK_SETS.fullmatch(name)
+            for member, _ in ipset.members
+        ],
+        lambda node: node.facts.flannel_networks,
+        lambda node: (node.flag("cluster-cidr", *programs) or "").split(","),
+        _pod_networks_in_rules,
+    )
+    for source in sources:
+        texts = {text for node in nodes for text in source(node)}
+        if found := sorted(text for text in texts if re.fullmatch(r"[\da-f.:]+/\d+", text)):
+            return found
+    return []
+
+
+def _pod_networks_in_rules(node: Node) -> list[str]:
+    matches = (sign.match(text) for text in _rule_texts(node) for sign in _POD_NETWORK_SIGNS)
+    return [found[1] for found in matches if found]

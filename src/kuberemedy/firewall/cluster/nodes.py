@@ -1,0 +1,159 @@
+"""A node, as the snapshot shows it."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kuberemedy import inventory, snapshot, storage
+from kuberemedy.errors import InputError
+from kuberemedy.firewall.cluster.routes import Routing
+from kuberemedy.firewall.model import fields, ranges
+from kuberemedy.firewall.model.ruleset import Ruleset
+from kuberemedy.firewall.readers import combine, read_dump
+from kuberemedy.firewall.readers.tables import BUILT_IN, Heading
+
+_NFT_TABLE = re.compile(r"^table (ip6?|inet) (\S+) \{(.*?)^\}", re.MULTILINE | re.DOTALL)
+# These hold addresses that are not the node's own, in the sense that the kubelet means.
+_VIRTUAL_DEVICES = re.compile(r"lo$|docker|cni|cali|cilium|flannel|tunl|vxlan|kube-|nodelocal|br-")
+
+
+@dataclass(frozen=True)
+class RawDump:
+    family: int
+    backend: str
+    program: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What module_utils/firewall_facts.py reports. Old snapshots may lack any of it."""
+
+    dumps: list[RawDump] = field(default_factory=list)
+    ipsets: str = ""
+    nft_chains: str | None = None
+    problems: list[str] = field(default_factory=list)
+    addresses: str = ""
+    links: str = ""
+    routes4: str = ""
+    routes6: str = ""
+    flannel_networks: list[str] = field(default_factory=list)
+    listening: list[int] = field(default_factory=list)
+    processes: dict[str, dict[str, str]] = field(default_factory=dict)
+    pods: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    groups: frozenset[str] = frozenset()
+    # None if it could not be read.
+    ruleset: Ruleset | None = None
+    problems: tuple[str, ...] = ()
+    facts: Facts = field(default_factory=Facts)
+    routing: Routing = field(default_factory=lambda: Routing.read("", "", "", ""))
+    # The address that the cluster knows it by, in each family that the cluster uses.
+    address: dict[int, int] = field(default_factory=dict)
+    is_pasted: bool = False
+
+    @property
+    def roles(self) -> set[str]:
+        return inventory.roles(self.groups)
+
+    def flag(self, name: str, *programs: str) -> str | None:
+        flags = (self.facts.processes.get(program, {}) for program in programs)
+        return next((each[name] for each in flags if name in each), None)
+
+    def program(self, family: int, backend: str | None) -> str | None:
+        dumps = (d for d in self.facts.dumps if (d.family, d.backend) == (family, backend))
+        return next((dump.program for dump in dumps), None)
+
+
+def read_nodes(observed: dict[str, snapshot.Node]) -> list[Node]:
+    nodes = [read_node(name, node) for name, node in observed.items()]
+    subnets = [a for n in nodes for a in n.routing.addresses if a.value == n.address.get(a.family)]
+    for index, node in enumerate(nodes):
+        # An unread node's SSH address is its cluster address only if it lies among the others'.
+        ssh = _literal(observed[node.name].variables.get("ansible_host", node.name))
+        if not node.address and any(
+            ranges.contains(each.subnet, ssh.get(each.family, 0)) for each in subnets
+        ):
+            nodes[index] = replace(node, address=ssh)
+    return nodes
+
+
+def read_node(name: str, observed: snapshot.Node) -> Node:
+    node = Node(name, frozenset(observed.groups), address=_stated_address(name, observed.variables))
+    if "firewall" not in observed.facts:
+        missing = () if observed.error else ("the snapshot was taken without the firewall area",)
+        return replace(node, problems=missing)
+    facts = storage.typed(observed.facts["firewall"], Facts, f"What {name} reported")
+    try:
+        routing = Routing.read(facts.addresses, facts.routes4, facts.routes6, facts.links)
+        node = replace(node, facts=facts, routing=routing)
+        node = replace(node, address=node.address or _real_address(node, observed.variables))
+        ruleset = ruleset_of(facts)
+    except (InputError, ValueError) as error:
+        return replace(node, problems=(str(error),))
+    if facts.problems:
+        return replace(node, problems=tuple(facts.problems))
+    if not node.address:
+        return replace(node, problems=("it has no address; set kuberemedy_node_address",))
+    return replace(node, ruleset=ruleset)
+
+
+def ruleset_of(facts: Facts) -> Ruleset:
+    dumps = [
+        read_dump(dump.text, f"{dump.program}-save", Heading(None, dump.family, dump.backend))
+        for dump in facts.dumps
+    ]
+    for dump in dumps:
+        dump.legacy_families.clear()  # The node was asked for those itself.
+    ruleset = combine([*dumps, read_dump(facts.ipsets, "ipset save")])
+    return replace(ruleset, gaps=(*ruleset.gaps, *_native_tables(facts.nft_chains or "")))
+
+
+def _native_tables(chains: str) -> list[str]:
+    return [
+        f"The nftables table {family} {name} also filters packets, and is not read."
+        for family, name, body in _NFT_TABLE.findall(chains)
+        if " hook " in body and (family == "inet" or name not in BUILT_IN)
+    ]
+
+
+def _literal(*texts: object) -> dict[int, int]:
+    found: dict[int, int] = {}
+    for text in (part for each in texts for part in str(each).split(",")):
+        with suppress(ValueError):
+            family, ((value, last),) = fields.network(text.strip())
+            if value == last and ranges.contains(fields.ORDINARY_ADDRESSES[family], value):
+                found.setdefault(family, value)
+    return found
+
+
+def _stated_address(name: str, variables: dict[str, Any]) -> dict[int, int]:
+    stated = variables.get("kuberemedy_node_address")
+    if not stated:
+        return _literal(variables.get("ip"), variables.get("ip6"))
+    if found := _literal(*stated) if isinstance(stated, list) else _literal(stated):
+        return found
+    raise InputError(f"kuberemedy_node_address of {name} is not an address: {stated!r}.")
+
+
+def _real_address(node: Node, variables: dict[str, Any]) -> dict[int, int]:
+    """As the kubelet chooses: its flag, or else the address on the default route."""
+    if flagged := _literal(node.flag("node-ip", "kubelet", "k3s", "k3s-server", "k3s-agent")):
+        return flagged
+    ssh = _literal(variables.get("ansible_host", node.name))
+    for family in (4, 6):
+        own = [
+            each.value
+            for each in node.routing.addresses
+            if each.family == family and each.is_global and not _VIRTUAL_DEVICES.match(each.device)
+        ]
+        choices = [node.routing.default_address(family), *(a for a in own if a == ssh.get(family))]
+        if value := next(filter(None, [*choices, *own]), None):
+            return {family: value}
+    return {}

@@ -1,0 +1,167 @@
+"""What can be inferred about a node from its rules alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from kuberemedy.errors import InputError
+from kuberemedy.firewall.cluster import flows, legs
+from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.cluster.legs import Leg, Side
+from kuberemedy.firewall.cluster.network import Network
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.model import describe, fields, ranges, shadow
+from kuberemedy.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.ruleset import Place, Ruleset
+from kuberemedy.firewall.model.state import Host
+from kuberemedy.firewall.readers import Dump, combine, read_dump, repeats_a_table
+from kuberemedy.firewall.settings import Settings
+from kuberemedy.firewall.syntax import iptables_syntax
+from kuberemedy.snapshot import Document
+
+# The ports that only some nodes need. An ACCEPT that names one shows that this node does.
+_BY_ROLE = {"api-server": 6443, "etcd-client": 2379, "etcd-peer": 2380, "rke2-supervisor": 9345}
+_MOST_PORTS_NAMED = 32
+_KIND_OF_FILE = re.compile(
+    r"([._-](txt|log|out|json|rules|save|dump|legacy|nft|ipsets?|ip6?tables|v[46]|ipv[46]"
+    r"|filter|nat|mangle|raw))+$"
+)
+
+
+def read_nodes(documents: Sequence[Document]) -> list[Node]:
+    """Files are one host's, unless they cannot be. They are then sorted by prompt and name."""
+    dumps = [read_dump(document.text, document.name) for document in documents]
+    prompts = {host for dump in dumps for host in dump.hosts}
+    is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.tables])
+    groups: dict[str, list[Dump]] = {}
+    for dump in dumps:
+        if len(dump.hosts) > 1:
+            raise InputError(f"{dump.source} shows several hosts. Put each in a file of its own.")
+        name = min(prompts or [_label(dumps[0])]) if is_one_host else _label(dump, dumps)
+        groups.setdefault(name, []).append(dump)
+    nodes = [Node(name, ruleset=combine(group), is_pasted=True) for name, group in groups.items()]
+    for node in nodes:
+        if node.ruleset and not node.ruleset.tables:
+            raise InputError(f"{node.name}: there are no rules to check, only ipsets or headers.")
+    return nodes
+
+
+def _label(dump: Dump, among: Sequence[Dump] = ()) -> str:
+    path = PurePath(dump.source)
+    stem = _KIND_OF_FILE.sub("", path.name) or path.name
+    in_folders = len({PurePath(other.source).parent for other in among}) > 1
+    if in_folders and sum(PurePath(other.source).name == path.name for other in among) > 1:
+        return str(path.parent)
+    return min(dump.hosts, default=str(path.with_name(stem)) if in_folders else stem)
+
+
+class PastedNode:
+    """A pasted node's flows and legs. Only first packets are traced: its role is not known."""
+
+    def __init__(self, node: Node, network: Network, settings: Settings) -> None:
+        assert node.ruleset is not None
+        self._node = node
+        self._ruleset = node.ruleset
+        self._network = network
+        self._settings = settings
+        families = {t.family or t.likely_family or 4 for t in node.ruleset.tables}
+        # The IPv6 rules of a node that also shows IPv4 ones matter only to a dual-stack cluster.
+        stated = {fields.network(cidr)[0] for cidr in settings.node_cidrs} | set(network.pods)
+        self.families = sorted(families & stated or {min(families)})
+        self._named_ports = _ports_accepted_by_name(node.ruleset)
+
+    def legs(self) -> list[Leg]:
+        found: list[Leg] = []
+        for family in self.families:
+            wanted = flows.wanted(list(self._flows(family)), self._settings)
+            found += [leg for flow in wanted for leg in self._legs(replace(flow, family=family))]
+        return found
+
+    def assumptions(self) -> Iterator[str]:
+        yield "The rules are taken to be a Kubernetes node's, with its kubelet on tcp/10250."
+        if roles := [name for name in _BY_ROLE if self._has_role(name)]:
+            yield f"It is taken to serve {describe.listed(roles)}, since its rules name the ports."
+        else:
+            yield "It is taken to be a worker, since no ACCEPT names 6443, 2379 or 2380."
+        if not self._settings.node_cidrs:
+            yield (
+                "The nodes' addresses are not known, so a flow counts as blocked only if it is"
+                " blocked from every address. -e kuberemedy_node_cidrs=CIDR gives them."
+            )
+        given = {table.name for table in self._ruleset.tables}
+        if absent := [name for name in ("raw", "mangle", "nat", "filter") if name not in given]:
+            yield f"Tables that were not given are taken as empty: {', '.join(absent)}."
+
+    def _api_port(self) -> int:
+        return self._settings.api_port or _BY_ROLE["api-server"]
+
+    def _has_role(self, name: str) -> bool:
+        port = self._api_port() if name == "api-server" else _BY_ROLE[name]
+        return ranges.contains(self._named_ports, port)
+
+    def _flows(self, family: int) -> Iterator[Flow]:
+        me = [self._node]
+        yield Flow("kubelet", TCP, ranges.of(10250), (), me)
+        for name, port in {**_BY_ROLE, "api-server": self._api_port()}.items():
+            if self._has_role(name):
+                yield Flow(name, TCP, ranges.of(port), (), me)
+        for flow in flows.plugin_flows(me, self._network):
+            if (flow.name, family) != ("ipip", 6):
+                yield flow
+        if self._network.has_pods:
+            yield Flow("pod-to-pod", None, (), me, me, "pod-to-pod")
+        if family in self._network.pods and self._has_role("api-server"):
+            yield Flow("pods-to-api-server", TCP, ranges.of(self._api_port()), me, me, "pod-to-node")
+        yield from flows.nodeports(me, self._settings, family)
+        for extra in self._settings.extra_flows:
+            protocol, ports, problem = flows.extra_service(extra)
+            cidrs = [s for s in flows.as_list(extra.sources) if re.fullmatch(r"[\d.]+(/\d+)?|.*:.*", s)]
+            outside = fields.networks(cidrs, family)
+            yield Flow(extra.name, protocol, ports, (), me, outside=outside, problem=problem)
+
+    def _legs(self, flow: Flow) -> Iterator[Leg]:
+        family = flow.family
+        pods = self._network.pods.get(family, ())
+        anywhere = ranges.subtract(fields.ORDINARY_ADDRESSES[family], pods)
+        stated = fields.networks(self._settings.node_cidrs, family)
+        host = Host(family, (), stated or anywhere, reverse_path_holds=True)
+        here, wire = Side(stated or anywhere), legs.devices(None)
+        own_pods = Side(pods or anywhere, fields.interfaces(*self._network.pod_devices))
+        unknown = () if stated or flow.outside else (SRC[family], DST[family])
+        if flow.kind == "nodeport":
+            yield from legs.nodeport_leg(flow, self._node, host, ranges.union([pods, stated]))
+            return
+        if flow.kind == "pod-to-pod":
+            host = replace(host, local_destinations=())
+            remote = Side(own_pods.addresses, fields.interfaces(*self._network.tunnels) or wire)
+            unknown = () if pods else (SRC[family], DST[family])
+            pairs = [(remote, own_pods), (own_pods, remote)]
+        elif flow.kind == "pod-to-node":
+            pairs, unknown = [(own_pods, here)], ()
+        else:
+            peers = Side(flow.outside or here.addresses, wire)
+            pairs = [(peers, here), *([(here, peers)] if flow.senders else [])]
+        for index, (client, server) in enumerate(pairs):
+            role: legs.Role = "sender" if index else "receiver"
+            for leg in legs.connection(flow, role, host, client, server, first_only=True):
+                own = {legs.INBOUND: (DST[family],), legs.OUTBOUND: (SRC[family],)}
+                yield replace(leg, unstated=(*leg.unstated, *unknown, *own.get(leg.hooks, ())))
+
+
+def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:
+    named = []
+    for table in ruleset.tables:
+        for chain in table.chains.values():
+            if table.name != "filter" or chain.hook in ("OUTPUT", "FORWARD"):
+                continue
+            if iptables_syntax.chain_manager(chain.name):
+                continue
+            for position, rule in enumerate(chain.rules, 1):
+                if shadow.verdict_of(Place(table, chain.name, position)) == "accept":
+                    matched = shadow.everything_matched(rule, table.family or 4)
+                    ports = matched.values(DPORT)
+                    if matched.values(PROTOCOL) == ranges.of(TCP):
+                        named += [s for s in ports if s[1] - s[0] < _MOST_PORTS_NAMED]
+    return ranges.merge(named)

@@ -1,0 +1,196 @@
+"""Puts the firewall's faults into words."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from kuberemedy.findings import Finding
+from kuberemedy.firewall import owners
+from kuberemedy.firewall.cluster.checks import Blockage, Check, Uncertainty
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.model import describe, ranges
+from kuberemedy.firewall.model.packets import union
+from kuberemedy.firewall.model.ruleset import Place
+from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
+from kuberemedy.firewall.repair.steps import BLOCKED
+
+_MOST = 6
+_COMMENT = re.compile(r' ?-m comment --comment ("(?:[^"\\]|\\.)*"|\S+)', re.DOTALL)
+_UNASKED = {
+    "nodeports": "They are opened only on request: set kuberemedy_open_nodeports_to.",
+    "pods-to-kubelet": (
+        "It is opened only on request: add a flow from `pods` to kuberemedy_extra_flows."
+    ),
+}
+
+
+def blocked_flow(node: Node, check: Check, dead: Sequence[Shadow], remedy: str) -> Finding:
+    flow = check.flow
+    evidence = []
+    for place, blockages in _by_place(check.blockages).items():
+        evidence += [cite(node, via) for via in blockages[0].outcome.via[-2:]]
+        evidence.append(cite(node, place, _what_is_blocked(blockages)))
+    evidence += [cite(node, each.place, "never reached") for each in dead]
+    return Finding(
+        id="firewall.nodeports-closed" if flow.severity == "info" else BLOCKED,
+        severity=flow.severity,
+        host=node.name,
+        subject=flow.subject,
+        summary=flow.summary,
+        evidence=list(dict.fromkeys(evidence)),
+        remedy=remedy or _UNASKED.get(flow.name, ""),
+    )
+
+
+def dead_rules_meant_for(check: Check, dead: Iterable[Shadow]) -> list[Shadow]:
+    """The dead ACCEPTs that would have let the blocked packets through."""
+    return [
+        each
+        for each in dead
+        if each.place.rule
+        and verdict_of(each.place) == "accept"
+        and any(
+            blockage.place.table is each.place.table
+            and each.place.chain in [p.chain for p in (*blockage.outcome.via, blockage.place)]
+            and everything_matched(each.place.rule, check.flow.family) & blockage.outcome.packets
+            for blockage in check.blockages
+        )
+    ]
+
+
+def undecided_flow(node: Node, check: Check) -> Finding:
+    flow = check.flow
+    doubts = dict.fromkeys(doubt for each in check.uncertainties for doubt in each.doubts)
+    blockers = dict.fromkeys(place for each in check.uncertainties for place in each.blockers)
+    evidence = [cite(node, doubt.place, doubt.reason) for doubt in doubts][:_MOST]
+    cited = {doubt.place for doubt in doubts}
+    evidence += [cite(node, p, "blocks it otherwise") for p in blockers if p not in cited][-_MOST:]
+    remedy = "Test it with a real connection, or give what is missing."
+    if node.is_pasted:
+        remedy = "Give what is missing, or run against the live nodes with -i INVENTORY."
+    return Finding(
+        id="firewall.flow-undecided",
+        severity="warning",
+        host=node.name,
+        subject=flow.subject,
+        summary=(
+            f"Could not decide whether {flow.name} ({flow.service}) passes"
+            f"{_condition(check.uncertainties[0])}."
+        ),
+        evidence=evidence,
+        remedy=remedy,
+        unchecked=True,
+    )
+
+
+def shadowed_rule(node: Node, shadow: Shadow) -> Finding:
+    place = shadow.place
+    is_redundant = verdict_of(place) and all(verdict_of(by) == verdict_of(place) for by in shadow.by)
+    culprits = describe.listed([str(by) for by in shadow.by], _MOST)
+    text = _plain(place)
+    summary = f"{place} ({text}) is never reached: {culprits} takes every packet first."
+    remedy = "No required flow depends on it, so it is left alone. Move it up, or delete it."
+    if not shadow.is_dead:
+        summary = f"Part of what {place} ({text}) names never reaches it, because of {culprits}."
+        remedy = "If the earlier rule is meant as an exception, nothing needs doing."
+    elif is_redundant:
+        remedy = "An earlier rule does the same, so it can be deleted."
+    return Finding(
+        id="firewall.rule-dead" if shadow.is_dead else "firewall.rule-shadowed",
+        severity="warning" if shadow.is_dead and not is_redundant else "info",
+        host=node.name,
+        subject=str(place),
+        summary=summary,
+        evidence=[cite(node, each) for each in (*shadow.by[:_MOST], place)],
+        remedy=remedy,
+    )
+
+
+def unreadable(node: Node) -> Iterator[Finding]:
+    gaps = node.ruleset.gaps if node.ruleset else ()
+    for summary in (*(f"The firewall was not checked: {p}." for p in node.problems), *gaps):
+        yield Finding(
+            id="firewall.unreadable",
+            severity="warning",
+            host=node.name,
+            subject=node.name,
+            summary=summary,
+            remedy="Rules that were not read may block any flow.",
+            unchecked=True,
+        )
+
+
+def pods_unknown() -> Finding:
+    return Finding(
+        id="firewall.pod-network-unknown",
+        severity="warning",
+        host=None,
+        subject="kuberemedy_pod_cidr",
+        summary="The pods' network could not be found, so pod flows were not checked.",
+        remedy="Set kuberemedy_pod_cidr.",
+        unchecked=True,
+    )
+
+
+def no_control_plane() -> Finding:
+    return Finding(
+        id="firewall.control-plane-unknown",
+        severity="warning",
+        host=None,
+        subject="kube_control_plane",
+        summary="The inventory has no control-plane node, so its flows were not checked.",
+        remedy="For a managed control plane, add its network to kuberemedy_extra_flows.",
+        unchecked=True,
+    )
+
+
+def cite(node: Node, place: Place, note: str = "") -> str:
+    rule = place.rule
+    tables = node.ruleset.tables if node.ruleset else ()
+    is_layered = sum((t.name, t.family) == (place.table.name, place.table.family) for t in tables) > 1
+    layer = f"[{place.table.backend or place.table.source}] " if is_layered else ""
+    comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
+    owner = owners.owner_of(node, place)
+    notes = [
+        f"{rule.packets} packets" if rule and rule.packets not in (None, "0") else "",
+        f"managed by {owner}" if owner else "",
+        note,
+    ]
+    remarks = ", ".join(filter(None, notes))
+    words = [f"{layer}{place}", _plain(place), *(f'"{comment}"' for comment in comments)]
+    return "  ".join([*words, f"({remarks})"] if remarks else words)
+
+
+def _plain(place: Place) -> str:
+    if place.rule is None:
+        return (place.table.chains[place.chain].policy or "not shown").upper()
+    return _COMMENT.sub("", place.rule.text).strip()
+
+
+def _by_place(blockages: Iterable[Blockage]) -> dict[Place, list[Blockage]]:
+    grouped: dict[Place, list[Blockage]] = {}
+    for blockage in blockages:
+        grouped.setdefault(blockage.place, []).append(blockage)
+    return grouped
+
+
+def _what_is_blocked(blockages: list[Blockage]) -> str:
+    leg = blockages[0].leg
+    alike = [b for b in blockages if (b.leg.stage, b.leg.role) == (leg.stage, leg.role)]
+    what = {"first": "it", "reply": "the replies", "later": "all but the first packet"}[leg.stage]
+    if leg.peer_field in leg.unstated:
+        return f"blocks {what}"
+    peers = union(each.outcome.packets for each in alike).values(leg.peer_field)
+    way = "from" if leg.peer_field.name == "source" else "to"
+    return f"blocks {what} {way} {describe.addresses(peers, leg.flow.family, most=3)}"
+
+
+def _condition(uncertainty: Uncertainty) -> str:
+    leg = uncertainty.leg
+    peers = uncertainty.may_pass.values(leg.peer_field)
+    excluded = ranges.subtract(leg.packets.values(leg.peer_field), peers)
+    if leg.peer_field not in leg.unstated or not peers or not excluded:
+        return ""
+    family = leg.flow.family
+    if ranges.size(peers) < ranges.size(excluded):
+        return f": only if the other nodes are in {describe.addresses(peers, family, most=4)}"
+    return f": not if the other nodes are in {describe.addresses(excluded, family, most=4)}"

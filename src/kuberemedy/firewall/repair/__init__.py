@@ -1,0 +1,1 @@
+"""The smallest change that lets a blocked flow pass."""

@@ -1,0 +1,227 @@
+"""Mends one node's blocked flows in the model, one edit at a time, until they pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kuberemedy.firewall.cluster.checks import Blockage, Check, check
+from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.model import describe, fields, ranges
+from kuberemedy.firewall.model.conditions import Header, Not
+from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SRC
+from kuberemedy.firewall.model.packets import union
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.ruleset import Place, Rule, Ruleset, Table
+from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
+from kuberemedy.firewall.model.state import Host
+from kuberemedy.firewall.readers.rules import make_rule
+from kuberemedy.firewall.repair import effect, openings, placement
+from kuberemedy.firewall.repair.effect import Effect
+from kuberemedy.firewall.repair.placement import CannotMendError
+
+# Each round overtakes one blocking rule. No sane ruleset blocks one flow in this many places.
+_MOST_ROUNDS = 40
+_PRIVATE = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"]
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """The cluster's addresses, by family."""
+
+    nodes: dict[int, Ranges]
+    pods: dict[int, Ranges]
+    # The networks that the operator gave for the nodes.
+    stated: dict[int, Ranges]
+    narrow_moved_rules: bool = True
+
+
+@dataclass(frozen=True)
+class Move:
+    """Rules put in at one place, and the dead rule that they stand for, if any."""
+
+    # The table as it was before.
+    table: Table
+    chain: str
+    index: int
+    rules: list[Rule]
+    replaces: Place | None = None
+
+    def applied(self) -> Table:
+        rules = self.table.chains[self.chain].rules
+        table = self.table.with_rules(
+            self.chain, (*rules[: self.index], *self.rules, *rules[self.index :])
+        )
+        if self.replaces:
+            kept = (r for r in table.chains[self.replaces.chain].rules if r is not self.replaces.rule)
+            table = table.with_rules(self.replaces.chain, tuple(kept))
+        return table
+
+
+@dataclass
+class Repair:
+    # The check of the flow that it is for comes first. Others are mended on the way.
+    checks: list[Check]
+    before: Ruleset
+    after: Ruleset
+    moves: list[Move] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    risks: list[str] = field(default_factory=list)
+
+    @property
+    def flow(self) -> Flow:
+        return self.checks[0].flow
+
+
+class Mender:
+    def __init__(
+        self, ruleset: Ruleset, checks: Sequence[Check], dead: Sequence[Shadow], addresses: Addresses
+    ) -> None:
+        self.ruleset = ruleset
+        self.repairs: list[Repair] = []
+        self.refusals: dict[Flow, str] = {}
+        self._checks = checks
+        self._addresses = addresses
+        self._movable = {each.place.rule for each in dead if _is_plain_accept(each.place)}
+
+    def run(self) -> "Mender":
+        """Risky repairs come last, so that the others do not depend on their being allowed."""
+        waiting = [c for c in self._checks if c.blockages and c.flow.severity == "error"]
+        for with_risks in (False, True):
+            for first in list(waiting):
+                repair = self._attempt(first) if first in waiting else None
+                if repair and (with_risks or not repair.risks):
+                    repair.checks += [
+                        other
+                        for other in self._checks
+                        if other is not first
+                        and other.blockages
+                        and not any(other in earlier.checks for earlier in self.repairs)
+                        and not check(repair.after, other.legs).blockages
+                    ]
+                    waiting = [other for other in waiting if other not in repair.checks]
+                    self.repairs.append(repair)
+                    self.ruleset = repair.after
+        return self
+
+    def _attempt(self, first: Check) -> Repair | None:
+        try:
+            repair = self._repair(first, may_move=True)
+            if repair.risks and any(move.replaces for move in repair.moves):
+                # The operator's rule is wider than the need, and may be all that is risky.
+                exact = self._repair(first, may_move=False)
+                is_wanted_wide = not self._addresses.narrow_moved_rules
+                repair = repair if is_wanted_wide or len(exact.risks) >= len(repair.risks) else exact
+        except CannotMendError as refusal:
+            self.refusals[first.flow] = str(refusal)
+            return None
+        return repair
+
+    def _repair(self, first: Check, *, may_move: bool) -> Repair:
+        repair = Repair([first], self.ruleset, self.ruleset)
+        is_translated = False
+        for _ in range(_MOST_ROUNDS):
+            blockages = check(repair.after, first.legs).blockages
+            if not blockages:
+                self._weigh(repair, is_translated)
+                return repair
+            is_translated |= any(each.outcome.state.dnat for each in blockages)
+            move = self._move(blockages, may_move and not any(m.replaces for m in repair.moves))
+            repair.moves.append(move)
+            repair.after = repair.after.replacing(move.table, move.applied())
+        raise CannotMendError("No small change to the rules lets it pass.")
+
+    def _move(self, blockages: list[Blockage], may_move: bool) -> Move:
+        leg, outcome, place = blockages[0]
+        flow = leg.flow
+        same = [
+            each
+            for each in blockages
+            if (each.place, each.outcome.via, each.leg.stage, each.leg.role, each.leg.hooks)
+            == (place, outcome.via, leg.stage, leg.role, leg.hooks)
+        ]
+        table, chain, index = placement.insertion_point(outcome, for_pods=flow.kind != "node")
+        texts, replaces = next(self._dead_rules_for(same), ([], None)) if may_move else ([], None)
+        texts = texts or openings.new_rules(
+            same,
+            pods=self._addresses.pods.get(flow.family, ()),
+            nodes=self._addresses.stated.get(flow.family, ()),
+        )
+        return Move(table, chain, index, [make_rule(text, ()) for text in texts], replaces)
+
+    def _dead_rules_for(self, blockages: list[Blockage]) -> Iterator[tuple[list[str], Place]]:
+        leg, outcome, blocker = blockages[0]
+        flow, family = leg.flow, leg.flow.family
+        if flow.protocol is None or (leg.stage, leg.hooks[-1]) != ("first", "INPUT"):
+            return
+        blocked = union(each.outcome.packets for each in blockages)
+        alike = [c for c in self._checks if (c.flow.protocol, c.flow.family) == (flow.protocol, family)]
+        needed = ranges.union(c.flow.ports for c in alike if c.blockages and c.flow.kind != "nodeport")
+        for chain in dict.fromkeys(place.chain for place in (blocker, *reversed(outcome.via))):
+            for position, rule in enumerate(blocker.table.chains[chain].rules, 1):
+                if rule not in self._movable:
+                    continue
+                matched = everything_matched(rule, family)
+                ports = matched.values(DPORT) if flow.ports else ()
+                is_exact = matched.values(PROTOCOL) == ranges.of(flow.protocol)
+                if not (is_exact and matched & blocked) or ranges.subtract(ports, needed):
+                    continue
+                served = [c.flow for c in alike if c.flow is flow or ranges.intersect(c.flow.ports, ports)]
+                if texts := openings.narrowed(rule, self._cluster(served, family), family):
+                    yield texts, Place(blocker.table, chain, position)
+
+    def _cluster(self, flows: list[Flow], family: int) -> Ranges:
+        """Pods count only for what pods call: etcd's port is not opened to them."""
+        nodes = self._addresses.nodes.get(family, ())
+        if not nodes or not self._addresses.narrow_moved_rules:
+            return ()
+        for_pods = all(f.kind == "pod-to-node" or f.name in ("kubelet", "api-server") for f in flows)
+        pods = self._addresses.pods.get(family, ()) if for_pods else ()
+        return ranges.union([nodes, pods, *(flow.outside for flow in flows)])
+
+    def _weigh(self, repair: Repair, is_translated: bool) -> None:
+        family = repair.flow.family
+        if is_translated:
+            # The new rule names the port as it was sent, so the whole way in must be walked.
+            scopes = [(leg.host, leg.packets, leg.hooks) for leg in repair.checks[0].legs]
+        else:
+            edited = [rule for move in repair.moves for rule in move.rules]
+            edited += [move.replaces.rule for move in repair.moves if move.replaces and move.replaces.rule]
+            matched = union(everything_matched(rule, family) for rule in edited)
+            hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
+            scopes = [(Host(family, any_packet=True), matched, (hook,)) for hook in hooks]
+        for scope in scopes:
+            result = effect.compare(repair.before, repair.after, *scope)
+            if result.lost:
+                raise CannotMendError("The change would block traffic that is allowed now.")
+            if result.gained:
+                repair.effects.append(result)
+                repair.risks += [r for r in self._risks(result, family) if r not in repair.risks]
+
+    def _risks(self, result: Effect, family: int) -> Iterator[str]:
+        for outcome in result.overridden:
+            if outcome.place and (manager := placement.manager_of(outcome.place)):
+                raise CannotMendError(f"The change would bypass {manager}'s {outcome.place}.")
+            if outcome.place and outcome.place.rule and placement.is_deliberate(outcome, family, result.hook):
+                rule = placement.blocking_rules(outcome)[0]
+                text = rule.rule.text if rule.rule else ""
+                yield f"It overrides a rule in {rule.chain} that looks deliberate: {text}"
+        if result.hook in ("OUTPUT", "POSTROUTING"):
+            return
+        trusted = [self._addresses.nodes.get(family, ()), self._addresses.pods.get(family, ())]
+        private = ranges.union([*trusted, fields.networks(_PRIVATE, family)])
+        sources = result.gained.values(SRC[family])
+        if ranges.subtract(sources, private):
+            yield f"It opens the port to {describe.addresses(sources, family, most=4)}."
+
+
+def _is_plain_accept(place: Place) -> bool:
+    rule = place.rule
+    if not (rule and rule.exact and verdict_of(place) == "accept") or placement.manager_of(place):
+        return False
+    tests = (c.inner if isinstance(c, Not) else c for c in rule.meaning.conditions)
+    return all(type(test) is Header for test in tests)
+
+
+def _hooks_reaching(move: Move) -> list[str]:
+    """A chain that is not built in may be called from several hooks."""
+    own = move.table.chains[move.chain].hook
+    return [own] if own else [chain.hook for chain in move.table.chains.values() if chain.hook]

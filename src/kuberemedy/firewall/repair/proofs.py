@@ -1,0 +1,179 @@
+"""Chooses the probe that proves each repair, from a source that was really blocked."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from kuberemedy.firewall.cluster import legs
+from kuberemedy.firewall.cluster.checks import PASS_OR_BLOCK, Blockage, Check
+from kuberemedy.firewall.cluster.flows import OVERLAYS, Flow
+from kuberemedy.firewall.cluster.legs import Side
+from kuberemedy.firewall.cluster.network import Network
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.model import describe, fields, ranges
+from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SPORT
+from kuberemedy.firewall.model.ruleset import Ruleset
+from kuberemedy.firewall.model.traffic import first_packets
+from kuberemedy.firewall.model.verdict import judge
+from kuberemedy.firewall.model.walk import Walk
+from kuberemedy.plan import Proof
+
+_PODS_TRIED = 3
+_PEERS_TRIED = 10
+# Raw sockets cannot forge a valid packet of these, and conntrack would call ours INVALID.
+_NOT_PROBED = (fields.ICMP, fields.ICMPV6, fields.SCTP, 33, 47, 136)
+
+
+class Standing(NamedTuple):
+    """A node once its steps are made."""
+
+    ruleset: Ruleset | None
+    # Each blocked flow, with the id of the step that mends it, if one does.
+    blocked: Mapping[Flow, tuple[Check, str | None]]
+
+
+class End(NamedTuple):
+    node: Node
+    address: int
+    is_pod: bool = False
+
+    def __str__(self) -> str:
+        return f"a pod on {self.node.name}" if self.is_pod else self.node.name
+
+
+class Prover:
+    def __init__(self, standings: Mapping[Node, Standing], network: Network) -> None:
+        self._standings = standings
+        self._network = network
+
+    def prove(self, node: Node, checked: Check) -> Iterator[tuple[Proof, list[str]]]:
+        """A proof for each direction that was blocked, with the steps that it needs."""
+        for role in dict.fromkeys(each.leg.role for each in checked.blockages):
+            blockages = [each for each in checked.blockages if each.leg.role == role]
+            options = []
+            for option in self._options(node, checked.flow, blockages):
+                options.append(option)
+                if not option[1] or len(options) == _PEERS_TRIED:
+                    break
+            way = "in" if role == "receiver" else "out"
+            unprobed = Proof(description=f"{checked.flow.name} {checked.flow.service} {way}")
+            yield min(options, key=lambda option: len(option[1]), default=(unprobed, []))
+
+    def _options(
+        self, node: Node, flow: Flow, blockages: list[Blockage]
+    ) -> Iterator[tuple[Proof, list[str]]]:
+        leg, outcome, _ = blockages[0]
+        sample = outcome.packets.sample()
+        protocol = sample[PROTOCOL]
+        port = sample.get(SPORT if leg.stage == "reply" else DPORT, 0)
+        if protocol in _NOT_PROBED or node.is_pasted:
+            return
+        is_receiver = leg.role == "receiver"
+        peers = ranges.union(b.outcome.packets.values(b.leg.peer_field) for b in blockages)
+        # Probing from few nodes keeps the calls few, and the control plane probes anyway.
+        others = sorted(
+            flow.senders if is_receiver else flow.receivers,
+            key=lambda n: ((n is node) != (flow.kind == "pod-to-node"), "control-plane" not in n.roles),
+        )
+        for other in others:
+            needs = self._needs(node, other, flow, is_receiver)
+            if needs is None or (other is node and flow.kind == "node" and not flow.with_itself):
+                continue
+            pair = (other, node) if is_receiver else (node, other)
+            for source, target in self._ends(flow, *pair):
+                peer = source if is_receiver else target
+                if ranges.contains(peers, peer.address) and self._passes(flow, source, target, protocol, port):
+                    yield _proof(flow, source, target, protocol, port, is_receiver), needs
+                    break
+
+    def _needs(self, node: Node, other: Node, flow: Flow, is_receiver: bool) -> list[str] | None:
+        """None if the other end would still be blocked."""
+        needs = []
+        for end in dict.fromkeys([other, node]):
+            for each, (checked, step) in self._standings[end].blocked.items():
+                is_far_half = any(
+                    (b.leg.role == "receiver") != is_receiver for b in checked.blockages
+                )
+                carries_it = flow.kind == "pod-to-pod" and other is not node and (
+                    each.kind == "pod-to-pod" or each.name in OVERLAYS
+                )
+                # A masqueraded pod arrives as its node, so it needs the node's flow too.
+                is_same = (each.protocol, each.ports) == (flow.protocol, flow.ports) and (
+                    each is flow or (flow.kind, each.kind) == ("pod-to-node", "node")
+                )
+                if carries_it or (end is not node and is_same and is_far_half):
+                    if step is None:
+                        return None
+                    needs.append(step)
+                elif end is not node and each is flow and flow.name in OVERLAYS and step:
+                    needs.append(step)  # Half an overlay carries nothing.
+        return needs
+
+    def _ends(self, flow: Flow, sender: Node, receiver: Node) -> Iterator[tuple[End, End]]:
+        family = flow.family
+        targets = [End(receiver, receiver.address[family])]
+        if flow.kind == "pod-to-pod":
+            targets = self._pods(receiver, family)
+        for target in targets:
+            if flow.kind != "node":
+                yield from ((pod, target) for pod in self._pods(sender, family) if pod != target)
+            elif sender is receiver:
+                yield target, target
+            else:
+                way = sender.routing.ways_to(ranges.of(target.address), family)[0]
+                yield End(sender, way.source or sender.address[family]), target
+
+    def _pods(self, node: Node, family: int) -> list[End]:
+        if self._network.plugin == "cilium":
+            return []  # Its policy is in eBPF, so we cannot tell which pods may talk.
+        found = ranges.intersect(
+            fields.networks(node.facts.pods, family), self._network.pods.get(family, ())
+        )
+        addresses = [value for low, high in found for value in range(low, high + 1)]
+        return [End(node, address, is_pod=True) for address in addresses[:_PODS_TRIED]]
+
+    def _passes(self, flow: Flow, source: End, target: End, protocol: int, port: int) -> bool:
+        """A probe that NetworkPolicy denies, or that has no route, would undo a sound change."""
+        for node in dict.fromkeys([source.node, target.node]):
+            ruleset = self._standings[node].ruleset
+            sides = [_side(node, end, flow.family, flow.kind) for end in (source, target)]
+            if ruleset is None or sides[0] is None or sides[1] is None:
+                return False
+            if flow.kind == "node" or (flow.kind == "pod-to-node" and node is not source.node):
+                continue
+            hooks, packets = legs.crossing(sides[0], sides[1], flow.family)
+            packets &= first_packets(protocol, ranges.of(port))
+            walk = Walk(ruleset, legs.host_of(node, flow.family)).follow(packets, hooks)
+            if packets - judge(walk, PASS_OR_BLOCK).certain[0]:
+                return False
+        return True
+
+
+def _side(node: Node, end: End, family: int, kind: str) -> Side | None:
+    if end.node is node and not end.is_pod:
+        return Side(ranges.of(end.address))
+    route = node.routing.route_to(end.address, family)
+    if kind == "pod-to-pod" and (route is None or route.is_default or route.device is None):
+        return None
+    return Side(ranges.of(end.address), legs.devices(route.device if route else None))
+
+
+def _proof(
+    flow: Flow, source: End, target: End, protocol: int, port: int, arrives_here: bool
+) -> Proof:
+    has_port = protocol in fields.PORT_PROTOCOLS
+    service = describe.service(protocol, ranges.of(port) if has_port else ())
+    addresses = [fields.address_text(end.address, flow.family) for end in (source, target)]
+    way = "" if arrives_here else ", outbound"
+    return Proof(
+        description=f"{service} from {source} ({addresses[0]}) to {target} ({addresses[1]}){way}",
+        source=source.node.name,
+        probe={
+            "protocol": protocol,
+            "port": port if has_port else None,
+            "source": addresses[0],
+            "destination": addresses[1],
+            "from_pod": source.is_pod,
+            "to_pod": target.is_pod,
+            "arrives_here": arrives_here,
+        },
+    )

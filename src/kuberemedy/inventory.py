@@ -1,0 +1,57 @@
+"""What an inventory's groups and variables say about a cluster."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from kuberemedy.errors import InputError
+
+# Kubespray's groups, its older names, and those of k3s-ansible and rke2-ansible.
+ROLE_GROUPS = {
+    "control-plane": (
+        "kube_control_plane", "kube-master", "kube_master", "server", "master", "k3s_server",
+        "rke2_servers",
+    ),
+    "worker": ("kube_node", "kube-node", "agent", "node", "k3s_agent", "rke2_agents"),
+    "etcd": ("etcd",),
+}  # fmt: skip
+
+
+def roles(groups: Iterable[str]) -> set[str]:
+    return {role for role, names in ROLE_GROUPS.items() if set(names).intersection(groups)}
+
+
+def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Each node of the cluster, with its groups. Others, such as a bastion, are left out."""
+    memberships: dict[str, list[str]] = {host: [] for host in groups.get("all", ())}
+    for group, members in groups.items():
+        for host in members if group not in ("all", "ungrouped") else ():
+            memberships.setdefault(host, []).append(str(group))
+    if not memberships:
+        raise InputError("The inventory is empty, or could not be read: it names no host.")
+    hosts = {str(host): sorted(names) for host, names in memberships.items() if roles(names)}
+    if not hosts:
+        raise InputError(
+            "No host of the inventory is in a cluster group. Put the nodes in"
+            " kube_control_plane, kube_node and etcd (or k3s's server and agent)."
+        )
+    return hosts
+
+
+def cluster_wide(by_host: Mapping[str, Mapping[str, Any]], names: Iterable[str]) -> dict[str, Any]:
+    """One value for each variable. Lists set on different hosts are joined."""
+    merged: dict[str, Any] = {}
+    for name in names:
+        setters = [(host, values[name]) for host, values in by_host.items() if name in values]
+        if not setters:
+            continue
+        first_host, first = setters[0]
+        merged[name] = list(first) if isinstance(first, list) else first
+        for host, value in setters[1:]:
+            if isinstance(first, list) and isinstance(value, list):
+                merged[name] += [item for item in value if item not in merged[name]]
+            elif value != first:
+                raise InputError(
+                    f"{name} is {first!r} on {first_host} and {value!r} on {host}."
+                    " It takes one value for the whole cluster."
+                )
+    return merged

@@ -1,0 +1,62 @@
+"""What nodes and files said, raw. Live and offline diagnosis both start from this."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kuberemedy import storage
+
+FORMAT = "kuberemedy.snapshot"
+
+# `refused`: never made. `armed`: made, and undone by the node unless it is confirmed.
+# `unknown`: we lost touch before we saw it settle.
+ChangeState = Literal[
+    "refused", "armed", "confirmed", "undone", "rolled-back", "undo-failed", "unknown"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeChange:
+    """A change as the node's own journal has it."""
+
+    change: str
+    run: str = ""
+    state: ChangeState
+    detail: str = ""
+    steps: dict[str, str] = field(default_factory=dict)
+    proofs: dict[str, str] = field(default_factory=dict)
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    groups: list[str]
+    # Only the inventory variables that an area names, so never a password or a key.
+    variables: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    changes: list[NodeChange] = field(default_factory=list)
+    # Why the node could not be read.
+    error: str | None = None
+    # False outside --limit: the node is read and probed from, and never changed.
+    selected: bool = True
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    taken: str
+    nodes: dict[str, Node] = field(default_factory=dict)
+    documents: list[Document] = field(default_factory=list)
+    variables: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        storage.write_json(path, storage.stamped(FORMAT, self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        return storage.parse(storage.read_bytes(path), FORMAT, cls, str(path))

@@ -1,0 +1,89 @@
+"""Makes a snapshot from files, folders, standard input or a saved snapshot."""
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from kuberemedy import areas, snapshot, storage
+from kuberemedy.errors import InputError
+from kuberemedy.snapshot import Document, Snapshot
+
+STANDARD_INPUT = "standard input"
+_OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def read_document(path: str | os.PathLike[str]) -> Document:
+    is_stdin = str(path) == "-"
+    data = sys.stdin.buffer.read() if is_stdin else storage.read_bytes(path)
+    return Document(STANDARD_INPUT if is_stdin else str(path), _decoded(data))
+
+
+def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
+    documents = list(_documents(paths))
+    saved = [document for document in documents if _own_format(document)]
+    if not saved:
+        return Snapshot(taken=now(), documents=documents, variables=dict(variables))
+    if len(documents) > 1:
+        raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
+    loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
+    return replace(loaded, variables={**loaded.variables, **variables})
+
+
+def _documents(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Document]:
+    known = areas.every()
+    kinds = "; ".join(area.reads for area in known)
+
+    def is_known(document: Document) -> bool:
+        return _own_format(document) or any(area.recognises(document.text) for area in known)
+
+    for path in dict.fromkeys(paths):
+        if Path(path).is_dir():
+            # A folder may hold anything beside what we read. A file that was named may not.
+            found = list(filter(is_known, map(read_document, _files_in(Path(path)))))
+            if not found:
+                raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")
+            yield from found
+        elif is_known(document := read_document(path)):
+            yield document
+        elif not document.text.strip():
+            raise InputError(f"{document.name} is empty. If a command made it, run that as root.")
+        else:
+            raise InputError(f"{document.name} is not a file that kuberemedy reads: {kinds}.")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    )
+
+
+def _own_format(document: Document) -> bool:
+    return bool(document.text.lstrip()[:1] == "{" and _OWN_FORMAT.match(document.text))
+
+
+def _decoded(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    sample = data[:200]
+    if sample and sample.count(0) > len(sample) // 3:
+        return data.decode("utf-16-le" if sample[0] else "utf-16-be", "replace")
+    return data.decode("utf-8-sig", "surrogateescape")
