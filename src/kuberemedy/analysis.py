@@ -1,18 +1,18 @@
 """From a snapshot to findings and a plan, over all areas. Nothing here touches a live system."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from kuberemedy import areas
 from kuberemedy.errors import InputError, StalePlanError
 from kuberemedy.findings import Finding, Report, by_urgency
 from kuberemedy.plan import Plan, Step
-from kuberemedy.snapshot import Snapshot
+from kuberemedy.snapshot import Node, Snapshot
 
 
 def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
     names = areas.names(only)
     examined = [areas.load(name).examine(snapshot) for name in names]
-    findings = [*_node_findings(snapshot), *(f for each in examined for f in each.findings)]
+    findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     return Plan(
         findings=by_urgency(findings),
         assumptions=[text for each in examined for text in each.assumptions],
@@ -68,8 +68,8 @@ def _essence(step: Step) -> object:
     )
 
 
-def _node_findings(snapshot: Snapshot) -> Iterator[Finding]:
-    for name, node in snapshot.nodes.items():
+def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
+    for name, node in nodes.items():
         if node.error:
             yield Finding(
                 id="node.unreadable",

@@ -1,6 +1,8 @@
 """What an inventory's groups and variables say about a cluster."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from kuberemedy.errors import InputError
@@ -35,6 +37,26 @@ def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
             " kube_control_plane, kube_node and etcd (or k3s's server and agent)."
         )
     return hosts
+
+
+def matching(pattern: str, hosts: Mapping[str, Sequence[str]]) -> set[str]:
+    """A snapshot's hosts that a limit names: hosts, groups and wildcards, with `!` and `&`."""
+    terms = [term.strip() for term in re.split("[,:]", pattern) if term.strip()]
+
+    def named(term: str) -> set[str]:
+        return {
+            host
+            for host, groups in hosts.items()
+            if any(fnmatchcase(name, term) for name in (host, "all", *groups))
+        }
+
+    chosen = {host for term in [t for t in terms if t[0] not in "!&"] or ["all"] for host in named(term)}
+    for term in terms:
+        if term[0] in "!&":
+            chosen = chosen - named(term[1:]) if term[0] == "!" else chosen & named(term[1:])
+    if not chosen:
+        raise InputError("The limit matches no node of the cluster.")
+    return chosen
 
 
 def cluster_wide(by_host: Mapping[str, Mapping[str, Any]], names: Iterable[str]) -> dict[str, Any]:

@@ -225,11 +225,14 @@ def _extra(extra: ExtraFlow, nodes: Sequence[Node], families: list[int]) -> Iter
     receivers, strangers = _resolve(destinations, nodes)
     if strangers:
         raise _bad_flow(extra, f"{strangers[0]!r} in `to` is not a node, or a group of nodes")
+    try:
+        foreign = [text for text in others if fields.network(text)[0] not in families]
+    except ValueError as error:
+        raise _bad_flow(extra, f"{error}, a node, a group of nodes or `pods`") from None
+    if foreign and families:
+        raise _bad_flow(extra, f"no node's cluster address is of the IP version of {foreign[0]}")
     for family in families:
-        try:
-            outside = fields.networks(others, family)
-        except ValueError as error:
-            raise _bad_flow(extra, f"{error}, a node, a group of nodes or `pods`") from None
+        outside = fields.networks(others, family)
         able = [node for node in nodes if family in node.address]
         flow = Flow(
             extra.name,

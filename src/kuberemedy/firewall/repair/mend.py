@@ -175,7 +175,8 @@ class Mender:
             return ()
         for_pods = all(f.kind == "pod-to-node" or f.name in ("kubelet", "api-server") for f in flows)
         pods = self._addresses.pods.get(family, ()) if for_pods else ()
-        return ranges.union([nodes, pods, *(flow.outside for flow in flows)])
+        for_nodes = any(flow.senders or not flow.outside for flow in flows)
+        return ranges.union([nodes if for_nodes else (), pods, *(flow.outside for flow in flows)])
 
     def _weigh(self, repair: Repair, is_translated: bool) -> None:
         family = repair.flow.family

@@ -1,0 +1,65 @@
+"""A whole guarded run, for one flow on one host."""
+
+from typing import Any
+
+from ..plugin_utils import core  # isort: skip
+
+from kuberemedy import render
+from kuberemedy.firewall import single_flow
+from kuberemedy.run import calls, stages
+from kuberemedy.run.history import Run
+from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options, Request
+
+from ..plugin_utils.action import RemedyAction
+from ..plugin_utils.channel import ModuleChannel
+
+_ARGUMENTS = {
+    "name": {"type": "str", "default": "flow"},
+    "protocol": {"type": "str", "default": "tcp"},
+    "ports": {"type": "list", "elements": "str", "default": []},
+    "sources": {"type": "list", "elements": "str", "required": True},
+    "address": {"type": "str"},
+    "narrow": {"type": "bool", "default": True},
+    "allow_risky": {"type": "bool", "default": False},
+    "undo_after": {"type": "int", "default": DEFAULT_UNDO_AFTER},
+}
+
+
+class ActionModule(RemedyAction):
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
+        host = str(self._task.delegate_to or task_vars["inventory_hostname"])
+        undo_after, allow_risky = arguments.pop("undo_after"), arguments.pop("allow_risky")
+        variables, allow = single_flow.variables(**arguments)
+        options = {"kuberemedy_undo_after": undo_after, "kuberemedy_only": ["firewall"]}
+        request = Request(
+            command="fix",
+            options=Options.read({**options, "kuberemedy_allow": allow if allow_risky else []}),
+            hosts={host: single_flow.GROUPS},
+            selected=[host],
+            play_hosts=[host],
+            inventory=core.plain(task_vars.get("ansible_inventory_sources", [])),
+            check=bool(self._task.check_mode),
+            pid=self.playbook_pid(),
+        )
+        folder, channel = stages.begin(request), ModuleChannel(self, task_vars)
+        try:
+            calls.observe(folder, host, channel, variables)
+            for wave in stages.decide(folder).values():
+                calls.apply(folder, wave, host, channel)
+                calls.settle(folder, wave, host, channel)
+            run = stages.finish(folder)
+        finally:
+            folder.tidy()
+        assert isinstance(run, Run)
+        problem = single_flow.problem(run, check=request.check)
+        result = {
+            "changed": bool(run.steps) if request.check else run.changed,
+            "failed": bool(problem),
+            "msg": problem or " ".join(s.summary for s in run.steps) or "The flow is allowed.",
+            "effect": [line for step in run.steps for line in step.effect],
+            "cautions": [line for step in run.steps for line in step.cautions],
+            "run": run.id if run.changes else None,
+            "diff": {"prepared": render.diff(run.steps)} if run.steps else {},
+        }
+        return dict(core.text(result))

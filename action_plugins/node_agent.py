@@ -1,0 +1,29 @@
+"""The controller's half of one call to one node."""
+
+from typing import Any
+
+from ..plugin_utils import core  # isort: skip
+
+from kuberemedy import areas
+from kuberemedy.run import calls
+from kuberemedy.run.folder import RunFolder
+
+from ..plugin_utils.action import RemedyAction
+from ..plugin_utils.channel import ModuleChannel
+
+_CALLS = {"apply": calls.apply, "probe": calls.probe, "settle": calls.settle}
+_VARIABLES = [name for area in areas.every() for name in (*area.variables, *area.node_variables)]
+
+
+class ActionModule(RemedyAction):
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        arguments = core.plain(self._task.args)
+        folder, host = RunFolder(arguments["run"]), arguments["host"]
+        channel = ModuleChannel(self, task_vars)
+        if arguments["call"] == "observe":
+            is_own = host == task_vars["inventory_hostname"]
+            source = task_vars if is_own else task_vars["hostvars"][host]
+            calls.observe(folder, host, channel, self.variables(source, _VARIABLES))
+            return {"changed": False, "ansible_facts": channel.facts}
+        wave = folder.get(arguments["wave"], calls.Wave)
+        return {"changed": bool(_CALLS[arguments["call"]](folder, wave, host, channel))}

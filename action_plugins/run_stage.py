@@ -1,0 +1,120 @@
+"""The controller's stages of a run."""
+
+from typing import Any
+
+from ..plugin_utils import core  # isort: skip
+
+from ansible.plugins.loader import lookup_loader
+
+from kuberemedy import areas, inventory, render, storage, terminal, variables
+from kuberemedy.errors import KuberemedyError
+from kuberemedy.run import controller_steps, stages
+from kuberemedy.run.calls import Wave
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.history import Run
+from kuberemedy.run.options import Caller, Command, Options, Request
+
+from ..plugin_utils.action import RemedyAction
+
+# Loaded before Ansible forks, so that no task has to import an area again.
+areas.every()
+
+
+class ActionModule(RemedyAction):
+    _requires_connection = False
+
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        arguments = core.plain(self._task.args)
+        given = self.variables(task_vars, ["_kuberemedy_caller"]).get("_kuberemedy_caller")
+        caller = storage.typed(given, Caller, "The caller") if given else None
+        run_id = arguments.get("run") or (caller and caller.run)
+        try:
+            if arguments["stage"] == "begin":
+                return self._begin(arguments, task_vars, caller)
+            return _STAGES[arguments["stage"]](RunFolder(arguments["run"]), arguments)
+        except KuberemedyError as error:
+            if caller:
+                RunFolder(caller.run).put(stages.ERROR, (type(error).__name__, str(error)))
+            elif run_id:
+                RunFolder(run_id).tidy()
+            raise
+
+    def _begin(
+        self, arguments: dict[str, Any], task_vars: dict[str, Any], caller: Caller | None
+    ) -> dict[str, Any]:
+        command: Command = arguments["command"]
+        groups = core.plain(task_vars["groups"])
+        hosts = inventory.cluster_hosts(groups) if groups["all"] or command != "status" else {}
+        play_hosts = core.plain(task_vars["ansible_play_batch"])
+        selected = set(play_hosts)
+        if caller and caller.limit:
+            lookup = lookup_loader.get(
+                "ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar
+            )
+            selected &= set(lookup.run([caller.limit], variables={"groups": groups}))
+        given = self.variables(task_vars, variables.names_of(Options))
+        if arguments.get("only"):
+            given["kuberemedy_only"] = arguments["only"]
+        request = Request(
+            command=command,
+            options=Options.read(given),
+            hosts=hosts,
+            selected=[host for host in hosts if host in selected],
+            play_hosts=play_hosts,
+            inventory=core.plain(task_vars.get("ansible_inventory_sources", [])),
+            forks=int(task_vars.get("ansible_forks", 5)),
+            check=bool(self._task.check_mode),
+            caller=caller,
+            pid=self.playbook_pid(),
+        )
+        return {"run": stages.begin(request).id, "observe": request.assign(list(hosts))}
+
+
+def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
+    assign = folder.request.assign
+    waves = []
+    for name, wave in stages.decide(folder).items():
+        on_nodes = [step for step in wave.steps if step.runs_on == "node"]
+        hosts = list(dict.fromkeys(step.host for step in on_nodes))
+        sources = dict.fromkeys(p.source for step in on_nodes for p in step.proofs if p.source)
+        waves.append(
+            {
+                "name": name,
+                "on_controller": len(on_nodes) < len(wave.steps),
+                "apply": assign(hosts),
+                "probe": assign(list(sources)),
+                "settle": assign([*hosts, *wave.rollbacks]),
+            }
+        )
+    return {"waves": waves}
+
+
+def _perform(folder: RunFolder, arguments: dict[str, Any]) -> dict[str, Any]:
+    wave = folder.get(arguments["wave"], Wave)
+    return {"changed": controller_steps.perform(folder, wave.change, wave.steps[0])}
+
+
+def _review(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
+    hosts = stages.review(folder)
+    observe = folder.request.assign(hosts or [])
+    return {"run": folder.id, "again": hosts is not None, "observe": observe}
+
+
+def _finish(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
+    request = folder.request
+    result = stages.finish(folder)
+    if request.caller:
+        return {"is_reported": True, "has_failed": False}
+    lines = [terminal.printable(line) for line in render.result(result)]
+    steps = result.steps if isinstance(result, Run) else []
+    return {
+        "changed": request.check and bool(steps),
+        "diff": {"prepared": core.text(render.diff(steps))} if steps else {},
+        "is_reported": False,
+        "has_failed": stages.has_failed(request, result),
+        "lines": lines,
+        "result": core.text(storage.document(result)),
+    }
+
+
+_STAGES = {"decide": _decide, "perform": _perform, "review": _review, "finish": _finish}

@@ -1,0 +1,27 @@
+---
+DOCUMENTATION:
+  name: iptables_parse
+  short_description: Read a ruleset into tables, chains and rules
+  version_added: 0.1.0
+  description:
+    - Every printed form gives its rules in the syntax of C(iptables-save).
+  options:
+    _input:
+      description:
+        - The output of C(iptables-save), C(iptables -S), C(iptables -L) or C(ipset save).
+        - Or a list of one host's outputs, or the result of M(kuberemedy.k8s.iptables_info).
+      type: raw
+      required: true
+
+EXAMPLES: |
+  - name: Show the policy of INPUT
+    ansible.builtin.debug:
+      msg: "{{ (rules | kuberemedy.k8s.iptables_parse)[0].chains.INPUT.policy }}"
+
+RETURN:
+  _value:
+    description:
+      - The tables, each with C(table), C(family), C(backend) and C(chains).
+      - A chain has C(policy) and C(rules).
+      - A rule has C(position), C(rule), C(target), C(comments) and C(packets).
+    type: list

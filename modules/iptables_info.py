@@ -1,0 +1,68 @@
+#!/usr/bin/python
+
+DOCUMENTATION = r"""
+module: iptables_info
+short_description: Read a host's whole iptables state
+version_added: 0.1.0
+author: The kuberemedy maintainers
+description:
+  - Reads IPv4 and IPv6, the nft and legacy backends, and the ipsets that the rules use.
+  - The result goes as it is into this collection's filters.
+  - It fails if any of the rules cannot be read.
+attributes:
+  check_mode:
+    description: It never changes anything.
+    support: full
+  diff_mode:
+    description: It never changes anything.
+    support: N/A
+"""
+
+EXAMPLES = r"""
+- name: Read the rules
+  kuberemedy.k8s.iptables_info:
+  become: true
+  register: rules
+
+- name: Show the dead ones
+  ansible.builtin.debug:
+    msg: "{{ rules | kuberemedy.k8s.iptables_shadowed | selectattr('dead') | list }}"
+"""
+
+RETURN = r"""
+dumps:
+  description: One entry for each IP version and backend, with C(family), C(backend) and C(text).
+  returned: success
+  type: list
+  elements: dict
+ipsets:
+  description: The output of C(ipset save), if a rule uses a set.
+  returned: success
+  type: str
+node:
+  description: The host's addresses, routes and the like, for the filters. Its keys are private.
+  returned: success
+  type: dict
+"""
+
+import json
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import agent
+
+
+def main() -> None:
+    module = AnsibleModule({}, supports_check_mode=True)
+    answer = agent.answer({"operation": "observe", "areas": ["firewall"]})
+    problems = [answer["error"]] if "error" in answer else answer["facts"]["firewall"]["problems"]
+    if problems:
+        module.fail_json(msg="; ".join(problems))
+    # A comment need not be UTF-8, and a module's result must be.
+    text = json.dumps(answer["facts"]["firewall"], ensure_ascii=False).encode("utf-8", "replace")
+    node = json.loads(text.decode("utf-8"))
+    module.exit_json(changed=False, dumps=node.pop("dumps"), ipsets=node.pop("ipsets"), node=node)
+
+
+if __name__ == "__main__":
+    main()

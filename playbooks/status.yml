@@ -1,0 +1,12 @@
+---
+- name: List the runs that changed something
+  # With no host at all Ansible would report success, so localhost runs the play then.
+  hosts: "{{ 'all' if groups.all else 'localhost' }}"
+  gather_facts: false
+  tasks:
+    - name: Run
+      ansible.builtin.import_role:
+        name: kuberemedy.k8s.engine
+        tasks_from: look
+      vars:
+        engine_command: status

@@ -1,0 +1,33 @@
+"""What the action plugins share: variables in, and the core's errors out as Ansible's."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from kuberemedy.errors import KuberemedyError
+
+from .core import plain
+
+
+class RemedyAction(ActionBase):
+    _supports_check_mode = True
+
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        # The base class would connect here, to make a folder that only some calls need.
+        try:
+            return self.act(task_vars or {})
+        except KuberemedyError as error:
+            return {"failed": True, "msg": str(error)}
+
+    def variables(self, source: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        return {name: plain(self._templar.template(source[name])) for name in names if name in source}
+
+    @staticmethod
+    def playbook_pid() -> int:
+        """Each task runs in a child of the process that runs the playbook."""
+        return os.getppid()

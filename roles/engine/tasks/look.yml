@@ -1,0 +1,9 @@
+---
+- name: Begin
+  ansible.builtin.import_tasks: begin.yml
+
+- name: Observe
+  ansible.builtin.import_tasks: observe.yml
+
+- name: Finish
+  ansible.builtin.import_tasks: finish.yml

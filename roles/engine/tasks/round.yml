@@ -1,0 +1,28 @@
+---
+- name: Observe
+  ansible.builtin.import_tasks: observe.yml
+
+- name: Plan
+  kuberemedy.k8s.run_stage:
+    stage: decide
+    run: "{{ engine_round.run }}"
+  run_once: true
+  register: engine_plan
+
+- name: Work in waves
+  ansible.builtin.include_tasks: wave.yml
+  loop: "{{ engine_plan.waves }}"
+  loop_control:
+    loop_var: engine_wave
+    label: "{{ engine_wave.name }}"
+
+- name: See whether another round is needed
+  kuberemedy.k8s.run_stage:
+    stage: review
+    run: "{{ engine_round.run }}"
+  run_once: true
+  register: engine_round
+
+- name: Go round again
+  ansible.builtin.include_tasks: round.yml
+  when: engine_round.again

@@ -1,0 +1,56 @@
+---
+argument_specs:
+  main:
+    short_description: Open the flows that the cluster needs, and prove it with packets
+    description:
+      - Finds the required flows that the play's hosts block, and makes the smallest repair.
+      - The inventory's other nodes are read and probed from, and never changed.
+      - The result is the custom statistic C(kuberemedy).
+    options:
+      kuberemedy_cni:
+        description: The network plugin. It is detected when unset.
+        type: str
+        choices: [calico, flannel, cilium, none]
+      kuberemedy_cni_modes:
+        description: Its modes, such as C(bgp) and C(vxlan). They are detected when unset.
+        type: list
+        elements: str
+      kuberemedy_pod_cidr:
+        description: The pods' networks. They are detected when unset.
+        type: list
+        elements: str
+      kuberemedy_node_cidrs:
+        description: Networks to open to, instead of each node's own address.
+        type: list
+        elements: str
+      kuberemedy_node_address:
+        description: The address that the cluster knows this host by, or one for each IP version.
+        type: raw
+      kuberemedy_api_port:
+        description: The API server's port. It is detected when unset.
+        type: int
+      kuberemedy_extra_flows:
+        description: More flows, each with C(name), C(protocol), C(ports), C(from) and C(to).
+        type: list
+        elements: dict
+      kuberemedy_skip_flows:
+        description: The names of flows that this cluster does not need.
+        type: list
+        elements: str
+      kuberemedy_open_nodeports_to:
+        description: Networks that must reach the NodePorts.
+        type: list
+        elements: str
+      kuberemedy_narrow_moved_rules:
+        description: Whether a rule that is moved is narrowed to the cluster. The default is true.
+        type: bool
+      kuberemedy_allow:
+        description: The risky steps to permit, each as C(ID:SUBJECT).
+        type: list
+        elements: str
+      kuberemedy_undo_after:
+        description: The seconds after which a node undoes an unconfirmed change. The default is 120.
+        type: int
+      kuberemedy_batch_size:
+        description: The most nodes to change at once.
+        type: int

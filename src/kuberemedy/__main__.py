@@ -1,0 +1,5 @@
+import sys
+
+from kuberemedy.cli import main
+
+sys.exit(main())

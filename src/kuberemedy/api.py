@@ -1,0 +1,236 @@
+"""The Python API. Live work goes through the playbooks, so it behaves as they do."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kuberemedy import analysis, areas, inventory, sources, variables
+from kuberemedy.errors import InputError
+from kuberemedy.findings import Report
+from kuberemedy.plan import Plan
+from kuberemedy.run import approval, history, schedule, stages
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.history import Run, Status
+from kuberemedy.run.journal import Event
+from kuberemedy.run.options import Command, Options
+from kuberemedy.runner import Listener, Target, run_playbook
+from kuberemedy.snapshot import Snapshot
+
+T = TypeVar("T")
+FilePath = str | os.PathLike[str]
+OnEvent = Callable[[Event], object] | None
+Cancel = threading.Event | None
+
+
+class Cluster:
+    """A cluster: live through an Ansible inventory, or offline from files or a snapshot.
+
+    >>> cluster = Cluster(inventory="hosts.ini")
+    >>> run = cluster.apply(cluster.plan(cluster.diagnose()), on_event=print)
+    >>> cluster.rollback(run.id)
+
+    `on_event` is called in the caller's thread as things happen. Setting `cancel` stops a
+    run, after undoing whatever is not yet confirmed.
+    """
+
+    def __init__(
+        self,
+        inventory: FilePath | Sequence[FilePath] | None = None,
+        *,
+        kubeconfig: FilePath | None = None,
+        files: FilePath | Sequence[FilePath] | None = None,
+        limit: str | None = None,
+        only: str | Iterable[str] = (),
+        forks: int | None = None,
+        variables: Mapping[str, Any] | None = None,
+        become: bool = False,
+        become_password: str | None = None,
+    ) -> None:
+        self._files = _paths(files)
+        self._target = Target(
+            inventory=[_inventory_source(path) for path in _paths(inventory)],
+            limit=limit,
+            forks=forks,
+            become=become,
+            become_password=become_password,
+        )
+        self._variables = _checked(variables or {})
+        if only:
+            self._variables["kuberemedy_only"] = areas.names(_listed(only))
+        self._plans: dict[int, Plan] = {}
+        if self._files and (inventory or kubeconfig):
+            raise InputError("Give files or a live cluster, not both.")
+        if kubeconfig and not Path(kubeconfig).is_file():
+            raise InputError(f"There is no kubeconfig {kubeconfig}.")
+        if forks is not None and forks < 1:
+            raise InputError("forks must be 1 or more.")
+
+    def diagnose(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Report:
+        """Reads the cluster, and changes nothing."""
+        if self._files:
+            plan = analysis.make_plan(self._offline(), Options.read(self._variables).only)
+        else:
+            with self._playbook("diagnose", Listener(on_event=on_event, cancel=cancel)) as folder:
+                plan = folder.get(stages.PLAN, Plan)
+        report = analysis.report_of(plan)
+        self._plans[id(report)] = plan
+        weakref.finalize(report, self._plans.pop, id(report))
+        return report
+
+    def plan(
+        self, report: Report | None = None, *, on_event: OnEvent = None, cancel: Cancel = None
+    ) -> Plan:
+        """The plan for a report of this cluster's, or for a new one. It changes nothing."""
+        report = report or self.diagnose(on_event=on_event, cancel=cancel)
+        if id(report) not in self._plans:
+            raise InputError("plan() takes a report from the same Cluster's diagnose().")
+        return self._plans[id(report)]
+
+    def apply(
+        self,
+        plan: Plan,
+        *,
+        allow: str | Iterable[str] = (),
+        undo_after: int | None = None,
+        check: bool = False,
+        approve: Callable[[Plan], bool] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Run:
+        """Makes and proves the plan's steps. Raises StalePlanError if the nodes have drifted."""
+        analysis.require_applicable(plan)
+        listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
+        options = {"allow": _listed(allow), "undo_after": undo_after}
+        with self._playbook("apply", listener, check=check, plan=plan, **options) as folder:
+            return folder.get(stages.RESULT, Run)
+
+    def fix(
+        self,
+        *,
+        allow: str | Iterable[str] = (),
+        undo_after: int | None = None,
+        check: bool = False,
+        approve: Callable[[Plan], bool] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Run:
+        """Diagnoses, plans and applies in one run. `approve` sees each plan before it is made."""
+        if self._files:
+            plan = self.plan()
+            held = schedule.permitted(plan.steps, _listed(allow), ())[1]
+            return Run(
+                id="",
+                command="fix",
+                findings=plan.findings,
+                assumptions=plan.assumptions,
+                checked=plan.checked,
+                steps=plan.steps,
+                unmended=[*plan.unmended, *held],
+            )
+        listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
+        options = {"allow": _listed(allow), "undo_after": undo_after}
+        with self._playbook("fix", listener, check=check, plan=None, **options) as folder:
+            return folder.get(stages.RESULT, Run)
+
+    def rollback(
+        self,
+        run_id: str | None = None,
+        *,
+        approve: Callable[[Run], bool] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Run:
+        """Undoes a run: by default, the last that changed something in this cluster."""
+        listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Run))
+        with self._playbook("rollback", listener, run_id=run_id) as folder:
+            return folder.get(stages.RESULT, Run)
+
+    def status(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Status:
+        """What runs have changed. With an inventory, the nodes' own journals are read too."""
+        if not self._target.inventory:
+            return Status(runs=history.runs(), findings=[])
+        with self._playbook("status", Listener(on_event=on_event, cancel=cancel)) as folder:
+            return folder.get(stages.RESULT, Status)
+
+    def snapshot(self, path: FilePath, *, on_event: OnEvent = None, cancel: Cancel = None) -> Report:
+        """Saves what the cluster says, for `Cluster(files=path)`. Reports what it cannot read."""
+        if self._files:
+            self._offline().save(path)
+            return Report(findings=[], checked=[f"The snapshot is in {path}."])
+        listener = Listener(on_event=on_event, cancel=cancel)
+        with self._playbook("snapshot", listener, snapshot_file=os.path.abspath(path)) as folder:
+            return folder.get(stages.RESULT, Report)
+
+    def _offline(self) -> Snapshot:
+        known = {name for area in areas.every() for name in area.variables}
+        given = {name: value for name, value in self._variables.items() if name in known}
+        snapshot = sources.from_paths(self._files, given)
+        if not self._target.limit:
+            return snapshot
+        groups = {name: node.groups for name, node in snapshot.nodes.items()}
+        chosen = inventory.matching(self._target.limit, groups)
+        nodes = {name: replace(n, selected=name in chosen) for name, n in snapshot.nodes.items()}
+        return replace(snapshot, nodes=nodes)
+
+    @contextmanager
+    def _playbook(
+        self,
+        command: Command,
+        listener: Listener,
+        *,
+        check: bool = False,
+        plan: Plan | None = None,
+        **options: object,
+    ) -> Iterator[RunFolder]:
+        if not self._target.inventory:
+            raise InputError(
+                f"{command} needs an inventory (-i): the firewall is read from the nodes, over SSH."
+            )
+        given = dict(self._variables)
+        given.update({variables.PREFIX + n: v for n, v in options.items() if v not in (None, [])})
+        Options.read(given)
+        folder = RunFolder.create()
+        try:
+            if plan:
+                given["kuberemedy_plan_file"] = folder.path / "plan.json"
+                plan.save(folder.path / "plan.json")
+            run_playbook(command, folder, self._target, given, listener, check=check)
+            yield folder
+        finally:
+            folder.tidy()
+
+
+def _paths(value: FilePath | Sequence[FilePath] | None) -> list[FilePath]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value or ())
+
+
+def _listed(value: str | Iterable[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _inventory_source(path: FilePath) -> str:
+    if Path(path).exists():
+        return os.path.abspath(path)
+    if "," in str(path):
+        return str(path)
+    raise InputError(f"There is no inventory {path}.")
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    known = {*variables.names_of(Options)}
+    known.update(name for a in areas.every() for name in (*a.variables, *a.node_variables))
+    if unknown := [n for n in given if n.startswith(variables.PREFIX) and n not in known]:
+        ours = sorted(name for name in known if name.startswith(variables.PREFIX))
+        raise InputError(f"There is no variable {unknown[0]}. There are: {', '.join(ours)}.")
+    return dict(given)
+
+
+def _asking(approve: Callable[[T], bool] | None, kind: type[T]) -> Callable[[RunFolder], bool] | None:
+    if approve is None:
+        return None
+    return lambda folder: bool(approve(folder.get(approval.QUESTION, kind)))

@@ -1,0 +1,150 @@
+"""The commands that go through the API."""
+
+import getpass
+import shlex
+import signal
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kuberemedy import render, storage, terminal
+from kuberemedy.api import Cluster
+from kuberemedy.errors import InputError
+from kuberemedy.findings import Report
+from kuberemedy.plan import Plan
+from kuberemedy.run.history import Run
+from kuberemedy.run.journal import Event
+
+_QUIET_EVENTS = ("observed", "ended")
+
+
+def run(arguments: Namespace) -> tuple[Report, list[str]]:
+    files = getattr(arguments, "files", [])
+    if not (files or arguments.inventory or arguments.kubeconfig or arguments.command == "status"):
+        sources = ", or files to read" if hasattr(arguments, "files") else ""
+        raise InputError(f"{arguments.command} needs -i INVENTORY{sources}.")
+    password = getpass.getpass("BECOME password: ") if arguments.ask_become_pass else None
+    cluster = Cluster(
+        arguments.inventory,
+        kubeconfig=arguments.kubeconfig,
+        files=files,
+        limit=arguments.limit,
+        only=arguments.only,
+        forks=arguments.forks,
+        variables=_variables(arguments.extra_vars),
+        become=arguments.become,
+        become_password=password,
+    )
+    result = _call(cluster, arguments)
+    if arguments.command == "snapshot" and not result.findings:
+        return result, result.checked
+    return result, render.result(result)
+
+
+def _call(cluster: Cluster, arguments: Namespace) -> Report:
+    if arguments.command == "diagnose":
+        return cluster.diagnose(on_event=_show)
+    if arguments.command == "status":
+        return cluster.status(on_event=_show)
+    if arguments.command == "snapshot":
+        return cluster.snapshot(arguments.output, on_event=_show)
+    if arguments.command == "plan":
+        plan = cluster.plan(on_event=_show)
+        if arguments.output:
+            plan.save(arguments.output)
+        return plan
+    with _cancelled_by_interrupt() as cancel:
+        common: dict[str, Any] = {"on_event": _show, "cancel": cancel}
+        common["approve"] = None if arguments.yes else _ask
+        if arguments.command == "rollback":
+            return cluster.rollback(arguments.run, **common)
+        common.update(allow=arguments.allow, undo_after=arguments.undo_after, check=arguments.check)
+        if arguments.command == "apply":
+            return cluster.apply(Plan.load(arguments.plan), **common)
+        return cluster.fix(**common)
+
+
+def _show(event: Event) -> None:
+    if event.kind not in _QUIET_EVENTS:
+        terminal.write([f"  {event}"], sys.stderr)
+
+
+def _ask(proposal: Plan | Run) -> bool:
+    if isinstance(proposal, Plan):
+        lines, question = render.result(proposal), "Apply this plan?"
+    else:
+        lines, question = list(render.changes(proposal.changes)), f"Undo run {proposal.id}?"
+    terminal.write(["", *lines, ""], sys.stderr)
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    with _on_interrupt(signal.default_int_handler):
+        try:
+            answer = sys.stdin.readline()
+        except KeyboardInterrupt:
+            answer = "no"
+    if not answer and not sys.stdin.isatty():
+        print(file=sys.stderr)
+        raise InputError("There is nobody to ask, so nothing was changed. --yes goes ahead.")
+    return answer.strip().lower() in ("y", "yes")
+
+
+@contextmanager
+def _cancelled_by_interrupt() -> Iterator[threading.Event]:
+    cancel = threading.Event()
+
+    def stop(*_: object) -> None:
+        cancel.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.stderr.write("\n  Stopping, and undoing whatever is not yet confirmed.\n")
+
+    with _on_interrupt(stop):
+        yield cancel
+
+
+@contextmanager
+def _on_interrupt(handler: Callable[..., object]) -> Iterator[None]:
+    earlier = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+def _variables(items: Sequence[str]) -> dict[str, Any]:
+    """As ansible-playbook's -e, except that a value may also be a YAML list or mapping."""
+    variables: dict[str, Any] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if item.startswith(("@", "{")):
+            text = storage.read_bytes(item[1:]) if item[0] == "@" else item
+            loaded = _yaml(text, item)
+            if not isinstance(loaded, dict):
+                raise InputError(f"-e {item} does not hold a mapping of variables.")
+            variables.update({str(key): value for key, value in loaded.items()})
+        elif not equals:
+            raise InputError(f"-e takes VAR=VALUE, YAML, JSON or @FILE, not {item!r}.")
+        elif value.startswith(("[", "{")) and not value.startswith("{{"):
+            variables[name] = _yaml(value, item)
+        else:
+            variables.update(_pairs(item))
+    return variables
+
+
+def _pairs(item: str) -> dict[str, str]:
+    try:
+        words = shlex.split(item)
+    except ValueError:
+        words = [item]
+    is_several = all(word.partition("=")[0].isidentifier() and "=" in word for word in words)
+    return {word.partition("=")[0]: word.partition("=")[2] for word in (words if is_several else [item])}
+
+
+def _yaml(text: str | bytes, item: str) -> object:
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"-e {item} is not valid YAML or JSON: {error}") from None

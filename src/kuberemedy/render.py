@@ -1,0 +1,174 @@
+"""Results as lines of text, for the terminal and for a playbook's output."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from kuberemedy.findings import Finding, Report
+from kuberemedy.plan import Plan, Step, Unmended
+from kuberemedy.run.history import Change, Run, Status
+
+T = TypeVar("T")
+
+_MARKS = {"error": "✗", "warning": "!", "info": "·"}
+_MOST_HOSTS = 8
+_STATES = {
+    "confirmed": "✓ {}  mended",
+    "rolled-back": "✓ {}  rolled back",
+    "undone": "✗ {}  the change failed, and was undone",
+    "refused": "✗ {}  not changed",
+    "armed": "? {}  changed, and not proved",
+    "unknown": "? {}  it is not known whether the change is in place",
+    "undo-failed": "✗ {}  the change failed, AND SO DID ITS UNDO",
+}
+
+
+def result(value: Report) -> list[str]:
+    if isinstance(value, Status):
+        return list(_status(value))
+    if isinstance(value, Run):
+        return list(_run(value))
+    return list(_plan(value) if isinstance(value, Plan) else _report(value))
+
+
+def changes(made: Iterable[Change]) -> Iterator[str]:
+    for change in made:
+        yield _STATES[change.state].format(change.host) + (f": {change.detail}" * bool(change.detail))
+        yield from (f"    {summary}" for summary in change.steps.values())
+        if change.state == "confirmed":
+            yield from (f"    Proof: {what}: {how}." for what, how in change.proofs.items())
+
+
+def diff(steps: Sequence[Step]) -> str:
+    lines = []
+    for same in _grouped(steps, lambda step: tuple(step.diff)):
+        hosts = _hosts(step.host for step in same)
+        lines += [f"--- {hosts}", f"+++ {hosts}", *same[0].diff]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _report(report: Report) -> Iterator[str]:
+    yield from _findings(report.findings, with_remedies=True)
+    yield from _basis(report)
+    yield _tally(report)
+
+
+def _plan(plan: Plan) -> Iterator[str]:
+    yield from _findings([f for f in plan.findings if f.severity != "info"], with_remedies=False)
+    yield from _steps(plan.steps)
+    yield from _unmended(plan.unmended)
+    yield from _basis(plan)
+    hosts = {step.host for step in plan.steps}
+    size = f"{_count(len(plan.steps), 'step')} on {_count(len(hosts), 'host')}"
+    yield f"{_tally(plan)} {f'The plan has {size}' if plan.steps else 'There is nothing to apply'}."
+
+
+def _run(run: Run) -> Iterator[str]:
+    yield from changes(run.changes)
+    yield from [""] * bool(run.changes)
+    if run.command == "rollback":
+        done = sum(change.state == "rolled-back" for change in run.changes)
+        outcome = f"{done} of its {_count(len(run.changes), 'change')} rolled back"
+        yield f"Run {run.id}: {outcome if run.changes else 'nothing is left to roll back'}."
+        return
+    yield from _findings([f for f in run.findings if f.severity != "info"], with_remedies=True)
+    made = {name for change in run.changes if change.state == "confirmed" for name in change.steps}
+    if not run.changes and run.state == "finished":
+        yield from _steps(run.steps)
+    yield from _unmended(run.unmended)
+    yield from _basis(run)
+    for same in _grouped(
+        [(step.host, text) for step in run.steps if step.id in made for text in step.cautions],
+        lambda pair: pair[1],
+    ):
+        yield f"! {_hosts(host for host, _ in same)}  {same[0][1]}"
+    undo = f"`kuberemedy rollback {run.id}` undoes this run." if made else "Nothing was changed."
+    unsure = any(change.state in ("armed", "unknown", "undo-failed") for change in run.changes)
+    ending = "See `kuberemedy status -i INVENTORY`." if unsure else undo
+    yield f"{'Cancelled. ' * (run.state == 'cancelled')}{_tally(run, left=bool(made))} {ending}"
+
+
+def _status(status: Status) -> Iterator[str]:
+    for run in status.runs:
+        yield f"Run {run.id}  {run.command}, {run.state}  {', '.join(run.inventory)}".rstrip()
+        yield from changes(run.changes)
+        yield ""
+    yield from _findings(status.findings, with_remedies=False)
+    if any(c.state in ("armed", "unknown") for run in status.runs for c in run.changes):
+        yield "Some changes were not seen to settle. With -i INVENTORY, status asks the nodes."
+    elif not status.runs:
+        yield "No run has changed anything."
+
+
+def _findings(findings: Sequence[Finding], *, with_remedies: bool) -> Iterator[str]:
+    for same in _grouped(findings, lambda f: (f.id, f.subject, f.summary)):
+        first = same[0]
+        mark = "?" if first.unchecked else _MARKS[first.severity]
+        yield f"{mark} {_hosts(f.host for f in same if f.host) or 'cluster'}  {first.summary}"
+        if any((f.evidence, f.remedy) != (first.evidence, first.remedy) for f in same):
+            yield f"  On {first.host} (--json has each host's own):"
+        yield from (f"    {line}" for line in first.evidence)
+        remedy = first.remedy.split("\n") if first.remedy and with_remedies else []
+        yield from (f"  {'Fix: ' * (not index)}{line}" for index, line in enumerate(remedy))
+        yield ""
+
+
+def _steps(steps: Sequence[Step]) -> Iterator[str]:
+    groups = _grouped(steps, lambda s: (s.summary, tuple(s.diff), tuple(s.effect), tuple(s.risks)))
+    for number, same in enumerate(groups, 1):
+        step = same[0]
+        yield f"{number}. {_hosts(each.host for each in same)}  {step.summary}"
+        yield from (f"     {line}" for line in step.diff)
+        yield from (f"   {line}" for line in (*step.effect, *step.cautions))
+        for risk in step.risks:
+            allow = "" if step.runs_on == "hand" else f" It needs --allow {risk.allow}"
+            yield f"   Risk: {risk.reason.rstrip('.')}.{allow}"
+        if step.runs_on == "hand":
+            # Not indented, so that they can be pasted as they are.
+            yield from ["   Run as root:", "", *step.commands, ""]
+            yield from ["   To undo it:", "", *step.undo_commands]
+        else:
+            for proof in [proof for each in same for proof in each.proofs][:_MOST_HOSTS]:
+                how = "" if proof.probe else " cannot be probed, and is proved by the model only"
+                yield f"   Proof: {proof.description}{how}."
+            if step.undo == "timed":
+                yield "   Undo: the node undoes it alone, unless the proof and a new login succeed."
+        yield ""
+
+
+def _unmended(items: Sequence[Unmended]) -> Iterator[str]:
+    for same in _grouped(items, lambda item: (item.finding, item.reason)):
+        hosts = _hosts(item.host for item in same if item.host) or "cluster"
+        yield f"Not mended on {hosts} ({same[0].finding}): {same[0].reason}"
+    yield from [""] * bool(items)
+
+
+def _basis(report: Report) -> Iterator[str]:
+    yield from (f"Checked: {text}" for text in report.checked)
+    yield from (f"Assumed: {text}" for text in report.assumptions)
+
+
+def _tally(report: Report, *, left: bool = False) -> str:
+    unchecked = sum(finding.unchecked for finding in report.findings)
+    warnings = sum(f.severity == "warning" and not f.unchecked for f in report.findings)
+    errors = _count(len(report.errors), "error") if report.errors else "No error"
+    parts = [f"{errors} {'left' if left else 'found'}"]
+    parts += [_count(warnings, "warning")] * bool(warnings)
+    parts += [f"{_count(unchecked, 'thing')} that could not be checked"] * bool(unchecked)
+    return ", ".join(parts) + "."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _hosts(names: Iterable[str]) -> str:
+    hosts = list(dict.fromkeys(names))
+    more = f" and {len(hosts) - _MOST_HOSTS} more" * (len(hosts) > _MOST_HOSTS)
+    return ", ".join(hosts[:_MOST_HOSTS]) + more
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())

@@ -1,0 +1,1 @@
+"""The machinery that applies plans. It knows no area, and never imports Ansible."""

@@ -1,0 +1,228 @@
+"""The calls that a run makes to one node. A failure here is recorded, never raised."""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from kuberemedy import areas, storage
+from kuberemedy.plan import Step
+from kuberemedy.run import history
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.snapshot import Node, NodeChange
+
+Message = dict[str, Any]
+
+CANCEL = "cancel"
+_OBSERVE_SECONDS = 180
+_PROBE_SECONDS = 45
+_RETRY_SECONDS = 15
+# How long past the node's own deadline we keep trying to see that it undid the change.
+_GRACE_SECONDS = 30
+
+
+class CallError(Exception):
+    """The call got no answer. It may or may not have run."""
+
+
+class Channel(Protocol):
+    @property
+    def is_ssh(self) -> bool: ...
+
+    def call(self, request: Message, *, seconds: float, new_connection: bool = False) -> Message:
+        """One module call. Raises CallError."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wave:
+    """Steps that are made together, or the changes to roll back on each host."""
+
+    change: str = ""
+    steps: list[Step] = field(default_factory=list)
+    rollbacks: dict[str, list[NodeChange]] = field(default_factory=dict)
+
+
+def has_stopped(folder: RunFolder) -> bool:
+    states = {change.state for change in history.changes_in(folder.journal.events()).values()}
+    failed = any(event.kind == "failed" for event in folder.journal.events())
+    return failed or folder.has(CANCEL) or bool(states & {"refused", "undone", "undo-failed"})
+
+
+def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) -> None:
+    request = folder.request
+    node = Node(groups=request.hosts[host], variables=variables, selected=host in request.selected)
+    try:
+        order = {"operation": "observe", "areas": _areas(folder)}
+        answer = channel.call(order, seconds=_OBSERVE_SECONDS)
+    except CallError as error:
+        answer = {"error": str(error)}
+    _keep_observation(folder, host, node, answer)
+    if "error" in answer:
+        folder.journal.write("unreadable", f"could not be read: {answer['error']}", host)
+    else:
+        folder.journal.write("observed", "read", host)
+
+
+def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
+    if has_stopped(folder):
+        return False
+    steps = [step for step in wave.steps if step.host == host]
+    undo_after = folder.request.options.undo_after
+    intent = NodeChange(
+        change=wave.change,
+        run=folder.id,
+        state="unknown",
+        detail="it was being made when the run last knew of it",
+        steps={step.id: step.summary for step in steps},
+    )
+    folder.put(f"deadline-{host}", time.time() + undo_after)
+    folder.journal.write(
+        "applying", " ".join(intent.steps.values()), host, sync=True, change=storage.plain(intent)
+    )
+    order = {
+        "operation": "apply",
+        "change": wave.change,
+        "run": folder.id,
+        "undo_after": undo_after,
+        "steps": storage.plain(steps),
+    }
+    try:
+        answer = channel.call(order, seconds=undo_after)
+    except CallError as error:
+        folder.journal.write("failed", f"no answer to the change: {error}", host)
+        return False
+    if "error" in answer:
+        refusal = replace(intent, state="refused", detail=answer["error"])
+        history.record(folder, host, refusal, f"not changed: {refusal.detail}")
+        return False
+    return _record(folder, host, answer, undo=answer["undo"]).state == "armed"
+
+
+def probe(folder: RunFolder, wave: Wave, source: str, channel: Channel) -> None:
+    changes = history.changes_in(folder.journal.events())
+    armed = {host for (host, _), change in changes.items() if change.state == "armed"}
+    due = [(s, p) for s in wave.steps if s.host in armed for p in s.proofs if p.source == source]
+    if not due or folder.has(CANCEL):
+        return
+    orders = [{"kind": step.kind, "probe": proof.probe} for step, proof in due]
+    try:
+        answer = channel.call({"operation": "probe", "probes": orders}, seconds=_PROBE_SECONDS)
+    except CallError as error:
+        answer = {"error": str(error)}
+    unsent = {"state": "failed", "detail": f"{source} could not send it: {answer.get('error')}"}
+    for (step, proof), result in zip(due, answer.get("results", [unsent] * len(due)), strict=True):
+        message = f"probed {proof.description}: {result['detail']}"
+        folder.journal.write(
+            "probed", message, step.host, of=wave.change, proof=proof.description, result=result
+        )
+
+
+def settle(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
+    """Confirms the host's change over a new connection, or sees that it is undone."""
+    if host in wave.rollbacks:
+        return _roll_back(folder, host, wave.rollbacks[host], channel)
+    events = [event for event in folder.journal.events() if event.host == host]
+    change = history.changes_in(events).get((host, wave.change))
+    if change is None or change.state not in ("armed", "unknown"):
+        return False
+    probed = [e.data for e in events if e.kind == "probed" and e.data["of"] == wave.change]
+    results = {each["proof"]: each["result"] for each in probed}
+    reasons = [
+        *(["the run was cancelled"] if folder.has(CANCEL) else []),
+        *(event.message for event in events if event.kind == "failed"),
+        *(
+            f"a probe failed: {proof}: {result['detail']}"
+            for proof, result in results.items()
+            if result["state"] == "failed"
+        ),
+    ]
+    reason = reasons[0] if reasons else _confirm(folder, wave, host, channel, results)
+    if reason:
+        folder.journal.write("failed", reason, host)
+        _see_undone(folder, wave, host, channel, reason)
+    return False
+
+
+def _confirm(folder: RunFolder, wave: Wave, host: str, channel: Channel, results: Message) -> str:
+    """Why the node gave no verdict, if it did not."""
+    order = {
+        "operation": "confirm",
+        "change": wave.change,
+        "probes": results,
+        "over_ssh": channel.is_ssh,
+        "areas": _areas(folder),
+    }
+    seconds = max(folder.request.options.undo_after, _RETRY_SECONDS)
+    try:
+        answer = channel.call(order, seconds=seconds, new_connection=True)
+    except CallError as error:
+        return f"a new connection to the node failed: {error}"
+    if "error" in answer:
+        return str(answer["error"])
+    if "observed" in answer:
+        _keep_observation(folder, host, folder.get(f"node-{host}", Node), answer["observed"])
+    _record(folder, host, answer)
+    return ""
+
+
+def _see_undone(folder: RunFolder, wave: Wave, host: str, channel: Channel, reason: str) -> None:
+    order = {"operation": "undo", "change": wave.change, "reason": reason, "rollback": False}
+    deadline = folder.get(f"deadline-{host}", float)
+    # The connection that is already open often outlives a lock-out, so it is tried first.
+    is_first = True
+    while is_first or time.time() < deadline + _GRACE_SECONDS:
+        try:
+            answer = channel.call(order, seconds=_RETRY_SECONDS, new_connection=not is_first)
+        except CallError:
+            answer = {"error": "no answer"}
+        if "error" not in answer:
+            _record(folder, host, answer)
+            return
+        if is_first:
+            left = max(deadline - time.time(), 0)
+            folder.journal.write("waiting", f"cut off; it undoes itself in {left:.0f} s", host)
+        is_first = False
+        time.sleep(1)
+    detail = f"{reason}. Its timer has run out, but the node still does not answer"
+    lost = NodeChange(change=wave.change, run=folder.id, state="unknown", detail=detail)
+    history.record(folder, host, lost, f"not known to be undone: {detail}")
+
+
+def _roll_back(folder: RunFolder, host: str, changes: list[NodeChange], channel: Channel) -> bool:
+    for change in changes:
+        if folder.has(CANCEL):
+            return False
+        order = {"operation": "undo", "change": change.change, "reason": "", "rollback": True}
+        try:
+            answer = channel.call(order, seconds=_OBSERVE_SECONDS)
+        except CallError as error:
+            answer = {"error": str(error)}
+        if "error" in answer:
+            kept = replace(change, detail=f"not rolled back: {answer['error']}")
+            history.record(folder, host, kept, kept.detail)
+            return False
+        undone = _record(folder, host, answer)
+        history.learn_from({host: Node(groups=[], changes=[undone])})
+    return True
+
+
+def _record(folder: RunFolder, host: str, answer: Message, **data: object) -> NodeChange:
+    change = storage.typed(answer, NodeChange, f"The answer of {host}")
+    messages = {
+        "armed": "changed"
+        + (f"; it undoes itself in {change.seconds_left:.0f} s unless proved" if change.seconds_left else ""),
+        "confirmed": "proved and confirmed",
+        "rolled-back": "rolled back",
+    }
+    message = messages.get(change.state, f"{change.state}: {change.detail}")
+    history.record(folder, host, change, message, **data)
+    return change
+
+
+def _areas(folder: RunFolder) -> list[str]:
+    request = folder.request
+    return [] if request.command in ("rollback", "status") else areas.names(request.options.only)
+
+
+def _keep_observation(folder: RunFolder, host: str, node: Node, answer: Message) -> None:
+    seen = {"facts": {}, "changes": [], "error": None, **answer}
+    folder.put(f"node-{host}", {**storage.plain(node), **seen})

@@ -1,0 +1,83 @@
+"""A run's folder. Ansible runs each task in a new process, so this is all that they share."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+from kuberemedy import storage
+from kuberemedy.errors import InputError
+from kuberemedy.run.journal import Journal
+from kuberemedy.run.options import Request
+
+T = TypeVar("T")
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+
+
+def runs_folder() -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(os.environ.get("KUBEREMEDY_HOME") or Path(state, "kuberemedy")).absolute() / "runs"
+
+
+class RunFolder:
+    def __init__(self, run_id: str) -> None:
+        if not _RUN_ID.fullmatch(run_id):
+            raise InputError(f"{run_id!r} is not a run's id. `kuberemedy status` lists them.")
+        self.id = run_id
+        self.path = runs_folder() / run_id
+        self.journal = Journal(self.path / "journal.jsonl")
+        self._work = self.path / "work"
+
+    @classmethod
+    def create(cls) -> "RunFolder":
+        # Ids sort by time, also within one second.
+        moment = datetime.now(UTC)
+        fraction = moment.microsecond * 16 // 1_000_000
+        folder = cls(f"{moment:%Y%m%d-%H%M%S}-{fraction:x}{secrets.token_hex(2)[:3]}")
+        try:
+            for path in (runs_folder().parent, runs_folder()):
+                path.mkdir(0o700, parents=True, exist_ok=True)
+            folder.path.mkdir(0o700)
+            folder._work.mkdir(0o700)
+        except FileExistsError:
+            if folder.path.is_dir():
+                return cls.create()
+            raise InputError(f"{runs_folder()} is not a folder. Set KUBEREMEDY_HOME.") from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the run in {runs_folder()}: {error.strerror}. Set KUBEREMEDY_HOME."
+            ) from None
+        return folder
+
+    @classmethod
+    def every(cls) -> list["RunFolder"]:
+        names = sorted(path.name for path in runs_folder().glob("*"))
+        return [cls(name) for name in names if _RUN_ID.fullmatch(name)]
+
+    @cached_property
+    def request(self) -> Request:
+        return self.get("request", Request)
+
+    def file(self, name: str) -> Path:
+        return self._work / quote(name, safe="")
+
+    def put(self, name: str, value: object) -> None:
+        storage.write_json(self.file(name), storage.plain(value))
+
+    def get(self, name: str, kind: type[T]) -> T:
+        return storage.typed(json.loads(storage.read_bytes(self.file(name))), kind, name)
+
+    def has(self, name: str) -> bool:
+        return self.file(name).exists()
+
+    def tidy(self) -> None:
+        """A run that changed nothing leaves nothing."""
+        is_kept = any(event.kind == "applying" for event in self.journal.events())
+        shutil.rmtree(self._work if is_kept else self.path, ignore_errors=True)

@@ -1,0 +1,165 @@
+"""What runs did, as their journals tell it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from kuberemedy import storage
+from kuberemedy.errors import ExitCode
+from kuberemedy.findings import Report
+from kuberemedy.plan import Step, Unmended
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.journal import Event
+from kuberemedy.snapshot import ChangeState, Node, NodeChange
+
+RunState = Literal["running", "finished", "cancelled", "interrupted"]
+IN_PLACE = ("armed", "confirmed", "undo-failed", "unknown")
+_NOT_SETTLED = ("armed", "undo-failed", "unknown")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """The steps that one run made on one host, together."""
+
+    id: str
+    host: str
+    state: ChangeState
+    detail: str = ""
+    # Each step's id, with its summary.
+    steps: dict[str, str] = field(default_factory=dict)
+    # Each thing that was to be proved, with how it was.
+    proofs: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Report):
+    """Its findings are those that were left at its end."""
+
+    id: str
+    command: str
+    state: RunState = "finished"
+    inventory: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    # What it set out to do. In check mode, nothing more came of it.
+    steps: list[Step] = field(default_factory=list)
+    unmended: list[Unmended] = field(default_factory=list)
+
+    @property
+    def changed(self) -> bool:
+        return any(change.state in ("confirmed", "rolled-back") for change in self.changes)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        states = {change.state for change in self.changes}
+        if states.intersection(IN_PLACE if self.command == "rollback" else _NOT_SETTLED):
+            return ExitCode.ERRORS if self._was_declined else ExitCode.UNDO_FAILED
+        if "undone" in states and self.command != "rollback":
+            return ExitCode.UNDONE
+        return super().exit_code
+
+    @property
+    def _was_declined(self) -> bool:
+        return self.command == "rollback" and self.state == "cancelled"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(Report):
+    """The runs that changed something, oldest first."""
+
+    runs: list[Run]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        states = {change.state for run in self.runs for change in run.changes}
+        if "undo-failed" in states:
+            return ExitCode.UNDO_FAILED
+        return ExitCode.UNCHECKED if states.intersection(_NOT_SETTLED) else super().exit_code
+
+
+def record(folder: RunFolder, host: str, change: NodeChange, message: str, **data: object) -> None:
+    folder.journal.write(
+        change.state, message, host, sync=True, change=storage.plain(change), **data
+    )
+
+
+def changes_in(events: Iterable[Event]) -> dict[tuple[str, str], Change]:
+    """By host and change id. An event with a change in it overrides all earlier ones."""
+    changes: dict[tuple[str, str], Change] = {}
+    for event in events:
+        if "change" in event.data and event.host:
+            seen = storage.typed(event.data["change"], NodeChange, "A journal's change")
+            change = _change(event.host, seen, changes.get((event.host, seen.change)))
+            if seen.state == "armed" and seen.seconds_left is not None:
+                due = datetime.fromisoformat(event.time) + timedelta(seconds=seen.seconds_left)
+                change = replace(change, detail=f"the node undoes it at {due:%H:%M:%S} UTC")
+            changes[event.host, seen.change] = change
+    return changes
+
+
+def read_run(folder: RunFolder) -> Run | None:
+    events = folder.journal.events()
+    begun = next((event for event in events if event.kind == "begun"), None)
+    if begun is None:
+        return None
+    ended = next((event for event in events if event.kind == "ended"), None)
+    is_alive = process_start(begun.data["pid"]) == begun.data["process_start"]
+    fields = {
+        "findings": [],
+        "state": "running" if is_alive else "interrupted",
+        "steps": [step for e in events if e.kind == "planned" for step in e.data["steps"]],
+        **(ended.data if ended else {}),
+        "id": folder.id,
+        "command": begun.data["command"],
+        "inventory": begun.data["inventory"],
+    }
+    run = storage.typed(fields, Run, f"The journal of run {folder.id}")
+    return replace(run, changes=list(changes_in(events).values()))
+
+
+def runs(nodes: Mapping[str, Node] | None = None) -> list[Run]:
+    """The controller's runs, corrected and completed by what the nodes' own journals say."""
+    known = (read_run(folder) for folder in RunFolder.every())
+    found = {run.id: run for run in known if run and run.changes and run.command != "rollback"}
+    for host, node in (nodes or {}).items():
+        for seen in node.changes:
+            run = found.get(seen.run) or Run(id=seen.run, command="fix", findings=[])
+            changes = {(change.host, change.id): change for change in run.changes}
+            changes[host, seen.change] = _change(host, seen, changes.get((host, seen.change)))
+            found[run.id] = replace(run, changes=list(changes.values()))
+    return [found[run_id] for run_id in sorted(found)]
+
+
+def learn_from(nodes: Mapping[str, Node]) -> None:
+    """Writes into the controller's journals how changes settled after it lost touch."""
+    for host, node in nodes.items():
+        for seen in node.changes:
+            folder = RunFolder(seen.run)
+            ours = changes_in(folder.journal.events()).get((host, seen.change))
+            if ours and ours.state != seen.state:
+                record(folder, host, seen, f"the node says: {seen.state}")
+
+
+def process_start(pid: int) -> str | None:
+    """Tells a live process from a later one with its id. None if there is no such process."""
+    try:
+        os.kill(pid, 0)
+        with open(f"/proc/{pid}/stat") as file:
+            state, *rest = file.read().rpartition(")")[2].split()
+    except (ProcessLookupError, PermissionError):
+        return None
+    except OSError:
+        return "alive"  # There is no /proc on macOS.
+    return None if state == "Z" else rest[18]
+
+
+def _change(host: str, seen: NodeChange, earlier: Change | None) -> Change:
+    return Change(
+        id=seen.change,
+        host=host,
+        state=seen.state,
+        detail=seen.detail,
+        steps=seen.steps or (earlier.steps if earlier else {}),
+        proofs=seen.proofs,
+    )

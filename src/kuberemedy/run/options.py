@@ -1,0 +1,78 @@
+"""What a run is asked to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kuberemedy import areas, variables
+from kuberemedy.errors import InputError
+
+Command = Literal["diagnose", "plan", "apply", "fix", "rollback", "status", "snapshot"]
+
+DEFAULT_UNDO_AFTER = 120
+_UNDO_AFTER = range(5, 3601)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the variable of that name, with `kuberemedy_` before it."""
+
+    only: list[str] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)
+    undo_after: int = DEFAULT_UNDO_AFTER
+    batch_size: int | None = None
+    plan_file: str | None = None
+    snapshot_file: str | None = None
+    run_id: str | None = None
+    fail_on_error: bool = False
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Options":
+        options = variables.read(cls, given)
+        areas.names(options.only)
+        if options.undo_after not in _UNDO_AFTER:
+            raise InputError(
+                f"The undo timer takes {_UNDO_AFTER[0]} to {_UNDO_AFTER[-1]} seconds,"
+                f" not {options.undo_after}."
+            )
+        if options.batch_size is not None and options.batch_size < 1:
+            raise InputError("kuberemedy_batch_size must be 1 or more.")
+        if bad := [item for item in options.allow if not all(item.partition(":"))]:
+            raise InputError(f"--allow takes ID:SUBJECT, as the plan prints it, not {bad[0]!r}.")
+        return options
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The program that started the playbook through the API, and reads the run's folder."""
+
+    run: str
+    pid: int
+    asks: bool = False
+    # An inventory pattern. Unlike Ansible's own limit, it lets all nodes be read in parallel.
+    limit: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    command: Command
+    options: Options
+    # Each node of the cluster, with its groups.
+    hosts: dict[str, list[str]]
+    selected: list[str]
+    # The hosts that Ansible runs the tasks for. They reach the others by delegation.
+    play_hosts: list[str]
+    inventory: list[str] = field(default_factory=list)
+    forks: int = 5
+    check: bool = False
+    caller: Caller | None = None
+    # The process whose end means that the run is over.
+    pid: int = 0
+
+    def assign(self, hosts: list[str]) -> dict[str, list[str]]:
+        """Which play host makes the call to each of these hosts."""
+        in_play = set(self.play_hosts)
+        shares = {host: [host] for host in hosts if host in in_play}
+        for index, host in enumerate(host for host in hosts if host not in in_play):
+            shares.setdefault(self.play_hosts[index % len(self.play_hosts)], []).append(host)
+        return shares

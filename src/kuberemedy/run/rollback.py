@@ -1,0 +1,70 @@
+"""Chooses what a rollback undoes. For a node's change, the node's own journal has the last word."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kuberemedy.errors import InputError
+from kuberemedy.run import approval, controller_steps, history
+from kuberemedy.run.calls import Wave
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.history import IN_PLACE, Change, Run
+from kuberemedy.snapshot import Node, NodeChange
+
+CHOSEN = "rolled-back-run"
+
+
+def decide(folder: RunFolder, nodes: Mapping[str, Node]) -> list[Wave]:
+    request = folder.request
+    run = _choose(folder, nodes)
+    left_out = set(request.hosts) - set(request.selected)
+    due = [c for c in reversed(run.changes) if c.state in IN_PLACE and c.host not in left_out]
+    folder.put(CHOSEN, replace(run, changes=due))
+    if request.check or not due or not approval.is_given(folder, replace(run, changes=due)):
+        return []
+    rollbacks: dict[str, list[NodeChange]] = {}
+    for change in sorted(due, key=lambda each: each.id, reverse=True):
+        node = nodes.get(change.host)
+        if own := next((c for c in (node.changes if node else ()) if c.change == change.id), None):
+            rollbacks.setdefault(change.host, []).append(own)
+        elif not controller_steps.roll_back(folder, run.id, change):
+            _out_of_reach(folder, run, change, node)
+    return [Wave(rollbacks=rollbacks)] if rollbacks else []
+
+
+def outcome(folder: RunFolder, own: Run) -> Run:
+    """The chosen run's changes, as the rollback left them."""
+    chosen = folder.get(CHOSEN, Run)
+    after = {(change.host, change.id): change for change in own.changes}
+    changes = [after.get((change.host, change.id), change) for change in chosen.changes]
+    state = "cancelled" if folder.request.check and changes else own.state
+    return replace(own, id=chosen.id, changes=changes, state=state)
+
+
+def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
+    request = folder.request
+    on_nodes = {change.run for node in nodes.values() for change in node.changes}
+    # Another cluster's hosts may well have the same names.
+    ours = [r for r in history.runs(nodes) if r.id in on_nodes or r.inventory == request.inventory]
+    if wanted := request.options.run_id:
+        candidates = [run for run in ours if run.id == wanted]
+    else:
+        lasting = (*IN_PLACE, "rolled-back")
+        candidates = [run for run in ours if any(c.state in lasting for c in run.changes)]
+    if not candidates:
+        unread = [f"{name} could not be read: {n.error}." for name, n in nodes.items() if n.error]
+        what = f"There is no run {wanted}" if wanted else "No run has changed anything"
+        raise InputError(" ".join([f"{what} in this inventory.", *unread[:3]]))
+    if candidates[-1].state == "running":
+        raise InputError(f"Run {candidates[-1].id} is still going. Stop it, or wait for it.")
+    return candidates[-1]
+
+
+def _out_of_reach(folder: RunFolder, run: Run, change: Change, node: Node | None) -> None:
+    kept = NodeChange(change=change.id, run=run.id, state=change.state, steps=change.steps)
+    if node and not node.error and change.state == "unknown":
+        kept = replace(kept, state="refused", detail="it never reached the node")
+        history.record(RunFolder(run.id), change.host, kept, kept.detail)
+    else:
+        why = (node.error or "the node has no record of it") if node else "not in the inventory"
+        kept = replace(kept, detail=f"not rolled back: {why}")
+    history.record(folder, change.host, kept, kept.detail)

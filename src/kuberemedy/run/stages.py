@@ -1,0 +1,208 @@
+"""The controller's part of a run: begin, then rounds of decide and review, then finish."""
+
+from dataclasses import dataclass, field, replace
+
+from kuberemedy import analysis, areas, inventory, sources, storage
+from kuberemedy.errors import ExitCode, InputError
+from kuberemedy.findings import Report
+from kuberemedy.plan import Plan, Step, Unmended
+from kuberemedy.run import approval, calls, history, rollback, schedule
+from kuberemedy.run.calls import CANCEL, Wave
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.history import Run, Status
+from kuberemedy.run.options import Request
+from kuberemedy.snapshot import Node, Snapshot
+
+# One fault can hide another, but not without end.
+MOST_ROUNDS = 3
+PLAN, RESULT, ERROR = "plan", "result", "error"
+_APPROVED, _PROGRESS = "approved", "progress"
+
+
+@dataclass
+class _Progress:
+    round: int = 0
+    waves: int = 0
+    tried: list[str] = field(default_factory=list)
+    held: list[Unmended] = field(default_factory=list)
+    confirmed: int = 0
+
+
+def begin(request: Request) -> RunFolder:
+    options = request.options
+    needed = {"apply": "plan_file", "snapshot": "snapshot_file"}.get(request.command)
+    if needed and not getattr(options, needed):
+        raise InputError(f"{request.command} needs the variable kuberemedy_{needed}.")
+    if request.hosts and not request.selected:
+        raise InputError("The limit matches no node of the cluster.")
+    approved = Plan.load(options.plan_file or "") if request.command == "apply" else None
+    if approved:
+        analysis.require_applicable(approved)
+        on_nodes = {step.host for step in approved.steps if step.runs_on == "node"}
+        if strangers := sorted(on_nodes - set(request.hosts)):
+            raise InputError(f"The plan changes {strangers[0]}, which is not in this inventory.")
+        request = replace(request, options=replace(options, only=approved.areas))
+    folder = RunFolder(request.caller.run) if request.caller else RunFolder.create()
+    folder.put("request", request)
+    folder.put(_PROGRESS, _Progress())
+    if approved:
+        folder.put(_APPROVED, approved)
+    folder.journal.write(
+        "begun",
+        f"{request.command}: reading {len(request.hosts)} nodes of {', '.join(request.inventory)}",
+        command=request.command,
+        inventory=request.inventory,
+        pid=request.pid,
+        process_start=history.process_start(request.pid),
+    )
+    return folder
+
+
+def decide(folder: RunFolder) -> dict[str, Wave]:
+    """Plans a round from what was observed, and names its waves."""
+    progress = folder.get(_PROGRESS, _Progress)
+    progress.round += 1
+    if folder.request.command == "rollback":
+        nodes = _nodes(folder)
+        history.learn_from(nodes)
+        waves = rollback.decide(folder, nodes)
+    else:
+        waves = _plan_round(folder, progress)
+    named = {f"wave-{progress.round}-{number}": wave for number, wave in enumerate(waves, 1)}
+    for name, wave in named.items():
+        folder.put(name, wave)
+    folder.put(_PROGRESS, progress)
+    return named
+
+
+def review(folder: RunFolder) -> list[str] | None:
+    """The hosts to read again for another round, or None if the run is over."""
+    progress = folder.get(_PROGRESS, _Progress)
+    changes = history.changes_in(folder.journal.events()).values()
+    confirmed = sum(change.state == "confirmed" for change in changes)
+    is_worthwhile = confirmed > progress.confirmed and progress.round < MOST_ROUNDS
+    if folder.request.command != "fix" or calls.has_stopped(folder) or not is_worthwhile:
+        return None
+    folder.put(_PROGRESS, replace(progress, confirmed=confirmed))
+    # Each changed node was read again as it confirmed. Only the unread need a call.
+    unread = [name for name, node in _nodes(folder).items() if node.error and node.selected]
+    steps = _permitted(folder, _plan(folder).steps)[0]
+    return unread if unread or any(step.id not in progress.tried for step in steps) else None
+
+
+def finish(folder: RunFolder) -> Report:
+    request = folder.request
+    if request.command in ("apply", "fix", "rollback"):
+        result: Report = _end_run(folder)
+    elif request.command == "status":
+        nodes = _nodes(folder)
+        history.learn_from(nodes)
+        unread = [f for f in analysis.node_findings(nodes) if f.id == "node.unreadable"]
+        result = Status(runs=history.runs(nodes), findings=unread)
+    elif request.command == "snapshot":
+        snapshot = _snapshot(folder)
+        snapshot.save(request.options.snapshot_file or "")
+        checked = [f"The snapshot is in {request.options.snapshot_file}."]
+        result = Report(findings=list(analysis.node_findings(snapshot.nodes)), checked=checked)
+    else:
+        plan = _plan(folder)
+        if request.command == "plan" and request.options.plan_file:
+            plan.save(request.options.plan_file)
+        result = plan if request.command == "plan" else analysis.report_of(plan)
+    if request.caller:
+        folder.put(RESULT, result)
+    else:
+        folder.tidy()
+    return result
+
+
+def has_failed(request: Request, result: Report) -> bool:
+    """Whether the playbook fails."""
+    if request.command in ("apply", "fix", "rollback") and not request.check:
+        unread = any(f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings)
+        return unread or result.exit_code not in (ExitCode.OK, ExitCode.UNCHECKED)
+    return request.options.fail_on_error and bool(result.errors)
+
+
+def _nodes(folder: RunFolder) -> dict[str, Node]:
+    request = folder.request
+    return {
+        host: folder.get(f"node-{host}", Node)
+        if folder.has(f"node-{host}")
+        else Node(groups=groups, error="Ansible did not reach it", selected=host in request.selected)
+        for host, groups in request.hosts.items()
+    }
+
+
+def _snapshot(folder: RunFolder) -> Snapshot:
+    nodes = _nodes(folder)
+    names = [name for area in areas.every() for name in area.variables]
+    # A play's own variables reach only its own hosts, so theirs outrank the others'.
+    in_play = set(folder.request.play_hosts)
+    variables = {}
+    for is_in_play in (False, True):
+        by_host = {h: n.variables for h, n in nodes.items() if (h in in_play) == is_in_play}
+        variables.update(inventory.cluster_wide(by_host, names))
+    if folder.has(_APPROVED):
+        approved = folder.get(_APPROVED, Plan)
+        variables = approved.variables
+        chosen = set(approved.hosts)
+        nodes = {h: replace(n, selected=n.selected and h in chosen) for h, n in nodes.items()}
+    for host, node in nodes.items():
+        own = {name: value for name, value in node.variables.items() if name not in names}
+        nodes[host] = replace(node, variables=own)
+    return Snapshot(taken=sources.now(), nodes=nodes, variables=variables)
+
+
+def _plan(folder: RunFolder) -> Plan:
+    """From the latest observations. It is made again only when there has been a new one."""
+    news = ("observed", "unreadable", "confirmed")
+    version = f"{PLAN}-{sum(event.kind in news for event in folder.journal.events())}"
+    if not folder.has(version):
+        folder.put(PLAN, analysis.make_plan(_snapshot(folder), folder.request.options.only))
+        folder.put(version, True)
+    return folder.get(PLAN, Plan)
+
+
+def _permitted(folder: RunFolder, steps: list[Step]) -> tuple[list[Step], list[Unmended]]:
+    return schedule.permitted(steps, folder.request.options.allow, folder.request.selected)
+
+
+def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
+    request = folder.request
+    plan = _plan(folder)
+    steps = [step for step in plan.steps if step.id not in progress.tried]
+    if folder.has(_APPROVED):
+        steps = analysis.steps_still_due(folder.get(_APPROVED, Plan), plan)
+    steps, progress.held = _permitted(folder, steps)
+    progress.tried += [step.id for step in steps]
+    if not steps:
+        return []
+    hosts = len({step.host for step in steps})
+    message = f"planned {len(steps)} steps on {hosts} hosts, as run {folder.id}"
+    folder.journal.write("planned", message, steps=storage.plain(steps))
+    proposal = replace(plan, steps=steps, unmended=[*plan.unmended, *progress.held])
+    if request.check or not approval.is_given(folder, proposal):
+        return []
+    if progress.round == 1:
+        _snapshot(folder).save(folder.path / "before.json")
+    size = schedule.batch_size(request.options.undo_after, request.forks, request.options.batch_size)
+    batches = schedule.waves(steps, size)
+    first, progress.waves = progress.waves + 1, progress.waves + len(batches)
+    return [
+        Wave(change=f"{folder.id}.{number:04}", steps=batch)
+        for number, batch in enumerate(batches, first)
+    ]
+
+
+def _end_run(folder: RunFolder) -> Run:
+    state = "cancelled" if folder.has(CANCEL) else "finished"
+    left = {}
+    if folder.request.command != "rollback":
+        plan = _plan(folder)
+        unmended = [*plan.unmended, *folder.get(_PROGRESS, _Progress).held]
+        left = {**storage.plain(analysis.report_of(plan)), "unmended": storage.plain(unmended)}
+    folder.journal.write("ended", f"run {state}", sync=True, state=state, **left)
+    run = history.read_run(folder)
+    assert run is not None
+    return rollback.outcome(folder, run) if folder.request.command == "rollback" else run

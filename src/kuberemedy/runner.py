@@ -1,0 +1,185 @@
+"""Runs one of the collection's playbooks through ansible-runner, and follows its journal."""
+
+import json
+import os
+import re
+import shlex
+import sys
+import sysconfig
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kuberemedy import errors, storage
+from kuberemedy.errors import CancelledError, InputError, PlaybookError
+from kuberemedy.run import approval, stages
+from kuberemedy.run.calls import CANCEL
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.journal import Event
+from kuberemedy.run.options import Caller, Command
+from kuberemedy.variables import PREFIX
+
+_POLL_SECONDS = 0.03
+# The user's environment outranks these, and so does their inventory.
+_DEFAULTS = {"ANSIBLE_PIPELINING": "true", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The live nodes, and how Ansible reaches them."""
+
+    inventory: Sequence[str]
+    limit: str | None = None
+    forks: int | None = None
+    become: bool = False
+    become_password: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    on_event: Callable[[Event], object] | None = None
+    cancel: threading.Event | None = None
+    # Given the folder in which the question lies.
+    approve: Callable[[RunFolder], bool] | None = None
+
+
+def run_playbook(
+    command: Command,
+    folder: RunFolder,
+    target: Target,
+    variables: Mapping[str, Any],
+    listener: Listener,
+    *,
+    check: bool = False,
+) -> None:
+    """Leaves the result in the folder, or raises."""
+    caller = Caller(folder.id, os.getpid(), listener.approve is not None, target.limit)
+    extra = {name: _literal(v) if name.startswith(PREFIX) else v for name, v in variables.items()}
+    extra["_kuberemedy_caller"] = _literal(storage.plain(caller))
+    with tempfile.TemporaryDirectory(prefix="kuberemedy-") as private:
+        playbook = _Playbook(command, target, extra, Path(private), check)
+        _follow(playbook, folder, listener)
+        if folder.has(stages.RESULT):
+            return
+        if folder.has(stages.ERROR):
+            name, message = folder.get(stages.ERROR, tuple[str, str])
+            raise getattr(errors, name)(message)
+        if any(event.kind == "applying" for event in folder.journal.events()):
+            raise PlaybookError(
+                f"Ansible stopped in the middle of run {folder.id}. Nodes undo whatever was not"
+                f" confirmed; `kuberemedy status -i INVENTORY` tells. {playbook.complaint()}"
+            )
+        if playbook.is_killed:
+            raise CancelledError("Cancelled. Nothing was changed.")
+        problem = PlaybookError if folder.journal.events() else InputError
+        raise problem(f"Ansible stopped, and nothing was changed. {playbook.complaint()}")
+
+
+def _literal(value: object) -> object:
+    """Ansible evaluates extra variables as templates, unless they are marked like this."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, str):
+        return {"__ansible_unsafe": value}
+    if isinstance(value, Mapping):
+        return {key: _literal(item) for key, item in value.items()}
+    return [_literal(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class _Playbook(threading.Thread):
+    def __init__(
+        self, command: str, target: Target, extra: Mapping[str, Any], private: Path, check: bool
+    ) -> None:
+        import ansible_runner  # It takes a fifth of a second, and offline work never needs it.
+
+        super().__init__(daemon=True)
+        self.is_killed = False
+        self._failure = ""
+        extra_file = private / "variables.json"
+        extra_file.write_text(json.dumps(extra, default=str))
+        arguments = [word for path in target.inventory for word in ("-i", path)]
+        arguments += ["-e", f"@{extra_file}", *["--check"] * check, *["--become"] * target.become]
+        # Nobody can answer ssh here, and an unknown host key must never be accepted unseen.
+        answers = {r"continue connecting \(yes/no.*\?": "no"}
+        if target.become_password is not None:
+            arguments.append("--ask-become-pass")
+            answers[r"BECOME password.*:"] = target.become_password
+        # Without our own scripts folder on PATH, an environment that is not activated fails.
+        folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts")]
+        environment = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+        environment["PATH"] = os.pathsep.join([*folders, os.environ.get("PATH", "")])
+        config = ansible_runner.RunnerConfig(
+            private_data_dir=str(private),
+            project_dir=os.getcwd(),
+            playbook=f"kuberemedy.k8s.{command}",
+            cmdline=shlex.join(arguments),
+            forks=target.forks,
+            envvars=environment,
+            passwords=answers,
+            settings={"pexpect_timeout": 0.1},
+            quiet=True,
+            fact_cache_type=None,
+            omit_event_data=True,
+        )
+        config.prepare()
+        # The runner turns host key checking off. That is for the user's own settings to say.
+        if "ANSIBLE_HOST_KEY_CHECKING" not in os.environ:
+            config.env.pop("ANSIBLE_HOST_KEY_CHECKING", None)
+        self._runner = ansible_runner.Runner(
+            config, cancel_callback=lambda: self.is_killed, event_handler=lambda _: False
+        )
+        self._output = Path(config.artifact_dir, "stdout")
+
+    def run(self) -> None:
+        try:
+            self._runner.run()
+        except Exception as error:
+            self._failure = str(error)
+
+    def complaint(self) -> str:
+        text = self._output.read_text(errors="replace") if self._output.exists() else ""
+        lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()]
+        telling = [x for x in lines if re.search(r"ERROR|fatal:|Failed to parse|Unable to parse", x)]
+        return self._failure or "\n".join(dict.fromkeys((telling or lines)[-6:]))
+
+
+def _follow(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
+    """Calls the listener in the caller's own thread. If it raises, the run is cancelled first."""
+    playbook.start()
+    try:
+        _relay(playbook, folder, listener)
+    except BaseException:
+        _cancel(playbook, folder)
+        try:
+            playbook.join()
+        finally:
+            playbook.is_killed = True
+        raise
+
+
+def _relay(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
+    told, is_running = 0, True
+    while is_running:
+        playbook.join(_POLL_SECONDS)
+        is_running = playbook.is_alive()
+        if listener.cancel and listener.cancel.is_set() and not folder.has(CANCEL):
+            _cancel(playbook, folder)
+        events = folder.journal.events()[told:]
+        told += len(events)
+        for event in events:
+            if event.kind == "asking" and listener.approve:
+                folder.put(approval.ANSWER, not folder.has(CANCEL) and listener.approve(folder))
+            elif listener.on_event:
+                listener.on_event(event)
+
+
+def _cancel(playbook: _Playbook, folder: RunFolder) -> None:
+    """Once a change may have begun, the playbook is left to undo it and end by itself."""
+    folder.put(CANCEL, True)
+    may_be_changing = ("planned", "applying", "rolled-back", "asking")
+    is_reading = not any(event.kind in may_be_changing for event in folder.journal.events())
+    playbook.is_killed = is_reading
