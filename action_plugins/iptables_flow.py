@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..plugin_utils import core  # isort: skip
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from kuberemedy import render
 from kuberemedy.firewall import single_flow
@@ -10,8 +10,8 @@ from kuberemedy.run import calls, stages
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options, Request
 
-from ..plugin_utils.action import RemedyAction
-from ..plugin_utils.channel import ModuleChannel
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 _ARGUMENTS = {
     "name": {"type": "str", "default": "flow"},

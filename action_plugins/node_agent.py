@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ..plugin_utils import core  # isort: skip
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from kuberemedy import areas
 from kuberemedy.run import calls
 from kuberemedy.run.folder import RunFolder
 
-from ..plugin_utils.action import RemedyAction
-from ..plugin_utils.channel import ModuleChannel
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 _CALLS = {"apply": calls.apply, "probe": calls.probe, "settle": calls.settle}
 _VARIABLES = [name for area in areas.every() for name in (*area.variables, *area.node_variables)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..plugin_utils import core  # isort: skip
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from ansible.plugins.loader import lookup_loader
 
@@ -14,7 +14,7 @@ from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import Caller, Command, Options, Request
 
-from ..plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 
 # Loaded before Ansible forks, so that no task has to import an area again.
 areas.every()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..plugin_utils import core  # isort: skip
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from ansible.errors import AnsibleFilterError
 

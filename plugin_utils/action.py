@@ -6,9 +6,9 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from kuberemedy.errors import KuberemedyError
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain
 
-from .core import plain
+from kuberemedy.errors import KuberemedyError
 
 
 class RemedyAction(ActionBase):
@@ -25,7 +25,9 @@ class RemedyAction(ActionBase):
             return {"failed": True, "msg": str(error)}
 
     def variables(self, source: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-        return {name: plain(self._templar.template(source[name])) for name in names if name in source}
+        return {
+            name: plain(self._templar.template(source[name])) for name in names if name in source
+        }
 
     @staticmethod
     def playbook_pid() -> int:

@@ -24,7 +24,9 @@ if kuberemedy.__version__ != VERSION:
 
 def plain(value: object) -> Any:
     """Without Ansible's own kinds of string, list and mapping."""
-    return json.loads(json.dumps(value, default=lambda o: dict(o) if hasattr(o, "keys") else str(o)))
+    return json.loads(
+        json.dumps(value, default=lambda o: dict(o) if hasattr(o, "keys") else str(o))
+    )
 
 
 def text(value: object) -> Any:

@@ -63,7 +63,7 @@ def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
 
 def _essence(step: Step) -> object:
     return (
-        (step.kind, step.runs_on, step.host, step.undo, step.summary),
+        (step.kind, step.runs_on, step.host, step.undo),
         (step.precondition, step.change, step.effect, step.diff, step.risks),
     )
 

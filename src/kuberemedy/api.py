@@ -157,7 +157,9 @@ class Cluster:
         with self._playbook("status", Listener(on_event=on_event, cancel=cancel)) as folder:
             return folder.get(stages.RESULT, Status)
 
-    def snapshot(self, path: FilePath, *, on_event: OnEvent = None, cancel: Cancel = None) -> Report:
+    def snapshot(
+        self, path: FilePath, *, on_event: OnEvent = None, cancel: Cancel = None
+    ) -> Report:
         """Saves what the cluster says, for `Cluster(files=path)`. Reports what it cannot read."""
         if self._files:
             self._offline().save(path)
@@ -230,7 +232,9 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     return dict(given)
 
 
-def _asking(approve: Callable[[T], bool] | None, kind: type[T]) -> Callable[[RunFolder], bool] | None:
+def _asking(
+    approve: Callable[[T], bool] | None, kind: type[T]
+) -> Callable[[RunFolder], bool] | None:
     if approve is None:
         return None
     return lambda folder: bool(approve(folder.get(approval.QUESTION, kind)))

@@ -50,7 +50,9 @@ def matching(pattern: str, hosts: Mapping[str, Sequence[str]]) -> set[str]:
             if any(fnmatchcase(name, term) for name in (host, "all", *groups))
         }
 
-    chosen = {host for term in [t for t in terms if t[0] not in "!&"] or ["all"] for host in named(term)}
+    chosen = {
+        host for term in [t for t in terms if t[0] not in "!&"] or ["all"] for host in named(term)
+    }
     for term in terms:
         if term[0] in "!&":
             chosen = chosen - named(term[1:]) if term[0] == "!" else chosen & named(term[1:])

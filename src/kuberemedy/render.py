@@ -32,7 +32,9 @@ def result(value: Report) -> list[str]:
 
 def changes(made: Iterable[Change]) -> Iterator[str]:
     for change in made:
-        yield _STATES[change.state].format(change.host) + (f": {change.detail}" * bool(change.detail))
+        yield _STATES[change.state].format(change.host) + (
+            f": {change.detail}" * bool(change.detail)
+        )
         yield from (f"    {summary}" for summary in change.steps.values())
         if change.state == "confirmed":
             yield from (f"    Proof: {what}: {how}." for what, how in change.proofs.items())

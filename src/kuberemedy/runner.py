@@ -143,7 +143,9 @@ class _Playbook(threading.Thread):
     def complaint(self) -> str:
         text = self._output.read_text(errors="replace") if self._output.exists() else ""
         lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()]
-        telling = [x for x in lines if re.search(r"ERROR|fatal:|Failed to parse|Unable to parse", x)]
+        telling = [
+            x for x in lines if re.search(r"ERROR|fatal:|Failed to parse|Unable to parse", x)
+        ]
         return self._failure or "\n".join(dict.fromkeys((telling or lines)[-6:]))
 
 

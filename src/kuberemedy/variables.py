@@ -45,4 +45,6 @@ def _spelt_out(value: object, kind: object) -> object:
 
 
 def _choices(kind: object) -> list[str]:
-    return [c for part in get_args(kind) for c in ([part] if isinstance(part, str) else _choices(part))]
+    return [
+        c for part in get_args(kind) for c in ([part] if isinstance(part, str) else _choices(part))
+    ]

@@ -138,7 +138,9 @@ def _pairs(item: str) -> dict[str, str]:
     except ValueError:
         words = [item]
     is_several = all(word.partition("=")[0].isidentifier() and "=" in word for word in words)
-    return {word.partition("=")[0]: word.partition("=")[2] for word in (words if is_several else [item])}
+    return {
+        word.partition("=")[0]: word.partition("=")[2] for word in (words if is_several else [item])
+    }
 
 
 def _yaml(text: str | bytes, item: str) -> object:

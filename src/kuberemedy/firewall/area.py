@@ -49,7 +49,10 @@ class Patient:
         for check in self.checks:
             repair = self.repair_of(check) if is_changed else None
             if check.blockages:
-                blocked[check.flow] = (check, repair and steps.step_id(self.node, repair.flow))
+                blocked[check.flow] = (
+                    check,
+                    steps.step_id(self.node, repair.flow) if repair else None,
+                )
         return Standing(self.mender.ruleset if is_changed else self.node.ruleset, blocked)
 
     def steps(self, prover: Prover) -> Iterator[Step]:
@@ -108,7 +111,7 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, result: Examination) 
     patients = [Patient.examine(node, legs[node], addresses) for node in nodes if node.ruleset]
     selected = {node for node in nodes if snapshot.nodes[node.name].selected}
     result.findings += [finding for node in nodes for finding in findings.unreadable(node)]
-    result.assumptions += found.assumptions
+    result.assumptions += found.assumptions if patients else []
     if found.has_pods and not found.pods:
         result.findings.append(findings.pods_unknown())
     if nameless := [node.name for node in nodes if not node.address]:
@@ -157,7 +160,9 @@ def _report(
         result.findings += patient.findings()
         result.steps += () if held[node] else patient.steps(prover)
         for check in patient.checks:
-            reason = held[node] if patient.repair_of(check) else patient.mender.refusals.get(check.flow)
+            reason = (
+                held[node] if patient.repair_of(check) else patient.mender.refusals.get(check.flow)
+            )
             if reason and check.flow.severity == "error":
                 key = steps.finding_key(check.flow)
                 result.unmended.append(Unmended(host=node.name, finding=key, reason=reason))

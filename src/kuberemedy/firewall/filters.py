@@ -40,9 +40,13 @@ def parse(rules: Rules) -> list[dict[str, Any]]:
 
 
 def trace(rules: Rules, **packet: Any) -> dict[str, Any]:
-    if unknown := sorted(packet.keys() - {name.removeprefix(PREFIX) for name in names_of(tracing.Question)}):
+    if unknown := sorted(
+        packet.keys() - {name.removeprefix(PREFIX) for name in names_of(tracing.Question)}
+    ):
         raise InputError(f"iptables_trace has no argument {unknown[0]}.")
-    local = packet.pop("local", None) or (_own_addresses(rules) if isinstance(rules, Mapping) else [])
+    local = packet.pop("local", None) or (
+        _own_addresses(rules) if isinstance(rules, Mapping) else []
+    )
     words = {
         name: ",".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in packet.items()

@@ -84,7 +84,9 @@ def undecided_flow(node: Node, check: Check) -> Finding:
 
 def shadowed_rule(node: Node, shadow: Shadow) -> Finding:
     place = shadow.place
-    is_redundant = verdict_of(place) and all(verdict_of(by) == verdict_of(place) for by in shadow.by)
+    is_redundant = verdict_of(place) and all(
+        verdict_of(by) == verdict_of(place) for by in shadow.by
+    )
     culprits = describe.listed([str(by) for by in shadow.by], _MOST)
     text = _plain(place)
     summary = f"{place} ({text}) is never reached: {culprits} takes every packet first."
@@ -146,7 +148,9 @@ def no_control_plane() -> Finding:
 def cite(node: Node, place: Place, note: str = "") -> str:
     rule = place.rule
     tables = node.ruleset.tables if node.ruleset else ()
-    is_layered = sum((t.name, t.family) == (place.table.name, place.table.family) for t in tables) > 1
+    is_layered = (
+        sum((t.name, t.family) == (place.table.name, place.table.family) for t in tables) > 1
+    )
     layer = f"[{place.table.backend or place.table.source}] " if is_layered else ""
     comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
     owner = owners.owner_of(node, place)

@@ -13,7 +13,13 @@ GROUPS = ["kube_control_plane"]
 
 
 def variables(
-    *, name: str, protocol: str, ports: list[str], sources: list[str], address: str | None, narrow: bool
+    *,
+    name: str,
+    protocol: str,
+    ports: list[str],
+    sources: list[str],
+    address: str | None,
+    narrow: bool,
 ) -> tuple[dict[str, Any], list[str]]:
     """The run's variables, and what --allow would have to name."""
     try:

@@ -209,7 +209,11 @@ def _record(folder: RunFolder, host: str, answer: Message, **data: object) -> No
     change = storage.typed(answer, NodeChange, f"The answer of {host}")
     messages = {
         "armed": "changed"
-        + (f"; it undoes itself in {change.seconds_left:.0f} s unless proved" if change.seconds_left else ""),
+        + (
+            f"; it undoes itself in {change.seconds_left:.0f} s unless proved"
+            if change.seconds_left
+            else ""
+        ),
         "confirmed": "proved and confirmed",
         "rolled-back": "rolled back",
     }

@@ -44,7 +44,8 @@ def waves(steps: Sequence[Step], size: int) -> list[list[Step]]:
     """Areas keep their order. A step on the controller is a wave of its own."""
     found: list[list[Step]] = []
     for (_, runs_on), group in groupby(steps, lambda step: (step.area, step.runs_on)):
-        found += _node_waves(list(group), size) if runs_on == "node" else ([s] for s in group)
+        alike = list(group)
+        found += _node_waves(alike, size) if runs_on == "node" else ([step] for step in alike)
     return found
 
 

@@ -119,7 +119,9 @@ def finish(folder: RunFolder) -> Report:
 def has_failed(request: Request, result: Report) -> bool:
     """Whether the playbook fails."""
     if request.command in ("apply", "fix", "rollback") and not request.check:
-        unread = any(f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings)
+        unread = any(
+            f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings
+        )
         return unread or result.exit_code not in (ExitCode.OK, ExitCode.UNCHECKED)
     return request.options.fail_on_error and bool(result.errors)
 
@@ -129,7 +131,9 @@ def _nodes(folder: RunFolder) -> dict[str, Node]:
     return {
         host: folder.get(f"node-{host}", Node)
         if folder.has(f"node-{host}")
-        else Node(groups=groups, error="Ansible did not reach it", selected=host in request.selected)
+        else Node(
+            groups=groups, error="Ansible did not reach it", selected=host in request.selected
+        )
         for host, groups in request.hosts.items()
     }
 
@@ -186,7 +190,9 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
         return []
     if progress.round == 1:
         _snapshot(folder).save(folder.path / "before.json")
-    size = schedule.batch_size(request.options.undo_after, request.forks, request.options.batch_size)
+    size = schedule.batch_size(
+        request.options.undo_after, request.forks, request.options.batch_size
+    )
     batches = schedule.waves(steps, size)
     first, progress.waves = progress.waves + 1, progress.waves + len(batches)
     return [

@@ -117,7 +117,15 @@ def nodeports(nodes: Sequence[Node], settings: Settings, family: int) -> Iterato
     severity: Severity = "error" if outside else "info"
     for protocol in (TCP, UDP):
         yield Flow(
-            "nodeports", protocol, ports, (), _kubelets(nodes), "nodeport", family, outside, severity
+            "nodeports",
+            protocol,
+            ports,
+            (),
+            _kubelets(nodes),
+            "nodeport",
+            family,
+            outside,
+            severity,
         )
 
 

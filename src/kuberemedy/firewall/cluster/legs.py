@@ -92,13 +92,21 @@ def connection(
         yield replace(
             leg, hooks=back_hooks, packets=replies, stage="reply", unstated=(DPORT, IN, OUT)
         )
-        yield replace(leg, packets=forwards & later_packets(flow.ports, is_reply=False), stage="later")
+        yield replace(
+            leg, packets=forwards & later_packets(flow.ports, is_reply=False), stage="later"
+        )
 
 
 def nodeport_leg(flow: Flow, node: Node, host: Host, cluster: Ranges) -> Iterator[Leg]:
     """kube-proxy's iptables mode forwards a NodePort, and its IPVS mode takes it in."""
-    assert node.ruleset is not None and flow.protocol is not None
-    chains = {chain.name: chain for t in node.ruleset.tables_of(flow.family) for chain in t.chains.values() if t.name == "nat"}
+    if node.ruleset is None or flow.protocol is None:
+        return
+    chains = {
+        chain.name: chain
+        for t in node.ruleset.tables_of(flow.family)
+        for chain in t.chains.values()
+        if t.name == "nat"
+    }
     is_ipvs = "kube-ipvs0" in node.routing.links or "KUBE-NODE-PORT" in chains
     ports = flow.ports if is_ipvs or flow.outside else ()
     if "KUBE-NODEPORTS" in chains and not is_ipvs:
@@ -153,7 +161,10 @@ class Fleet:
             for way in node.routing.ways_to(targets, family):
                 sources[way.to].append(way.source or own)
                 others = Side(ranges.subtract(way.to, host.local_sources), devices(way.device))
-                yield node, connection(flow, "sender", host, Side(ranges.of(way.source or own)), others)
+                yield (
+                    node,
+                    connection(flow, "sender", host, Side(ranges.of(way.source or own)), others),
+                )
         merged = {to: ranges.of(*values) for to, values in sources.items()}
         senders = set(flow.senders)
         for node in flow.receivers:
@@ -162,7 +173,10 @@ class Fleet:
             clients = ranges.subtract(ranges.union([*peers, flow.outside]), host.local_sources)
             here, over_lo = Side(ranges.of(own)), Side(ranges.of(own), fields.LO)
             for way in node.routing.ways_to(clients, family):
-                yield node, connection(flow, "receiver", host, Side(way.to, devices(way.device)), here)
+                yield (
+                    node,
+                    connection(flow, "receiver", host, Side(way.to, devices(way.device)), here),
+                )
             if flow.with_itself and node in senders:
                 yield node, connection(flow, "receiver", host, over_lo, here)
                 yield node, connection(flow, "sender", host, here, over_lo)
@@ -179,7 +193,9 @@ class Fleet:
         for node in flow.senders:
             host, pods = host_of(node, family), self._pods_of(node, family)
             for way in node.routing.ways_to(ranges.subtract(targets, host.local_sources), family):
-                legs = list(connection(flow, "sender", host, pods, Side(way.to, devices(way.device))))
+                legs = list(
+                    connection(flow, "sender", host, pods, Side(way.to, devices(way.device)))
+                )
                 yield node, iter(legs)
                 if legs and _leaves_unmasked(node, legs[0]):
                     unmasked[node] = pods.addresses
@@ -190,7 +206,7 @@ class Fleet:
             here, pods = Side(ranges.of(own)), self._pods_of(node, family)
             if node in senders:
                 yield node, connection(flow, "receiver", host, pods, here)
-            if set(unmasked) - {node} if len(unmasked) < 2 else True:
+            if any(other is not node for other in unmasked):
                 remote = ranges.subtract(everyone, pods.addresses) or everyone
                 wire = devices(node.routing.device_of(own, family))
                 others = Side(ranges.subtract(remote, host.local_sources), wire)

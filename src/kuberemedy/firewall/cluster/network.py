@@ -116,9 +116,8 @@ def _statement(network: Network, is_guess: bool) -> str:
     modes = describe.listed(list(network.modes)) or "no overlay"
     how = "taken to be its default; kuberemedy_cni_modes says otherwise" if is_guess else ""
     pods = [describe.addresses(values, family) for family, values in network.pods.items()]
-    return (
-        f"The network plugin is {network.plugin}, with {modes}{f' ({how})' if how else ''}"
-        + (f", and pods are in {describe.listed(pods)}." if pods else ".")
+    return f"The network plugin is {network.plugin}, with {modes}{f' ({how})' if how else ''}" + (
+        f", and pods are in {describe.listed(pods)}." if pods else "."
     )
 
 

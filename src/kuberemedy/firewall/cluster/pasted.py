@@ -113,11 +113,15 @@ class PastedNode:
         if self._network.has_pods:
             yield Flow("pod-to-pod", None, (), me, me, "pod-to-pod")
         if family in self._network.pods and self._has_role("api-server"):
-            yield Flow("pods-to-api-server", TCP, ranges.of(self._api_port()), me, me, "pod-to-node")
+            yield Flow(
+                "pods-to-api-server", TCP, ranges.of(self._api_port()), me, me, "pod-to-node"
+            )
         yield from flows.nodeports(me, self._settings, family)
         for extra in self._settings.extra_flows:
             protocol, ports, problem = flows.extra_service(extra)
-            cidrs = [s for s in flows.as_list(extra.sources) if re.fullmatch(r"[\d.]+(/\d+)?|.*:.*", s)]
+            cidrs = [
+                s for s in flows.as_list(extra.sources) if re.fullmatch(r"[\d.]+(/\d+)?|.*:.*", s)
+            ]
             outside = fields.networks(cidrs, family)
             yield Flow(extra.name, protocol, ports, (), me, outside=outside, problem=problem)
 
@@ -146,8 +150,9 @@ class PastedNode:
         for index, (client, server) in enumerate(pairs):
             role: legs.Role = "sender" if index else "receiver"
             for leg in legs.connection(flow, role, host, client, server, first_only=True):
-                own = {legs.INBOUND: (DST[family],), legs.OUTBOUND: (SRC[family],)}
-                yield replace(leg, unstated=(*leg.unstated, *unknown, *own.get(leg.hooks, ())))
+                own = [DST[family]] * (leg.hooks == legs.INBOUND)
+                own += [SRC[family]] * (leg.hooks == legs.OUTBOUND)
+                yield replace(leg, unstated=(*leg.unstated, *unknown, *own))
 
 
 def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:

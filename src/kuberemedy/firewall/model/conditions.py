@@ -165,10 +165,11 @@ class InSet:
     directions: tuple[str, ...]
 
     def select(self, view: View) -> PacketSet:
-        if self.name in view.state.changed_sets:
-            return unknown((self, view.state.epoch))
-        members = ipsets.select(self.name, self.directions, view)
-        return unknown((self, view.state.rewritten)) if members is None else members
+        is_stale = self.name in view.state.changed_sets
+        members = None if is_stale else ipsets.select(self.name, self.directions, view)
+        if members is None:
+            return unknown((self, view.state.rewritten, view.state.epoch))
+        return members
 
     @property
     def doubt(self) -> str:

@@ -135,17 +135,19 @@ def networks(texts: Iterable[str], family: int) -> Ranges:
     return ranges.union(values for version, values in map(network, texts) if version == family)
 
 
+def _address(value: int, family: int) -> netaddr.IPAddress:
+    return netaddr.IPAddress(value, 4 if family == 4 else 6)
+
+
 def address_text(value: int, family: int) -> str:
-    return str(netaddr.IPAddress(value, family))
+    return str(_address(value, family))
 
 
 def cidrs(values: Ranges, family: int) -> list[str]:
     return [
         str(block)
         for low, high in values
-        for block in netaddr.iprange_to_cidrs(
-            netaddr.IPAddress(low, family), netaddr.IPAddress(high, family)
-        )
+        for block in netaddr.iprange_to_cidrs(_address(low, family), _address(high, family))
     ]
 
 

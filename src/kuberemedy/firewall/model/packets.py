@@ -12,8 +12,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import count
+from itertools import count, repeat
 from weakref import WeakValueDictionary
 
 from kuberemedy.firewall.model import ranges
@@ -53,25 +52,13 @@ class PacketSet:
         return self is not NONE
 
     def __and__(self, other: PacketSet) -> PacketSet:
-        if self is other or other is ALL or self is NONE:
-            return self
-        if self is ALL or other is NONE:
-            return other
-        return _combine(PacketSet.__and__, self, other)
+        return _combine(_both, self, other)
 
     def __or__(self, other: PacketSet) -> PacketSet:
-        if self is other or other is NONE or self is ALL:
-            return self
-        if self is NONE or other is ALL:
-            return other
-        return _combine(PacketSet.__or__, self, other)
+        return _combine(_either, self, other)
 
     def __sub__(self, other: PacketSet) -> PacketSet:
-        if self is other or other is ALL or self is NONE:
-            return NONE
-        if other is NONE:
-            return self
-        return _combine(PacketSet.__sub__, self, other)
+        return _combine(_first_only, self, other)
 
     def __invert__(self) -> PacketSet:
         return ALL - self
@@ -133,8 +120,11 @@ class PacketSet:
     def holds(self, packet: Mapping[Field, int]) -> bool:
         node = self
         while node.children:
-            node = node.children[bisect_right(node.starts, packet.get(node.field, 0)) - 1]
+            node = node.child_at(packet.get(node.field, 0))
         return node is ALL
+
+    def child_at(self, value: int) -> PacketSet:
+        return self.children[bisect_right(self.starts, value) - 1]
 
     def _stretches(self) -> Iterator[tuple[tuple[int, int], PacketSet]]:
         ends = [*(start - 1 for start in self.starts[1:]), self.field.top]
@@ -201,22 +191,74 @@ def _node(field: Field, stretches: Iterable[tuple[int, PacketSet]]) -> PacketSet
     return _interned.get(key) or _interned.setdefault(key, PacketSet(*key))
 
 
-@lru_cache(maxsize=1 << 16)
-def _combine(
-    operation: Callable[[PacketSet, PacketSet], PacketSet], left: PacketSet, right: PacketSet
-) -> PacketSet:
-    if left.field.rank < right.field.rank:
-        children = [operation(child, right) for child in left.children]
-        return _node(left.field, zip(left.starts, children, strict=True))
-    if right.field.rank < left.field.rank:
-        children = [operation(left, child) for child in right.children]
-        return _node(right.field, zip(right.starts, children, strict=True))
-    starts = sorted({*left.starts, *right.starts})
-    children = [
-        operation(
-            left.children[bisect_right(left.starts, start) - 1],
-            right.children[bisect_right(right.starts, start) - 1],
-        )
-        for start in starts
-    ]
-    return _node(left.field, zip(starts, children, strict=True))
+# An operation gives the answer where it is plain from the operands alone, and otherwise None.
+Operation = Callable[[PacketSet, PacketSet], PacketSet | None]
+_MOST_REMEMBERED = 1 << 17
+_remembered: dict[tuple[Operation, PacketSet, PacketSet], PacketSet] = {}
+
+
+def _both(left: PacketSet, right: PacketSet) -> PacketSet | None:
+    if left is right or right is ALL or left is NONE:
+        return left
+    return right if left is ALL or right is NONE else None
+
+
+def _either(left: PacketSet, right: PacketSet) -> PacketSet | None:
+    if left is right or right is NONE or left is ALL:
+        return left
+    return right if left is NONE or right is ALL else None
+
+
+def _first_only(left: PacketSet, right: PacketSet) -> PacketSet | None:
+    if left is right or right is ALL or left is NONE:
+        return NONE
+    return left if right is NONE else None
+
+
+def _combine(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """Keeps its own stack: a diagram is as deep as a ruleset has undecidable matches."""
+    result = operation(left, right)
+    if result is None:
+        result = _remembered.get((operation, left, right))
+    if result is not None:
+        return result
+    if len(_remembered) > _MOST_REMEMBERED:
+        _remembered.clear()
+    stack = [_Pending(left, right)]
+    while True:
+        top = stack[-1]
+        for pair in top.pairs:
+            child = operation(*pair)
+            if child is None:
+                child = _remembered.get((operation, *pair))
+            if child is None:
+                stack.append(_Pending(*pair))
+                break
+            top.children.append(child)
+        else:
+            result = _node(top.field, zip(top.starts, top.children, strict=True))
+            _remembered[operation, top.left, top.right] = result
+            stack.pop()
+            if not stack:
+                return result
+            stack[-1].children.append(result)
+
+
+class _Pending:
+    """Two nodes, cut into the stretches of their first field in which neither changes."""
+
+    __slots__ = ("children", "field", "left", "pairs", "right", "starts")
+
+    def __init__(self, left: PacketSet, right: PacketSet) -> None:
+        self.left, self.right = left, right
+        self.children: list[PacketSet] = []
+        self.pairs: Iterator[tuple[PacketSet, PacketSet]]
+        if left.field.rank < right.field.rank:
+            self.field, self.starts = left.field, left.starts
+            self.pairs = zip(left.children, repeat(right))
+        elif right.field.rank < left.field.rank:
+            self.field, self.starts = right.field, right.starts
+            self.pairs = zip(repeat(left), right.children)
+        else:
+            self.field, self.starts = left.field, tuple(sorted({*left.starts, *right.starts}))
+            self.pairs = ((left.child_at(start), right.child_at(start)) for start in self.starts)

@@ -235,7 +235,9 @@ class _Reader:
             name, kind, options = created.groups()
             netmask = re.search(r"netmask (\d+)", options)
             family = 6 if "inet6" in options else 4
-            self._dump.ipsets[name] = IpSet(name, kind, family, int(netmask[1]) if netmask else None)
+            self._dump.ipsets[name] = IpSet(
+                name, kind, family, int(netmask[1]) if netmask else None
+            )
         elif self._dump.ipsets and (added := _SET_MEMBER.fullmatch(line)):
             if added[1] not in self._dump.ipsets:
                 raise InputError(f"{self._dump.source}, line {number}: no ipset {added[1]} exists")

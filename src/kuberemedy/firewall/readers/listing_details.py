@@ -10,6 +10,7 @@ from kuberemedy.firewall.syntax import iptables_syntax
 
 Rewrite = Callable[[re.Match[str]], str]
 _HEX = r"0x[0-9a-f]+"
+_RANGE_OPTIONS = {"source": "--src-range", "destination": "--dst-range"}
 _LOG_LEVELS = ("emerg", "alert", "crit", "err", "warn", "notice", "info", "debug")
 _LOG_FLAGS = {1: "tcp-sequence", 2: "tcp-options", 4: "ip-options", 8: "uid", 32: "macdecode"}
 
@@ -206,7 +207,6 @@ _MATCH_DETAILS = _compiled(
     (r"nfacct-name (\S+)", lambda m: f"-m nfacct --nfacct-name {m[1]}"),
     (r"rt type:(\d+)", lambda m: f"-m rt --rt-type {m[1]}"),
 )
-_RANGE_OPTIONS = {"source": "--src-range", "destination": "--dst-range"}
 
 _NAT_FLAGS = r"((?:\s*(?:random-fully|random|persistent))*)"
 _SET_MARK = (rf"(?:CONN)?MARK (set|xset|and|or|xor) ({_HEX})(?:/({_HEX}))?", _mark_target)
@@ -226,7 +226,9 @@ _TARGET_DETAILS = {
     "NFLOG": _compiled(
         (r'(?:nflog-prefix (?:"(.*)"|(\S+)))?((?:\s*nflog-(?!prefix)\w+ \d+)*)', _nflog)
     ),
-    "DNAT": _compiled((rf"to:(\S*){_NAT_FLAGS}", lambda m: f"--to-destination {m[1]}{_flags(m[2])}")),
+    "DNAT": _compiled(
+        (rf"to:(\S*){_NAT_FLAGS}", lambda m: f"--to-destination {m[1]}{_flags(m[2])}")
+    ),
     "SNAT": _compiled((rf"to:(\S*){_NAT_FLAGS}", lambda m: f"--to-source {m[1]}{_flags(m[2])}")),
     "NETMAP": _compiled((r"(?:to:)?([\da-f.:]+/\d+)", lambda m: f"--to {m[1]}")),
     "REDIRECT": _compiled(

@@ -31,7 +31,8 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
     while index < len(raw):
         number, line = index + 1, raw[index].lstrip("> \t\xa0\ufeff").rstrip()
         index += 1
-        if "\xa0" in line and '"' not in line:
+        # Inside a comment alone, a non-breaking space is the comment's own.
+        if "\xa0" in line.partition('"')[0]:
             line = line.replace("\xa0", " ")
         if iptables_syntax.has_open_quote(line) and _RULE_START.match(line):
             following = raw[index : index + _LONGEST_COMMENT]

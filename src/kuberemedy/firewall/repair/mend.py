@@ -51,7 +51,9 @@ class Move:
             self.chain, (*rules[: self.index], *self.rules, *rules[self.index :])
         )
         if self.replaces:
-            kept = (r for r in table.chains[self.replaces.chain].rules if r is not self.replaces.rule)
+            kept = (
+                r for r in table.chains[self.replaces.chain].rules if r is not self.replaces.rule
+            )
             table = table.with_rules(self.replaces.chain, tuple(kept))
         return table
 
@@ -73,7 +75,11 @@ class Repair:
 
 class Mender:
     def __init__(
-        self, ruleset: Ruleset, checks: Sequence[Check], dead: Sequence[Shadow], addresses: Addresses
+        self,
+        ruleset: Ruleset,
+        checks: Sequence[Check],
+        dead: Sequence[Shadow],
+        addresses: Addresses,
     ) -> None:
         self.ruleset = ruleset
         self.repairs: list[Repair] = []
@@ -109,7 +115,9 @@ class Mender:
                 # The operator's rule is wider than the need, and may be all that is risky.
                 exact = self._repair(first, may_move=False)
                 is_wanted_wide = not self._addresses.narrow_moved_rules
-                repair = repair if is_wanted_wide or len(exact.risks) >= len(repair.risks) else exact
+                repair = (
+                    repair if is_wanted_wide or len(exact.risks) >= len(repair.risks) else exact
+                )
         except CannotMendError as refusal:
             self.refusals[first.flow] = str(refusal)
             return None
@@ -153,8 +161,12 @@ class Mender:
         if flow.protocol is None or (leg.stage, leg.hooks[-1]) != ("first", "INPUT"):
             return
         blocked = union(each.outcome.packets for each in blockages)
-        alike = [c for c in self._checks if (c.flow.protocol, c.flow.family) == (flow.protocol, family)]
-        needed = ranges.union(c.flow.ports for c in alike if c.blockages and c.flow.kind != "nodeport")
+        alike = [
+            c for c in self._checks if (c.flow.protocol, c.flow.family) == (flow.protocol, family)
+        ]
+        needed = ranges.union(
+            c.flow.ports for c in alike if c.blockages and c.flow.kind != "nodeport"
+        )
         for chain in dict.fromkeys(place.chain for place in (blocker, *reversed(outcome.via))):
             for position, rule in enumerate(blocker.table.chains[chain].rules, 1):
                 if rule not in self._movable:
@@ -164,7 +176,9 @@ class Mender:
                 is_exact = matched.values(PROTOCOL) == ranges.of(flow.protocol)
                 if not (is_exact and matched & blocked) or ranges.subtract(ports, needed):
                     continue
-                served = [c.flow for c in alike if c.flow is flow or ranges.intersect(c.flow.ports, ports)]
+                served = [
+                    c.flow for c in alike if c.flow is flow or ranges.intersect(c.flow.ports, ports)
+                ]
                 if texts := openings.narrowed(rule, self._cluster(served, family), family):
                     yield texts, Place(blocker.table, chain, position)
 
@@ -173,7 +187,9 @@ class Mender:
         nodes = self._addresses.nodes.get(family, ())
         if not nodes or not self._addresses.narrow_moved_rules:
             return ()
-        for_pods = all(f.kind == "pod-to-node" or f.name in ("kubelet", "api-server") for f in flows)
+        for_pods = all(
+            f.kind == "pod-to-node" or f.name in ("kubelet", "api-server") for f in flows
+        )
         pods = self._addresses.pods.get(family, ()) if for_pods else ()
         for_nodes = any(flow.senders or not flow.outside for flow in flows)
         return ranges.union([nodes if for_nodes else (), pods, *(flow.outside for flow in flows)])
@@ -185,7 +201,9 @@ class Mender:
             scopes = [(leg.host, leg.packets, leg.hooks) for leg in repair.checks[0].legs]
         else:
             edited = [rule for move in repair.moves for rule in move.rules]
-            edited += [move.replaces.rule for move in repair.moves if move.replaces and move.replaces.rule]
+            edited += [
+                move.replaces.rule for move in repair.moves if move.replaces and move.replaces.rule
+            ]
             matched = union(everything_matched(rule, family) for rule in edited)
             hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
             scopes = [(Host(family, any_packet=True), matched, (hook,)) for hook in hooks]
@@ -201,7 +219,11 @@ class Mender:
         for outcome in result.overridden:
             if outcome.place and (manager := placement.manager_of(outcome.place)):
                 raise CannotMendError(f"The change would bypass {manager}'s {outcome.place}.")
-            if outcome.place and outcome.place.rule and placement.is_deliberate(outcome, family, result.hook):
+            if (
+                outcome.place
+                and outcome.place.rule
+                and placement.is_deliberate(outcome, family, result.hook)
+            ):
                 rule = placement.blocking_rules(outcome)[0]
                 text = rule.rule.text if rule.rule else ""
                 yield f"It overrides a rule in {rule.chain} that looks deliberate: {text}"

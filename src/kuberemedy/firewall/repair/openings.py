@@ -33,9 +33,13 @@ def new_rules(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> 
         if field in leg.unstated and flow.kind == "pod-to-pod":
             raise CannotMendError("The pods' network is not known. Set kuberemedy_pod_cidr.")
         values = () if field in leg.unstated else blocked.values(field)
-        if flow.kind == "pod-to-pod" or (flow.kind == "pod-to-node" and ranges.intersect(values, pods)):
+        if flow.kind == "pod-to-pod" or (
+            flow.kind == "pod-to-node" and ranges.intersect(values, pods)
+        ):
             values = pods  # A node is given new blocks of pod addresses as it needs them.
-        elif flow.outside and not ranges.subtract(flow.outside, ranges.union([values, leg.host.local_sources])):
+        elif flow.outside and not ranges.subtract(
+            flow.outside, ranges.union([values, leg.host.local_sources])
+        ):
             values = ranges.union([values, flow.outside])
         # A stated network that holds a blocked node is opened whole, for the nodes to come.
         values = ranges.union([values, tuple(n for n in nodes if ranges.intersect((n,), values))])
@@ -64,7 +68,7 @@ def new_rules(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> 
 
 
 def narrowed(rule: Rule, cluster: Ranges, family: int) -> list[str]:
-    """The operator's rule, for those of its sources that are the cluster's. Empty if it can't be."""
+    """The operator's rule, for those of its sources that are the cluster's; or nothing."""
     sources = everything_matched(rule, family).values(SRC[family])
     if not cluster or not ranges.subtract(sources, cluster):
         return [rule.text]

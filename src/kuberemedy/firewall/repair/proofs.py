@@ -72,7 +72,10 @@ class Prover:
         # Probing from few nodes keeps the calls few, and the control plane probes anyway.
         others = sorted(
             flow.senders if is_receiver else flow.receivers,
-            key=lambda n: ((n is node) != (flow.kind == "pod-to-node"), "control-plane" not in n.roles),
+            key=lambda n: (
+                (n is node) != (flow.kind == "pod-to-node"),
+                "control-plane" not in n.roles,
+            ),
         )
         for other in others:
             needs = self._needs(node, other, flow, is_receiver)
@@ -81,7 +84,9 @@ class Prover:
             pair = (other, node) if is_receiver else (node, other)
             for source, target in self._ends(flow, *pair):
                 peer = source if is_receiver else target
-                if ranges.contains(peers, peer.address) and self._passes(flow, source, target, protocol, port):
+                if ranges.contains(peers, peer.address) and self._passes(
+                    flow, source, target, protocol, port
+                ):
                     yield _proof(flow, source, target, protocol, port, is_receiver), needs
                     break
 
@@ -93,8 +98,10 @@ class Prover:
                 is_far_half = any(
                     (b.leg.role == "receiver") != is_receiver for b in checked.blockages
                 )
-                carries_it = flow.kind == "pod-to-pod" and other is not node and (
-                    each.kind == "pod-to-pod" or each.name in OVERLAYS
+                carries_it = (
+                    flow.kind == "pod-to-pod"
+                    and other is not node
+                    and (each.kind == "pod-to-pod" or each.name in OVERLAYS)
                 )
                 # A masqueraded pod arrives as its node, so it needs the node's flow too.
                 is_same = (each.protocol, each.ports) == (flow.protocol, flow.ports) and (
