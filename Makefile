@@ -1,0 +1,39 @@
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := $(CURDIR)/.venv/bin
+# The lab needs root. Without sudo its tiers are skipped, and say why.
+AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
+
+.PHONY: demo test quick lint system-packages clean
+
+demo: .venv/runtime ## Break a throw-away lab, and mend it
+	@$(MAKE) --no-print-directory system-packages
+	@$(AS_ROOT) python -m lab.demo
+
+test: lint system-packages ## Every tier
+	$(AS_ROOT) pytest -p no:cacheprovider
+
+quick: .venv/development ## The tests that need neither root nor a lab
+	$(BIN)/pytest -q -m "not kernel and not lab"
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PATH="$(BIN):$$PATH" ansible-lint --offline
+
+system-packages:
+	@PYTHON=$(PYTHON) scripts/install-system-packages
+
+.venv/runtime: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kuberemedy needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(MAKE) --no-print-directory system-packages
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/development: .venv/runtime
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf .venv .cache dist

@@ -1,0 +1,63 @@
+"""Keeps a lab up for a program that cannot hold one itself, such as molecule.
+
+    python -m lab.serve start FOLDER    writes FOLDER/lab.json, an inventory
+    python -m lab.serve stop FOLDER
+
+The lab lasts while that file exists, and half an hour at most.
+"""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from lab import Lab, faults, why_unavailable
+
+_LIFETIME_SECONDS = 1800
+
+
+def main(verb: str, folder: str) -> str | None:
+    inventory = Path(folder, "lab.json").absolute()
+    if verb == "hold":
+        _hold(inventory)
+        return None
+    inventory.unlink(missing_ok=True)
+    if verb == "stop":
+        return None
+    if reason := why_unavailable():
+        return reason
+    holder = subprocess.Popen(
+        [sys.executable, "-m", "lab.serve", "hold", folder],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    while not inventory.exists():
+        if holder.poll() is not None:
+            return holder.communicate()[1].decode()
+        time.sleep(0.05)
+    return None
+
+
+def _hold(inventory: Path) -> None:
+    with Lab() as lab:
+        faults.accept_below_drop(lab)
+        inventory.parent.mkdir(parents=True, exist_ok=True)
+        draft = inventory.with_suffix(".orig")
+        draft.write_text(lab.inventory.read_text())
+        draft.replace(inventory)
+        end = time.monotonic() + _LIFETIME_SECONDS
+        while _is_ours(inventory, lab) and time.monotonic() < end:
+            time.sleep(0.2)
+
+
+def _is_ours(inventory: Path, lab: Lab) -> bool:
+    try:
+        return str(lab.folder) in inventory.read_text()
+    except OSError:
+        return False
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
