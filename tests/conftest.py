@@ -1,0 +1,58 @@
+import json
+import os
+from typing import NamedTuple
+
+import pytest
+
+from kuberemedy.cli import main
+from lab import Box, Lab, why_unavailable
+from tests.support import cannot_run
+
+
+def pytest_runtest_setup(item):
+    needs_lab = item.get_closest_marker("kernel") or item.get_closest_marker("lab")
+    if needs_lab and why_unavailable():
+        cannot_run(why_unavailable())
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ANSIBLE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBEREMEDY_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("ANSIBLE_HOME", str(tmp_path / "ansible"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+class Answer(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return Answer(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def box():
+    made = Box("box")
+    made.run("mount -t tmpfs none /run; mount -t tmpfs none /var/lib")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def lab():
+    with Lab() as made:
+        yield made

@@ -1,0 +1,126 @@
+"""Builders that tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kuberemedy.analysis import make_plan
+from kuberemedy.firewall.readers import read_ruleset
+from kuberemedy.firewall.trace import Question, trace
+from kuberemedy.snapshot import Document, Node, Snapshot
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+BIN = Path(sys.executable).parent
+
+BASICS = [
+    "-A INPUT -i lo -j ACCEPT",
+    "-A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT",
+    "-A INPUT -p tcp -m tcp --dport 22 -j ACCEPT",
+]
+DROP_ALL = "-A INPUT -j DROP"
+KUBELET_ACCEPT = "-A INPUT -p tcp -m tcp --dport 10250 -j ACCEPT"
+
+
+def cannot_run(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def wait_for(condition, seconds=60):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.05)
+
+
+def table(*lines, name="filter"):
+    """A saved table in which every chain that has a rule is declared."""
+    built_in = ("PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING")
+    chains = dict.fromkeys(line.split()[1] for line in lines if line.startswith("-A"))
+    declared = [f":{chain} - [0:0]" for chain in chains if chain not in built_in]
+    return "\n".join([f"*{name}", *declared, *lines, "COMMIT", ""])
+
+
+def traced(*texts, **packet):
+    defaults = {
+        "chain": "INPUT",
+        "proto": "tcp",
+        "src": "10.0.0.2",
+        "dst": "10.0.0.1",
+        "dport": "10250",
+        "in_interface": "eth0",
+    }
+    ruleset = read_ruleset((f"file{number}", text) for number, text in enumerate(texts))
+    return trace(ruleset, Question(**{**defaults, **packet}))
+
+
+def node(number, *groups, rules="", variables=None, selected=True, **facts):
+    """A node at 10.0.0.NUMBER, as the agent would report it."""
+    facts["addresses"] = (
+        "1: lo    inet 127.0.0.1/8 scope host lo\n"
+        f"2: eth0    inet 10.0.0.{number}/24 brd 10.0.0.255 scope global eth0\n"
+    ) + facts.get("addresses", "")
+    facts["routes4"] = (
+        "default via 10.0.0.254 dev eth0 \n"
+        f"10.0.0.0/24 dev eth0 proto kernel scope link src 10.0.0.{number} \n"
+    ) + facts.get("routes4", "")
+    facts["links"] = "2: eth0: <UP> mtu 1500\n" + facts.get("links", "")
+    dump = {"family": 4, "backend": "nft", "program": "iptables-nft", "text": rules}
+    return Node(
+        groups=list(groups),
+        variables=variables or {},
+        selected=selected,
+        facts={"firewall": {"dumps": [dump], **facts}},
+    )
+
+
+def fleet(worker="", control="", other="", **facts):
+    """Only the rules differ from node to node."""
+    return {
+        "control": node(1, "kube_control_plane", "etcd", rules=control, **facts),
+        "worker": node(2, "kube_node", rules=worker, **facts),
+        "other": node(3, "kube_node", rules=other, **facts),
+    }
+
+
+def planned(source, **variables):
+    """The plan for some nodes, or for a pasted text."""
+    given = {f"kuberemedy_{name}": value for name, value in variables.items()}
+    if isinstance(source, str):
+        return make_plan(Snapshot(taken="", documents=[Document("n", source)], variables=given))
+    return make_plan(Snapshot(taken="", nodes=source, variables=given))
+
+
+def errors(report):
+    return [(finding.host, finding.subject) for finding in report.errors]
+
+
+def added(step):
+    return [edit["rule"] for edit in step.change["edits"] if edit["op"] == "insert"]
+
+
+def playbook(name, inventory, *arguments, programs=BIN, **environment):
+    """Runs ansible-playbook, and gives its exit code, its output and its custom statistic."""
+    done = subprocess.run(
+        [programs / "ansible-playbook", name, "-i", inventory, *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        env={
+            **os.environ,
+            "ANSIBLE_SHOW_CUSTOM_STATS": "true",
+            "ANSIBLE_PIPELINING": "true",
+            "ANSIBLE_NOCOLOR": "true",
+            **environment,
+        },
+        timeout=300,
+        check=False,
+    )
+    _, has_stats, stats = done.stdout.rpartition("\tRUN: ")
+    result = json.loads(stats)["kuberemedy"] if has_stats else None
+    return done.returncode, done.stdout + done.stderr, result
