@@ -124,3 +124,16 @@ def playbook(name, inventory, *arguments, programs=BIN, **environment):
     _, has_stats, stats = done.stdout.rpartition("\tRUN: ")
     result = json.loads(stats)["kuberemedy"] if has_stats else None
     return done.returncode, done.stdout + done.stderr, result
+
+
+def all_rules(lab, program="iptables"):
+    return {name: box.rules(program) for name, box in lab.nodes.items()}
+
+
+def kubelet(lab, host="worker-b"):
+    """What becomes of a connection from the control plane to a node's kubelet."""
+    return lab["control-a"].connect(lab[host].address, 10250)
+
+
+def states(run):
+    return {change.host: change.state for change in run.changes}

@@ -41,7 +41,7 @@ def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
     """The approved steps, as they are planned from the nodes' present state.
 
     Only steps that the planner makes now are ever applied, so an edited plan cannot
-    make a change of its own, or hide a change's effect or risk.
+    make a change of its own, or hide a risk.
     """
     planned = {step.id: step for step in fresh.steps}
     found = {(f.host, f"{f.id}:{f.subject}") for f in fresh.findings}
@@ -62,10 +62,8 @@ def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
 
 
 def _essence(step: Step) -> object:
-    return (
-        (step.kind, step.runs_on, step.host, step.undo),
-        (step.precondition, step.change, step.effect, step.diff, step.risks),
-    )
+    """Not its words, which change as pods and Services come and go."""
+    return step.kind, step.runs_on, step.host, step.undo, step.precondition, step.change, step.risks
 
 
 def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:

@@ -70,11 +70,12 @@ def run(command):
             command=command, options=options, hosts={}, selected=[], play_hosts=[], pid=os.getpid()
         )
     )
-    while True:
+    while command != "diagnose":
         for wave in stages.decide(folder).values():
             controller_steps.perform(folder, wave.change, wave.steps[0])
         if stages.review(folder) is None:
-            return stages.finish(folder)
+            break
+    return stages.finish(folder)
 
 
 def contents():

@@ -5,7 +5,7 @@ import pytest
 from kuberemedy import StalePlanError
 from kuberemedy.analysis import steps_still_due
 from kuberemedy.run import schedule
-from tests.support import BASICS, DROP_ALL, fleet, node, planned, table
+from tests.support import BASICS, DROP_ALL, KUBELET_ACCEPT, fleet, node, planned, table
 
 CLOSED = table(*BASICS, DROP_ALL)
 
@@ -69,6 +69,15 @@ def test_drift_and_edits_are_refused():
     drifted = planned(fleet(worker=table("-A INPUT -p udp -j ACCEPT", *BASICS, DROP_ALL)))
     with pytest.raises(StalePlanError):
         steps_still_due(plan, drifted)
-    for edit in ({"change": {"edits": []}}, {"effect": ["Nothing."]}):
+    for edit in ({"change": {"edits": []}}, {"precondition": {}}):
         with pytest.raises(StalePlanError):
             steps_still_due(replace(plan, steps=[replace(plan.steps[0], **edit)]), plan)
+
+
+def test_a_plan_is_stale_once_it_would_let_in_more():
+    def plan(*blocklist):
+        rules = table("-A INPUT -j BAD", *BASICS, DROP_ALL, KUBELET_ACCEPT, *blocklist)
+        return planned(fleet(worker=rules), narrow_moved_rules=False)
+
+    with pytest.raises(StalePlanError):
+        steps_still_due(plan("-A BAD -s 192.0.2.0/24 -j DROP"), plan("-A BAD -j RETURN"))

@@ -182,10 +182,11 @@ def test_a_probe_that_nothing_listens_for_is_seen_to_arrive(agent, protocol):
 
 def test_a_busy_writer_at_the_top_loses_nothing(agent):
     agent.iptables("-N cali-busy")
-    writer = (
-        f"n=0; while [ ! -e /run/stop ]; do n=$((n+1)); {agent.program} -w -I INPUT 1"
-        " -m mark --mark $n -j cali-busy; done; echo $n > /run/written"
-    )
+    # The chain must stay short: iptables-nft-save starts again at every write that it overlaps.
+    writer = f"""n=0; while [ ! -e /run/stop ]; do
+        {agent.program} -w -I INPUT 1 -j cali-busy; sleep 0.01
+        if [ $n -lt 40 ]; then n=$((n+1)); else {agent.program} -w -D INPUT -j cali-busy; fi
+    done; echo $n > /run/written"""
     agent.box.run(f"setsid sh -c {shlex.quote(writer)} <&- >/dev/null 2>&1 &")
     for attempt in range(3):
         assert agent.apply(change=f"c{attempt}")["state"] == "armed"

@@ -166,7 +166,9 @@ def test_bad_variables(variables, cause):
 
 def test_nodeports_are_reported_and_opened_only_on_request():
     nodes = fleet(
-        worker=table(*BASICS, "-A INPUT -s 10.0.0.0/24 -j ACCEPT", DROP_ALL),
+        worker=table(
+            *BASICS, "-A INPUT -m iprange --src-range 10.0.0.1-10.0.0.3 -j ACCEPT", DROP_ALL
+        ),
         links=link("kube-ipvs0"),
     )
     plan = planned(nodes)

@@ -1,12 +1,13 @@
 """What a change does to all traffic, not only to the flow that it is for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuberemedy.firewall.model.packets import PacketSet, union
-from kuberemedy.firewall.model.ruleset import Ruleset
+from kuberemedy.firewall.model.ruleset import Chain, Ruleset
 from kuberemedy.firewall.model.state import Host, Mark, State
 from kuberemedy.firewall.model.walk import Outcome, Walk
+from kuberemedy.firewall.syntax import iptables_syntax
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Effect:
     lost: PacketSet
     # How the gained packets were stopped before.
     overridden: list[Outcome]
+    # What is gained by the operator's own rules alone. Pods and Services do not change it.
+    steadily_gained: PacketSet
 
 
 def compare(
@@ -24,8 +27,24 @@ def compare(
     """`packets` need only hold what the edited rules match: no other packet can fare otherwise."""
     hooks = tuple(hooks)
     state = State(Mark.anything("mark"), Mark.anything("connmark")) if host.any_packet else State()
-    old, new = (Walk(each, host).follow(packets, hooks, state).outcomes for each in (before, after))
-    was, now = (union(o.packets for o in each if o.verdict == "accept") for each in (old, new))
+
+    def fates(ruleset: Ruleset) -> tuple[list[Outcome], PacketSet]:
+        outcomes = Walk(ruleset, host).follow(packets, hooks, state).outcomes
+        return outcomes, union(o.packets for o in outcomes if o.verdict == "accept")
+
+    (old, was), (_, now) = fates(before), fates(after)
     gained = now - was
     overridden = [outcome for outcome in old if outcome.packets & gained]
-    return Effect(hooks[-1], gained, was - now, overridden)
+    steadily = fates(_operators_own(after))[1] - fates(_operators_own(before))[1]
+    return Effect(hooks[-1], gained, was - now, overridden, steadily)
+
+
+def _operators_own(ruleset: Ruleset) -> Ruleset:
+    def own(chain: Chain) -> Chain:
+        return replace(chain, rules=()) if iptables_syntax.chain_manager(chain.name) else chain
+
+    tables = (
+        replace(table, chains={name: own(chain) for name, chain in table.chains.items()})
+        for table in ruleset.tables
+    )
+    return replace(ruleset, tables=tuple(tables))

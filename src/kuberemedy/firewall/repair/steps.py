@@ -43,7 +43,7 @@ def write(node: Node, repair: Repair, proofs: list[Proof], needs: list[str]) -> 
         undo="timed",
         summary=summary(node, repair),
         mends=[finding_key(each.flow) for each in repair.checks],
-        precondition={"chains": list(_preconditions(node, repair))},
+        precondition={"chains": list(_preconditions(node, repair)), "gain": _steady_gain(repair)},
         change={"edits": edits},
         inverse={"edits": inverse},
         proofs=proofs,
@@ -84,6 +84,12 @@ def effect(repair: Repair) -> list[str]:
         for phrase in describe.traffic(each.gained, repair.flow.family)
     ]
     return [*dict.fromkeys(gains), "Nothing that was allowed is lost."]
+
+
+def _steady_gain(repair: Repair) -> list[str]:
+    """An edit to another chain can widen what a change lets in. This makes the plan stale then."""
+    family = repair.flow.family
+    return [text for e in repair.effects for text in describe.traffic(e.steadily_gained, family)]
 
 
 def _original(node: Node, table: Table) -> Table:

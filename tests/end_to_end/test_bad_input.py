@@ -1,0 +1,56 @@
+"""Each gets a message that names the cause and the right exit code, and nothing changes."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import all_rules, kubelet, playbook
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "no host"), ("[kube_node]\n", "no host"), ("[kube_node\nx y z", "parse")],
+)
+def test_an_inventory_without_nodes(cli, text, cause):
+    Path("hosts.ini").write_text(text)
+    answer = cli("fix", "-i", "hosts.ini", "--yes")
+    assert (answer.code, cause in answer.err) == (2, True), answer.err
+    code, output, _ = playbook("kuberemedy.k8s.diagnose", "hosts.ini")
+    assert (code != 0, "Traceback" in output) == (True, False)
+
+
+def test_an_unreachable_host_holds_the_run_until_it_is_left_out(broken, cli):
+    broken["worker-c"].run("iptables -I INPUT -p tcp --dport 22 -j REJECT")
+    before = all_rules(broken)
+    answer = cli("fix", "-i", broken.inventory, "--yes")
+    assert (answer.code, all_rules(broken)) == (1, before)
+    assert "Connection refused" in answer.out
+    assert "--limit '!worker-c'" in answer.out
+    cli("fix", "-i", broken.inventory, "--yes", "--limit", "!worker-c")
+    assert kubelet(broken) == "open"
+
+
+def test_no_root(broken, cli):
+    inventory = broken.write_inventory(ansible_user="ops")
+    answer = cli("fix", "-i", inventory, "--yes")
+    assert (answer.code, "root is needed" in answer.out) == (3, True)
+    code, output, _ = playbook("kuberemedy.k8s.fix", inventory)
+    assert (code, "root is needed" in output, kubelet(broken)) == (2, True, "dropped")
+
+
+def test_no_iptables(lab, cli):
+    lab["worker-b"].run("for p in /usr/sbin/xtables-*-multi; do mount --bind /dev/null $p; done")
+    answer = cli("diagnose", "-i", lab.inventory)
+    assert (answer.code, "iptables is not installed" in answer.out) == (3, True)
+
+
+def test_a_limit_that_matches_nothing(lab, cli):
+    answer = cli("diagnose", "-i", lab.inventory, "--limit", "nobody")
+    assert (answer.code, "matches no node" in answer.err) == (2, True)
+
+
+def test_nothing_to_roll_back(lab, cli):
+    answer = cli("rollback", "-i", lab.inventory, "--yes")
+    assert (answer.code, "No run has changed anything" in answer.err) == (2, True)
