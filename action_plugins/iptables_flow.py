@@ -3,15 +3,14 @@
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 from kuberemedy import render
 from kuberemedy.firewall import single_flow
 from kuberemedy.run import calls, stages
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options, Request
-
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 _ARGUMENTS = {
     "name": {"type": "str", "default": "flow"},

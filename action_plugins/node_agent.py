@@ -3,13 +3,12 @@
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 from kuberemedy import areas
 from kuberemedy.run import calls
 from kuberemedy.run.folder import RunFolder
-
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 _CALLS = {"apply": calls.apply, "probe": calls.probe, "settle": calls.settle}
 _VARIABLES = [name for area in areas.every() for name in (*area.variables, *area.node_variables)]

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
-
 from ansible.plugins.loader import lookup_loader
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 
 from kuberemedy import areas, inventory, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
@@ -13,8 +13,6 @@ from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import Caller, Command, Options, Request
-
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 
 # Loaded before Ansible forks, so that no task has to import an area again.
 areas.every()

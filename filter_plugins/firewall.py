@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
-
 from ansible.errors import AnsibleFilterError
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from kuberemedy.errors import KuberemedyError
 from kuberemedy.firewall import filters

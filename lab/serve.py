@@ -1,7 +1,6 @@
 """Keeps a lab up for a program that cannot hold one itself, such as molecule.
 
-    python -m lab.serve start FOLDER    writes FOLDER/lab.json, an inventory
-    python -m lab.serve stop FOLDER
+    python -m lab.serve start FOLDER SCENARIO    writes FOLDER/lab.json, an inventory
 
 The lab lasts while that file exists, and half an hour at most.
 """
@@ -14,20 +13,19 @@ from pathlib import Path
 from lab import Lab, faults, why_unavailable
 
 _LIFETIME_SECONDS = 1800
+_FAULTS = {"firewall": faults.accept_below_drop}
 
 
-def main(verb: str, folder: str) -> str | None:
+def main(verb: str, folder: str, scenario: str) -> str | None:
     inventory = Path(folder, "lab.json").absolute()
     if verb == "hold":
-        _hold(inventory)
+        _hold(inventory, scenario)
         return None
     inventory.unlink(missing_ok=True)
-    if verb == "stop":
-        return None
     if reason := why_unavailable():
         return reason
     holder = subprocess.Popen(
-        [sys.executable, "-m", "lab.serve", "hold", folder],
+        [sys.executable, "-m", "lab.serve", "hold", folder, scenario],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -40,9 +38,9 @@ def main(verb: str, folder: str) -> str | None:
     return None
 
 
-def _hold(inventory: Path) -> None:
+def _hold(inventory: Path, scenario: str) -> None:
     with Lab() as lab:
-        faults.accept_below_drop(lab)
+        _FAULTS[scenario](lab)
         inventory.parent.mkdir(parents=True, exist_ok=True)
         draft = inventory.with_suffix(".orig")
         draft.write_text(lab.inventory.read_text())

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ansible.plugins.action import ActionBase
-
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain
 
 from kuberemedy.errors import KuberemedyError

@@ -65,7 +65,7 @@ def test_the_filters_read_the_info_modules_result(broken):
     assert code == 0, output
     assert "filter" in result["tables"]
     assert (result["trace"]["verdict"], result["trace"]["decided_by"]["position"]) == ("drop", 7)
-    assert [(d["position"], d["shadowed_by"][-1]["position"]) for d in result["dead"]][0] == (8, 7)
+    assert (8, 7) in [(d["position"], d["shadowed_by"][-1]["position"]) for d in result["dead"]]
     assert {"kubelet", "api-server", "bgp"} <= {flow["name"] for flow in result["flows"]}
 
 

@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 
 from kuberemedy import storage
-from tests.support import BASICS, DROP_ALL, KUBELET_ACCEPT, ROOT, fleet, planned, table, wait_for
+from tests.support import (
+    BASICS,
+    DATA,
+    DROP_ALL,
+    KUBELET_ACCEPT,
+    ROOT,
+    fleet,
+    planned,
+    table,
+    wait_for,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -197,3 +207,14 @@ def test_a_busy_writer_at_the_top_loses_nothing(agent):
     written = int(agent.box.run("touch /run/stop; until cat /run/written; do sleep 0.05; done"))
     assert [line for line in agent.rules() if "cali-busy" not in line] == agent.before
     assert sum("-j cali-busy" in line for line in agent.rules()) == written
+
+
+def test_a_stored_node_journal_is_rolled_back(box):
+    stored = {path.name: path.read_text() for path in (DATA / "formats").glob("node-journal-1.*")}
+    change = json.loads(stored["node-journal-1.json"])["change"]
+    box.run("ipset create cali40all-ipam-pools hash:net; mkdir /var/lib/kuberemedy")
+    box.run("iptables-nft-restore", stdin=stored["node-journal-1.after.rules"])
+    box.run(f"cat > /var/lib/kuberemedy/{change}.json", stdin=stored["node-journal-1.json"])
+    agent = Agent(box, sys.executable, "nft")
+    assert agent.ask("undo", change=change, rollback=True, reason="")["state"] == "rolled-back"
+    assert sorted(agent.rules()) == sorted(stored["node-journal-1.before.rules"].splitlines())

@@ -3,7 +3,10 @@ import pytest
 from kuberemedy.snapshot import Node
 from tests.support import BASICS, DROP_ALL, KUBELET_ACCEPT, added, fleet, node, planned, table
 
-OURS = '-s 10.0.0.1/32 -p tcp -m tcp --dport 10250 -m comment --comment "kuberemedy: kubelet" -j ACCEPT'
+OURS = (
+    "-s 10.0.0.1/32 -p tcp -m tcp --dport 10250"
+    ' -m comment --comment "kuberemedy: kubelet" -j ACCEPT'
+)
 PODS = "10.244.0.0/16"
 
 

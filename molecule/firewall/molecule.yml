@@ -1,0 +1,23 @@
+---
+prerun: false
+ansible:
+  cfg:
+    connection:
+      pipelining: true
+  env:
+    KUBEREMEDY_HOME: ${MOLECULE_EPHEMERAL_DIRECTORY}/state
+  playbooks:
+    create: ../common/create.yml
+    destroy: ../common/destroy.yml
+scenario:
+  test_sequence:
+    - destroy
+    - create
+    - prepare
+    - converge
+    - idempotence
+    - verify
+    - side_effect
+    - converge
+    - verify
+    - destroy

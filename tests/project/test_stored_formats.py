@@ -1,0 +1,50 @@
+"""Files that a release wrote open in every later one. Never change them: add the next version's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kuberemedy import Cluster, InputError, Plan, storage
+from kuberemedy.analysis import steps_still_due
+from tests.support import DATA
+
+FORMATS = DATA / "formats"
+
+
+def test_every_version_has_a_file():
+    for name, newest in storage.VERSIONS.items():
+        for version in range(1, newest + 1):
+            assert list(FORMATS.glob(f"{name.removeprefix('kuberemedy.')}-{version}.*"))
+
+
+def test_a_snapshot_is_diagnosed():
+    errors = Cluster(files=FORMATS / "snapshot-1.json").diagnose().errors
+    assert {("worker-b", "tcp/10250"), ("worker-b", "tcp/179")} <= {
+        (error.host, error.subject) for error in errors
+    }
+
+
+def test_a_plan_opens_whole_and_still_fits_its_snapshot():
+    plan = Plan.load(FORMATS / "plan-1.json")
+    stored = json.loads((FORMATS / "plan-1.json").read_text())
+    for step, kept in zip(storage.plain(plan.steps), stored["steps"], strict=True):
+        assert {key: json.loads(json.dumps(step[key])) for key in kept} == kept
+    fresh = Cluster(files=FORMATS / "snapshot-1.json").plan()
+    assert len(steps_still_due(plan, fresh)) == len(plan.steps) > 0
+
+
+def test_a_journal_gives_its_status(home):
+    folder = home / "runs" / json.loads((FORMATS / "node-journal-1.json").read_text())["run"]
+    folder.mkdir(parents=True)
+    shutil.copy(FORMATS / "journal-1.jsonl", folder / "journal.jsonl")
+    (run,) = Cluster().status().runs
+    assert [(change.host, change.state) for change in run.changes] == [("worker-b", "confirmed")]
+
+
+def test_a_newer_version_is_refused():
+    stored = json.loads((FORMATS / "plan-1.json").read_text())
+    Path("newer.json").write_text(json.dumps({**stored, "version": 99}))
+    with pytest.raises(InputError, match="Upgrade kuberemedy"):
+        Plan.load("newer.json")
