@@ -36,9 +36,7 @@ def cut_ssh_at_the_change(node, *, established_too):
     wrapper = f"""#!/bin/sh
         /usr/sbin/xtables-nft-multi iptables-restore "$@" || exit
         while iptables -D {drop} 2>/dev/null; do :; done
-        if iptables -S INPUT | grep -q kuberemedy; then
-            (sleep {0.5 * established_too}; iptables -I {drop}) <&- >&- 2>&- {"&" * established_too}
-        fi"""
+        if iptables -S INPUT | grep -q kuberemedy; then iptables -I {drop}; fi"""
     node.run(
         "mount -t tmpfs -o mode=755 none /usr/local; mkdir /usr/local/sbin; cd /usr/local/sbin;"
         " cat > iptables-nft-restore; chmod +x iptables-nft-restore",
