@@ -32,6 +32,11 @@ os.closerange(0, 3)
 while True:
     server.accept()[0].close()
 """
+_PRIVATE_FILES = """
+for folder in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 none $folder; done
+mkdir -p /run/etc/upper /run/etc/work
+mount -t overlay none -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work /etc
+"""
 
 
 class LabError(Exception):
@@ -40,6 +45,8 @@ class LabError(Exception):
 
 class Box:
     """Its first process reads a pipe from us. When that closes, the kernel ends all the others."""
+
+    _has_private_files = False
 
     def __init__(self, name: str, address: str = "") -> None:
         self.name = name
@@ -83,6 +90,12 @@ class Box:
         if check and done.returncode:
             raise LabError(f"On {self.name}, `{script}` failed: {done.stderr.strip()}")
         return done.stdout
+
+    def make_files_private(self) -> None:
+        """What it then writes in /etc, /run and /var goes to memory, and vanishes with it."""
+        if not self._has_private_files:
+            self.run(_PRIVATE_FILES)
+            self._has_private_files = True
 
     def python(self, program: str, *arguments: object, stdin: str = "") -> str:
         return self.run(shlex.join([PYTHON, "-IS", "-c", program, *map(str, arguments)]), stdin)

@@ -19,11 +19,8 @@ THREE_NODES = {
 }
 SUBNET, SUBNET6 = "10.22.76", "fd00:76:"
 
-# Everything that a node writes goes to memory, and vanishes with it.
-_PRIVATE_FILES = """
-for folder in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 none $folder; done
-mkdir -p /run/etc/upper /run/etc/work /run/sshd /run/home/root /run/home/ops
-mount -t overlay none -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work /etc
+_ACCOUNTS = """
+mkdir -p /run/sshd /run/home/root /run/home/ops
 sed -i -e '/^\\(root\\|sshd\\|ops\\):/d' /etc/passwd /etc/shadow
 cat >> /etc/passwd <<END
 root:x:0:0::/run/home/root:/bin/sh
@@ -140,8 +137,9 @@ class Lab:
             if (root / "lib/openssh" / program).exists()
         )
         libraries = ":".join(map(str, machine.UNPACKED_SSHD.glob("usr/lib/*-linux-*")))
+        node.make_files_private()
         node.run(
-            f"""{_PRIVATE_FILES}
+            f"""{_ACCOUNTS}
             hostname {node.name}; echo '127.0.1.1 {node.name}' > /run/hosts
             mount --bind /run/hosts /etc/hosts
             for tool in iptables ip6tables; do for verb in '' -save -restore; do

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from lab.boxes import PATH, Box, LabError
 
-# scripts/install-system-packages unpacks it here: installed, it would serve on the machine.
-UNPACKED_SSHD = Path(__file__).parent.parent / ".cache" / "sshd"
+# scripts/install-system-packages unpacks these here: installed, they would run on the machine.
+CACHE = Path(__file__).parent.parent / ".cache"
+UNPACKED_SSHD = CACHE / "sshd"
+UNPACKED_FIREWALLS = CACHE / "firewalls"
 _PROGRAMS = (
     "ip", "ipset", "iptables-legacy", "iptables-nft", "nft", "nsenter", "ssh", "ssh-keygen",
     "sudo", "unshare",
@@ -26,7 +28,8 @@ def why_unavailable() -> str | None:
     if os.geteuid() != 0:
         return "the lab makes network namespaces, which needs root"
     missing = [name for name in _PROGRAMS if not shutil.which(name, path=PATH)]
-    if missing := missing + ["sshd"] * (sshd() is None):
+    missing += ["sshd"] * (sshd() is None) + ["firewalld"] * (not UNPACKED_FIREWALLS.exists())
+    if missing:
         return f"the lab needs {', '.join(missing)}; `make system-packages` provides them"
     try:
         box = Box("trial")
