@@ -1,0 +1,1 @@
+"""firewalld: its configuration, and what follows from it."""
