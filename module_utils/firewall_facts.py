@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Dict, List
 
-from . import iptables_tools
+from . import iptables_tools, nft_facts
 from .pods import pod_addresses
 from .system import NodeError, network_namespace, process_ids, read, run, which
 
@@ -27,6 +27,7 @@ _TELLING_FILES = (
     "/opt/puppetlabs/puppet/bin/puppet",
 )
 _LISTENING = "0A"
+_MEETS_NATIVE_RULE = re.compile(r"Parsing nftables rule failed|incompatible")
 
 
 def observe() -> Dict[str, Any]:
@@ -59,14 +60,14 @@ def rulesets() -> Dict[str, Any]:
                 dumps += _dump(family, backend)
             except NodeError as error:
                 problems.append(str(error))
-    if not any(iptables_tools.program(4, backend) for backend in iptables_tools.BACKENDS):
-        problems = ["iptables is not installed, so the node's rules cannot be read"]
-    facts = {"dumps": dumps, "problems": problems, "ipsets": "", "nft_chains": None}
+    if not which("nft") and not any(iptables_tools.program(4, b) for b in iptables_tools.BACKENDS):
+        problems = ["neither iptables nor nft is installed, so the node's rules cannot be read"]
+    facts = {"dumps": dumps, "problems": problems, "ipsets": "", "nftables": [], "gaps": []}
+    saved = {dump["family"]: dump["text"] for dump in dumps if dump["backend"] == "nft"}
     try:
-        if which("nft"):
-            facts["nft_chains"] = run(["nft", "list", "chains"])
+        facts["nftables"], facts["gaps"] = nft_facts.listings(saved)
     except NodeError as error:
-        problems += [] if _lacks_nftables(error) else [str(error)]
+        problems.append(str(error))
     if which("ipset") and any("--match-set" in dump["text"] for dump in dumps):
         try:
             facts["ipsets"] = run(["ipset", "save"])
@@ -90,8 +91,18 @@ def _dump(family: int, backend: str) -> List[Dict[str, Any]]:
     except NodeError as error:
         if backend == "nft" and _lacks_nftables(error):
             return []
-        raise
+        if backend == "legacy" or not _MEETS_NATIVE_RULE.search(str(error)):
+            raise
+        text = "".join(_saved_table(tool, name) for name in nft_facts.iptables_tables(family))
     return [{"family": family, "backend": backend, "program": tool, "text": text}]
+
+
+def _saved_table(tool: str, name: str) -> str:
+    """Some native rules make iptables-save fail. Others it reports in these words."""
+    try:
+        return run([tool + "-save", "--counters", "--table", name], with_warnings=True)
+    except NodeError:
+        return "# Table `{}' is incompatible, use 'nft' tool.\n".format(name)
 
 
 def _lacks_nftables(error: NodeError) -> bool:

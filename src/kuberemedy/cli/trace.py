@@ -24,6 +24,7 @@ def _lines(answer: Trace) -> Iterator[str]:
 
     def place(rule: RuleRef) -> str:
         layer = f"[{rule.backend or rule.source}] " if is_layered and rule.source else ""
+        layer = f"[{rule.backend}] {rule.nft_family} " if rule.nft_family else layer
         return f"{layer}{rule.table} {rule.chain} {rule.position or ''}".rstrip()
 
     mark = _MARKS.get(answer.verdict, "✗")

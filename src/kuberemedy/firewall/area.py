@@ -173,7 +173,7 @@ def _report(
 
 AREA = Area(
     recognises=looks_like_dump,
-    reads="a ruleset from iptables-save, iptables -S, iptables -nvL or ipset save",
+    reads="a ruleset from iptables-save, iptables -S, iptables -nvL, ipset save or nft",
     examine=examine,
     variables=(*variables.names_of(Settings), KUBESPRAY_POD_CIDR),
     node_variables=NODE_VARIABLES,

@@ -27,6 +27,7 @@ def parse(rules: Rules) -> list[dict[str, Any]]:
             "table": table.name,
             "family": table.family,
             "backend": table.backend,
+            "nft_family": table.nft_family,
             "chains": {
                 chain.name: {
                     "policy": chain.policy and chain.policy.upper(),
@@ -105,7 +106,7 @@ def _rule(rule: Rule, position: int) -> dict[str, Any]:
     return {
         "position": position,
         "rule": rule.text,
-        "target": iptables_syntax.target(rule.text)[0],
+        "target": None if rule.is_native else iptables_syntax.target(rule.text)[0],
         "comments": list(rule.meaning.comments),
         "packets": rule.packets,
     }

@@ -9,12 +9,13 @@ from kuberemedy.firewall.cluster.checks import Blockage, Check, Uncertainty
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, ranges
 from kuberemedy.firewall.model.packets import union
-from kuberemedy.firewall.model.ruleset import Place
+from kuberemedy.firewall.model.ruleset import Place, Table
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
 from kuberemedy.firewall.repair.steps import BLOCKED
 
 _MOST = 6
 _COMMENT = re.compile(r' ?-m comment --comment ("(?:[^"\\]|\\.)*"|\S+)', re.DOTALL)
+_NATIVE_COMMENT = re.compile(r' comment "[^"]*"$')
 _UNASKED = {
     "nodeports": "They are opened only on request: set kuberemedy_open_nodeports_to.",
     "pods-to-kubelet": (
@@ -108,6 +109,7 @@ def shadowed_rule(node: Node, shadow: Shadow) -> Finding:
 
 
 def unreadable(node: Node) -> Iterator[Finding]:
+    """What could not be read, and what iptables misreads."""
     gaps = node.ruleset.gaps if node.ruleset else ()
     for summary in (*(f"The firewall was not checked: {p}." for p in node.problems), *gaps):
         yield Finding(
@@ -119,6 +121,27 @@ def unreadable(node: Node) -> Iterator[Finding]:
             remedy="Rules that were not read may block any flow.",
             unchecked=True,
         )
+    for table in node.ruleset.misprinted() if node.ruleset else ():
+        yield _save_incomplete(node, table)
+
+
+def _save_incomplete(node: Node, table: Table) -> Finding:
+    program = "ip6tables" if table.family == 6 else "iptables"
+    return Finding(
+        id="firewall.save-incomplete",
+        severity="warning",
+        host=node.name,
+        subject=f"{table.nft_family} {table.name}",
+        summary=(
+            f"{program}-save does not show the {table.name} table as it is, because it holds"
+            " native nftables rules. Saving and restoring it would change what it lets through."
+        ),
+        evidence=list(table.misprints[:_MOST]),
+        remedy=(
+            "Move the native rules to a table with a name of its own, or write them with"
+            f" {program}. Until then, do not save or rewrite this table through {program}."
+        ),
+    )
 
 
 def pods_unknown() -> Finding:
@@ -148,12 +171,11 @@ def no_control_plane() -> Finding:
 def cite(node: Node, place: Place, note: str = "") -> str:
     rule = place.rule
     tables = node.ruleset.tables if node.ruleset else ()
-    is_layered = (
-        sum((t.name, t.family) == (place.table.name, place.table.family) for t in tables) > 1
-    )
+    twins = [t for t in tables if (t.label, t.family) == (place.table.label, place.table.family)]
+    is_layered = place.table.is_native or len(twins) > 1
     layer = f"[{place.table.backend or place.table.source}] " if is_layered else ""
     comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
-    owner = owners.owner_of(node, place)
+    owner = owners.owner_of(node, place) or place.table.manager
     notes = [
         f"{rule.packets} packets" if rule and rule.packets not in (None, "0") else "",
         f"managed by {owner}" if owner else "",
@@ -167,7 +189,7 @@ def cite(node: Node, place: Place, note: str = "") -> str:
 def _plain(place: Place) -> str:
     if place.rule is None:
         return (place.table.chains[place.chain].policy or "not shown").upper()
-    return _COMMENT.sub("", place.rule.text).strip()
+    return (_NATIVE_COMMENT if place.rule.is_native else _COMMENT).sub("", place.rule.text).strip()
 
 
 def _by_place(blockages: Iterable[Blockage]) -> dict[Place, list[Blockage]]:

@@ -1,11 +1,12 @@
 """Answers "what happens to this packet?" for one host's rules."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.firewall.model import describe, fields, ranges
+from kuberemedy.firewall.model.conditions import LOOSE_REVERSE_PATH, ReversePath
 from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, SPORT, SRC
 from kuberemedy.firewall.model.packets import Field, PacketSet, where
 from kuberemedy.firewall.model.ranges import Ranges
@@ -20,6 +21,7 @@ _HOOKS = {
     "FORWARD": ("PREROUTING", "FORWARD"),
     "OUTPUT": ("OUTPUT",),
 }
+_ROUTE_DOUBTS = (ReversePath().doubt, LOOSE_REVERSE_PATH.doubt)
 _VERDICTS: tuple[Literal["accept", "drop", "reject"], ...] = ("accept", "drop", "reject")
 
 
@@ -33,13 +35,16 @@ class RuleRef:
     rule: str
     backend: str | None = None
     source: str = ""
+    # `ip`, `ip6`, `inet` or `netdev`, for a native table.
+    nft_family: str | None = None
 
     @classmethod
     def of(cls, place: Place) -> "RuleRef":
         policy = (place.table.chains[place.chain].policy or "not shown").upper()
         text = place.rule.text if place.rule else f"policy {policy}"
         table = place.table
-        return cls(table.name, place.chain, place.position, text, table.backend, table.source)
+        layer = (table.backend, table.source, table.nft_family if table.is_native else None)
+        return cls(table.name, place.chain, place.position, text, *layer)
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,10 @@ def trace(ruleset: Ruleset, question: Question) -> Trace:
         raise InputError(f"The packet is IPv{host.family}, and none of the rules given are.")
     walk = Walk(ruleset, host, unstated).follow(packets, _HOOKS[question.chain])
     parts = _parts(walk, question.chain)
+    if any(part.reason in _ROUTE_DOUBTS for part in parts):
+        host = replace(host, reverse_path_holds=True)
+        walk = Walk(ruleset, host, unstated).follow(packets, _HOOKS[question.chain])
+        parts = _parts(walk, question.chain)
     verdicts = {part.verdict for part in parts}
     deciding = next((part for part in parts if part.verdict != "accept"), parts[0])
     verdict = next((each for each in _VERDICTS if verdicts == {each}), None)
@@ -187,10 +196,13 @@ def _interfaces(name: str | None, is_to_self: bool) -> Ranges:
 
 
 def _assumptions(walk: Walk, question: Question) -> Iterable[str]:
-    given = {table.name for table in walk.ruleset.tables_of(walk.host.family)}
-    if absent := [name for name in ("raw", "mangle", "nat", "filter") if name not in given]:
+    if absent := walk.ruleset.absent_tables(walk.host.family):
         yield f"Tables that were not given are taken as empty: {', '.join(absent)}."
     yield from walk.ruleset.gaps
+    for table in walk.ruleset.misprinted():
+        yield f"iptables-save misprints the {table.name} table, so nft's listing of it is followed."
+    if walk.host.reverse_path_holds:
+        yield f"It arrives on the interface by which the node would reach {question.src}."
     if not question.sport and fields.protocol(question.proto) in fields.PORT_PROTOCOLS:
         yield f"The source port is one of {fields.ports_text(fields.EPHEMERAL_PORTS)}."
     if question.chain == "INPUT" and not question.local:

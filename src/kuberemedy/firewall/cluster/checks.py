@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.legs import Leg
+from kuberemedy.firewall.cluster.network import iptables_name
 from kuberemedy.firewall.model.packets import PacketSet, union
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.state import Mark, State
@@ -89,4 +90,6 @@ def _counts(outcome: Outcome, leg: Leg) -> bool:
     if outcome.verdict == "accept" or outcome.place is None or address_is_known:
         return True
     excused = _SERVICE_CHAINS + (() if is_between_nodes else _POLICY_CHAINS)
-    return not any(place.chain.startswith(excused) for place in (*outcome.via, outcome.place))
+    chains = (iptables_name(place.chain) for place in (*outcome.via, outcome.place))
+    is_service = outcome.place.table.manager == "Kubernetes"
+    return not (is_service or any(chain.startswith(excused) for chain in chains))

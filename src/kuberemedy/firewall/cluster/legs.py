@@ -12,9 +12,11 @@ from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.network import Network, local_pods
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import fields, ranges
-from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, SPORT, SRC, TCP, UDP
+from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, PROTOCOL, SPORT, SRC, TCP, UDP
 from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, where
 from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.ruleset import Rule
+from kuberemedy.firewall.model.shadow import everything_matched
 from kuberemedy.firewall.model.state import Host
 from kuberemedy.firewall.model.traffic import first_packets, later_packets
 from kuberemedy.firewall.model.walk import Walk
@@ -98,22 +100,18 @@ def connection(
 
 
 def nodeport_leg(flow: Flow, node: Node, host: Host, cluster: Ranges) -> Iterator[Leg]:
-    """kube-proxy's iptables mode forwards a NodePort, and its IPVS mode takes it in."""
+    """kube-proxy forwards a NodePort, except in its IPVS mode, which takes it in."""
     if node.ruleset is None or flow.protocol is None:
         return
-    chains = {
-        chain.name: chain
-        for t in node.ruleset.tables_of(flow.family)
-        for chain in t.chains.values()
-        if t.name == "nat"
-    }
-    is_ipvs = "kube-ipvs0" in node.routing.links or "KUBE-NODE-PORT" in chains
+    tables = node.ruleset.tables_of(flow.family)
+    nat = {c.name: c for table in tables if table.name == "nat" for c in table.chains.values()}
+    is_ipvs = "kube-ipvs0" in node.routing.links or "KUBE-NODE-PORT" in nat
     ports = flow.ports if is_ipvs or flow.outside else ()
-    if "KUBE-NODEPORTS" in chains and not is_ipvs:
-        wanted = f"-p {fields.protocol_name(flow.protocol)} "
-        texts = [rule.text for rule in chains["KUBE-NODEPORTS"].rules if wanted in rule.text]
-        numbers = (text.partition("--dport ")[2].partition(" ")[0] for text in texts)
-        ports = () if node.is_pasted else ranges.union(fields.ports(n) for n in numbers if n)
+    services = [t.chains.get("services") for t in tables if t.manager == "Kubernetes"]
+    rules = [r for c in services if c for r in c.rules if "@service-nodeports" in r.text]
+    if ("KUBE-NODEPORTS" in nat or rules) and not is_ipvs:
+        rules += nat["KUBE-NODEPORTS"].rules if "KUBE-NODEPORTS" in nat else ()
+        ports = () if node.is_pasted else _ports_named(rules, flow.protocol, flow.family)
     family = flow.family
     sources = flow.outside or ranges.subtract(fields.ORDINARY_ADDRESSES[family], cluster)
     own = ranges.of(node.address[family]) if node.address else fields.ORDINARY_ADDRESSES[family]
@@ -126,6 +124,12 @@ def nodeport_leg(flow: Flow, node: Node, host: Host, cluster: Ranges) -> Iterato
     if ports:
         packets &= first_packets(flow.protocol, ports)
         yield Leg(flow, "receiver", ("PREROUTING", "ROUTED"), packets, host, unstated=unstated)
+
+
+def _ports_named(rules: Sequence[Rule], protocol: int, family: int) -> Ranges:
+    wanted = where(PROTOCOL, ranges.of(protocol))
+    matched = (everything_matched(rule, family) & wanted for rule in rules)
+    return ranges.union(packets.values(DPORT) for packets in matched if DPORT in packets.fields())
 
 
 class Fleet:

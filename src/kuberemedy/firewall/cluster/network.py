@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.readers.nft import render
 from kuberemedy.firewall.settings import Mode, Plugin, Settings
 
 # The devices by which each plugin shows itself, and the mode that each device stands for.
@@ -37,7 +38,7 @@ _POD_DEVICES: dict[Plugin, tuple[str, ...]] = {
     "calico": ("cali+",), "flannel": ("cni0",), "cilium": ("lxc+",), "none": (),
 }  # fmt: skip
 _CALICO_RULE_SIGNS: dict[Mode, re.Pattern[str]] = {
-    "ipip": re.compile(r"Allow IPIP packets"),
+    "ipip": re.compile(r"Allow IPIP packets|^(?:meta l4proto|ip protocol) (?:ipencap|ipv4|4) "),
     "vxlan": re.compile(r"all-vxlan-net"),
     "wireguard": re.compile(r"Allow incoming IPv\d Wireguard"),
 }
@@ -45,8 +46,12 @@ _POD_NETWORK_SIGNS = (
     re.compile(r"^-s (\S+) .*kubernetes forwarding conntrack pod source"),
     re.compile(r"^! -s (\S+) .*cluster [iI][pP].* -j KUBE-MARK-MASQ"),
     re.compile(r"^-[sd] (\S+) .*flanneld forward"),
+    re.compile(r".*\bip6? saddr != (\S+) .*jump (?:KUBE-MARK-MASQ|mark-for-masquerade)"),
+    re.compile(r"ip6? daddr @cluster-ips ip6? saddr != (\S+) "),
+    re.compile(r"ip6? saddr (\S+) .*(?:short-circuit pod traffic|flanneld forward)"),
 )
 _POD_NETWORK_SETS = re.compile(r"cali[46]0(all-ipam-pools|network-ip-pools|masq-ipam-pools)")
+_CALICO_LAYER = re.compile(r"^(?:raw|mangle|nat|filter)-(?=cali-)")
 
 
 @dataclass
@@ -100,6 +105,11 @@ def detect(nodes: Sequence[Node], settings: Settings) -> Network:
     return network
 
 
+def iptables_name(chain: str) -> str:
+    """Calico's nftables mode has one table, and puts iptables' table before each chain's name."""
+    return _CALICO_LAYER.sub("", chain)
+
+
 def local_pods(node: Node, network: Network, family: int) -> Ranges:
     """The addresses that this node's pods have or will get. All pods', where it shows none."""
     pods = network.pods.get(family, ())
@@ -129,7 +139,7 @@ def _tunnels_of(node: Node) -> Iterator[str]:
         if device in node.routing.links:
             yield device
     if node.is_pasted:
-        named = {word for rule in _rule_texts(node) for word in rule.split()}
+        named = {word for rule in _rule_texts(node) for word in rule.replace('"', " ").split()}
         yield from (device for device in _TUNNELS if device in named and device != "tunl0")
 
 
@@ -140,7 +150,10 @@ def _is_shown(plugin: Plugin, nodes: Sequence[Node], devices: dict[str, Node]) -
         or (plugin == "calico" and any(link.startswith("cali") for link in node.routing.links))
         or (
             node.ruleset
-            and any(c.name.startswith(_CHAIN_PREFIXES[plugin]) for c in node.ruleset.chains())
+            and any(
+                iptables_name(c.name).startswith(_CHAIN_PREFIXES[plugin])
+                for c in node.ruleset.chains()
+            )
         )
         for node in nodes
     )
@@ -159,7 +172,7 @@ def _modes_shown(
     for text in {text for node in nodes for text in _rule_texts(node, "cali-INPUT")}:
         for mode, sign in _CALICO_RULE_SIGNS.items():
             if sign.search(text):
-                configured = re.search(r"--dports? (\d+)", text)
+                configured = re.search(r"dports? (?:\{ )?(\d+)", text)
                 seen.setdefault(mode, int(configured[1]) if configured else 0)
     runs_bird = any({"bird", "bird6"} & set(n.facts.processes) for n in nodes)
     if runs_bird or "ipip" in seen or (seen and "vxlan" not in seen):
@@ -169,7 +182,7 @@ def _modes_shown(
 
 def _rule_texts(node: Node, only_chain: str | None = None) -> Iterator[str]:
     for chain in node.ruleset.chains() if node.ruleset else ():
-        if only_chain in (None, chain.name):
+        if only_chain in (None, iptables_name(chain.name)):
             yield from (rule.text for rule in chain.rules)
 
 
@@ -183,6 +196,7 @@ def _pod_networks(nodes: Sequence[Node]) -> list[str]:
             if _POD_NETWORK_SETS.fullmatch(name)
             for member, _ in ipset.members
         ],
+        _pod_networks_in_native_sets,
         lambda node: node.facts.flannel_networks,
         lambda node: (node.flag("cluster-cidr", *programs) or "").split(","),
         _pod_networks_in_rules,
@@ -192,6 +206,16 @@ def _pod_networks(nodes: Sequence[Node]) -> list[str]:
         if found := sorted(text for text in texts if re.fullmatch(r"[\da-f.:]+/\d+", text)):
             return found
     return []
+
+
+def _pod_networks_in_native_sets(node: Node) -> list[str]:
+    return [
+        render.described(element)
+        for table in (node.ruleset.tables if node.ruleset else ())
+        for name, named in table.sets.items()
+        if _POD_NETWORK_SETS.fullmatch(name)
+        for element in named.elements
+    ]
 
 
 def _pod_networks_in_rules(node: Node) -> list[str]:

@@ -11,9 +11,8 @@ from kuberemedy.firewall.cluster.routes import Routing
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.readers import combine, read_dump
-from kuberemedy.firewall.readers.tables import BUILT_IN, Heading
+from kuberemedy.firewall.readers.tables import Heading
 
-_NFT_TABLE = re.compile(r"^table (ip6?|inet) (\S+) \{(.*?)^\}", re.MULTILINE | re.DOTALL)
 # These hold addresses that are not the node's own, in the sense that the kubelet means.
 _VIRTUAL_DEVICES = re.compile(r"lo$|docker|cni|cali|cilium|flannel|tunl|vxlan|kube-|nodelocal|br-")
 
@@ -32,7 +31,10 @@ class Facts:
 
     dumps: list[RawDump] = field(default_factory=list)
     ipsets: str = ""
-    nft_chains: str | None = None
+    # Each is nft's listing of one table, as JSON or as text.
+    nftables: list[str] = field(default_factory=list)
+    # What is loaded and could not be listed. Unlike with a problem, the rest is still judged.
+    gaps: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     addresses: str = ""
     links: str = ""
@@ -111,16 +113,9 @@ def ruleset_of(facts: Facts) -> Ruleset:
     ]
     for dump in dumps:
         dump.legacy_families.clear()  # The node was asked for those itself.
+    dumps += [read_dump(text, "nft list ruleset") for text in facts.nftables]
     ruleset = combine([*dumps, read_dump(facts.ipsets, "ipset save")])
-    return replace(ruleset, gaps=(*ruleset.gaps, *_native_tables(facts.nft_chains or "")))
-
-
-def _native_tables(chains: str) -> list[str]:
-    return [
-        f"The nftables table {family} {name} also filters packets, and is not read."
-        for family, name, body in _NFT_TABLE.findall(chains)
-        if " hook " in body and (family == "inet" or name not in BUILT_IN)
-    ]
+    return replace(ruleset, gaps=(*ruleset.gaps, *facts.gaps))
 
 
 def _literal(*texts: object) -> dict[int, int]:

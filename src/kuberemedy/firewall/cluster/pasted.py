@@ -12,11 +12,12 @@ from kuberemedy.firewall.cluster.legs import Leg, Side
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, fields, ranges, shadow
-from kuberemedy.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP
+from kuberemedy.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP, UDP
+from kuberemedy.firewall.model.packets import union
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.state import Host
-from kuberemedy.firewall.readers import Dump, combine, read_dump, repeats_a_table
+from kuberemedy.firewall.readers import Dump, combine, read_dumps, repeats_a_table
 from kuberemedy.firewall.settings import Settings
 from kuberemedy.firewall.syntax import iptables_syntax
 from kuberemedy.snapshot import Document
@@ -26,13 +27,13 @@ _BY_ROLE = {"api-server": 6443, "etcd-client": 2379, "etcd-peer": 2380, "rke2-su
 _MOST_PORTS_NAMED = 32
 _KIND_OF_FILE = re.compile(
     r"([._-](txt|log|out|json|rules|save|dump|legacy|nft|ipsets?|ip6?tables|v[46]|ipv[46]"
-    r"|filter|nat|mangle|raw))+$"
+    r"|nftables|conf|filter|nat|mangle|raw))+$"
 )
 
 
 def read_nodes(documents: Sequence[Document]) -> list[Node]:
     """Files are one host's, unless they cannot be. They are then sorted by prompt and name."""
-    dumps = [read_dump(document.text, document.name) for document in documents]
+    dumps = read_dumps((document.name, document.text) for document in documents)
     prompts = {host for dump in dumps for host in dump.hosts}
     is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.tables])
     groups: dict[str, list[Dump]] = {}
@@ -43,7 +44,7 @@ def read_nodes(documents: Sequence[Document]) -> list[Node]:
         groups.setdefault(name, []).append(dump)
     nodes = [Node(name, ruleset=combine(group), is_pasted=True) for name, group in groups.items()]
     for node in nodes:
-        if node.ruleset and not node.ruleset.tables:
+        if node.ruleset and not (node.ruleset.tables or node.ruleset.gaps):
             raise InputError(f"{node.name}: there are no rules to check, only ipsets or headers.")
     return nodes
 
@@ -66,10 +67,10 @@ class PastedNode:
         self._ruleset = node.ruleset
         self._network = network
         self._settings = settings
-        families = {t.family or t.likely_family or 4 for t in node.ruleset.tables}
+        families = {family for table in node.ruleset.tables for family in table.families}
         # The IPv6 rules of a node that also shows IPv4 ones matter only to a dual-stack cluster.
         stated = {fields.network(cidr)[0] for cidr in settings.node_cidrs} | set(network.pods)
-        self.families = sorted(families & stated or {min(families)})
+        self.families = sorted(families & stated or {min(families, default=4)})
         self._named_ports = _ports_accepted_by_name(node.ruleset)
 
     def legs(self) -> list[Leg]:
@@ -90,8 +91,7 @@ class PastedNode:
                 "The nodes' addresses are not known, so a flow counts as blocked only if it is"
                 " blocked from every address. -e kuberemedy_node_cidrs=CIDR gives them."
             )
-        given = {table.name for table in self._ruleset.tables}
-        if absent := [name for name in ("raw", "mangle", "nat", "filter") if name not in given]:
+        if absent := self._ruleset.absent_tables():
             yield f"Tables that were not given are taken as empty: {', '.join(absent)}."
 
     def _api_port(self) -> int:
@@ -159,14 +159,17 @@ def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:
     named = []
     for table in ruleset.tables:
         for chain in table.chains.values():
-            if table.name != "filter" or chain.hook in ("OUTPUT", "FORWARD"):
+            if not table.is_filter(chain) or chain.hook in ("OUTPUT", "FORWARD"):
                 continue
-            if iptables_syntax.chain_manager(chain.name):
+            if iptables_syntax.chain_manager(chain.name) or table.manager in (
+                "Calico",
+                "Kubernetes",
+            ):
                 continue
             for position, rule in enumerate(chain.rules, 1):
                 if shadow.verdict_of(Place(table, chain.name, position)) == "accept":
-                    matched = shadow.everything_matched(rule, table.family or 4)
+                    matched = union(shadow.everything_matched(rule, f) for f in table.families)
                     ports = matched.values(DPORT)
-                    if matched.values(PROTOCOL) == ranges.of(TCP):
+                    if matched.values(PROTOCOL) in (ranges.of(TCP), ranges.of(TCP, UDP)):
                         named += [s for s in ports if s[1] - s[0] < _MOST_PORTS_NAMED]
     return ranges.merge(named)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from kuberemedy.firewall.model.conditions import Condition
 from kuberemedy.firewall.model.packets import Field
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.state import Mark, State
@@ -75,7 +76,11 @@ class CopyMark(Change):
 
 @dataclass(frozen=True)
 class ScrambleMark(Change):
+    of_connection: bool = False
+
     def applied(self, state: State, rule_id: int) -> State:
+        if self.of_connection:
+            return state._replace(connmark=Mark.anything((rule_id, "connection")))
         return state._replace(mark=Mark.anything(rule_id))
 
 
@@ -108,4 +113,32 @@ class Translate:
         )
 
 
-Action = Decide | Jump | Return | Continue | Change | Translate
+class Step(NamedTuple):
+    """A part of an nftables rule, which may test and act several times."""
+
+    conditions: tuple[Condition, ...]
+    action: Action
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """Each step sees what the earlier ones left undecided, as they changed it."""
+
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """A map: a packet takes the first step that it matches, and no other."""
+
+    steps: tuple[Step, ...]
+
+
+Action = Decide | Jump | Return | Continue | Change | Translate | InTurn | OneOf
+
+
+def final(action: Action) -> Action:
+    """What becomes of every packet in the end: ACCEPT, for `meta mark set 1 accept`."""
+    while isinstance(action, InTurn) and not action.steps[-1].conditions:
+        action = action.steps[-1].action
+    return action

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -74,7 +75,52 @@ class AnyOf:
 
     @property
     def doubt(self) -> str:
-        return self.choices[0].doubt
+        return _likeliest_doubt(self.choices)
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple[Condition, ...]
+
+    def select(self, view: View) -> PacketSet:
+        packets = ALL
+        for part in self.parts:
+            packets &= part.select(view)
+        return packets
+
+    @property
+    def doubt(self) -> str:
+        return _likeliest_doubt(self.parts)
+
+
+def _likeliest_doubt(conditions: tuple[Condition, ...]) -> str:
+    telling = (each for each in conditions if isinstance(each, Undecidable | Unpredictable))
+    return next((each.doubt for each in (*telling, *conditions)), "")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(AnyOf):
+    """Many combinations of header values, such as a map of every Service. It remembers."""
+
+    tested: tuple[Field, ...]
+    _selected: dict[Hashable, PacketSet] = field(default_factory=dict, repr=False)
+
+    def select(self, view: View) -> PacketSet:
+        key = tuple(view.fixed.get(each) for each in self.tested)
+        if key not in self._selected:
+            self._selected[key] = super().select(view)
+        return self._selected[key]
+
+
+@dataclass(frozen=True)
+class IsFamily:
+    """In a table for both IP versions, a test of one version's header implies this."""
+
+    family: int
+    doubt = ""
+
+    def select(self, view: View) -> PacketSet:
+        return ALL if view.host.family == self.family else NONE
 
 
 @dataclass(frozen=True)
@@ -184,6 +230,9 @@ class ReversePath:
         return ALL if view.host.reverse_path_holds else unknown(self)
 
 
+LOOSE_REVERSE_PATH = ReversePath("whether any route leads back depends on the node's routes")
+
+
 @dataclass(frozen=True)
 class Unusual:
     """True of no ordinary first packet: a later fragment, or an IPv6 extension header."""
@@ -217,3 +266,16 @@ class Unpredictable:
 
     def select(self, view: View) -> PacketSet:
         return unknown((self, view.hook, view.visit))
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A number from 0 to `top` is drawn for the packet, and is one of some values."""
+
+    dice: Hashable
+    values: Ranges
+    top: int
+    doubt = "it depends on a number that is drawn for each connection"
+
+    def select(self, view: View) -> PacketSet:
+        return unknown((self.dice, view.hook, view.visit), self.values, self.top)

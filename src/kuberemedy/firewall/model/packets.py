@@ -161,12 +161,12 @@ def where(field: Field, values: Ranges) -> PacketSet:
     return _node(field, stretches)
 
 
-def unknown(key: Hashable) -> PacketSet:
+def unknown(key: Hashable, values: Ranges = ((1, 1),), top: int = 1) -> PacketSet:
     """The packets for which something that we cannot know is true. One key, one fact."""
     field = _unknown_fields.get(key)
     if field is None:
-        field = _unknown_fields[key] = Field("unknown", next(_unknown_ranks), 1, is_unknown=True)
-    return where(field, ((1, 1),))
+        field = _unknown_fields[key] = Field("unknown", next(_unknown_ranks), top, is_unknown=True)
+    return where(field, values)
 
 
 def union(sets: Iterable[PacketSet]) -> PacketSet:

@@ -1,9 +1,10 @@
 """Sets of integers, as sorted tuples of inclusive ranges that neither touch nor overlap."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 Ranges = tuple[tuple[int, int], ...]
+_MOST_SCATTERED_BITS = 12
 
 
 def merge(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -51,3 +52,25 @@ def contains(ranges: Ranges, value: int) -> bool:
 
 def size(ranges: Ranges) -> int:
     return sum(high - low + 1 for low, high in ranges)
+
+
+def masked(value: int, mask: int, top: int) -> Ranges | None:
+    """The numbers that agree with a value in a mask's bits. None if they are too scattered."""
+    free = top & ~mask
+    low_run = (free + 1 & ~free) - 1
+    scattered = [1 << bit for bit in range(free.bit_length()) if (free & ~low_run) >> bit & 1]
+    if len(scattered) > _MOST_SCATTERED_BITS:
+        return None
+    starts = [value & ~free]
+    for bit in scattered:
+        starts += [start | bit for start in starts]
+    return merge((start, start | low_run) for start in starts)
+
+
+def prefixes(ranges: Ranges, top: int) -> Iterator[tuple[int, int]]:
+    """The same numbers as pairs of a value and a mask."""
+    for low, high in ranges:
+        while low <= high:
+            width = min(low & -low or top + 1, 1 << (high - low + 1).bit_length() - 1)
+            yield low, top & -width
+            low += width

@@ -13,10 +13,21 @@ from operator import or_
 from typing import NamedTuple
 
 from kuberemedy.firewall.model import fields, ranges
-from kuberemedy.firewall.model.actions import Change, Continue, Decide, Jump, Return
+from kuberemedy.firewall.model.actions import (
+    Action,
+    Change,
+    Continue,
+    Decide,
+    InTurn,
+    Jump,
+    OneOf,
+    Return,
+    Step,
+    final,
+)
 from kuberemedy.firewall.model.fields import CT_STATE, DPORT, DST, IN, PROTOCOL, SRC, CtState
 from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, where
-from kuberemedy.firewall.model.ruleset import Chain, Place, Rule, Table
+from kuberemedy.firewall.model.ruleset import Chain, Meaning, Place, Rule, Table
 from kuberemedy.firewall.model.state import Host, Mark, State, View
 
 _NEW_FROM_OUTSIDE = where(CT_STATE, ranges.of(CtState.NEW)) - where(IN, fields.LO)
@@ -39,19 +50,29 @@ class _Taker(NamedTuple):
 
 def shadows(table: Table, skips: Callable[[str], object] = lambda _: False) -> Iterator[Shadow]:
     """`skips` names the chains that are neither examined nor looked into."""
-    for chain in table.chains.values():
+    for chain in () if table.manager else table.chains.values():
         if len(chain.rules) > 1 and not skips(chain.name):
-            yield from _ChainAnalysis(table, skips).run(chain)
+            found = [dict(_ChainAnalysis(table, f, skips).run(chain)) for f in table.families]
+            for place in sorted({p for each in found for p in each}, key=lambda p: p.position or 0):
+                yield from _in_all_families([each[place] for each in found if place in each])
+
+
+def _in_all_families(found: list[Shadow]) -> Iterator[Shadow]:
+    """A rule for both IP versions is dead only if it is dead in both."""
+    is_dead = all(each.is_dead for each in found)
+    by = tuple(dict.fromkeys(p for each in found if each.is_dead == is_dead for p in each.by))
+    if by:
+        yield Shadow(found[0].place, is_dead, by)
 
 
 def everything_matched(rule: Rule, family: int) -> PacketSet:
     """Every packet that the rule could match, on any host and with any history."""
-    return _matched(rule, _open_view(family, 0))
+    return _matched(rule.meaning, _open_view(family, 0))
 
 
 def verdict_of(place: Place) -> str | None:
     """`accept` or `block`, for a rule that says so itself."""
-    action = place.rule.meaning.action if place.rule else None
+    action = final(place.rule.meaning.action) if place.rule else None
     if not isinstance(action, Decide) or action.verdict == "unknown":
         return None
     return "accept" if action.verdict == "accept" else "block"
@@ -63,49 +84,68 @@ def _open_view(family: int, epoch: int, visit: object = None) -> View:
     return View(Host(family, any_packet=True), {}, "", state, {}, visit)
 
 
-def _matched(rule: Rule, view: View) -> PacketSet:
+def _leaves_chain(action: Action) -> bool:
+    return isinstance(action, Return) or (isinstance(action, Jump) and not action.comes_back)
+
+
+def _matched(step: Meaning | Step, view: View) -> PacketSet:
     packets = ALL
-    for condition in rule.meaning.conditions:
+    for condition in step.conditions:
         packets &= condition.select(view)
     return packets
 
 
 class _ChainAnalysis:
-    def __init__(self, table: Table, skips: Callable[[str], object]) -> None:
+    def __init__(self, table: Table, family: int, skips: Callable[[str], object]) -> None:
         self._table = table
         self._skips = skips
-        self._family = table.family or table.likely_family or 4
+        self._family = family
         self._takers: list[_Taker] = []
         self._epochs = count(1)
         self._epoch = 0
         self._budget = _MOST_TAKERS
 
-    def run(self, chain: Chain) -> Iterator[Shadow]:
+    def run(self, chain: Chain) -> Iterator[tuple[Place, Shadow]]:
+        """Every rule that matches a packet of this family. A live one is shadowed by nothing."""
         entries = []
         for position, rule in enumerate(chain.rules, 1):
             place = Place(self._table, chain.name, position)
-            matched = self._match(rule)
+            matched = self._match(rule.meaning)
             entries.append((place, matched, len(self._takers)))
-            action = rule.meaning.action
-            if isinstance(action, Return) or (isinstance(action, Jump) and not action.comes_back):
-                self._takers.append(_Taker(matched, place))
-            else:
-                self._note(rule, place, matched)
+            for action, packets in self._parts(rule.meaning.action, matched):
+                if _leaves_chain(action):
+                    self._takers.append(_Taker(packets, place))
+                else:
+                    self._note(action, place, packets)
         index = _Index(self._takers, (PROTOCOL, DPORT, DST[self._family], SRC[self._family]))
         for place, matched, earlier in entries:
             if not matched:
                 continue
             if by := index.cover(matched, earlier):
-                yield Shadow(place, True, by)
-            elif by := index.opponents(place, matched, earlier):
-                yield Shadow(place, False, by)
+                yield place, Shadow(place, True, by)
+            else:
+                yield place, Shadow(place, False, index.opponents(place, matched, earlier))
 
-    def _match(self, rule: Rule) -> PacketSet:
+    def _match(self, step: Meaning | Step) -> PacketSet:
         self._budget -= 1
-        return _matched(rule, _open_view(self._family, self._epoch, self._budget))
+        return _matched(step, _open_view(self._family, self._epoch, self._budget))
 
-    def _note(self, rule: Rule, place: Place, matched: PacketSet) -> None:
-        action = rule.meaning.action
+    def _parts(self, action: Action, matched: PacketSet) -> Iterator[tuple[Action, PacketSet]]:
+        """A rule's plain actions. It is lazy, so that each test follows the changes before it."""
+        if isinstance(action, InTurn):
+            for step in action.steps:
+                yield from self._parts(step.action, matched & self._match(step))
+        elif isinstance(action, OneOf):
+            # A map looks its key up once, whatever its jumps then change.
+            view = _open_view(self._family, self._epoch, self._budget)
+            for step in action.steps:
+                taken = matched & _matched(step, view)
+                matched -= taken
+                yield from self._parts(step.action, taken)
+        elif matched:
+            yield action, matched
+
+    def _note(self, action: Action, place: Place, matched: PacketSet) -> None:
         if isinstance(action, Jump) and not self._skips(action.chain) and self._budget > 0:
             self._descend(self._table.chains[action.chain], matched)
         elif isinstance(action, Jump | Change) or getattr(action, "verdict", "") == "unknown":
@@ -116,12 +156,12 @@ class _ChainAnalysis:
 
     def _descend(self, chain: Chain, entering: PacketSet) -> None:
         for position, rule in enumerate(chain.rules, 1):
-            matched = entering & self._match(rule)
-            action = rule.meaning.action
-            if matched and not isinstance(action, Return):
-                self._note(rule, Place(self._table, chain.name, position), matched)
-            if isinstance(action, Return) or (isinstance(action, Jump) and not action.comes_back):
-                entering -= matched
+            matched = entering & self._match(rule.meaning)
+            for action, packets in self._parts(rule.meaning.action, matched):
+                if not isinstance(action, Return):
+                    self._note(action, Place(self._table, chain.name, position), packets)
+                if _leaves_chain(action):
+                    entering -= packets
 
 
 class _Index:

@@ -8,21 +8,35 @@ from typing import NamedTuple
 
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.actions import (
+    Action,
     Change,
     Continue,
     Decide,
+    InTurn,
     Jump,
+    OneOf,
     Return,
+    Step,
     Translate,
     Verdict,
 )
 from kuberemedy.firewall.model.conditions import AddressType
 from kuberemedy.firewall.model.fields import CT_STATE, IN, OUT, CtState
-from kuberemedy.firewall.model.packets import NONE, Field, PacketSet, where
-from kuberemedy.firewall.model.ruleset import CONNTRACK_PRIORITY, Chain, Place, Rule, Ruleset, Table
+from kuberemedy.firewall.model.packets import NONE, Field, PacketSet, unknown, where
+from kuberemedy.firewall.model.ruleset import (
+    CONNTRACK_PRIORITY,
+    Chain,
+    Meaning,
+    Place,
+    Ruleset,
+    Table,
+)
 from kuberemedy.firewall.model.state import Host, State, View
 
 _FIRST_PACKETS = where(CT_STATE, ranges.of(CtState.NEW))
+# A device's own chains see a packet just before it is received, and just after it is sent.
+_WITH_DEVICES = {"PREROUTING": ("INGRESS", "PREROUTING"), "POSTROUTING": ("POSTROUTING", "EGRESS")}
+_DEVICE_OF = {"INGRESS": IN, "EGRESS": OUT}
 
 
 class Outcome(NamedTuple):
@@ -58,7 +72,7 @@ class Walk:
     def follow(self, packets: PacketSet, hooks: Iterable[str], state: State | None = None) -> Walk:
         """Walks the hooks in turn. The hook `ROUTED` is INPUT or FORWARD, by destination."""
         alive = [Outcome("accept", packets, state or State())]
-        for hook in hooks:
+        for hook in (each for named in hooks for each in _WITH_DEVICES.get(named, (named,))):
             alive = self._route(alive) if hook == "ROUTED" else self._hook(hook, alive)
         self.outcomes += alive
         return self
@@ -87,13 +101,15 @@ class Walk:
 
     def _base_chain(self, table: Table, chain: Chain, before: Outcome) -> list[Outcome]:
         entering = before.packets
-        if table.name == "nat":
+        if chain.hook in _DEVICE_OF:
+            entering &= self._on_devices(table, chain, _DEVICE_OF[chain.hook])
+        if chain.is_nat:
             # NAT sees a connection's first packet, and only until something translates it.
             state = before.state
             translated = state.snat if chain.hook in ("INPUT", "POSTROUTING") else state.dnat
             entering = NONE if translated or state.untracked else entering & _FIRST_PACKETS
         decided = _ChainWalk(self, table, chain).run(entering, before.state)
-        keeps_credit = table.name != "filter" or bool(before.place and before.place.position)
+        keeps_credit = not table.is_filter(chain) or _outranks(before.place, table)
         return [before._replace(packets=before.packets - entering)] + [
             after._replace(place=before.place, via=before.via)
             if after.verdict == "accept" and keeps_credit
@@ -101,17 +117,55 @@ class Walk:
             for after in decided
         ]
 
+    def _on_devices(self, table: Table, chain: Chain, device: Field) -> PacketSet:
+        place = Place(table, chain.name, None)
+        if chain.devices is None:
+            packets = unknown((table.label, chain.name))
+            reason = "this nft's JSON omits the chain's devices (`nft list ruleset` prints them)"
+        else:
+            packets = where(device, fields.interfaces(*chain.devices))
+            reason = f"the {device.name} is not known"
+        self.doubts += [(tested, Doubt(place, reason)) for tested in self._open_in(packets)]
+        return packets
+
+    def _open_in(self, packets: PacketSet) -> list[Field]:
+        tested = sorted(packets.fields(), key=lambda each: each.rank)
+        return [each for each in tested if each.is_unknown or each in self.unstated]
+
     def _view(self, hook: str, priority: int, state: State, visit: object = None) -> View:
         fixed = dict(state.rewritten)
-        if hook in ("PREROUTING", "INPUT"):
+        if hook in ("INGRESS", "PREROUTING", "INPUT"):
             fixed[OUT] = fields.NO_INTERFACE
         elif hook == "OUTPUT":
             fixed[IN] = fields.NO_INTERFACE
         if state.untracked:
             fixed[CT_STATE] = ranges.of(CtState.UNTRACKED)
-        elif priority < CONNTRACK_PRIORITY and hook in ("PREROUTING", "OUTPUT"):
+        elif hook == "INGRESS" or (
+            priority < CONNTRACK_PRIORITY and hook in ("PREROUTING", "OUTPUT")
+        ):
             fixed[CT_STATE] = ranges.of(CtState.INVALID)
         return View(self.host, self.ruleset.ipsets, hook, state, fixed, visit)
+
+
+def _outranks(earlier: Place | None, table: Table) -> bool:
+    """Of several layers that accept, the first rule gets the credit, or else a filter's policy."""
+    if earlier is None:
+        return False
+    return bool(earlier.position) or (earlier.table.name == "filter" and table.name != "filter")
+
+
+# The packets that are still undecided, by what has been done to them.
+_Alive = dict[State, PacketSet]
+
+
+def _joined(first: _Alive, second: Iterable[tuple[State, PacketSet]]) -> _Alive:
+    for state, packets in second:
+        first[state] = first.get(state, NONE) | packets
+    return first
+
+
+def _without(alive: _Alive, taken: _Alive) -> _Alive:
+    return {s: rest for s, packets in alive.items() if (rest := packets - taken.get(s, NONE))}
 
 
 class _Leaving(NamedTuple):
@@ -120,6 +174,14 @@ class _Leaving(NamedTuple):
     packets: PacketSet
     state: State
     by: Place | None
+
+
+class _Visit(NamedTuple):
+    """One pass through one chain."""
+
+    via: tuple[Place, ...]
+    views: dict[State, View]
+    leaving: list[_Leaving]
 
 
 class _ChainWalk:
@@ -144,38 +206,40 @@ class _ChainWalk:
             self._decided.append(Outcome(verdict, left.packets, left.state, policy, via, doubt))
         return self._decided
 
-    def _chain(
-        self, chain: Chain, alive: dict[State, PacketSet], via: tuple[Place, ...]
-    ) -> list[_Leaving]:
-        leaving: list[_Leaving] = []
-        visit = tuple(place.rule for place in via)
-        views: dict[State, View] = {}
+    def _chain(self, chain: Chain, alive: _Alive, via: tuple[Place, ...]) -> list[_Leaving]:
+        visit = _Visit(via, {}, [])
         for position, rule in enumerate(chain.rules, 1):
             if not alive:
                 break
-            place = Place(self._table, chain.name, position)
-            matched = {}
-            for state, packets in alive.items():
-                if state not in views:
-                    views[state] = self._walk._view(self._hook, self._base.priority, state, visit)
-                if selected := self._match(rule, place, packets, views[state]):
-                    matched[state] = selected
-            if not matched:
-                continue
-            self._walk.path.append(place)
-            if isinstance(rule.meaning.action, Continue):
-                continue
-            alive = {s: rest for s, p in alive.items() if (rest := p - matched.get(s, NONE))}
-            for going_on in self._act(rule, place, matched, via):
-                if going_on.by:
-                    leaving.append(going_on)
-                else:
-                    alive[going_on.state] = alive.get(going_on.state, NONE) | going_on.packets
-        return leaving + [_Leaving(packets, state, None) for state, packets in alive.items()]
+            alive = self._step(rule.meaning, Place(self._table, chain.name, position), alive, visit)
+        return visit.leaving + [_Leaving(packets, state, None) for state, packets in alive.items()]
 
-    def _match(self, rule: Rule, place: Place, packets: PacketSet, view: View) -> PacketSet:
+    def _step(self, step: Meaning | Step, place: Place, alive: _Alive, visit: _Visit) -> _Alive:
+        matched = self._matched(step, place, alive, visit)
+        if not matched:
+            return alive
+        self._walk.path.append(place)
+        if isinstance(step.action, Continue):
+            return alive
+        going_on = self._act(step.action, place, matched, visit)
+        return _joined(_without(alive, matched), going_on.items())
+
+    def _matched(self, step: Meaning | Step, place: Place, alive: _Alive, visit: _Visit) -> _Alive:
+        matched = {}
+        for state, packets in alive.items():
+            if state not in visit.views:
+                jumps = tuple(each.rule for each in visit.via)
+                priority = self._base.real_priority
+                visit.views[state] = self._walk._view(self._hook, priority, state, jumps)
+            if selected := self._match(step, place, packets, visit.views[state]):
+                matched[state] = selected
+        return matched
+
+    def _match(
+        self, step: Meaning | Step, place: Place, packets: PacketSet, view: View
+    ) -> PacketSet:
         splitting = []
-        for condition in rule.meaning.conditions:
+        for condition in step.conditions:
             selected = condition.select(view)
             narrowed = packets & selected
             if not narrowed:
@@ -183,33 +247,50 @@ class _ChainWalk:
             if narrowed is not packets:
                 splitting.append((condition, selected))
             packets = narrowed
-        if not isinstance(rule.meaning.action, Continue):
+        if not isinstance(step.action, Continue):
             self._walk.doubts += [
                 (tested, Doubt(place, condition.doubt))
                 for condition, selected in splitting
-                for tested in sorted(selected.fields(), key=lambda each: each.rank)
-                if tested.is_unknown or tested in self._walk.unstated
+                for tested in self._walk._open_in(selected)
             ]
         return packets
 
-    def _act(
-        self, rule: Rule, place: Place, matched: dict[State, PacketSet], via: tuple[Place, ...]
-    ) -> list[_Leaving]:
-        """What is still undecided after the rule. Those with no `by` stay in the chain."""
-        action = rule.meaning.action
-        if isinstance(action, Jump):
-            back = self._chain(self._table.chains[action.chain], matched, (*via, place))
-            return [each._replace(by=None if action.comes_back else place) for each in back]
-        if isinstance(action, Return):
-            return [_Leaving(packets, state, place) for state, packets in matched.items()]
+    def _act(self, action: Action, place: Place, matched: _Alive, visit: _Visit) -> _Alive:
+        """The packets that go on in the chain."""
+        if isinstance(action, InTurn):
+            for step in action.steps:
+                matched = self._step(step, place, matched, visit)
+            return matched
+        if isinstance(action, OneOf):
+            return self._choose(action, place, matched, visit)
         if isinstance(action, Change):
-            return [_Leaving(p, action.applied(s, id(rule)), None) for s, p in matched.items()]
-        for state, packets in matched.items():
-            if isinstance(action, Translate):
-                translated = action.applied(state, self._hook)
-                self._decided.append(Outcome("accept", packets, translated, place, via))
-            elif isinstance(action, Decide):
-                self._decided.append(
-                    Outcome(action.verdict, packets, state, place, via, action.doubt)
-                )
-        return []
+            changed = ((action.applied(s, id(place.rule)), p) for s, p in matched.items())
+            return _joined({}, changed)
+        if isinstance(action, Jump):
+            back = self._chain(self._table.chains[action.chain], matched, (*visit.via, place))
+            if action.comes_back:
+                return _joined({}, ((each.state, each.packets) for each in back))
+            visit.leaving.extend(each._replace(by=place) for each in back)
+        elif isinstance(action, Return):
+            visit.leaving.extend(_Leaving(p, state, place) for state, p in matched.items())
+        elif isinstance(action, Translate):
+            self._decided += [
+                Outcome("accept", packets, action.applied(state, self._hook), place, visit.via)
+                for state, packets in matched.items()
+            ]
+        elif isinstance(action, Decide):
+            self._decided += [
+                Outcome(action.verdict, packets, state, place, visit.via, action.doubt)
+                for state, packets in matched.items()
+            ]
+        return matched if isinstance(action, Continue) else {}
+
+    def _choose(self, choice: OneOf, place: Place, waiting: _Alive, visit: _Visit) -> _Alive:
+        going_on: _Alive = {}
+        for step in choice.steps:
+            if not waiting:
+                break
+            if taken := self._matched(step, place, waiting, visit):
+                waiting = _without(waiting, taken)
+                _joined(going_on, self._act(step.action, place, taken, visit).items())
+        return _joined(going_on, waiting.items())

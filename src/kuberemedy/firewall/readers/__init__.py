@@ -1,59 +1,115 @@
-"""Reads rulesets in every form that iptables and ipset print."""
+"""Reads rulesets in every form that iptables, ipset and nft print."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations
 
 from kuberemedy.errors import InputError
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
+from kuberemedy.firewall.readers import cross_check, nft
 from kuberemedy.firewall.readers.dump import Dump, looks_like_dump, read_dump
 
-__all__ = ["Dump", "combine", "looks_like_dump", "read_dump", "read_ruleset", "repeats_a_table"]
+__all__ = [
+    "Dump",
+    "combine",
+    "looks_like_dump",
+    "read_dump",
+    "read_dumps",
+    "read_ruleset",
+    "repeats_a_table",
+]
 
 
 def read_ruleset(texts: Iterable[tuple[str, str]]) -> Ruleset:
     """One host's ruleset, from pairs of a name and a text."""
+    return combine(read_dumps(texts))
+
+
+def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
+    """A file that another one includes is read there, and not by itself."""
+    given = list(texts)
+    files = dict(given)
+    included: set[str] = set()
+    for source, text in given:
+        if "include" in text and nft.looks_like_nft(text):
+            # It may itself be a fragment, which makes sense only where it is included.
+            with suppress(InputError):
+                included |= nft.read_nft(text, source, files).included
     dumps = []
-    for source, text in texts:
+    for source, text in [pair for pair in given if pair[0] not in included] or given:
         if not looks_like_dump(text):
             raise InputError(
                 f"{source} is not a ruleset. Give the output of iptables-save, iptables -S,"
-                " iptables -nvL or ipset save."
+                " iptables -nvL, ipset save or nft list ruleset."
             )
-        dumps.append(read_dump(text, source))
-    return combine(dumps)
+        dumps.append(read_dump(text, source, files=files))
+    return dumps
 
 
 def combine(dumps: Sequence[Dump]) -> Ruleset:
-    tables = tuple(table for dump in dumps for table in dump.tables)
     for dump in dumps:
         if repeats_a_table(dump.tables):
             raise InputError(
                 f"{dump.source} shows the same table twice. If they are before and after, or"
                 " from two hosts, put each in a file of its own."
             )
+    tables = _each_table_once([table for dump in dumps for table in dump.tables])
     gaps = [gap for dump in dumps for gap in dump.gaps]
+    for dump in dumps:
+        gaps += _cover_refusals(dump, tables)
+    gaps += _legacy_gaps(dumps, tables)
+    ipsets = {name: ipset for dump in dumps for name, ipset in dump.ipsets.items()}
+    return Ruleset(tuple(tables), ipsets, tuple(gaps))
+
+
+def _each_table_once(given: list[Table]) -> list[Table]:
+    tables = [table for table in given if not table.is_native]
+    for native in (table for table in given if table.is_native):
+        unjoined = (table for table in tables if not table.nft_family)
+        saved = next((each for each in unjoined if cross_check.is_same_table(each, native)), None)
+        if saved:
+            tables[tables.index(saved)] = cross_check.joined(saved, native)
+        else:
+            tables.append(native)
+    return tables
+
+
+def _cover_refusals(dump: Dump, tables: list[Table]) -> Iterator[str]:
+    """Marks the tables that iptables refused to print. Those that nft did not show are gaps."""
+    families = {family for table in dump.tables if not table.is_native for family in table.families}
+    for name, family in dict.fromkeys(dump.refused):
+        wanted = {family} if family else families or {4, 6}
+        shown = [t for t in tables if t.nft_family and t.name == name and t.family in wanted]
+        if not shown:
+            yield (
+                f"{dump.source}: the {name} table holds native nftables rules, which"
+                " iptables does not print. `nft list ruleset` prints them."
+            )
+        elif not any(table.misprints for table in shown):
+            misprints = ("It calls the table incompatible, and leaves its rules out.",)
+            tables[tables.index(shown[0])] = replace(shown[0], misprints=misprints)
+
+
+def _legacy_gaps(dumps: Sequence[Dump], tables: list[Table]) -> Iterator[str]:
     for family in sorted({family for dump in dumps for family in dump.legacy_families}):
         others = [t for dump in dumps if family not in dump.legacy_families for t in dump.tables]
         given = [t for t in tables if t.backend == "legacy" or (t in others and not t.backend)]
         if not any(table.family in (family, None) for table in given):
             program = "iptables" if family == 4 else "ip6tables"
-            gaps.append(
+            yield (
                 f"Legacy tables are loaded too, and were not given. `{program}-legacy-save`"
                 " prints them."
             )
-    ipsets = {name: ipset for dump in dumps for name, ipset in dump.ipsets.items()}
-    return Ruleset(tables, ipsets, tuple(gaps))
 
 
 def repeats_a_table(tables: Sequence[Table]) -> bool:
     """Whether two of the tables could not both be loaded on one host, as far as they show."""
 
-    def differ(first: object, second: object) -> bool:
-        return first is not None and second is not None and first != second
+    def is_repeated(first: Table, second: Table) -> bool:
+        if first.is_native or second.is_native:
+            return first.label == second.label
+        backends = {first.backend, second.backend} - {None}
+        return first.name == second.name and len(backends) < 2 and first.families == second.families
 
-    return any(
-        a.name == b.name
-        and not differ(a.backend, b.backend)
-        and not differ(a.family or a.likely_family or 4, b.family or b.likely_family or 4)
-        for a, b in combinations(tables, 2)
-    )
+    return any(is_repeated(*pair) for pair in combinations(tables, 2))

@@ -48,7 +48,6 @@ _UNPREDICTABLE = {
 }  # fmt: skip
 _EXTENSION_HEADERS = {"dst", "frag", "hbh", "rt", "srh"}
 _HOST_NAME = re.compile(r"[\w.-]*[A-Za-z][\w.-]*(/[\d.]+)?")
-_MOST_MASK_RANGES = 1 << 12
 
 
 def basic_conditions(options: list[Option]) -> Iterator[Condition]:
@@ -144,15 +143,8 @@ def _one_address(
         return kind(side[family], values)
     # A mask may be any bit pattern, such as 255.0.255.0.
     family, ((base, _),) = fields.network(address)
-    free = side[family].top & ~fields.network(mask)[1][0][0]
-    low_run = (free + 1 & ~free) - 1
-    scattered = [1 << bit for bit in range(free.bit_length()) if (free & ~low_run) >> bit & 1]
-    if 1 << len(scattered) > _MOST_MASK_RANGES:
-        return _undecidable(option)
-    starts = [base & ~free]
-    for bit in scattered:
-        starts += [start | bit for start in starts]
-    return kind(side[family], ranges.merge((start, start | low_run) for start in starts))
+    matched = ranges.masked(base, fields.network(mask)[1][0][0], side[family].top)
+    return _undecidable(option) if matched is None else kind(side[family], matched)
 
 
 def _ports(field: Field, kind: type[Header] = Header) -> Callable[[Option], Condition]:

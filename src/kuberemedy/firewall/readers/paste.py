@@ -8,9 +8,10 @@ from kuberemedy.firewall.syntax import iptables_syntax
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RULE_START = re.compile(r"(\[\d+:\d+\]\s*)?-[AI]\s")
+_PROMPT = r"(?:(?:\[?[\w.-]+@(?P<host>[\w.-]+)[^$#]*|[^\s$#%]*\s?)[$#%]\s*)?(?:sudo\s+)?(?:\S*/)?"
+_NFT_COMMAND = re.compile(_PROMPT + r"nft(?P<arguments>(?:\s+-\S+)*\s+list\s.*)")
 _COMMAND = re.compile(
-    r"(?:(?:\[?[\w.-]+@(?P<host>[\w.-]+)[^$#]*|[^\s$#%]*\s?)[$#%]\s*)?"
-    r"(?:sudo\s+)?(?:\S*/)?ip(?P<v6>6?)tables(?:-(?P<backend>legacy|nft))?(?:-save)?"
+    _PROMPT + r"ip(?P<v6>6?)tables(?:-(?P<backend>legacy|nft))?(?:-save)?"
     r"(?P<arguments>\s+-.*)?"
 )
 _GENERATED = re.compile(
@@ -53,6 +54,12 @@ def command(line: str) -> tuple[Heading, str | None] | None:
     name = table[1] if table and table[1] in BUILT_IN else None
     names_a_chain = any(chain in arguments.split() for chain in BUILT_IN["mangle"])
     return Heading(name, 6 if found["v6"] else 4, found["backend"], names_a_chain), found["host"]
+
+
+def nft_command(line: str) -> tuple[str, str | None] | None:
+    """The arguments of an `nft list` command line, and the host in its prompt."""
+    found = _NFT_COMMAND.fullmatch(line) if len(line) < _LONGEST_COMMAND else None
+    return (found["arguments"], found["host"]) if found else None
 
 
 def generated_by(line: str, earlier: Heading) -> Heading | None:

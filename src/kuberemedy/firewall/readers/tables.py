@@ -1,6 +1,7 @@
 """Collects the chains that a reader finds, and checks that they make a whole table."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
@@ -30,6 +31,23 @@ _FAMILY_SIGNS = {
 }
 _FAMILY_HINTS = {4: re.compile(r"-p icmp\b"), 6: re.compile(r"-p (ipv6-icmp|icmpv6|58)\b")}
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+def priority_of(table: str, hook: str) -> int:
+    is_source_nat = table == "nat" and hook in ("INPUT", "POSTROUTING")
+    return _SOURCE_NAT_PRIORITY if is_source_nat else _PRIORITY[table]
+
+
+def check_nesting(callees: Mapping[str, Iterable[str]], source: str) -> None:
+    depth: dict[str, int] = {}
+    try:
+        for chain in TopologicalSorter(callees).static_order():
+            depth[chain] = 1 + max((depth[name] for name in callees.get(chain, ())), default=0)
+    except CycleError as error:
+        loop = " → ".join(reversed(error.args[1]))
+        raise InputError(f"{source}: these chains jump in a loop: {loop}") from None
+    if max(depth.values(), default=0) > DEEPEST_NESTING:
+        raise InputError(f"{source}: chains nest more than {DEEPEST_NESTING} deep")
 
 
 @dataclass
@@ -99,12 +117,11 @@ class TableDraft:
     def finish(self) -> Table:
         name = self.heading.table or self._name_by_chains()
         self._check_jumps()
-        chains = {chain: Chain(chain, tuple(rules)) for chain, rules in self.rules.items()}
+        chains = {chain: Chain(chain, tuple(each)) for chain, each in self.rules.items()}
         for hook, policy in self.policies.items():
-            priority = _PRIORITY[name]
-            if name == "nat" and hook in ("INPUT", "POSTROUTING"):
-                priority = _SOURCE_NAT_PRIORITY
-            chains[hook] = Chain(hook, tuple(self.rules.get(hook, ())), hook, priority, policy)
+            priority = priority_of(name, hook)
+            rules = tuple(self.rules.get(hook, ()))
+            chains[hook] = Chain(hook, rules, hook, priority, policy, is_nat=name == "nat")
         family = self.heading.family or self._family(_FAMILY_SIGNS)
         hint = None if family else self._family(_FAMILY_HINTS)
         return Table(name, chains, family, hint, self.heading.backend, self.source)
@@ -161,12 +178,4 @@ class TableDraft:
                     f"{origin}: {chain} jumps to {target}, and there is no such chain. The"
                     " input may be cut short: `iptables-save` prints all of it."
                 )
-        depth: dict[str, int] = {}
-        try:
-            for chain in TopologicalSorter(callees).static_order():
-                depth[chain] = 1 + max((depth[name] for name in callees.get(chain, ())), default=0)
-        except CycleError as error:
-            loop = " → ".join(reversed(error.args[1]))
-            raise InputError(f"{self.source}: these chains jump in a loop: {loop}") from None
-        if max(depth.values(), default=0) > DEEPEST_NESTING:
-            raise InputError(f"{self.source}: chains nest more than {DEEPEST_NESTING} deep")
+        check_nesting(callees, self.source)

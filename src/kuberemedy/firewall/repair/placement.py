@@ -32,6 +32,13 @@ def blocking_rules(outcome: Outcome) -> list[Place]:
 def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, int]:
     """The index just above the log-and-drop tail, and below all that other programs put there."""
     assert outcome.place is not None
+    if outcome.place.table.is_native:
+        raise CannotMendError(f"{outcome.place} is in a native nftables table. Change it there.")
+    if outcome.place.table.misprints:
+        raise CannotMendError(
+            f"iptables misreads the table of {outcome.place}, and would damage its native"
+            " nftables rules. Change it with nft."
+        )
     for place in (*outcome.via, outcome.place):
         if manager := manager_of(place):
             raise CannotMendError(

@@ -1,0 +1,65 @@
+"""Lists the nftables tables that iptables-save does not show, or may show wrongly."""
+
+import re
+from typing import Dict, List, Tuple
+
+from . import nft_kernel
+from .nft_kernel import Table
+from .system import NodeError, run, which
+
+_IPTABLES_FAMILIES = {"ip": 4, "ip6": 6}
+_IPTABLES_CHAINS = {"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
+_IPTABLES_TABLES = ("raw", "mangle", "nat", "filter", "security")
+# A table with more rules than this is sent twice only if the kernel shows a native rule in it.
+_MOST_RULES_COMPARED = 2000
+_ON_A_DEVICE = re.compile(r'"hook": "(in|e)gress"')
+
+
+def iptables_tables(family: int) -> List[str]:
+    tables = nft_kernel.active_tables()
+    own = (table.name for table in tables if _IPTABLES_FAMILIES.get(table.family) == family)
+    return [name for name in own if name in _IPTABLES_TABLES]
+
+
+def listings(saved: Dict[int, str]) -> Tuple[List[str], List[str]]:
+    """One listing a table, and the gaps. `saved` is iptables-nft-save's text, by IP version."""
+    found, gaps = [], []
+    for table in nft_kernel.active_tables():
+        text = saved.get(_IPTABLES_FAMILIES.get(table.family, 0), "")
+        section = text.partition("\n*{}\n".format(table.name))[2].partition("\nCOMMIT\n")[0]
+        is_large = section.count("\n") > _MOST_RULES_COMPARED
+        if section and (is_large or not which("nft")) and _is_only_iptables(table):
+            continue
+        if not which("nft"):
+            gaps.append(
+                "The nftables table {} {} sees packets, and cannot be read: nft is not"
+                " installed.".format(table.family, table.name)
+            )
+            continue
+        try:
+            found.append(_listing(table, is_saved=bool(section)))
+        except NodeError as error:
+            gaps.append(
+                "The nftables table {} {} cannot be read: {}".format(
+                    table.family, table.name, error
+                )
+            )
+    return found, gaps
+
+
+def _is_only_iptables(table: Table) -> bool:
+    return _IPTABLES_CHAINS.issuperset(table.base_chains) and not nft_kernel.has_native_rule(table)
+
+
+def _listing(table: Table, is_saved: bool) -> str:
+    """JSON, unless this nft has none or it would lose what the text shows."""
+    command = ["list", "table", table.family, table.name]
+    try:
+        # nft 1.0.6 prints freed memory in place of a table's flag.
+        listing = "" if table.has_flags else run(["nft", "--json", *command])
+    except NodeError:
+        listing = ""
+    hides_extensions = '{"xt":' in listing and not is_saved
+    if listing.startswith("{") and not hides_extensions and not _ON_A_DEVICE.search(listing):
+        return listing
+    return run(["nft", "--handle", "-nn", *command])

@@ -1,0 +1,126 @@
+"""Asks the kernel over netlink what nftables holds. That needs no nft program."""
+
+import errno
+import os
+import socket
+import struct
+from typing import Dict, Iterator, List, NamedTuple, Set, Tuple
+
+from .system import NodeError
+
+_NETLINK_NETFILTER = 12
+_GET_TABLE, _GET_CHAIN, _GET_RULE = 0xA01, 0xA04, 0xA07
+_DUMP_REQUEST = 0x301
+_ERROR, _DONE = 2, 3
+_INTERRUPTED = 0x10
+_HEADER = struct.Struct("=IHHII")
+_ATTRIBUTE = struct.Struct("=HH")
+_TYPE_BITS = 0x3FFF
+_TABLE_NAME, _TABLE_FLAGS, _CHAIN_NAME, _CHAIN_HOOK, _RULE_EXPRESSIONS = 1, 2, 3, 4, 4
+_DORMANT = 1
+_FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
+_NO_NFTABLES = (errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT, errno.EINVAL, errno.EOPNOTSUPP)
+_ATTEMPTS = 5
+_SECONDS = 30
+# nft cannot write an iptables extension, and iptables writes nothing else but these.
+_EXTENSIONS = (b"match\0", b"target\0")
+_WRITTEN_BY_IPTABLES = {
+    b"bitwise\0", b"cmp\0", b"counter\0", b"immediate\0", b"limit\0", b"log\0", b"meta\0",
+    b"payload\0", b"range\0",
+}  # fmt: skip
+
+
+class Table(NamedTuple):
+    family: str
+    name: str
+    has_flags: bool
+    base_chains: List[str]
+
+
+def active_tables() -> List[Table]:
+    """Those that see packets: they have a base chain, and are not dormant."""
+    hooked: Dict[Tuple[str, str], List[str]] = {}
+    for family, chain in _dump(_GET_CHAIN):
+        if _CHAIN_HOOK in chain:
+            key = (family, _text(chain[_TABLE_NAME]))
+            hooked.setdefault(key, []).append(_text(chain[_CHAIN_NAME]))
+    tables = []
+    for family, table in _dump(_GET_TABLE):
+        key = (family, _text(table[_TABLE_NAME]))
+        flags = int.from_bytes(table.get(_TABLE_FLAGS, b""), "big")
+        if key in hooked and not flags & _DORMANT:
+            tables.append(Table(family, key[1], bool(flags), hooked[key]))
+    return tables
+
+
+def has_native_rule(table: Table) -> bool:
+    """Whether a rule is one that iptables cannot have written. It looks at no operand."""
+    name = table.name.encode("utf-8", "surrogateescape") + b"\0"
+    only_this = _ATTRIBUTE.pack(4 + len(name), _TABLE_NAME) + name + b"\0" * (-len(name) % 4)
+    family = next(number for number, word in _FAMILIES.items() if word == table.family)
+    for _, rule in _dump(_GET_RULE, family, only_this):
+        if rule[_TABLE_NAME] != name:
+            continue
+        kinds: Set[bytes] = set()
+        for _, expression in _attributes(rule.get(_RULE_EXPRESSIONS, b"")):
+            kind = next(_attributes(expression))[1]
+            if kind in _EXTENSIONS:
+                break
+            kinds.add(kind)
+        else:
+            if b"counter\0" not in kinds or kinds - _WRITTEN_BY_IPTABLES:
+                return True
+    return False
+
+
+def _dump(
+    request: int, family: int = 0, attributes: bytes = b""
+) -> Iterator[Tuple[str, Dict[int, bytes]]]:
+    body = bytes([family, 0, 0, 0]) + attributes
+    message = _HEADER.pack(_HEADER.size + len(body), request, _DUMP_REQUEST, 1, 0) + body
+    try:
+        for _ in range(_ATTEMPTS):
+            answers, is_whole = _exchange(message)
+            if is_whole:
+                break
+    except OSError as error:
+        if error.errno in _NO_NFTABLES:
+            return
+        raise NodeError("the kernel did not list its nftables: {}".format(error)) from None
+    # On a node whose rules never rest, the last answer is as good as any program would get.
+    for answer in answers:
+        yield _FAMILIES.get(answer[0], ""), dict(_attributes(answer[4:]))
+
+
+def _exchange(message: bytes) -> Tuple[List[bytes], bool]:
+    """The answers, and whether the rules stayed the same while they were sent."""
+    answers: List[bytes] = []
+    is_whole = True
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as kernel:
+        kernel.settimeout(_SECONDS)
+        kernel.send(message)
+        while True:
+            data, offset = kernel.recv(1 << 16), 0
+            while offset < len(data):
+                length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
+                body = data[offset + _HEADER.size : offset + length]
+                is_whole = is_whole and not flags & _INTERRUPTED
+                if kind in (_ERROR, _DONE):
+                    code = -struct.unpack_from("=i", body)[0]
+                    if code > 0:
+                        raise OSError(code, os.strerror(code))
+                    return answers, is_whole
+                answers.append(body)
+                offset += length + -length % 4
+
+
+def _attributes(data: bytes) -> Iterator[Tuple[int, bytes]]:
+    offset = 0
+    while offset < len(data):
+        length, kind = _ATTRIBUTE.unpack_from(data, offset)
+        yield kind & _TYPE_BITS, data[offset + _ATTRIBUTE.size : offset + length]
+        offset += length + -length % 4
+
+
+def _text(value: bytes) -> str:
+    return value.rstrip(b"\0").decode("utf-8", "surrogateescape")
