@@ -10,6 +10,7 @@ An anchor is {"rule": TEXT, "copy": N}: the Nth rule with that text, from 0. An 
 has "copies": how many rules have its text while it is still to be made.
 """
 
+import hashlib
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from .iptables_syntax import identity, rule_manager
@@ -20,6 +21,10 @@ Edit = Dict[str, Any]
 class Line(NamedTuple):
     rule: str
     counters: str = ""
+
+
+# A chain after some edits, and the edits that reverse them.
+Edited = Tuple[List[Line], List[Edit]]
 
 
 class EditError(Exception):
@@ -79,7 +84,27 @@ def perform(chain: Sequence[Line], edit: Edit) -> Tuple[List[Line], Edit]:
     }
 
 
-def is_due(rules: Sequence[str], inverse: Edit) -> bool:
+def perform_all(chain: Sequence[Line], edits: Sequence[Edit]) -> Edited:
+    result, inverse = list(chain), []
+    for edit in edits:
+        result, reverse = perform(result, edit)
+        inverse.append(reverse)
+    return result, inverse[::-1]
+
+
+def take_back(chain: Sequence[Line], inverse: Sequence[Edit]) -> Tuple[List[Line], List[str]]:
+    """The chain with all of an inverse made that can be, and why the rest cannot."""
+    result, problems = list(chain), []
+    for edit in inverse:
+        try:
+            if _is_due([line.rule for line in result], edit):
+                result = perform(result, edit)[0]
+        except EditError as error:
+            problems.append(str(error))
+    return result, problems
+
+
+def _is_due(rules: Sequence[str], inverse: Edit) -> bool:
     """False if what the inverse reverses was never made, or is already gone."""
     surplus = _copies(rules, inverse["rule"]) - int(inverse["copies"])
     return surplus >= 0 if inverse["op"] == "delete" else surplus <= 0
@@ -88,6 +113,10 @@ def is_due(rules: Sequence[str], inverse: Edit) -> bool:
 def operators_tail(rules: Sequence[str], start: int) -> List[str]:
     """What an edit depends on. Other programs' rules come and go, so they do not count."""
     return [rule for rule in rules[start:] if not rule_manager(rule)]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogateescape")).hexdigest()
 
 
 def _copies(rules: Sequence[str], rule: str) -> int:

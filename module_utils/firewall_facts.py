@@ -4,14 +4,14 @@ import os
 import re
 from typing import Any, Dict, List
 
-from . import iptables_tools, nft_facts
+from . import firewalld_facts, iptables_tools, nft_facts, saved_rules
 from .pods import pod_addresses
 from .system import NodeError, network_namespace, process_ids, read, run, which
 
 _PROGRAMS = frozenset([
     "bird", "bird6", "calico-node", "calico-typha", "cilium-agent", "etcd", "firewalld",
     "flanneld", "k3s", "k3s-agent", "k3s-server", "kube-apiserver", "kube-controller",
-    "kube-proxy", "kubelet", "puppet", "rke2",
+    "kube-proxy", "kubelet", "NetworkManager", "puppet", "rke2",
 ])  # fmt: skip
 # Only these flags are kept: a command line may hold a token.
 _FLAG = re.compile(
@@ -19,11 +19,7 @@ _FLAG = re.compile(
     r"[=\0]([\w.:,/-]+)"
 )
 _TELLING_FILES = (
-    "/etc/iptables/rules.v4",
-    "/etc/iptables/rules.v6",
     "/etc/kubernetes/manifests/etcd.yaml",
-    "/etc/sysconfig/ip6tables",
-    "/etc/sysconfig/iptables",
     "/opt/puppetlabs/puppet/bin/puppet",
 )
 _LISTENING = "0A"
@@ -42,6 +38,8 @@ def observe() -> Dict[str, Any]:
         facts["problems"].append(str(error))
     flannel = re.findall(r"FLANNEL_(?:IPV6_)?NETWORK=(\S+)", read("/run/flannel/subnet.env"))
     facts.update(
+        firewalld=firewalld_facts.observe(),
+        saved=saved_rules.observe(),
         flannel_networks=flannel,
         listening=_listening_ports(),
         processes=_processes(),

@@ -1,4 +1,4 @@
-"""A guarded change on a node: arm, change, prove, disarm.
+"""A guarded change on a node: arm, change, prove, persist, disarm.
 
 A change's state is `armed` until it is `confirmed`, `undone`, `rolled-back` or `undo-failed`.
 """
@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Tuple
 
 from . import node_journal, watchdog
 from .node_areas import STEP_KINDS
@@ -25,7 +25,8 @@ def apply(request: Message) -> Message:
         if node_journal.load(request["change"]):
             raise NodeError("the change {} was already made".format(request["change"]))
         _refuse_if_busy(but=request["change"])
-        groups = [(kind, list(same)) for kind, same in groupby(steps, lambda step: step["kind"])]
+        # What could not be saved afterwards is better not begun.
+        _prepare(steps, "lasting")
         is_timed = any(step["undo"] == "timed" for step in steps)
         record = {
             "change": request["change"],
@@ -33,7 +34,7 @@ def apply(request: Message) -> Message:
             "state": "armed",
             "detail": "",
             "steps": steps,
-            "undo": [[kind, STEP_KINDS[kind].prepare(same)] for kind, same in groups],
+            "undo": _prepare(steps, "edits"),
             "connection": ssh_connection(),
             "boot": _boot(),
             "deadline": time.monotonic() + request["undo_after"] if is_timed else None,
@@ -43,8 +44,7 @@ def apply(request: Message) -> Message:
         try:
             if is_timed:
                 _start_watchdog(record, witnesses)
-            for kind, same in groups:
-                STEP_KINDS[kind].perform(same)
+            _perform(steps, "edits")
         except (NodeError, OSError) as error:
             _undo(record, str(error))
         return dict(summary(record), undo=record["undo"])
@@ -65,6 +65,9 @@ def confirm(request: Message) -> Message:
                 for step in record["steps"]
                 for proof in step["proofs"]
             }
+            record["undo"] += _prepare(record["steps"], "lasting")
+            node_journal.save(record)
+            _perform(record["steps"], "lasting")
             _settle(record, "confirmed", "")
         except (NodeError, OSError) as error:
             _undo(record, str(error))
@@ -81,7 +84,9 @@ def undo(request: Message) -> Message:
             _undo(record, request["reason"])
         elif record["state"] in ("armed", "undo-failed", "confirmed") and request["rollback"]:
             _refuse_if_busy(but=record["change"])
-            _reverse(record, insist=record["state"] == "armed")
+            if record["state"] != "armed":
+                _refuse_if_changed(record)
+            _reverse(record)
             _settle(record, "rolled-back", "")
         return summary(record)
 
@@ -96,7 +101,23 @@ def summary(record: Record) -> Message:
         "steps": {step["id"]: step["summary"] for step in record["steps"]},
         "proofs": record.get("proofs", {}) if record["state"] != "armed" else {},
         "seconds_left": _seconds_left(record) if is_ticking else None,
+        "ends_at_reboot": record["state"] == "confirmed"
+        and record["boot"] == _boot()
+        and not all(step["survives_reboot"] for step in record["steps"]),
     }
+
+
+def _by_kind(steps: List[Message]) -> List[Tuple[str, List[Message]]]:
+    return [(kind, list(same)) for kind, same in groupby(steps, lambda step: step["kind"])]
+
+
+def _prepare(steps: List[Message], part: str) -> List[Any]:
+    return [[kind, STEP_KINDS[kind].prepare(same, part)] for kind, same in _by_kind(steps)]
+
+
+def _perform(steps: List[Message], part: str) -> None:
+    for kind, same in _by_kind(steps):
+        STEP_KINDS[kind].perform(same, part)
 
 
 def _load(change: str) -> Record:
@@ -157,15 +178,28 @@ def _verify(record: Record, step: Message, proof: Message, results: Message) -> 
     return str(STEP_KINDS[step["kind"]].verify(step, proof, result, was_seen))
 
 
-def _reverse(record: Record, insist: bool) -> None:
+def _refuse_if_changed(record: Record) -> None:
+    for kind, inverse in record["undo"]:
+        for obstacle in STEP_KINDS[kind].obstacles(inverse):
+            raise NodeError("someone has changed the rules since: " + obstacle)
+
+
+def _reverse(record: Record) -> None:
+    """A file that cannot be written must not keep the running rules from being undone."""
+    problems = []
     for kind, inverse in reversed(record["undo"]):
-        STEP_KINDS[kind].undo(inverse, insist)
+        try:
+            STEP_KINDS[kind].undo(inverse)
+        except (NodeError, OSError) as error:
+            problems.append(str(error))
+    if problems:
+        raise NodeError("; ".join(problems))
 
 
 def _undo(record: Record, reason: str) -> None:
     record.pop("proofs", None)
     try:
-        _reverse(record, insist=True)
+        _reverse(record)
         state = "undone"
     except (NodeError, OSError) as error:
         state, reason = "undo-failed", "{}; the undo failed too: {}".format(reason, error)

@@ -38,6 +38,11 @@ def quote(word: str) -> str:
     return '"' + re.sub(r"""(["'\\])""", r"\\\1", word) + '"'
 
 
+def joined(arguments: List[str]) -> str:
+    """A rule from its words."""
+    return " ".join(quote(word) if re.search(r'[\s"]|^$', word) else word for word in arguments)
+
+
 def has_open_quote(line: str) -> bool:
     """A comment may hold a line break, and iptables-save prints it as it is."""
     return '"' in line and _ESCAPED.sub("", line).count('"') % 2 == 1

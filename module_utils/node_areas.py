@@ -2,9 +2,9 @@
 
 from typing import Any, Callable, Dict
 
-from . import firewall_facts, iptables_steps
+from . import firewall_facts, firewall_steps
 
 OBSERVERS: Dict[str, Callable[[], Dict[str, Any]]] = {"firewall": firewall_facts.observe}
 
-# A kind of step is a module with prepare, perform, undo, witnesses, send_probe and verify.
-STEP_KINDS: Dict[str, Any] = {"iptables": iptables_steps}
+# A kind of step is a module with the public functions of firewall_steps.
+STEP_KINDS: Dict[str, Any] = {"firewall": firewall_steps}

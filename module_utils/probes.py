@@ -17,6 +17,7 @@ from .system import NodeError
 Details = Dict[str, Any]
 
 _CONNECT_SECONDS = 4
+_DENIED_SECONDS = 0.5
 _COPIES = 3
 # No valid VXLAN, Geneve, WireGuard or IP header begins like this, so tunnels discard it.
 _MAGIC = b"\0kre"
@@ -28,6 +29,8 @@ _AND, _SYN, _SYN_AND_ACK = 0x54, 0x02, 0x12
 
 def send(probe: Details) -> Details:
     """`passed`, `failed`, or `sent` if only the other end can tell."""
+    if probe.get("is_denied"):
+        return _send_denied(probe)
     protocol = probe["protocol"]
     kinds = {socket.IPPROTO_TCP: socket.SOCK_STREAM, socket.IPPROTO_UDP: socket.SOCK_DGRAM}
     pod = probe["source"] if probe["from_pod"] else None
@@ -55,6 +58,21 @@ def send(probe: Details) -> Details:
     except NodeError as error:
         return {"state": "failed", "detail": str(error)}
     return {"state": "passed", "detail": "connected"}
+
+
+def _send_denied(probe: Details) -> Details:
+    """A connection from a pod that must not be made. The other end tells whether it arrived."""
+    source = probe["source"]
+    try:
+        with open_socket(source, socket.SOCK_STREAM, socket.IPPROTO_TCP, source) as sender:
+            sender.bind((source, 0))
+            sender.settimeout(_DENIED_SECONDS)
+            sighting = _sighting(source, socket.IPPROTO_TCP, sender.getsockname()[1])
+            if sender.connect_ex((probe["destination"], probe["port"])) == 0:
+                return {"state": "failed", "detail": "it was let through"}
+    except (NodeError, OSError) as error:
+        return {"state": "failed", "detail": str(error)}
+    return {"state": "sent", "detail": "not connected", "sighting": sighting}
 
 
 class Witness:

@@ -1,8 +1,11 @@
 """Programs, files and processes on a node."""
 
+import glob
 import os
 import shutil
 import subprocess
+import tempfile
+from contextlib import suppress
 from typing import Iterator, List, Optional
 
 # sudo and non-login shells often leave the sbin folders out. k3s brings its own iptables.
@@ -49,6 +52,35 @@ def read(path: str) -> str:
             return file.read().decode("utf-8", "surrogateescape")
     except OSError:
         return ""
+
+
+def write(path: str, content: bytes) -> None:
+    """Whole or not at all, through any link, with the old file's owner, mode and SELinux label."""
+    path = os.path.realpath(path)
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".kuberemedy-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.chmod(draft, 0o644)
+        with suppress(FileNotFoundError):
+            os.chown(draft, os.stat(path).st_uid, os.stat(path).st_gid)
+            shutil.copystat(path, draft)
+            os.utime(draft)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def is_enabled(service: str) -> bool:
+    """Whether the service starts at boot."""
+    unit = "/etc/systemd/system/{}" + service + ".service"
+    if os.path.realpath(unit.format("")) == os.devnull:
+        return False
+    links = [unit.format("*.wants/"), unit.format("*.requires/"), "/etc/rc[S23].d/S??" + service]
+    return any(glob.glob(link) for link in links)
 
 
 def process_ids() -> Iterator[str]:

@@ -52,6 +52,8 @@ class Step:
     commands: list[str] = field(default_factory=list)
     undo_commands: list[str] = field(default_factory=list)
     survives_reboot: bool = True
+    # How it comes to survive. If it does not, the cautions say so.
+    lasting: str = ""
     cautions: list[str] = field(default_factory=list)
 
 

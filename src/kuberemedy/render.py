@@ -83,6 +83,10 @@ def _run(run: Run) -> Iterator[str]:
         lambda pair: pair[1],
     ):
         yield f"! {_hosts(host for host, _ in same)}  {same[0][1]}"
+    if saved := [step.host for step in run.steps if step.id in made and step.lasting]:
+        unsaved = {step.host for step in run.steps if step.id in made and not step.survives_reboot}
+        if lasting := [host for host in saved if host not in unsaved]:
+            yield f"✓ {_hosts(lasting)}  The fix survives a reboot."
     undo = f"`kuberemedy rollback {run.id}` undoes this run." if made else "Nothing was changed."
     unsure = any(change.state in ("armed", "unknown", "undo-failed") for change in run.changes)
     ending = "See `kuberemedy status -i INVENTORY`." if unsure else undo
@@ -120,7 +124,7 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
         step = same[0]
         yield f"{number}. {_hosts(each.host for each in same)}  {step.summary}"
         yield from (f"     {line}" for line in step.diff)
-        yield from (f"   {line}" for line in (*step.effect, *step.cautions))
+        yield from (f"   {line}" for line in (*step.effect, step.lasting, *step.cautions) if line)
         for risk in step.risks:
             allow = "" if step.runs_on == "hand" else f" It needs --allow {risk.allow}"
             yield f"   Risk: {risk.reason.rstrip('.')}.{allow}"

@@ -26,6 +26,8 @@ class NodeChange:
     steps: dict[str, str] = field(default_factory=dict)
     proofs: dict[str, str] = field(default_factory=dict)
     seconds_left: float | None = None
+    # It is in force, and was not saved.
+    ends_at_reboot: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

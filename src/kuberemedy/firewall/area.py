@@ -12,6 +12,10 @@ from kuberemedy.firewall.cluster.checks import Check, check_flows
 from kuberemedy.firewall.cluster.legs import Fleet, Leg
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node, read_nodes
+from kuberemedy.firewall.firewalld import findings as firewalld_findings
+from kuberemedy.firewall.firewalld.remedies import Remedies
+from kuberemedy.firewall.lasting.findings import at_next_boot
+from kuberemedy.firewall.lasting.saving import Saver
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.shadow import Shadow, shadows
 from kuberemedy.firewall.readers import looks_like_dump
@@ -34,12 +38,24 @@ class Patient:
     mender: Mender
 
     @classmethod
-    def examine(cls, node: Node, legs: Sequence[Leg], addresses: Addresses) -> "Patient":
+    def examine(
+        cls, node: Node, legs: Sequence[Leg], addresses: Addresses, settings: Settings
+    ) -> "Patient":
         assert node.ruleset is not None
         checks = check_flows(node.ruleset, legs)
         found = [s for t in node.ruleset.tables for s in shadows(t, iptables_syntax.chain_manager)]
         dead = [each for each in found if each.is_dead]
-        return cls(node, checks, found, Mender(node.ruleset, checks, dead, addresses).run())
+        remedies = None
+        if node.is_pasted or node.facts.firewalld.state == "running":
+            remedies = Remedies(node.facts.firewalld.runtime, settings.firewalld_accept_pod_network)
+        mender = Mender(node.ruleset, checks, dead, addresses, remedies)
+        if "Calico" in firewalld_findings.wiped_programs(node):
+            # Flows between nodes are still mended: Calico may need them to come back.
+            reason = "The right fix for pods cannot be told until Calico's chains are back."
+            mender.refusals = {
+                c.flow: reason for c in checks if c.blockages and c.flow.kind != "node"
+            }
+        return cls(node, checks, found, mender.run())
 
     def repair_of(self, check: Check) -> Repair | None:
         return next((repair for repair in self.mender.repairs if check in repair.checks), None)
@@ -56,11 +72,13 @@ class Patient:
         return Standing(self.mender.ruleset if is_changed else self.node.ruleset, blocked)
 
     def steps(self, prover: Prover) -> Iterator[Step]:
+        saver = Saver(self.node)
         for repair in self.mender.repairs:
             proved = [each for check in repair.checks for each in prover.prove(self.node, check)]
             own = steps.step_id(self.node, repair.flow)
             needs = sorted({step for _, needed in proved for step in needed} - {own})
-            yield steps.write(self.node, repair, [proof for proof, _ in proved], needs)
+            proofs = [proof for proof, _ in proved]
+            yield steps.write(self.node, repair, saver.save(repair), proofs, needs)
 
     def findings(self) -> Iterator[Finding]:
         explained: set[Shadow] = set()
@@ -71,8 +89,12 @@ class Patient:
                 yield findings.blocked_flow(self.node, check, dead, self._remedy(check))
             elif check.uncertainties and check.flow.severity == "error":
                 yield findings.undecided_flow(self.node, check)
+        of_firewalld = list(firewalld_findings.examine(self.node, self.checks))
+        yield from of_firewalld
+        yield from at_next_boot(self.node, self.checks)
+        subjects = {finding.subject for finding in of_firewalld}
         for shadow in self.shadows:
-            if shadow not in explained:
+            if shadow not in explained and str(shadow.place) not in subjects:
                 yield findings.shadowed_rule(self.node, shadow)
 
     def _remedy(self, check: Check) -> str:
@@ -108,7 +130,7 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, result: Examination) 
     found = network.detect(nodes, settings)
     legs = Fleet(nodes, found).legs(flows.required(nodes, found, settings))
     addresses = addresses_of(nodes, found, settings)
-    patients = [Patient.examine(node, legs[node], addresses) for node in nodes if node.ruleset]
+    patients = [Patient.examine(n, legs[n], addresses, settings) for n in nodes if n.ruleset]
     selected = {node for node in nodes if snapshot.nodes[node.name].selected}
     result.findings += [finding for node in nodes for finding in findings.unreadable(node)]
     result.assumptions += found.assumptions if patients else []
@@ -123,13 +145,13 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, result: Examination) 
         result.findings.append(findings.no_control_plane())
 
     unread = [node.name for node in nodes if node in selected and not node.ruleset]
-    held = {p.node: _why_held(p.node, unread, snapshot) for p in patients if p.node in selected}
+    held = {p.node: _why_held(p.node, unread) for p in patients if p.node in selected}
     standings = {node: Standing(None, {}) for node in nodes}
     standings.update({p.node: p.standing(held.get(p.node) == "") for p in patients})
     _report([p for p in patients if p.node in selected], held, Prover(standings, found), result)
 
 
-def _why_held(node: Node, unread: list[str], snapshot: Snapshot) -> str:
+def _why_held(node: Node, unread: list[str]) -> str:
     if unread:
         left_out = ":".join(f"!{name}" for name in unread)
         return (
@@ -138,7 +160,7 @@ def _why_held(node: Node, unread: list[str], snapshot: Snapshot) -> str:
         )
     if node.ruleset and node.ruleset.gaps:
         return "Part of its firewall could not be read, and kuberemedy makes no blind change."
-    if any(change.state == "armed" for change in snapshot.nodes[node.name].changes):
+    if any(change.state == "armed" for change in node.changes):
         return "An earlier change on it is not settled yet."
     return ""
 
@@ -146,7 +168,7 @@ def _why_held(node: Node, unread: list[str], snapshot: Snapshot) -> str:
 def _examine_pasted(node: Node, settings: Settings, result: Examination, prefix: str) -> None:
     found = network.detect([node], settings)
     inferred = pasted.PastedNode(node, found, settings)
-    patient = Patient.examine(node, inferred.legs(), addresses_of([], found, settings))
+    patient = Patient.examine(node, inferred.legs(), addresses_of([], found, settings), settings)
     result.findings += findings.unreadable(node)
     result.assumptions += [prefix + text for text in (*inferred.assumptions(), *found.assumptions)]
     _report([patient], {node: ""}, Prover({}, found), result)

@@ -175,7 +175,7 @@ def cite(node: Node, place: Place, note: str = "") -> str:
     is_layered = place.table.is_native or len(twins) > 1
     layer = f"[{place.table.backend or place.table.source}] " if is_layered else ""
     comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
-    owner = owners.owner_of(node, place) or place.table.manager
+    owner = owners.owner_of(node, place)
     notes = [
         f"{rule.packets} packets" if rule and rule.packets not in (None, "0") else "",
         f"managed by {owner}" if owner else "",

@@ -1,41 +1,67 @@
-"""Who else writes a node's rules, and what that means for a change to the running ones."""
+"""Who else writes a node's rules."""
 
 import re
-from collections.abc import Iterator
+from itertools import pairwise
 
 from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.model.ruleset import Place, Rule
-from kuberemedy.firewall.repair.placement import manager_of
+from kuberemedy.firewall.repair import placement, ufw
+from kuberemedy.firewall.repair.mend import Repair
+from kuberemedy.firewall.syntax import iptables_syntax
 
 # puppetlabs-firewall orders its rules by the number that each one's name begins with.
 _PUPPET_NAME = re.compile(r"\d{3,4} \S")
-_SAVED_FILES = {
-    4: ("/etc/iptables/rules.v4", "/etc/sysconfig/iptables"),
-    6: ("/etc/iptables/rules.v6", "/etc/sysconfig/ip6tables"),
-}
+_PUPPET_PARAMETERS = {
+    "-s": "source", "-d": "destination", "-i": "iniface", "-o": "outiface", "-p": "proto",
+    "--dport": "dport", "--dports": "dport", "--sport": "sport", "--state": "state",
+    "--ctstate": "ctstate", "--ctorigdstport": "ctorigdstport",
+}  # fmt: skip
+_TITLE = ("source", "destination", "dport", "ctstate")
 
 
 def owner_of(node: Node, place: Place) -> str | None:
-    if manager := manager_of(place):
+    if manager := placement.manager_of(place):
         return manager
-    if place.chain.startswith(("ufw-", "ufw6-")):
+    if ufw.is_ufws(place.chain):
         return "ufw"
+    if layout.is_firewallds(place.table) and (
+        place.table.is_native or layout.owner_of(place.chain)
+    ):
+        return "firewalld"
     return "Puppet" if place.rule and _is_numbered(place.rule) and _runs_puppet(node) else None
 
 
-def cautions(node: Node, blockers: list[Place], family: int) -> Iterator[str]:
-    saved = next((path for path in _SAVED_FILES[family] if path in node.facts.files), None)
-    chains = {name for place in blockers for name in place.table.chains}
-    lasting = "Make the same change wherever the rules are loaded from at boot."
-    if "firewalld" in node.facts.processes or "INPUT_ZONES" in chains:
-        lasting = "firewalld owns these rules, and its next reload drops the change too."
-    elif chains & {"ufw-before-input", "ufw6-before-input"}:
-        lasting = "ufw owns these rules: add the same with `ufw allow`."
-    elif saved:
-        lasting = f"Make the same change in {saved}."
-    yield f"This changes the running rules only: it will NOT survive a reboot. {lasting}"
-    if any(owner_of(node, place) == "Puppet" for place in blockers):
-        yield "Puppet manages these rules, and may revert the change: add it to Puppet as well."
+def puppet_resources(node: Node, repair: Repair) -> list[str]:
+    """For puppetlabs-firewall, if it is Puppet's rules that the repair overtakes."""
+    blockers = [p for b in repair.checks[0].blockages for p in placement.path_to(b.outcome)]
+    if not any(owner_of(node, place) == "Puppet" for place in blockers):
+        return []
+    flow, resources = repair.flow, []
+    for move in (each for each in repair.moves if not each.request and not each.table.is_native):
+        below = move.table.chains[move.chain].rules[move.index :]
+        names = (c for rule in below for c in rule.meaning.comments if _PUPPET_NAME.match(c))
+        digits = next(names, "900").split()[0]
+        number = str(max(int(digits) - 1, 0)).zfill(len(digits))
+        for rule in move.rules:
+            values = {
+                "chain": move.chain,
+                "table": move.table.name,
+                **_puppet_matches(rule, flow.family),
+            }
+            title = " ".join([number, flow.name, *filter(None, map(values.get, _TITLE))])
+            pairs = ", ".join(f"{name} => '{value}'" for name, value in values.items())
+            resources.append(f"firewall {{ '{title}': {pairs}, jump => 'accept' }}")
+    return resources
+
+
+def _puppet_matches(rule: Rule, family: int) -> dict[str, str]:
+    values = {"proto": "all", **({"protocol": "IPv6"} if family == 6 else {})}
+    for option, value in pairwise(iptables_syntax.words(rule.text)):
+        if option in _PUPPET_PARAMETERS:
+            is_port = "port" in option
+            values[_PUPPET_PARAMETERS[option]] = value.replace(":", "-") if is_port else value
+    return {**values, "proto": "ipencap"} if values["proto"] == "4" else values
 
 
 def _is_numbered(rule: Rule) -> bool:

@@ -37,6 +37,7 @@ class Settings:
     skip_flows: list[str] = field(default_factory=list)
     open_nodeports_to: list[str] = field(default_factory=list)
     narrow_moved_rules: bool = True
+    firewalld_accept_pod_network: bool = False
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Settings":

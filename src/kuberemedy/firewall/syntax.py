@@ -1,5 +1,10 @@
-"""The code that the planner shares with the nodes, so that both edit a chain alike."""
+"""The code that the planner shares with the nodes, so that both read and edit rules alike."""
 
-from ansible_collections.kuberemedy.k8s.plugins.module_utils import chain_edits, iptables_syntax
+from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
+    chain_edits,
+    firewalld_checks,
+    firewalld_rich,
+    iptables_syntax,
+)
 
-__all__ = ["chain_edits", "iptables_syntax"]
+__all__ = ["chain_edits", "firewalld_checks", "firewalld_rich", "iptables_syntax"]

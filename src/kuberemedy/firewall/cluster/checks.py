@@ -74,6 +74,11 @@ def check(ruleset: Ruleset, legs: list[Leg]) -> Check:
     return result
 
 
+def is_denied_by_policy(outcome: Outcome) -> bool:
+    path = (*outcome.via, outcome.place) if outcome.place else ()
+    return outcome.verdict != "accept" and any(p.chain.startswith(_POLICY_CHAINS) for p in path)
+
+
 def _walk(ruleset: Ruleset, leg: Leg) -> tuple[list[Outcome], Judgement]:
     # A connection's first packet may have left it a mark that we did not follow.
     state = State() if leg.stage == "first" else State(connmark=Mark.anything("connection"))

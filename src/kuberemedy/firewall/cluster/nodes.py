@@ -8,6 +8,7 @@ from typing import Any
 from kuberemedy import inventory, snapshot, storage
 from kuberemedy.errors import InputError
 from kuberemedy.firewall.cluster.routes import Routing
+from kuberemedy.firewall.firewalld.config import Firewalld
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.readers import combine, read_dump
@@ -23,6 +24,19 @@ class RawDump:
     backend: str
     program: str
     text: str
+
+
+@dataclass(frozen=True)
+class SavedFiles:
+    """What one service loads at boot."""
+
+    service: str
+    # 0 for both.
+    family: int
+    enabled: bool
+    # The main one of the files.
+    path: str
+    texts: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,8 @@ class Facts:
     processes: dict[str, dict[str, str]] = field(default_factory=dict)
     pods: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    saved: list[SavedFiles] = field(default_factory=list)
+    firewalld: Firewalld = field(default_factory=Firewalld)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +75,7 @@ class Node:
     # The address that the cluster knows it by, in each family that the cluster uses.
     address: dict[int, int] = field(default_factory=dict)
     is_pasted: bool = False
+    changes: tuple[snapshot.NodeChange, ...] = ()
 
     @property
     def roles(self) -> set[str]:
@@ -94,7 +111,7 @@ def read_node(name: str, observed: snapshot.Node) -> Node:
     facts = storage.typed(observed.facts["firewall"], Facts, f"What {name} reported")
     try:
         routing = Routing.read(facts.addresses, facts.routes4, facts.routes6, facts.links)
-        node = replace(node, facts=facts, routing=routing)
+        node = replace(node, facts=facts, routing=routing, changes=tuple(observed.changes))
         node = replace(node, address=node.address or _real_address(node, observed.variables))
         ruleset = ruleset_of(facts)
     except (InputError, ValueError) as error:
@@ -115,7 +132,14 @@ def ruleset_of(facts: Facts) -> Ruleset:
         dump.legacy_families.clear()  # The node was asked for those itself.
     dumps += [read_dump(text, "nft list ruleset") for text in facts.nftables]
     ruleset = combine([*dumps, read_dump(facts.ipsets, "ipset save")])
-    return replace(ruleset, gaps=(*ruleset.gaps, *facts.gaps))
+    return replace(ruleset, gaps=(*ruleset.gaps, *facts.gaps, *_firewallds_gaps(facts.firewalld)))
+
+
+def _firewallds_gaps(firewalld: Firewalld) -> list[str]:
+    """In these states, what it enforces is not what it is told, and no change to it is safe."""
+    if firewalld.state in ("failed", "silent"):
+        return [f"{firewalld.detail.rstrip('.')}. Its log tells why: journalctl -u firewalld."]
+    return ["firewalld is in panic mode. `firewall-cmd --panic-off` ends it."] * firewalld.panic
 
 
 def _literal(*texts: object) -> dict[int, int]:

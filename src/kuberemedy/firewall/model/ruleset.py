@@ -115,6 +115,11 @@ class Table:
             return not chain.is_nat and chain.hook in (*FILTER_HOOKS, None)
         return self.name == "filter"
 
+    def is_version_of(self, other: Table) -> bool:
+        """Whether they are one table of one host, before and after an edit."""
+        marks = ("name", "source", "family", "nft_family", "backend")
+        return all(getattr(self, mark) == getattr(other, mark) for mark in marks)
+
     def with_rules(self, chain: str, rules: tuple[Rule, ...]) -> Table:
         changed = replace(self.chains[chain], rules=rules)
         return replace(self, chains={**self.chains, chain: changed})

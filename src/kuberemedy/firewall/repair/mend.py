@@ -5,17 +5,21 @@ from dataclasses import dataclass, field
 
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check
 from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.firewalld import layout
+from kuberemedy.firewall.firewalld.remedies import Block, Remedies
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.conditions import Header, Not
 from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SRC
 from kuberemedy.firewall.model.packets import union
 from kuberemedy.firewall.model.ranges import Ranges
-from kuberemedy.firewall.model.ruleset import Place, Rule, Ruleset, Table
+from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
 from kuberemedy.firewall.model.state import Host
+from kuberemedy.firewall.model.walk import Outcome
 from kuberemedy.firewall.readers.rules import make_rule
-from kuberemedy.firewall.repair import effect, openings, placement
+from kuberemedy.firewall.repair import effect, openings, placement, ufw
 from kuberemedy.firewall.repair.effect import Effect
+from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.repair.placement import CannotMendError
 
 # Each round overtakes one blocking rule. No sane ruleset blocks one flow in this many places.
@@ -34,30 +38,6 @@ class Addresses:
     narrow_moved_rules: bool = True
 
 
-@dataclass(frozen=True)
-class Move:
-    """Rules put in at one place, and the dead rule that they stand for, if any."""
-
-    # The table as it was before.
-    table: Table
-    chain: str
-    index: int
-    rules: list[Rule]
-    replaces: Place | None = None
-
-    def applied(self) -> Table:
-        rules = self.table.chains[self.chain].rules
-        table = self.table.with_rules(
-            self.chain, (*rules[: self.index], *self.rules, *rules[self.index :])
-        )
-        if self.replaces:
-            kept = (
-                r for r in table.chains[self.replaces.chain].rules if r is not self.replaces.rule
-            )
-            table = table.with_rules(self.replaces.chain, tuple(kept))
-        return table
-
-
 @dataclass
 class Repair:
     # The check of the flow that it is for comes first. Others are mended on the way.
@@ -72,6 +52,11 @@ class Repair:
     def flow(self) -> Flow:
         return self.checks[0].flow
 
+    @property
+    def stated_gains(self) -> list[str]:
+        gains = [move.request.gain if move.request else "" for move in self.moves]
+        return gains if all(gains) else []
+
 
 class Mender:
     def __init__(
@@ -80,7 +65,9 @@ class Mender:
         checks: Sequence[Check],
         dead: Sequence[Shadow],
         addresses: Addresses,
+        firewalld: Remedies | None,
     ) -> None:
+        self._firewalld = firewalld
         self.ruleset = ruleset
         self.repairs: list[Repair] = []
         self.refusals: dict[Flow, str] = {}
@@ -91,6 +78,7 @@ class Mender:
     def run(self) -> "Mender":
         """Risky repairs come last, so that the others do not depend on their being allowed."""
         waiting = [c for c in self._checks if c.blockages and c.flow.severity == "error"]
+        waiting = [each for each in waiting if each.flow not in self.refusals]
         for with_risks in (False, True):
             for first in list(waiting):
                 repair = self._attempt(first) if first in waiting else None
@@ -132,12 +120,15 @@ class Mender:
                 self._weigh(repair, is_translated)
                 return repair
             is_translated |= any(each.outcome.state.dnat for each in blockages)
-            move = self._move(blockages, may_move and not any(m.replaces for m in repair.moves))
-            repair.moves.append(move)
-            repair.after = repair.after.replacing(move.table, move.applied())
+            may_move = may_move and not any(move.replaces for move in repair.moves)
+            for move in self._moves(repair, blockages, may_move):
+                repair.moves.append(move)
+                repair.risks += move.request.risks if move.request else []
+                old = next(each for each in repair.after.tables if each.is_version_of(move.table))
+                repair.after = repair.after.replacing(old, move.applied())
         raise CannotMendError("No small change to the rules lets it pass.")
 
-    def _move(self, blockages: list[Blockage], may_move: bool) -> Move:
+    def _moves(self, repair: Repair, blockages: list[Blockage], may_move: bool) -> list[Move]:
         leg, outcome, place = blockages[0]
         flow = leg.flow
         same = [
@@ -146,14 +137,20 @@ class Mender:
             if (each.place, each.outcome.via, each.leg.stage, each.leg.role, each.leg.hooks)
             == (place, outcome.via, leg.stage, leg.role, leg.hooks)
         ]
-        table, chain, index = placement.insertion_point(outcome, for_pods=flow.kind != "node")
-        texts, replaces = next(self._dead_rules_for(same), ([], None)) if may_move else ([], None)
-        texts = texts or openings.new_rules(
-            same,
-            pods=self._addresses.pods.get(flow.family, ()),
-            nodes=self._addresses.stated.get(flow.family, ()),
-        )
-        return Move(table, chain, index, [make_rule(text, ()) for text in texts], replaces)
+        pods, for_pods = self._addresses.pods.get(flow.family, ()), flow.kind != "node"
+        needed = openings.needed(same, pods=pods, nodes=self._addresses.stated.get(flow.family, ()))
+        block = Block(repair.after, same, needed, repair.checks[0].legs, pods)
+        if self._firewalld and (asked := self._firewalld.moves(block)):
+            return asked
+        by_ufw = ufw.insertion_point(outcome, needed, for_pods=for_pods)
+        table, chain, index = by_ufw or placement.insertion_point(outcome, for_pods=for_pods)
+        if may_move and not by_ufw and (dead := next(self._dead_rules_for(same), None)):
+            return [Move(table, chain, index, [make_rule(t, ()) for t in dead[0]], dead[1])]
+        if by_ufw and ufw.is_user_chain(chain):
+            rules = [make_rule(ufw.rule_text(each), ()) for each in needed]
+        else:
+            rules = [each.rule(table) for each in needed]
+        return [Move(table, chain, index, rules, openings=needed)]
 
     def _dead_rules_for(self, blockages: list[Blockage]) -> Iterator[tuple[list[str], Place]]:
         leg, outcome, blocker = blockages[0]
@@ -213,20 +210,20 @@ class Mender:
                 raise CannotMendError("The change would block traffic that is allowed now.")
             if result.gained:
                 repair.effects.append(result)
-                repair.risks += [r for r in self._risks(result, family) if r not in repair.risks]
+                risks = [*self._overrides(result, family)]
+                risks += [] if repair.stated_gains else self._exposure(result, family)
+                repair.risks = list(dict.fromkeys([*repair.risks, *risks]))
 
-    def _risks(self, result: Effect, family: int) -> Iterator[str]:
+    def _overrides(self, result: Effect, family: int) -> Iterator[str]:
         for outcome in result.overridden:
             if outcome.place and (manager := placement.manager_of(outcome.place)):
                 raise CannotMendError(f"The change would bypass {manager}'s {outcome.place}.")
-            if (
-                outcome.place
-                and outcome.place.rule
-                and placement.is_deliberate(outcome, family, result.hook)
-            ):
+            if _is_deliberate(outcome, family, result.hook):
                 rule = placement.blocking_rules(outcome)[0]
                 text = rule.rule.text if rule.rule else ""
                 yield f"It overrides a rule in {rule.chain} that looks deliberate: {text}"
+
+    def _exposure(self, result: Effect, family: int) -> Iterator[str]:
         if result.hook in ("OUTPUT", "POSTROUTING"):
             return
         trusted = [self._addresses.nodes.get(family, ()), self._addresses.pods.get(family, ())]
@@ -236,9 +233,19 @@ class Mender:
             yield f"It opens the port to {describe.addresses(sources, family, most=4)}."
 
 
+def _is_deliberate(outcome: Outcome, family: int, hook: str) -> bool:
+    if outcome.place is None or outcome.place.rule is None:
+        return False
+    if layout.blocks(outcome) and layout.is_zones_default(outcome):
+        return False
+    return placement.is_deliberate(outcome, family, hook)
+
+
 def _is_plain_accept(place: Place) -> bool:
     rule = place.rule
     if not (rule and rule.exact and verdict_of(place) == "accept") or placement.manager_of(place):
+        return False
+    if rule.is_native:
         return False
     tests = (c.inner if isinstance(c, Not) else c for c in rule.meaning.conditions)
     return all(type(test) is Header for test in tests)

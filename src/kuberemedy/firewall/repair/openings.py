@@ -1,28 +1,103 @@
-"""The text of the rules that a repair adds, in the order in which iptables prints them back."""
+"""What a repair lets through, and its rules' text, in the order in which iptables prints it."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from kuberemedy.firewall.cluster.checks import Blockage
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.fields import DPORT, DST, SPORT, SRC
 from kuberemedy.firewall.model.packets import Field, union
 from kuberemedy.firewall.model.ranges import Ranges
-from kuberemedy.firewall.model.ruleset import Rule
+from kuberemedy.firewall.model.ruleset import CONNTRACK_PRIORITY, Rule, Table
 from kuberemedy.firewall.model.shadow import everything_matched
-from kuberemedy.firewall.readers import options
+from kuberemedy.firewall.readers import nft, options
+from kuberemedy.firewall.readers.rules import make_rule
+from kuberemedy.firewall.repair import placement
 from kuberemedy.firewall.repair.placement import CannotMendError
-from kuberemedy.firewall.syntax import iptables_syntax
+from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
+
+# `original` is the destination port as it was sent, before DNAT.
+PortKind = Literal["dport", "sport", "original"]
 
 _LEADING_SOURCE = re.compile(r"(! )?-s \S+ ")
 
 
-def new_rules(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> list[str]:
-    """Rules for just what is blocked. The blockages are of one flow and stage, at one rule.
+@dataclass(frozen=True)
+class Opening:
+    """What one ACCEPT matches. An empty network or range is any."""
+
+    label: str
+    family: int
+    source: str = ""
+    destination: str = ""
+    protocol: int | None = None
+    ports: str = ""
+    port_kind: PortKind = "dport"
+    is_established: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.port_kind == "dport" and not self.is_established
+
+    @property
+    def unique_label(self) -> str:
+        return f"{self.label} {chain_edits.digest(self.iptables_text())[:6]}"
+
+    def short(self, network: str) -> str:
+        return network.removesuffix(f"/{fields.ADDRESS_BITS[self.family]}")
+
+    def rule(self, table: Table) -> Rule:
+        if table.is_native:
+            return nft.make_native_rule(self._native_text(table), table)
+        return make_rule(self.iptables_text(), ())
+
+    def iptables_matches(self) -> str:
+        words = [
+            f"-s {self.source}" * bool(self.source),
+            f"-d {self.destination}" * bool(self.destination),
+        ]
+        if self.protocol is not None:
+            name, span = fields.protocol_name(self.protocol), self.ports.replace("-", ":")
+            match = f"-m {name} --{self.port_kind}"
+            if self.port_kind == "original":
+                match = "-m conntrack --ctstate DNAT --ctorigdstport"
+            words += [f"-p {name}", f"{match} {span}" * bool(span)]
+        words.append("-m conntrack --ctstate ESTABLISHED" * self.is_established)
+        return " ".join(filter(None, words))
+
+    def iptables_text(self) -> str:
+        comment = f"-m comment --comment {iptables_syntax.quote(self.label)}"
+        return f"{self.iptables_matches()} {comment} -j ACCEPT".lstrip()
+
+    def _native_text(self, table: Table) -> str:
+        ip = "ip" if self.family == 4 else "ip6"
+        sides = (("saddr", self.source), ("daddr", self.destination))
+        words = [f"{ip} {side} {self.short(network)}" for side, network in sides if network]
+        if not words and table.family is None:
+            words = [
+                f"meta protocol {ip}"
+                if table.nft_family == "netdev"
+                else f"meta nfproto ipv{self.family}"
+            ]
+        if self.protocol is not None:
+            name = fields.protocol_name(self.protocol)
+            if self.ports and self.port_kind != "original":
+                words.append(f"{name} {self.port_kind} {self.ports}")
+            else:
+                words.append(f"meta l4proto {name}")
+                words += [f"ct status dnat ct original proto-dst {self.ports}"] * bool(self.ports)
+        words += ["ct state established"] * self.is_established
+        return " ".join([*words, f'counter accept comment "{self.unique_label}"'])
+
+
+def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> list[Opening]:
+    """Just what is blocked. The blockages are of one flow and stage, at one rule.
 
     `nodes` are the networks that the operator gave for the nodes, if any.
     """
-    leg, outcome, place = blockages[-1]
+    leg, outcome, _ = blockages[-1]
     flow, family = leg.flow, leg.flow.family
     blocked = union(blockage.outcome.packets for blockage in blockages)
 
@@ -43,27 +118,23 @@ def new_rules(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> 
             values = ranges.union([values, flow.outside])
         # A stated network that holds a blocked node is opened whole, for the nodes to come.
         values = ranges.union([values, tuple(n for n in nodes if ranges.intersect((n,), values))])
-        return _address_options("-s" if field is SRC[family] else "-d", values, family)
+        return _networks(values, family)
 
     is_reply = leg.stage == "reply"
-    services = [""] if flow.protocol is None else [f"-p {fields.protocol_name(flow.protocol)}"]
+    kind: PortKind = "sport" if is_reply else "dport"
+    ports = blocked.values(SPORT if is_reply else DPORT) if flow.ports else ()
     if flow.ports and outcome.state.dnat:
-        match = "-m conntrack --ctstate DNAT --ctorigdstport"
-        services = [f"{services[0]} {match} {span}" for span in _spans(flow.ports)]
-    elif flow.ports:
-        match = f"-m {services[0][3:]} {'--sport' if is_reply else '--dport'}"
-        ports = blocked.values(SPORT if is_reply else DPORT)
-        services = [f"{services[0]} {match} {span}" for span in _spans(ports)]
-    # The raw table comes before connection tracking.
-    is_tracked = place.table.name != "raw" and not outcome.state.untracked
-    state = "-m conntrack --ctstate ESTABLISHED" if leg.stage != "first" and is_tracked else ""
+        kind, ports = "original", flow.ports
+    base = placement.base_chain(outcome)
+    is_early = base.hook in ("PREROUTING", "OUTPUT") and base.priority < CONNTRACK_PRIORITY
+    is_tracked = not (is_early or base.hook == "INGRESS" or outcome.state.untracked)
     label = f"kuberemedy: {flow.name}{' replies' * is_reply}"
-    ending = f"-m comment --comment {iptables_syntax.quote(label)} -j ACCEPT"
+    is_established = leg.stage != "first" and is_tracked
     return [
-        " ".join(filter(None, [source, destination, service, state, ending]))
+        Opening(label, family, source, destination, flow.protocol, span, kind, is_established)
         for source in addresses(SRC[family])
         for destination in addresses(DST[family])
-        for service in services
+        for span in fields.ports_text(ports).split(",")
     ]
 
 
@@ -79,11 +150,7 @@ def narrowed(rule: Rule, cluster: Ranges, family: int) -> list[str]:
     return [f"-s {c} {rest}" for c in fields.cidrs(ranges.intersect(sources, cluster), family)]
 
 
-def _address_options(option: str, values: Ranges, family: int) -> list[str]:
+def _networks(values: Ranges, family: int) -> list[str]:
     if not values or not ranges.subtract(fields.ORDINARY_ADDRESSES[family], values):
         return [""]
-    return [f"{option} {cidr}" for cidr in fields.cidrs(values, family)]
-
-
-def _spans(ports: Ranges) -> list[str]:
-    return fields.ports_text(ports, ":").split(",")
+    return fields.cidrs(values, family)

@@ -1,11 +1,14 @@
 """Where an ACCEPT must go to overtake the rule that blocks a flow, and whether it may."""
 
+from collections.abc import Iterable
+
 from kuberemedy.firewall.model import fields, ranges
-from kuberemedy.firewall.model.actions import Continue, Decide, Jump, Return
+from kuberemedy.firewall.model.actions import Continue, Decide, Jump, Return, final
 from kuberemedy.firewall.model.conditions import AnyOf, Condition, Header, InSet, MarkIs
 from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, PROTOCOL, SPORT, SRC
 from kuberemedy.firewall.model.packets import Field
-from kuberemedy.firewall.model.ruleset import Place, Rule, Table
+from kuberemedy.firewall.model.ruleset import Chain, Place, Rule, Table
+from kuberemedy.firewall.model.shadow import everything_matched
 from kuberemedy.firewall.model.walk import Outcome
 from kuberemedy.firewall.syntax import iptables_syntax
 
@@ -22,7 +25,7 @@ def blocking_rules(outcome: Outcome) -> list[Place]:
     assert outcome.place is not None
     if outcome.place.position is None:
         return [*outcome.via] or [outcome.place]
-    path = [*outcome.via, outcome.place]
+    path = path_to(outcome)
     first = len(path) - 1
     while first and _only_logs(path[first].table, path[first].chain, or_blocks=True):
         first -= 1
@@ -32,15 +35,18 @@ def blocking_rules(outcome: Outcome) -> list[Place]:
 def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, int]:
     """The index just above the log-and-drop tail, and below all that other programs put there."""
     assert outcome.place is not None
-    if outcome.place.table.is_native:
-        raise CannotMendError(f"{outcome.place} is in a native nftables table. Change it there.")
+    if outcome.place.table.is_native and outcome.place.table.is_shared_with_iptables:
+        raise CannotMendError(
+            f"{outcome.place} is in a table of iptables', which only iptables may change. Give"
+            " the output of iptables-save too."
+        )
     if outcome.place.table.misprints:
         raise CannotMendError(
             f"iptables misreads the table of {outcome.place}, and would damage its native"
             " nftables rules. Change it with nft."
         )
     for place in (*outcome.via, outcome.place):
-        if manager := manager_of(place):
+        if manager := manager_of(place) or place.table.manager:
             raise CannotMendError(
                 f"{outcome.place} is {manager}'s, and kuberemedy never edits that. Change it"
                 f" through {manager}."
@@ -50,20 +56,53 @@ def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, in
     index = position - 1 if position else len(rules)
     while index and _is_logging(table, rules[index - 1], or_blocks=False):
         index -= 1
-    later = [*rules[index:], *(r for p in outcome.via for r in _below(p))]
-    for rule in later if for_pods else ():
-        target = iptables_syntax.target(rule.text)[0] or ""
-        if target.startswith(_POLICY_JUMPS):
-            raise CannotMendError(
-                f"The jump to {target} lies below {outcome.place}, so an ACCEPT above that rule"
-                " would switch NetworkPolicy off. Move the rule to the end of its chain."
-            )
+    if for_pods:
+        later = [*rules[index:], *(r for p in outcome.via for r in _below(p))]
+        refuse_policy_bypass(later, outcome.place)
     return table, chain, index
 
 
+def refuse_policy_bypass(later: Iterable[Rule], blocker: Place) -> None:
+    """`later` are the rules that an ACCEPT would overtake."""
+    for target in map(called_chain, later):
+        if target.startswith(_POLICY_JUMPS):
+            raise CannotMendError(
+                f"The jump to {target} lies below {blocker}, so an ACCEPT above that rule"
+                " would switch NetworkPolicy off. Move the rule to the end of its chain."
+            )
+
+
+def path_to(outcome: Outcome) -> list[Place]:
+    assert outcome.place is not None
+    return [*outcome.via, outcome.place]
+
+
+def base_chain(outcome: Outcome) -> Chain:
+    first = path_to(outcome)[0]
+    return first.table.chains[first.chain]
+
+
+def called_chain(rule: Rule | None) -> str:
+    action = final(rule.meaning.action) if rule else None
+    return action.chain if isinstance(action, Jump) else ""
+
+
+def jump_index(chain: Chain, called: str) -> int | None:
+    return next((n for n, rule in enumerate(chain.rules) if called_chain(rule) == called), None)
+
+
+def is_same_rule(first: Rule, second: Rule, family: int) -> bool:
+    """However each is spelled."""
+    return first.meaning.action == second.meaning.action and (
+        everything_matched(first, family) is everything_matched(second, family)
+    )
+
+
 def manager_of(place: Place) -> str | None:
+    """The program whose rule it is, if that takes no requests as firewalld does."""
     own = iptables_syntax.rule_manager(place.rule.text) if place.rule else None
-    return iptables_syntax.chain_manager(place.chain) or own
+    whole = None if place.table.manager == "firewalld" else place.table.manager
+    return iptables_syntax.chain_manager(place.chain) or own or whole
 
 
 def is_deliberate(outcome: Outcome, family: int, hook: str) -> bool:
@@ -101,11 +140,11 @@ def _below(place: Place) -> tuple[Rule, ...]:
 
 
 def _accepts(rule: Rule) -> bool:
-    return rule.meaning.action == Decide("accept")
+    return final(rule.meaning.action) == Decide("accept")
 
 
 def _is_logging(table: Table, rule: Rule, *, or_blocks: bool) -> bool:
-    action = rule.meaning.action
+    action = final(rule.meaning.action)
     if iptables_syntax.rule_manager(rule.text):
         return False
     if isinstance(action, Jump):

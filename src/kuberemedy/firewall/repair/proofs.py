@@ -1,22 +1,25 @@
 """Chooses the probe that proves each repair, from a source that was really blocked."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from kuberemedy.firewall.cluster import legs
-from kuberemedy.firewall.cluster.checks import PASS_OR_BLOCK, Blockage, Check
+from kuberemedy.firewall.cluster.checks import PASS_OR_BLOCK, Blockage, Check, is_denied_by_policy
 from kuberemedy.firewall.cluster.flows import OVERLAYS, Flow
 from kuberemedy.firewall.cluster.legs import Side
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SPORT
+from kuberemedy.firewall.model.packets import PacketSet, union
 from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.model.traffic import first_packets
 from kuberemedy.firewall.model.verdict import judge
 from kuberemedy.firewall.model.walk import Walk
 from kuberemedy.plan import Proof
 
+_EVERY_PORT = ((1, DPORT.top),)
 _PODS_TRIED = 3
 _PEERS_TRIED = 10
 # Raw sockets cannot forge a valid packet of these, and conntrack would call ours INVALID.
@@ -40,6 +43,13 @@ class End(NamedTuple):
         return f"a pod on {self.node.name}" if self.is_pod else self.node.name
 
 
+class _Option(NamedTuple):
+    proof: Proof
+    needs: list[str]
+    source: End
+    target: End
+
+
 class Prover:
     def __init__(self, standings: Mapping[Node, Standing], network: Network) -> None:
         self._standings = standings
@@ -52,15 +62,51 @@ class Prover:
             options = []
             for option in self._options(node, checked.flow, blockages):
                 options.append(option)
-                if not option[1] or len(options) == _PEERS_TRIED:
+                if not option.needs or len(options) == _PEERS_TRIED:
                     break
             way = "in" if role == "receiver" else "out"
             unprobed = Proof(description=f"{checked.flow.name} {checked.flow.service} {way}")
-            yield min(options, key=lambda option: len(option[1]), default=(unprobed, []))
+            if not options:
+                yield unprobed, []
+                continue
+            # Two pods of one node would prove nothing about the way between nodes.
+            is_pods = checked.flow.kind == "pod-to-pod"
+            best = min(
+                options, key=lambda o: (is_pods and o.source.node is o.target.node, len(o.needs))
+            )
+            yield best.proof, best.needs
+            if is_pods and role == "receiver":
+                yield from ((proof, []) for proof in self._denial(checked.flow, best))
 
-    def _options(
-        self, node: Node, flow: Flow, blockages: list[Blockage]
-    ) -> Iterator[tuple[Proof, list[str]]]:
+    def _denial(self, flow: Flow, allowed: _Option) -> Iterator[Proof]:
+        """A connection between the same two pods that NetworkPolicy denies, if there is one."""
+        source, target = allowed.source, allowed.target
+        for node in dict.fromkeys([target.node, source.node]):
+            walk = self._walk(node, flow, source, target, first_packets(fields.TCP, _EVERY_PORT))
+            if walk is None:
+                continue
+            by_policy = union(o.packets for o in walk.outcomes if is_denied_by_policy(o))
+            if denied := judge(walk, PASS_OR_BLOCK).certain[1] & by_policy:
+                proof = _proof(flow, source, target, fields.TCP, denied.sample()[DPORT], True)
+                yield replace(
+                    proof,
+                    description=f"{proof.description}, which NetworkPolicy denies",
+                    probe={**(proof.probe or {}), "is_denied": True},
+                )
+                return
+
+    def _walk(
+        self, node: Node, flow: Flow, source: End, target: End, packets: PacketSet
+    ) -> Walk | None:
+        """None if the node is not read, or has no route for it."""
+        ruleset = self._standings[node].ruleset
+        near, far = (_side(node, end, flow.family, flow.kind) for end in (source, target))
+        if ruleset is None or near is None or far is None:
+            return None
+        hooks, between = legs.crossing(near, far, flow.family)
+        return Walk(ruleset, legs.host_of(node, flow.family)).follow(between & packets, hooks)
+
+    def _options(self, node: Node, flow: Flow, blockages: list[Blockage]) -> Iterator[_Option]:
         leg, outcome, _ = blockages[0]
         sample = outcome.packets.sample()
         protocol = sample[PROTOCOL]
@@ -87,7 +133,8 @@ class Prover:
                 if ranges.contains(peers, peer.address) and self._passes(
                     flow, source, target, protocol, port
                 ):
-                    yield _proof(flow, source, target, protocol, port, is_receiver), needs
+                    proof = _proof(flow, source, target, protocol, port, is_receiver)
+                    yield _Option(proof, needs, source, target)
                     break
 
     def _needs(self, node: Node, other: Node, flow: Flow, is_receiver: bool) -> list[str] | None:
@@ -141,16 +188,14 @@ class Prover:
     def _passes(self, flow: Flow, source: End, target: End, protocol: int, port: int) -> bool:
         """A probe that NetworkPolicy denies, or that has no route, would undo a sound change."""
         for node in dict.fromkeys([source.node, target.node]):
-            ruleset = self._standings[node].ruleset
-            sides = [_side(node, end, flow.family, flow.kind) for end in (source, target)]
-            if ruleset is None or sides[0] is None or sides[1] is None:
+            if self._standings[node].ruleset is None:
                 return False
             if flow.kind == "node" or (flow.kind == "pod-to-node" and node is not source.node):
                 continue
-            hooks, packets = legs.crossing(sides[0], sides[1], flow.family)
-            packets &= first_packets(protocol, ranges.of(port))
-            walk = Walk(ruleset, legs.host_of(node, flow.family)).follow(packets, hooks)
-            if packets - judge(walk, PASS_OR_BLOCK).certain[0]:
+            walk = self._walk(node, flow, source, target, first_packets(protocol, ranges.of(port)))
+            if walk is None:
+                return False
+            if union(o.packets for o in walk.outcomes) - judge(walk, PASS_OR_BLOCK).certain[0]:
                 return False
         return True
 

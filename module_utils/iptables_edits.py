@@ -1,16 +1,12 @@
-"""Makes, proves and reverses the steps of kind `iptables` on a node.
+"""Makes and reverses chain edits through iptables. Each has a family, backend, table and chain."""
 
-A step's change is {"edits": [...]}: chain edits, each with its family, backend, table and chain.
-"""
+from typing import Any, Callable, Dict, Iterable, List, Tuple
 
-from typing import Any, Callable, Dict, Iterable, List, Optional, Tuple
-
-from . import chain_edits, iptables_tools, probes
+from . import chain_edits, iptables_tools
 from .chain_edits import Edit, EditError, Line
 from .iptables_syntax import identity
 from .system import NodeError
 
-Step = Dict[str, Any]
 TableKey = Tuple[int, str, str]
 Chains = Dict[str, List[Line]]
 
@@ -19,94 +15,57 @@ _LOCATION = ("family", "backend", "table", "chain")
 _ATTEMPTS = 5
 
 
-def prepare(steps: List[Step]) -> List[Edit]:
-    """Checks the preconditions, and gives the edits that will undo the steps."""
-    expected = [chain for step in steps for chain in step["precondition"]["chains"]]
+def prepare(edits: List[Edit], checks: List[Edit]) -> List[Edit]:
     inverse: List[Edit] = []
-    for key, edits in _by_table(_edits(steps)).items():
+    for key, same in _by_table(edits).items():
         saved = iptables_tools.read_table(_tool(key), key[2])
-        for chain in _by_table(expected).get(key, []):
+        for chain in _by_table(checks).get(key, []):
             _check_precondition(saved, chain)
-        inverse = _edited(saved.chains, edits)[1] + inverse
+        inverse = _edited(saved.chains, same)[1] + inverse
     return inverse
 
 
-def perform(steps: List[Step]) -> None:
-    for key, edits in _by_table(_edits(steps)).items():
-        _rewrite(key, edits, lambda chains, edits: _edited(chains, edits)[0])
+def perform(edits: List[Edit]) -> None:
+    for key, same in _by_table(edits).items():
+        _rewrite(key, same, lambda chains, edits: _edited(chains, edits)[0])
 
 
-def undo(inverse: List[Edit], insist: bool) -> None:
-    """With `insist`, whatever can be reversed is, even if the rest cannot."""
+def obstacles(inverse: List[Edit]) -> List[str]:
     problems: List[str] = []
+    for key, edits in _by_table(inverse).items():
+        _taken_back(iptables_tools.read_table(_tool(key), key[2]).chains, edits, problems)
+    return problems
 
-    def reverse(chains: Chains, edits: List[Edit]) -> Chains:
-        chains = dict(chains)
-        for edit in edits:
-            rules = [line.rule for line in chains.get(edit["chain"], [])]
-            try:
-                if chain_edits.is_due(rules, edit):
-                    chains = _edited(chains, [edit])[0]
-            except NodeError as error:
-                problems.append(str(error))
-        return chains
 
-    tables = _by_table(inverse)
-    if not insist:
-        for key, edits in tables.items():
-            reverse(iptables_tools.read_table(_tool(key), key[2]).chains, edits)
-    for key, edits in tables.items() if not problems else ():
-        _rewrite(key, edits, reverse)
+def undo(inverse: List[Edit]) -> None:
+    problems: List[str] = []
+    for key, edits in _by_table(inverse).items():
+        _rewrite(key, edits, lambda chains, edits: _taken_back(chains, edits, problems))
     if problems:
         raise NodeError("someone has changed the rules since: " + problems[0])
 
 
-def witnesses(step: Step) -> List[probes.Witness]:
-    sent = [proof["probe"] for proof in step["proofs"] if proof["probe"]]
-    return [probes.Witness(probe) for probe in sent if probe["arrives_here"]]
+def _taken_back(chains: Chains, inverse: List[Edit], problems: List[str]) -> Chains:
+    chains = dict(chains)
+    for name in {edit["chain"] for edit in inverse} & set(chains):
+        own = [edit for edit in inverse if edit["chain"] == name]
+        chains[name], failures = chain_edits.take_back(chains[name], own)
+        problems += failures
+    return chains
 
 
-send_probe = probes.send
-
-
-def verify(
-    step: Step,
-    proof: Dict[str, Any],
-    result: Optional[Dict[str, Any]],
-    was_seen: Callable[[str], bool],
-) -> str:
-    """How the proof was met. Raises if it was not."""
-    packets = _packets_accepted(step)
-    if result is None:
-        return "proved by the model only"
-    if result["state"] == "passed":
-        return "a connection was made"
-    if proof["probe"]["arrives_here"]:
-        if not was_seen(result["sighting"]):
-            raise NodeError("the probe never arrived ({})".format(proof["description"]))
-        nobody = "; nothing listens on the port" if result["detail"] == "refused" else ""
-        return "the probe was seen to arrive" + nobody
-    if not packets:
-        raise NodeError("the new rule counted no probe ({})".format(proof["description"]))
-    return "the new rule counted the probe"
-
-
-def _packets_accepted(step: Step) -> int:
+def packets_accepted(edits: List[Edit]) -> int:
     packets = 0
-    inserted = [edit for edit in _edits([step]) if edit["op"] == "insert"]
-    for key, edits in _by_table(inserted).items():
+    inserted = [edit for edit in edits if edit["op"] == "insert"]
+    for key, same in _by_table(inserted).items():
         chains = iptables_tools.read_table(_tool(key), key[2]).chains
-        for edit in edits:
+        for edit in same:
             lines = chains.get(edit["chain"], [])
             index = chain_edits.find([line.rule for line in lines], dict(edit, copy=0))
             if index is None:
                 raise NodeError("something has removed the new rule: " + edit["rule"])
             packets += int(lines[index].counters[1:].partition(":")[0])
     return packets
-
-
-def _edits(steps: List[Step]) -> List[Edit]:
-    return [edit for step in steps for edit in step["change"]["edits"]]
 
 
 def _by_table(edits: Iterable[Edit]) -> Dict[TableKey, List[Edit]]:

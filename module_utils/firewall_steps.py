@@ -1,0 +1,102 @@
+"""Makes, proves, saves and reverses the steps of kind `firewall` on a node.
+
+A step's change has `edits`, made to the running rules, and `lasting` edits, made once those are
+proved. Each edit, and each of the precondition's `checks`, names the tool that it is for.
+"""
+
+from typing import Any, Callable, Dict, Iterable, List, Optional
+
+from . import file_edits, firewalld_tool, iptables_edits, nft_edits, probes
+from .system import NodeError
+
+Step = Dict[str, Any]
+Edit = Dict[str, Any]
+
+# Each has prepare, perform, obstacles, undo and packets_accepted.
+_TOOLS: Dict[str, Any] = {
+    "iptables": iptables_edits,
+    "nft": nft_edits,
+    "firewalld": firewalld_tool,
+    "file": file_edits,
+}
+
+
+def prepare(steps: List[Step], part: str) -> List[Edit]:
+    """Checks the preconditions of `edits` or of `lasting`, and gives what will undo them."""
+    checks = _by_tool(check for step in steps for check in step["precondition"]["checks"])
+    inverse: List[Edit] = []
+    for tool, edits in _part(steps, part).items():
+        reverse = _TOOLS[tool].prepare(edits, checks.get(tool, []))
+        inverse = [dict(edit, tool=tool) for edit in reverse] + inverse
+    return inverse
+
+
+def perform(steps: List[Step], part: str) -> None:
+    for tool, edits in _part(steps, part).items():
+        _TOOLS[tool].perform(edits)
+
+
+def obstacles(inverse: List[Edit]) -> List[str]:
+    """What others have changed since, so that an undo would not be whole."""
+    return [
+        text for tool, same in _by_tool(inverse).items() for text in _TOOLS[tool].obstacles(same)
+    ]
+
+
+def undo(inverse: List[Edit]) -> None:
+    """Reverses whatever can be, and then raises if that was not all."""
+    problems = []
+    for tool, edits in _by_tool(inverse).items():
+        try:
+            _TOOLS[tool].undo(edits)
+        except (NodeError, OSError) as error:
+            problems.append(str(error))
+    if problems:
+        raise NodeError("; ".join(problems))
+
+
+def witnesses(step: Step) -> List[probes.Witness]:
+    sent = [proof["probe"] for proof in step["proofs"] if proof["probe"]]
+    return [probes.Witness(probe) for probe in sent if probe["arrives_here"]]
+
+
+send_probe = probes.send
+
+
+def verify(
+    step: Step,
+    proof: Dict[str, Any],
+    result: Optional[Dict[str, Any]],
+    was_seen: Callable[[str], bool],
+) -> str:
+    """How the proof was met. Raises if it was not."""
+    counts = [_TOOLS[tool].packets_accepted(same) for tool, same in _part([step], "edits").items()]
+    if result is None:
+        return "proved by the model only"
+    if proof["probe"].get("is_denied"):
+        if was_seen(result["sighting"]):
+            raise NodeError("a denied connection got through ({})".format(proof["description"]))
+        return "it never arrived"
+    if result["state"] == "passed":
+        return "a connection was made"
+    if proof["probe"]["arrives_here"]:
+        if not was_seen(result["sighting"]):
+            raise NodeError("the probe never arrived ({})".format(proof["description"]))
+        nobody = "; nothing listens on the port" if result["detail"] == "refused" else ""
+        return "the probe was seen to arrive" + nobody
+    if any(counts):
+        return "the new rule counted the probe"
+    if None in counts:
+        return "nothing answered and firewalld keeps no count, so it is proved by the model only"
+    raise NodeError("the new rule counted no probe ({})".format(proof["description"]))
+
+
+def _part(steps: List[Step], part: str) -> Dict[str, List[Edit]]:
+    return _by_tool(edit for step in steps for edit in step["change"][part])
+
+
+def _by_tool(items: Iterable[Edit]) -> Dict[str, List[Edit]]:
+    grouped: Dict[str, List[Edit]] = {}
+    for item in items:
+        grouped.setdefault(item["tool"], []).append(item)
+    return grouped

@@ -1,0 +1,103 @@
+"""Tells firewalld's zones and policies from its chains, on both backends and from 0.6 on."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from kuberemedy.firewall.cluster.checks import Blockage
+from kuberemedy.firewall.model.actions import Decide
+from kuberemedy.firewall.model.conditions import MarkIs
+from kuberemedy.firewall.model.packets import PacketSet
+from kuberemedy.firewall.model.ruleset import Chain, Place, Ruleset, Table
+from kuberemedy.firewall.model.walk import Outcome, Walk
+from kuberemedy.firewall.repair import placement
+
+_OWNED = re.compile(
+    r"((?:filter_)?(?:IN|FWD[IO]?|OUT)_(policy_)?(.+?))(?:_(pre|log|deny|allow|post))?"
+)
+_DISPATCH = re.compile(r"(filter_)?(INPUT|FORWARD|OUTPUT)_((IN_|OUT_)?ZONES|POLICIES)\w*")
+_SOURCE_TO_CLOSED_ZONE = re.compile(r"(saddr|-s|--match-set) .*_(drop|block)\b")
+
+
+class Owner(NamedTuple):
+    """A zone or a policy, and the part of it that a chain is."""
+
+    kind: Literal["zone", "policy"]
+    name: str
+    main_chain: str
+    part: str | None
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
+
+
+def is_firewallds(table: Table) -> bool:
+    if table.is_native:
+        return table.manager == "firewalld"
+    return "INPUT_direct" in table.chains and any(map(_DISPATCH.fullmatch, table.chains))
+
+
+def owner_of(chain: str, policies: frozenset[str] = frozenset()) -> Owner | None:
+    """The iptables backend names a policy's chains like a zone's, hence `policies`."""
+    found = _OWNED.fullmatch(chain)
+    if found is None:
+        return None
+    is_policy = found[2] or found[3] in policies or found[3] == "allow-host-ipv6"
+    return Owner("policy" if is_policy else "zone", found[3], found[1], found[4])
+
+
+def owners_met(
+    ruleset: Ruleset, blockage: Blockage, packets: PacketSet, prefix: str, policies: frozenset[str]
+) -> Iterator[Owner]:
+    """The zones and policies that packets enter on their way to a block, in that order."""
+    leg = blockage.leg
+    for place in Walk(ruleset, leg.host).follow(packets, leg.hooks).path:
+        chain = placement.called_chain(place.rule) if place.table is blockage.place.table else ""
+        owner = owner_of(chain, policies)
+        if owner and owner.part is None and chain.removeprefix("filter_").startswith(prefix):
+            yield owner
+
+
+def dispatch_index(base: Chain) -> int | None:
+    """Where a base chain begins to sort packets into zones and policies."""
+    calls = (placement.called_chain(rule) for rule in base.rules)
+    return next((index for index, name in enumerate(calls) if _DISPATCH.fullmatch(name)), None)
+
+
+def is_direct(outcome: Outcome) -> bool:
+    return any(place.chain.endswith("_direct") for place in placement.path_to(outcome))
+
+
+def blocks(outcome: Outcome) -> bool:
+    """Whether the rule is firewalld's. On its iptables backend, others' rules share the table."""
+    assert outcome.place is not None
+    path = placement.path_to(outcome)
+    if not is_firewallds(outcome.place.table) or any(map(placement.manager_of, path)):
+        return False
+    dispatch = dispatch_index(placement.base_chain(outcome))
+    is_below = dispatch is not None and (path[0].position or 0) > dispatch
+    return outcome.place.table.is_native or is_below or is_direct(outcome)
+
+
+def is_zones_default(outcome: Outcome) -> bool:
+    """Whether the block only catches what a zone does not allow, and singles nothing out."""
+    assert outcome.place is not None
+    table, chain, position = outcome.place
+    owner = owner_of(chain)
+    if is_direct(outcome) or (owner and owner.part):
+        return False
+    # From firewalld 2, the rule that blocks follows the jump to its zone.
+    neighbour = Place(table, chain, position - 1 if position and position > 1 else position)
+    rules = (place.rule for place in (*outcome.via, *([] if owner else [neighbour])))
+    return not any(rule and _SOURCE_TO_CLOSED_ZONE.search(rule.text) for rule in rules)
+
+
+def calicos_accept(table: Table) -> Place | None:
+    """From 3.16, Calico's chains only mark what policy allows, and this rule accepts the mark."""
+    if "cali-FORWARD" not in table.chains or "FORWARD" not in table.chains:
+        return None
+    for position, rule in reversed(list(enumerate(table.chains["FORWARD"].rules, 1))):
+        tests, action, _ = rule.meaning
+        if action == Decide("accept") and [type(test) for test in tests] == [MarkIs]:
+            return Place(table, "FORWARD", position)
+    return None

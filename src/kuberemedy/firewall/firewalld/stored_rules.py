@@ -1,0 +1,167 @@
+"""The filter rules that firewalld would write from a configuration, in iptables' syntax.
+
+They are for the model alone: to tell what firewalld will block when it starts or reloads.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import product
+
+from kuberemedy.firewall.firewalld.config import Allowances, Configuration, IpSet, Service, Zone
+from kuberemedy.firewall.model import fields, ranges
+from kuberemedy.firewall.model.ruleset import Table
+from kuberemedy.firewall.readers import read_dump
+from kuberemedy.firewall.readers.tables import Heading
+from kuberemedy.firewall.syntax import firewalld_rich, iptables_syntax
+
+_VERDICTS = {"accept": "ACCEPT", "drop": "DROP", "reject": "REJECT"}
+_TARGETS = {"default": "REJECT", "%%REJECT%%": "REJECT"}
+# The model calls a match that it does not know undecided, which is the truth about these.
+_UNDECIDED = "-m rich"
+
+
+def filter_table(stored: Configuration, family: int, source: str) -> Table:
+    lines = list(_Writer(stored, family).lines())
+    chains = dict.fromkeys(
+        re.findall(r"-[Ajg] ((?:IN|FWD|OUT)_\S+|\w+_(?:direct|ZONES))", " ".join(lines))
+    )
+    chains.update(dict.fromkeys(c.chain for c in stored.direct.chains if c.table == "filter"))
+    text = "\n".join(["*filter", *(f":{name} - [0:0]" for name in chains), *lines, "COMMIT"])
+    return read_dump(text, source, Heading("filter", family)).tables[0]
+
+
+class _Writer:
+    def __init__(self, stored: Configuration, family: int) -> None:
+        self._stored = stored
+        self._family = family
+
+    def lines(self) -> Iterator[str]:
+        for base, prefix in (("INPUT", "IN"), ("FORWARD", "FWD")):
+            yield f"-A {base} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
+            yield f"-A {base} -i lo -j ACCEPT"
+            yield from (f"-A {base} -j {base}_direct", f"-A {base} -j {base}_ZONES")
+            yield from (f"-A {base}_ZONES {match} -g {prefix}_{z}" for match, z in self._bindings())
+        yield "-A OUTPUT -j OUTPUT_direct"
+        for name in dict.fromkeys(name for _, name in self._bindings()):
+            yield from self._zone(name, self._stored.zones.get(name, Zone()))
+        for (name, policy), prefix in product(self._stored.policies.items(), ("IN", "FWD")):
+            yield from self._allowances(f"{prefix}_policy_{name}", policy)
+            if policy.target != "CONTINUE":
+                yield f"-A {prefix}_policy_{name} -j {_TARGETS.get(policy.target, policy.target)}"
+        # On the nftables backend they are in another table, and cannot overrule this one.
+        rules = self._stored.direct.rules if self._stored.backend == "iptables" else []
+        for rule in sorted(rules, key=lambda each: each.priority):
+            if (rule.ipv, rule.table, rule.invalid) == (f"ipv{self._family}", "filter", ""):
+                chain = rule.chain + "_direct" * (rule.chain in ("INPUT", "FORWARD", "OUTPUT"))
+                yield f"-A {chain} {iptables_syntax.joined(rule.args)}"
+
+    def _bindings(self) -> list[tuple[str, str]]:
+        claims = [
+            (zone.ingress_priority, by_interface, name, match)
+            for name, zone in self._stored.zones.items()
+            for by_interface, matches in enumerate(self._members(zone, "-s", "-i"))
+            for match in matches
+        ]
+        return [
+            *((match, name) for *_, name, match in sorted(claims)),
+            ("", self._stored.default_zone),
+        ]
+
+    def _members(self, zone: Zone, address: str, device: str) -> tuple[list[str], list[str]]:
+        return (
+            [f"{address} {cidr}" for cidr in self._cidrs(zone.sources)],
+            [f"{device} {name.replace('*', '+')}" for name in zone.interfaces],
+        )
+
+    def _cidrs(self, sources: Iterable[str], *, inverted: bool = False) -> list[str]:
+        found = []
+        for source in sources:
+            entries = self._stored.ipsets.get(
+                source.removeprefix("ipset:"), IpSet(entries=[source])
+            )
+            for entry in entries.entries:
+                with suppress(ValueError):
+                    found.append(fields.networks([entry], self._family))
+        values = ranges.union(found)
+        everything = ((0, fields.SRC[self._family].top),)
+        return fields.cidrs(
+            ranges.subtract(everything, values) if inverted else values, self._family
+        )
+
+    def _zone(self, name: str, zone: Zone) -> Iterator[str]:
+        for prefix in ("IN", "FWD"):
+            chain = f"{prefix}_{name}"
+            yield from self._policy_jumps(chain, name, is_early=True)
+            if prefix == "IN":
+                yield from self._allowances(chain, zone)
+            elif zone.forward:
+                for matches in self._members(zone, "-d", "-o"):
+                    yield from (f"-A {chain} {match} -j ACCEPT" for match in matches)
+            yield from self._policy_jumps(chain, name, is_early=False)
+            if (prefix, zone.target) == ("IN", "default"):
+                yield f"-A {chain} -p {'icmp' if self._family == 4 else 'ipv6-icmp'} -j ACCEPT"
+            yield f"-A {chain} -j {_TARGETS.get(zone.target, zone.target)}"
+
+    def _policy_jumps(self, chain: str, zone: str, *, is_early: bool) -> Iterator[str]:
+        prefix = chain.partition("_")[0]
+        for name, policy in sorted(self._stored.policies.items(), key=lambda p: p[1].priority):
+            if (policy.priority < 0) != is_early or not {zone, "ANY"} & {*policy.ingress_zones}:
+                continue
+            for egress in policy.egress_zones:
+                if (egress == "HOST") != (prefix == "IN"):
+                    continue
+                matches = [""]
+                if egress not in ("HOST", "ANY", self._stored.default_zone):
+                    by = self._members(self._stored.zones.get(egress, Zone()), "-d", "-o")
+                    matches = [*by[0], *by[1]]
+                yield from (f"-A {chain} {match} -j {prefix}_policy_{name}" for match in matches)
+
+    def _allowances(self, chain: str, allowed: Allowances) -> Iterator[str]:
+        plain = [*_ports(allowed.ports), *_ports(allowed.source_ports, "--sport")]
+        plain += [f"-p {name}" for name in allowed.protocols]
+        plain += [match for name in allowed.services for match in self._service(name)]
+        rules = [(0, True, f"{match} -j ACCEPT") for match in plain]
+        rules += [rule for text in allowed.rich_rules for rule in self._rich_rule(text)]
+        return (f"-A {chain} {text}" for _, _, text in sorted(rules, key=lambda rule: rule[:2]))
+
+    def _service(self, name: str) -> list[str]:
+        service = self._stored.services.get(name, Service())
+        return [*_ports(service.ports), *(f"-p {protocol}" for protocol in service.protocols)]
+
+    def _rich_rule(self, text: str) -> Iterator[tuple[int, bool, str]]:
+        """Its priority, whether it accepts, and its text: the order that firewalld gives it."""
+        try:
+            rule = firewalld_rich.element(text)
+        except ValueError:
+            yield 0, False, f"{_UNDECIDED} -j REJECT"
+            return
+        verdict = next((_VERDICTS[part.tag] for part in rule if part.tag in _VERDICTS), None)
+        if verdict is None or rule.get("family") not in (None, f"ipv{self._family}"):
+            return
+        choices = [self._rich_part(part.tag, part.attrib) for part in rule]
+        for matches in product(*choices):
+            words = " ".join(filter(None, [*matches, "-j", verdict]))
+            yield int(rule.get("priority", 0)), verdict == "ACCEPT", words
+
+    def _rich_part(self, tag: str, values: dict[str, str]) -> list[str]:
+        if tag in ("source", "destination") and "mac" not in values:
+            named = values.get("address") or f"ipset:{values.get('ipset')}"
+            return [f"-{tag[0]} {c}" for c in self._cidrs([named], inverted="invert" in values)]
+        if tag in ("port", "source-port"):
+            port = f"{values['port']}/{values['protocol']}"
+            return _ports([port], "--dport" if tag == "port" else "--sport")
+        if tag == "service":
+            return self._service(values["name"])
+        if tag == "protocol":
+            return [f"-p {values['value']}"]
+        if tag == "icmp-type":
+            return []
+        return [_UNDECIDED if tag == "source" else ""]
+
+
+def _ports(ports: Iterable[str], option: str = "--dport") -> list[str]:
+    pairs = (port.split("/") for port in ports)
+    return [
+        f"-p {name} {option} {fields.ports_text(fields.ports(span), ':')}" for span, name in pairs
+    ]

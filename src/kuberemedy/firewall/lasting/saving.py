@@ -1,0 +1,231 @@
+"""Puts a repair's own rules into whatever loads the rules that it overtakes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher, unified_diff
+from itertools import takewhile
+from typing import Any
+
+from kuberemedy.errors import InputError
+from kuberemedy.firewall import owners
+from kuberemedy.firewall.cluster.checks import Blockage, check
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.lasting import stores
+from kuberemedy.firewall.lasting.stores import Store
+from kuberemedy.firewall.model.ruleset import Place, Ruleset, Table
+from kuberemedy.firewall.model.shadow import verdict_of
+from kuberemedy.firewall.repair import placement, ufw
+from kuberemedy.firewall.repair.mend import Repair
+from kuberemedy.firewall.repair.moves import Move
+from kuberemedy.firewall.repair.placement import CannotMendError
+from kuberemedy.firewall.syntax import chain_edits
+
+_RUNNING_ONLY = "This changes the running rules only: it will NOT survive a reboot."
+
+
+@dataclass
+class Saving:
+    """The part of a step that is made once the rest is proved."""
+
+    edits: list[dict[str, Any]] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    diff: list[str] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
+def stores_in_use(node: Node) -> Iterator[Store]:
+    """Those whose service is enabled, and those that the running rules plainly came from."""
+    for store in map(stores.store_of, node.facts.saved):
+        if store.files.enabled or (node.ruleset and _was_loaded(store, node.ruleset)):
+            yield store
+
+
+class Saver:
+    """Takes one node's repairs in order: each is saved into the files as the last left them."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._stores = list(stores_in_use(node))
+
+    def save(self, repair: Repair) -> Saving:
+        saving = Saving()
+        own = [move for move in repair.moves if move.request is None]
+        if len(own) < len(repair.moves):
+            self._save_in_firewalld(repair, saving)
+        if not own:
+            return saving
+        if resources := owners.puppet_resources(self._node, repair):
+            revert = (
+                "Puppet manages these rules, and may revert the change. Add this to its manifest:"
+            )
+            saving.cautions += [_RUNNING_ONLY, revert, *resources]
+            return saving
+        unsaved, problems = own, []
+        for index, store in enumerate(self._stores):
+            try:
+                self._stores[index], covered = _mirrored(store, repair, own)
+            except (CannotMendError, InputError) as error:
+                problems.append(
+                    f"It cannot be saved in {store.files.path}: {str(error).rstrip('.')}."
+                )
+                continue
+            self._note(store, self._stores[index], saving)
+            unsaved = [move for move in unsaved if move not in covered]
+            if covered and not store.files.enabled:
+                saving.cautions.append(
+                    f"{store.files.service} is not enabled, so it is not known that"
+                    f" {store.files.path} is what loads these rules at boot."
+                )
+        if problems or unsaved:
+            by_ufw = self._node.is_pasted and all(ufw.is_user_chain(move.chain) for move in own)
+            advice = problems or [
+                "Make the same change wherever the rules are loaded from at boot."
+            ]
+            saving.cautions += [] if by_ufw else [" ".join([_RUNNING_ONLY, *advice])]
+        return saving
+
+    def _save_in_firewalld(self, repair: Repair, saving: Saving) -> None:
+        stored = self._node.facts.firewalld.permanent
+        saving.places.append("firewalld's permanent configuration")
+        for edit in (e for move in repair.moves if move.request for e in move.request.edits):
+            owner = edit.get("zone") or edit.get("policy")
+            if not owner or self._node.is_pasted or owner in (*stored.zones, *stored.policies):
+                saving.edits.append({**edit, "tool": "firewalld", "scope": "permanent"})
+            else:
+                saving.cautions.append(f"{_RUNNING_ONLY} firewalld has no permanent {owner}.")
+
+    def _note(self, old: Store, new: Store, saving: Saving) -> None:
+        read = next(each for each in self._node.facts.saved if each.path == old.files.path)
+        for path, text in new.files.texts.items():
+            was, now = old.files.texts[path].split("\n"), text.split("\n")
+            if was == now:
+                continue
+            place = {"tool": "file", "path": path}
+            saving.edits += [{**e, **place, "check": new.check} for e in _line_edits(was, now)]
+            saving.checks.append({**place, "sha256": chain_edits.digest(read.texts[path])})
+            changes = list(unified_diff(was, now, n=1, lineterm=""))[3:]
+            saving.diff += [f"@@ {path}"]
+            saving.diff += ["  ..." if x[0] == "@" else f"{x[0]} {x[1:]}".rstrip() for x in changes]
+            saving.places.append(path)
+
+
+def _was_loaded(store: Store, running: Ruleset) -> bool:
+    try:
+        return any(
+            old and _shares_a_block(old, new) for old, new in stores.loaded(store, running)[1]
+        )
+    except InputError:
+        return False
+
+
+def _shares_a_block(running: Table, saved: Table) -> bool:
+    for chain in saved.base_chains:
+        twin = running.chains.get(chain.name)
+        if twin is None or any(
+            ufw.is_ufws(name) or name.endswith("_direct") for name in running.chains
+        ):
+            continue
+        if chain.policy == twin.policy == "drop":
+            return True
+        for position, rule in enumerate(chain.rules, 1):
+            is_block = (
+                rule not in twin.rules and verdict_of(Place(saved, chain.name, position)) == "block"
+            )
+            if is_block and any(
+                placement.is_same_rule(rule, r, saved.families[0]) for r in twin.rules
+            ):
+                return True
+    return False
+
+
+def _mirrored(store: Store, repair: Repair, moves: list[Move]) -> tuple[Store, list[Move]]:
+    """The store with the same rules as the moves add, and the moves whose table it loads.
+
+    They are the same so that the plan's effect holds after a reload, and an undo finds them.
+    """
+    legs, covered = repair.checks[0].legs, []
+    for move in moves:
+        boot, pairs = stores.loaded(store, repair.after)
+        for old, new in pairs:
+            is_ufws = ufw.is_ufws(move.chain)
+            if not (old and old.is_version_of(move.table)) or is_ufws != isinstance(
+                store, stores.UfwFiles
+            ):
+                continue
+            covered.append(move)
+            if blockages := [b for b in check(boot, legs).blockages if b.place.table is new]:
+                store = _edited(store, _same_move(move, blockages, bool(repair.risks)))
+    if covered:
+        boot, pairs = stores.loaded(store, repair.after)
+        after, tables = check(boot, legs), [new for _, new in pairs]
+        blockers = [each.place for each in after.blockages]
+        blockers += [place for each in after.uncertainties for place in each.blockers]
+        if blocker := next((place for place in blockers if place.table in tables), None):
+            raise CannotMendError(f"its {blocker} may still block the flow")
+    return store, covered
+
+
+def _edited(store: Store, move: Move) -> Store:
+    try:
+        return store.with_move(move)
+    except (IndexError, ValueError):
+        raise CannotMendError("its lines are not laid out as its rules are") from None
+
+
+def _same_move(move: Move, blockages: list[Blockage], is_risky: bool) -> Move:
+    """At the same chain's first block in the saved table."""
+    flow = blockages[0].leg.flow
+    indexes = []
+    for leg, outcome, place in blockages:
+        for_pods = flow.kind != "node"
+        by_ufw = (
+            ufw.insertion_point(outcome, move.openings, for_pods=for_pods)
+            if move.openings
+            else None
+        )
+        _, chain, index = by_ufw or placement.insertion_point(outcome, for_pods=for_pods)
+        if chain == move.chain:
+            if placement.is_deliberate(outcome, flow.family, leg.hooks[-1]) and not is_risky:
+                raise CannotMendError(f"its {place} blocks the flow, and looks deliberate")
+            indexes.append(index)
+    table = blockages[0].place.table
+    if not indexes:
+        raise CannotMendError(f"it blocks the flow in another place, {blockages[0].place}")
+    return replace(
+        move,
+        table=table,
+        index=min(indexes),
+        replaces=_dead_twin(move, table, min(indexes), flow.family),
+    )
+
+
+def _dead_twin(move: Move, table: Table, index: int, family: int) -> Place | None:
+    dead = move.replaces.rule if move.replaces and move.replaces.chain == move.chain else None
+    for position, rule in enumerate(table.chains[move.chain].rules[index:], index + 1):
+        if dead and placement.is_same_rule(rule, dead, family):
+            return Place(table, move.chain, position)
+    return None
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, old, new)))
+
+
+def _line_edits(old: list[str], new: list[str]) -> list[dict[str, Any]]:
+    """From the last line up, so that no edit changes what a later one counts its copies among."""
+    # A saved file may hold all of kube-proxy's rules, and comparing is quadratic.
+    start = _alike(old, new)
+    end = _alike(old[start:][::-1], new[start:][::-1])
+    middles = old[start : len(old) - end], new[start : len(new) - end]
+    lines, edits = list(old), []
+    for tag, a, b, c, d in reversed(SequenceMatcher(None, *middles, autojunk=False).get_opcodes()):
+        if tag == "equal":
+            continue
+        for index in reversed(range(start + a, start + b)):
+            edits.append({"op": "delete", **(chain_edits.anchor(lines, index) or {})})
+            del lines[index]
+        for index, line in enumerate(middles[1][c:d], start + a):
+            edits.append({"op": "insert", "rule": line, "before": chain_edits.anchor(lines, index)})
+            lines.insert(index, line)
+    return edits

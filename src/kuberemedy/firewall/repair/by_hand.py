@@ -1,0 +1,85 @@
+"""The commands with which an operator makes a move, or takes it back."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from kuberemedy.firewall.cluster.nodes import Node
+from kuberemedy.firewall.model.ruleset import Table
+from kuberemedy.firewall.repair import edits, ufw
+from kuberemedy.firewall.repair.moves import Move
+from kuberemedy.firewall.syntax import chain_edits, firewalld_checks
+
+
+def commands(node: Node, move: Move, family: int, *, undo: bool = False) -> Iterator[str]:
+    if move.request:
+        wanted = [*map(edits.opposite, move.request.edits[::-1])] if undo else move.request.edits
+        for half in ("", " --permanent"):
+            yield from (f"firewall-cmd{half} {firewall_cmd_options(edit)}" for edit in wanted)
+    elif move.table.is_native:
+        yield from _native_undo(move) if undo else _native(move)
+    elif ufw.is_user_chain(move.chain):
+        is_last = move.index == len(move.table.chains[move.chain].rules)
+        verb = "delete" if undo else "" if is_last else "prepend"
+        yield from (ufw.command(move.chain, opening, verb) for opening in move.openings)
+    else:
+        tables = (move.applied(), move.table) if undo else (move.table, move.applied())
+        yield from _restore(node, move, *tables, family)
+
+
+def firewall_cmd_options(edit: dict[str, Any]) -> str:
+    value = firewalld_checks.spelled(edit["what"], edit["value"])
+    if edit["what"] == "direct_rule":
+        return f"--direct --{edit['op']}-rule {value}"
+    kind = "zone" if "zone" in edit else "policy"
+    option = f"--{edit['op']}-{edit['what'].replace('_', '-')}"
+    return f"--{kind}={shlex.quote(edit[kind])} {option}={shlex.quote(value)}"
+
+
+def needs_backend(node: Node, table: Table) -> bool:
+    tables = node.ruleset.tables if node.ruleset else ()
+    backends = {each.backend for each in tables if not each.is_native}
+    return table.backend is not None and not table.is_native and len(backends) > 1
+
+
+def _native(move: Move) -> Iterator[str]:
+    chain = f"{move.table.label} {move.chain}"
+    verb, handle = f"add rule {chain}", edits.handle_below(move)
+    rules = move.rules
+    if handle:
+        verb = f"insert rule {chain} position {handle}"
+    elif move.index < len(move.table.chains[move.chain].rules):
+        yield f"# Check with `nft list chain {chain}` that the index, from 0, still holds."
+        verb, rules = f"insert rule {chain} index {move.index}", rules[::-1]
+    yield from (f"nft {shlex.quote(f'{verb} {rule.text}')}" for rule in rules)
+
+
+def _native_undo(move: Move) -> Iterator[str]:
+    chain = shlex.join([*move.table.label.split(), move.chain])
+    for opening in move.openings:
+        handle = f"nft -a list chain {chain} | sed -n 's/.*{opening.unique_label}.* //p'"
+        yield f'nft delete rule {chain} handle "$({handle})"'
+
+
+def _restore(node: Node, move: Move, old: Table, new: Table, family: int) -> Iterator[str]:
+    program = "iptables" if family == 4 else "ip6tables"
+    program += f"-{old.backend}" if needs_backend(node, old) else ""
+    program = node.program(family, old.backend) or program
+    lines = [
+        line
+        for name in move.chains
+        for line in chain_edits.restore_lines(name, edits.lines(old, name), edits.lines(new, name))
+    ]
+    inexact = {r.text for name in move.chains for r in old.chains[name].rules if not r.exact}
+    if any(line.split(" ", 2)[-1] in inexact for line in lines) or "\n" in "".join(lines):
+        # The tail cannot be written again from what we were shown, so only a number can do.
+        yield f"# Check with `{program} -t {old.name} -S {move.chain}` that the number still holds."
+        lines = list(_by_number(move, old, new))
+    yield from [f"{program}-restore --noflush <<'EOF'", f"*{old.name}", *lines, "COMMIT", "EOF"]
+
+
+def _by_number(move: Move, old: Table, new: Table) -> Iterator[str]:
+    for name in move.chains:
+        was, now = old.chains[name].rules, new.chains[name].rules
+        yield from (f"-D {name} {rule.text}" for rule in was if rule not in now)
+        yield from (f"-I {name} {n} {r.text}" for n, r in enumerate(now, 1) if r not in was)
