@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
 AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test quick lint system-packages clean
+.PHONY: demo test test-systemd quick lint system-packages clean
 
 demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
@@ -12,8 +12,12 @@ demo: .venv/runtime ## Break a throw-away lab, and mend it
 test: lint system-packages ## Every tier
 	$(AS_ROOT) pytest -p no:cacheprovider
 
+test-systemd: .venv/development system-packages ## A Debian 13 node that boots, and reboots
+	scripts/as-root env DEBIAN_MIRROR="$$DEBIAN_MIRROR" scripts/build-systemd-image
+	$(AS_ROOT) pytest -p no:cacheprovider -m systemd
+
 quick: .venv/development ## The tests that need neither root nor a lab
-	$(BIN)/pytest -q -m "not kernel and not lab"
+	$(BIN)/pytest -q -m "not kernel and not lab and not systemd"
 
 lint: .venv/development
 	$(BIN)/ruff check .

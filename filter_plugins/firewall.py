@@ -8,6 +8,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 from kuberemedy.errors import KuberemedyError
 from kuberemedy.firewall import filters
+from kuberemedy.firewall.firewalld import filters as firewalld
 
 
 def _for_jinja(analysis: Callable[..., object]) -> Callable[..., Any]:
@@ -23,6 +24,8 @@ def _for_jinja(analysis: Callable[..., object]) -> Callable[..., Any]:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
+            "firewalld_drift": _for_jinja(firewalld.drift),
+            "firewalld_zone_of": _for_jinja(firewalld.zone_of),
             "iptables_parse": _for_jinja(filters.parse),
             "iptables_shadowed": _for_jinja(filters.shadowed),
             "iptables_trace": _for_jinja(filters.trace),

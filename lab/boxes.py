@@ -115,7 +115,8 @@ class Box:
         ]
 
     def close(self) -> None:
-        self._process.communicate(timeout=30)
+        if self._process.returncode is None:
+            self._process.communicate(timeout=30)
 
 
 class Pod(Box):

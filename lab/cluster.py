@@ -4,13 +4,14 @@ import json
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 from lab import machine
 from lab.boxes import PYTHON, Box
+from lab.systemd import SystemdNode
 
 THREE_NODES = {
     "control-a": ("kube_control_plane", "etcd"),
@@ -45,13 +46,20 @@ Subsystem sftp internal-sftp
 
 
 class Lab:
-    """`with Lab() as lab:` gives `lab["worker-b"].run(...)` and `lab.inventory`."""
+    """`with Lab() as lab:` gives `lab["worker-b"].run(...)` and `lab.inventory`.
+
+    The nodes that `systemd` names boot a whole Debian 13, with firewalld enabled.
+    """
 
     def __init__(
-        self, groups: Mapping[str, Sequence[str]] = THREE_NODES, backend: str = "nft"
+        self,
+        groups: Mapping[str, Sequence[str]] = THREE_NODES,
+        backend: str = "nft",
+        systemd: Collection[str] = (),
     ) -> None:
         self.groups = groups
         self.backend = backend
+        self._systemd = systemd
         self.nodes: dict[str, Box] = {}
         self._cleanup = ExitStack()
 
@@ -106,7 +114,12 @@ class Lab:
         self.controller = self._plugged("controller", 2)
         for number, name in enumerate(self.groups, 11):
             self.nodes[name] = self._plugged(name, number)
-            self._boot(self.nodes[name])
+            if name in self._systemd:
+                self.nodes[name] = node = SystemdNode(self.nodes[name])
+                self._cleanup.callback(node.close)
+                node.boot(self.folder, self.backend)
+            else:
+                self._boot(self.nodes[name])
         self._write_ssh_programs()
         self.inventory = self.write_inventory()
 

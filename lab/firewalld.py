@@ -4,6 +4,7 @@ from typing import Literal
 
 from lab import firewalls
 from lab.boxes import Box
+from lab.systemd import SystemdNode
 
 Backend = Literal["nftables", "iptables"]
 
@@ -48,18 +49,22 @@ while [ -e /run/firewalld.pid ]; do sleep 0.02; done
 
 
 def install(node: Box, backend: Backend = "nftables") -> None:
-    """Leaves it installed and set up, but stopped."""
-    firewalls.install(node)
+    """Sets it up, and does not start it."""
+    if not isinstance(node, SystemdNode):
+        firewalls.install(node)
     node.run(f"backend={backend}{_CONFIGURE}")
 
 
 def start(node: Box, backend: Backend = "nftables") -> None:
-    """Starts it, or starts it again, from the node's /etc/firewalld. Its pid is in /run."""
+    """Starts it, or starts it again, from the node's /etc/firewalld."""
     install(node, backend)
     stop(node)
-    node.run(_START, stdin=_BUS_CONFIG)
+    if isinstance(node, SystemdNode):
+        node.run("systemctl reset-failed; systemctl start firewalld")
+    else:
+        node.run(_START, stdin=_BUS_CONFIG)
 
 
 def stop(node: Box) -> None:
     node.make_files_private()
-    node.run(_STOP)
+    node.run("systemctl stop firewalld" if isinstance(node, SystemdNode) else _STOP)

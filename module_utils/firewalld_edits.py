@@ -3,7 +3,8 @@
 An edit is {"scope": "runtime" or "permanent", "op": "add" or "remove", "what": a key of
 firewalld_items.LISTS, "zone" or "policy": NAME (neither for direct items), "value": ...}, with its
 value as `firewalld_facts.observe` gives it. To take a batch back, apply the inverse of what `due`
-or `apply` returned for it: that leaves out whatever was already so.
+or `apply` returned for it: that leaves out whatever was already so. An edit with
+"allow_flush" may do what firewalld_flush describes.
 """
 
 import copy
@@ -16,6 +17,7 @@ from . import firewalld_daemon, firewalld_files, firewalld_rehearsal, firewalld_
 from . import firewalld_items as items
 from .firewalld_checks import check, check_binding, described
 from .firewalld_daemon import Daemon
+from .firewalld_flush import refuse_flush
 from .firewalld_items import DIRECT_FIELDS, LISTS, Configuration, Edit
 from .system import NodeError
 
@@ -67,7 +69,7 @@ class _Batch:
         self._edits = edits
         before = {scope: self._read(scope) for scope in {edit["scope"] for edit in edits}}
         self._expected = copy.deepcopy(before)
-        self.due = [part for edit in edits for part in _play(edit, self._expected[edit["scope"]])]
+        self.due = [p for edit in edits for p in self._play(edit, self._expected[edit["scope"]])]
         stored = self._in("permanent")
         if any(edit["what"] in DIRECT_FIELDS for edit in stored):
             self._rehearse(before["permanent"], self._expected["permanent"])
@@ -75,6 +77,20 @@ class _Batch:
 
     def _in(self, scope: str) -> List[Edit]:
         return [edit for edit in self.due if edit["scope"] == scope]
+
+    def _play(self, edit: Edit, configuration: Configuration) -> List[Edit]:
+        """Makes an edit in a configuration's data, and returns the parts that changed it."""
+        held = items.list_for(edit, configuration)
+        if held is None:
+            if edit["op"] == "add":
+                raise NodeError("cannot {}: there is none of that name".format(described(edit)))
+            return []
+        parts = items.narrowed(edit, held)
+        for part in parts:
+            check_binding(part, configuration)
+            refuse_flush(part, configuration, self._daemon)
+            held[:] = items.edited(part, held)
+        return parts
 
     def _check_state(self, edit: Edit) -> None:
         """A removal is let through wherever it can be known to hold, so that an undo gets done."""
@@ -173,20 +189,6 @@ class _Batch:
             running = self._read("runtime") if tried else {}
             for edit in inverse(tried):
                 with attempt():
-                    for part in _play(edit, running):
+                    for part in self._play(edit, running):
                         self._daemon.perform(part)
         return failures
-
-
-def _play(edit: Edit, configuration: Configuration) -> List[Edit]:
-    """Makes an edit in a configuration's data, and returns the parts of it that changed it."""
-    held = items.list_for(edit, configuration)
-    if held is None:
-        if edit["op"] == "add":
-            raise NodeError("cannot {}: there is none of that name".format(described(edit)))
-        return []
-    parts = items.narrowed(edit, held)
-    for part in parts:
-        check_binding(part, configuration)
-        held[:] = items.edited(part, held)
-    return parts

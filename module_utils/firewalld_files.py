@@ -15,12 +15,16 @@ from .system import read
 STOCK, LOCAL = "/usr/lib/firewalld", "/etc/firewalld"
 DIRECT = LOCAL + "/direct.xml"
 DAMAGE = (OSError, ElementTree.ParseError, KeyError, ValueError)
-_CONFIG_MODULES = "/usr/lib*/python*/*-packages/firewall/config/__init__.py"
+_PACKAGE = "/usr/lib*/python*/*-packages/firewall/"
+
+
+def source(module: str) -> str:
+    """The text of a file of firewalld's own Python package."""
+    return "".join(read(path) for path in sorted(glob.glob(_PACKAGE + module)))
 
 
 def version() -> str:
-    modules = "".join(read(path) for path in sorted(glob.glob(_CONFIG_MODULES)))
-    found = re.search(r"""^VERSION = ['"](.+?)['"]""", modules, re.MULTILINE)
+    found = re.search(r"""^VERSION = ['"](.+?)['"]""", source("config/__init__.py"), re.MULTILINE)
     return found.group(1) if found else ""
 
 

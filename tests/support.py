@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -36,6 +37,16 @@ def wait_for(condition, seconds=60):
     while not condition():
         assert time.monotonic() < give_up, "it never happened"
         time.sleep(0.05)
+
+
+def python_3_6():
+    found = [shutil.which("python3.6"), *Path.home().glob(".pyenv/versions/3.6*/bin/python")]
+    for path in filter(None, found):
+        where = [path, "-c", "import sys; print(sys.executable)"]
+        done = subprocess.run(where, capture_output=True, text=True, check=False)
+        if done.returncode == 0:
+            return done.stdout.strip()
+    return pytest.skip("no Python 3.6 is installed")
 
 
 def table(*lines, name="filter"):

@@ -2,10 +2,7 @@
 
 import json
 import shlex
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -18,6 +15,7 @@ from tests.support import (
     ROOT,
     fleet,
     planned,
+    python_3_6,
     table,
     wait_for,
 )
@@ -33,16 +31,6 @@ print(json.dumps(agent.answer(json.load(sys.stdin))))
 LOG = '-A INPUT -m comment --comment "{{ 7*7 }} $(id) \\"quoted\\"" -j LOG'
 FAULT = table(*BASICS, LOG, f"[771:61000] {DROP_ALL}", f"[5:300] {KUBELET_ACCEPT}")
 RUN = "20260101-000000-0000"
-
-
-def python_3_6():
-    found = [shutil.which("python3.6"), *Path.home().glob(".pyenv/versions/3.6*/bin/python")]
-    for path in filter(None, found):
-        where = [path, "-c", "import sys; print(sys.executable)"]
-        done = subprocess.run(where, capture_output=True, text=True, check=False)
-        if done.returncode == 0:
-            return done.stdout.strip()
-    return pytest.skip("no Python 3.6 is installed")
 
 
 class Agent:

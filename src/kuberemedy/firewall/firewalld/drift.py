@@ -1,12 +1,11 @@
 """Where firewalld's running and permanent configuration differ: what a reload would change."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils import firewalld_items
 
-from kuberemedy import storage
 from kuberemedy.firewall.firewalld.config import Configuration
 
 Half = Literal["runtime", "permanent"]
@@ -32,7 +31,7 @@ class Difference:
 
 
 def drift(runtime: Configuration, permanent: Configuration) -> list[Difference]:
-    running, stored = storage.plain(runtime), storage.plain(permanent)
+    running, stored = asdict(runtime), asdict(permanent)
     return [*_only("runtime", running, stored), *_only("permanent", stored, running)]
 
 

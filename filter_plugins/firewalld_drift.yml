@@ -1,0 +1,34 @@
+---
+DOCUMENTATION:
+  name: firewalld_drift
+  short_description: Compare firewalld's running and permanent configuration
+  version_added: 0.1.0
+  description:
+    - Lists what a reload would take away or bring, among the things that M(kuberemedy.k8s.firewalld_info) reads.
+    - Two spellings of one item, such as two adjacent ports and their range, are no difference.
+    - It fails if the daemon is not running.
+  options:
+    _input:
+      description: The result of M(kuberemedy.k8s.firewalld_info).
+      type: dict
+      required: true
+    interfaces:
+      description:
+        - Also list the interfaces that are in a zone at runtime only.
+        - NetworkManager, Docker and libvirt bind theirs in that way, and again after a reload.
+      type: bool
+      default: false
+
+EXAMPLES: |
+  - name: Require that a reload would change nothing
+    ansible.builtin.assert:
+      that: firewalld | kuberemedy.k8s.firewalld_drift | length == 0
+
+RETURN:
+  _value:
+    description:
+      - The differences, each with C(only_in), C(what), C(value), C(zone) and C(policy). The last two may be null.
+      - C(only_in) is V(runtime) or V(permanent). A setting that differs is listed once for each.
+      - C(what) is the kind of item or setting, such as V(port), V(source), V(rich_rule), V(direct_rule) or V(target).
+    type: list
+    elements: dict
