@@ -26,6 +26,7 @@ install -m 600 "$keys/host-key" etc/ssh/lab-key
 install -m 644 "$keys/key.pub" etc/ssh/lab-users
 printf '%s\\n' 'HostKey /etc/ssh/lab-key' 'AuthorizedKeysFile /etc/ssh/lab-users' \\
   > etc/ssh/sshd_config.d/lab.conf
+# An empty list would spare root.
 printf '%s\\n' KillUserProcesses=yes KillExcludeUsers=nobody >> etc/systemd/logind.conf
 chroot . useradd --create-home --password '*' ops
 echo 'ops ALL=(ALL) NOPASSWD: ALL' > etc/sudoers.d/ops

@@ -22,7 +22,8 @@ def refuse_flush(edit: Edit, running: Configuration, daemon: Daemon) -> None:
     if _flushes_late(daemon) and _iptables_is_in_use():
         raise NodeError(
             "cannot {}: for its first direct item, firewalld {} on nftables flushes all of"
-            " iptables, and other programs have rules there".format(described(edit), daemon.version)
+            " iptables, and other programs have rules there (firewalld_direct accepts that with"
+            " `allow_flush: true`)".format(described(edit), daemon.version)
         )
 
 

@@ -19,7 +19,7 @@ from tests.firewalld.support import (
     others_rules,
     run_tasks,
 )
-from tests.support import BIN, wait_for
+from tests.support import BIN, ROOT, wait_for
 
 pytestmark = pytest.mark.systemd
 
@@ -101,11 +101,16 @@ def test_the_node_undoes_a_change_after_logind_has_ended_the_login(user):
         wait_for(lambda: node.rules() == before)
 
 
-def test_nothing_is_left_on_the_machine():
+def test_nothing_is_left_when_the_process_that_built_the_lab_is_killed():
     def cgroups():
-        return sorted(Path("/sys/fs/cgroup").glob("**/lab-*"))
+        return set(Path("/sys/fs/cgroup").glob("**/lab-*"))
 
     before = cgroups()
-    with Lab({"node": ["kube_node"]}, systemd=["node"]):
-        (ours,) = set(cgroups()) - set(before)
-    assert not ours.exists()
+    program = "import lab\nwith lab.Lab({'a': []}, systemd=['a']): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([BIN / "python", "-c", program], cwd=ROOT, **pipes) as builder:
+        builder.stdout.readline()
+        (ours,) = cgroups() - before
+        builder.kill()
+    # The kernel lets a cgroup go only when it has no process left.
+    wait_for(lambda: not ours.exists())
