@@ -57,6 +57,12 @@ def table(*lines, name="filter"):
     return "\n".join([f"*{name}", *declared, *lines, "COMMIT", ""])
 
 
+def native(*rules, table="inet t", hook="input", beside=""):
+    """A native table with one base chain, and whatever else is put beside that."""
+    chain = ["chain input {", f"type filter hook {hook} priority 0;", *rules, "}"]
+    return "\n".join([f"table {table} {{ {beside}", *chain, "}", ""])
+
+
 def traced(*texts, **packet):
     defaults = {
         "chain": "INPUT",

@@ -21,10 +21,10 @@ def _matches(dice, family):
         f"{protocol} dport {dice.choice(['<', '<=', '>', '>='])} {low}",
         f"{protocol} dport {no}{{ 1, {low}-{high} }}",
         f"{protocol} dport {no}@ports",
-        f"{protocol} dport & 1 == {dice.randrange(2)}",
+        f"{protocol} dport & 0xf0f0 == {low & 0xF0F0}",
         f"meta l4proto {{ tcp, udp }} th dport {no}$some",
         f"meta l4proto {protocol} ct original proto-dst {no}{low}",
-        f"{ip} saddr . meta l4proto . th dport {no}@pairs",
+        f"{ip} saddr . {protocol} dport {no}@pairs",
         f"iifname . {protocol} dport {{ eth0 . {low}, cali7 . {high} }}",
         f"tcp flags {no}{dice.choice(['syn', 'ack'])}",
         f"tcp flags & (syn | ack) {no or '== '}{dice.choice(['syn', 'ack', '0'])}",
@@ -73,7 +73,7 @@ def _ending(dice, later):
         "reject with icmpx type admin-prohibited",
         f"meta mark vmap {{ 0 : {first}, 1-2 : {second} }}",
         f"ct state vmap {{ new : {first}, untracked : {second} }}",
-        "meta l4proto . th dport vmap @services" if "last" in later else first,
+        "meta l4proto . th dport vmap @services" if "leaf" in later else first,
     ])  # fmt: skip
 
 
@@ -90,16 +90,16 @@ def ruleset(dice, family):
     net = f"{address(family, 1, 0)}/{bits - 2}"
     lines = [
         "flush ruleset",
-        f"define some = {{ {dice.choice(PORTS)}, 6443 }}",
-        "table inet random {",
+        f"define some = {{ {dice.choice(PORTS)}, 7 }}",
+        "table inet mixed {",
         f"set ports {{ type inet_service; elements = {{ 22, {dice.choice(PORTS[1:])} }} }}",
         f"set nets {{ typeof {ip} saddr; flags interval; elements = {{ {net} }}; }}",
-        f"set pairs {{ type ipv{family}_addr . inet_proto . inet_service; flags interval",
-        f"elements = {{ {net} . tcp . 22-2379, {address(family, 2, 9)} . udp . 179 }} }}",
+        f"set pairs {{ type ipv{family}_addr . inet_service; flags interval",
+        f"elements = {{ {net} . 22-2379, {address(family, 2, 9)} . 179 }} }}",
         "map services { type inet_proto . inet_service : verdict",
-        "elements = { tcp . 22 : accept, udp . 179 : drop, tcp . 2380 : jump last } }",
+        "elements = { tcp . 22 : accept, udp . 179 : drop, tcp . 2380 : jump leaf } }",
     ]
-    for name, later in (("last", []), ("middle", ["last"])):
+    for name, later in (("leaf", []), ("middle", ["leaf"])):
         lines += [f"chain {name} {{", *_rules(dice, family, later, 3), "}"]
     for hook, priorities in (("prerouting", _PREROUTING), ("input", _INPUT)):
         for number, priority in enumerate(dice.sample(priorities, 2)):
@@ -108,15 +108,17 @@ def ruleset(dice, family):
                 f"chain {hook}{number} {{",
                 f"type filter hook {hook} priority {priority}; policy {policy};",
                 "meta l4proto { icmp, ipv6-icmp } accept",
-                *_rules(dice, family, ["middle", "last"], 4 if hook == "input" else 2),
+                *_rules(dice, family, ["middle", "leaf"], 4 if hook == "input" else 2),
                 "}",
             ]
     lines += ["}", f"add table {ip} translate"]
+    # Which of its addresses a redirect gives, only the node knows.
+    to_port = "dnat" if any(f"{ip} daddr" in line for line in lines) else "redirect"
     for name, priority in zip("ab", dice.sample([-150, -95, 30], 2), strict=True):
         to, old, new = address(family, dice.choice([1, 2]), 1), *dice.sample(PORTS, 2)
         rule = dice.choice([
             f"tcp dport {old} dnat to {to if family == 4 else f'[{to}]'}:{new}",
-            f"udp dport {old} redirect to :{new}",
+            f"udp dport {old} {to_port} to :{new}",
             f"meta l4proto tcp dnat {ip} addr . port to tcp dport map {{ {old} : {to} . {new} }}",
         ])  # fmt: skip
         lines += [

@@ -83,6 +83,7 @@ def test_native_tables_agree_with_the_kernel(box, peer, layers, family):
 
 @pytest.mark.parametrize("flags", ["-j", "-a", "-nn"])
 def test_a_native_rules_text_makes_the_same_rule(box, flags):
+    box.run("ip link add eth0 type veth peer name cali7")
     scripts = [
         random_nft.ruleset(random.Random(seed), 4 + seed % 2 * 2) for seed in range(RULESETS)
     ]

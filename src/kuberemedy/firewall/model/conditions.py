@@ -172,7 +172,9 @@ class AddressType:
         broadcast = view.where(
             address, ranges.union([fields.BROADCAST[family], view.host.broadcasts])
         )
-        if view.host.any_packet:
+        if view.state.redirected and not self.is_source:
+            multicast = broadcast = NONE
+        elif view.host.any_packet:
             broadcast |= unknown((address, "broadcast")) - multicast
         if self.kind in ("MULTICAST", "BROADCAST"):
             return multicast if self.kind == "MULTICAST" else broadcast
