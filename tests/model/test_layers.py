@@ -189,3 +189,20 @@ def test_a_native_table_is_a_gap_where_nft_is_not_installed(box):
     (gap,) = ruleset_of(observed(box, "without nft")).gaps
     assert "inet t" in gap
     assert "nft is not installed" in gap
+
+
+@pytest.mark.parametrize("form", ["nft", "json"])
+def test_kube_proxys_nftables_mode(form):
+    text = (DATA / f"samples/kube-proxy-1.34.{form}").read_text()
+    packet = {"src": "10.0.0.9", "dst": "10.0.0.2", "local": ["10.0.0.2"], "out_interface": "cni0"}
+    assert traced(text, dport="30012", **packet).decided_by.chain == "reject-chain"
+    masqueraded = native("meta mark 0x4000 tcp dport 8080 accept", "drop", hook="forward")
+    assert traced(text, masqueraded, chain="FORWARD", dport="30010", **packet).verdict == "accept"
+    assert traced(text, masqueraded, chain="FORWARD", dport="30011", **packet).verdict == "drop"
+
+    healthy = planned({**fleet(), "worker": node(2, "kube_node", nftables=[text])}, cni="flannel")
+    assert healthy.findings == []
+    assert "pods are in 10.244.0.0/16" in " ".join(healthy.assumptions)
+    listings = [text, native("drop", hook="forward")]
+    closed = planned({**fleet(), "worker": node(2, "kube_node", nftables=listings)})
+    assert [finding.id for finding in closed.findings] == ["firewall.nodeports-closed"]

@@ -43,7 +43,7 @@ def _statement(words: Words, origin: str) -> Json:
         return {_KIND.get(word, word): _STATEMENTS[word](words)}
     if expressions.starts_key(word):
         return _about_key(words)
-    if not (word[0].isalpha() or word[0] == "$"):
+    if not (word[:1].isalpha() or word[:1] == "$"):
         raise ValueError("this is not a whole rule, so the text was wrapped or shortened")
     return {"other": _rest(words)}
 
@@ -52,7 +52,8 @@ def _about_key(words: Words) -> Json:
     left = expression(words)
     if words.skip("set"):
         value = expression(words)
-        while words.skip(","):
+        # A list of events, or a traffic class such as `1:10`.
+        while words.skip(",", ":"):
             words.take()
         return {"mangle": {"key": left, "value": value}}
     if words.skip("vmap"):
@@ -61,6 +62,8 @@ def _about_key(words: Words) -> Json:
     if words.peek() in expressions.VERDICTS:
         raise ValueError(f"`{words.peek()}` stands where a value should")
     right = listed(words)
+    if words.skip(":"):
+        right = f"{right}:{words.take()}"
     if words.skip("/"):
         left, operator = {"&": [left, listed(words)]}, "==" if operator == "in" else operator
     return {"match": {"op": operator, "left": left, "right": right}}

@@ -12,7 +12,7 @@ _TOKEN = re.compile(
       | [0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*(?:\.\d+){0,3}(?!\w)
       | \d+(?:\.\d+){3}(?!\w)
       | \d\w*
-      | [$@]?[^\W\d](?:[\w./-]*[\w])?(?:[.-]?\\?\*)?
+      | [$@]?[^\W\d][\w./-]*(?:\\?\*)?
       | [=!<>]= | << | >> | \S
     )""",
     re.VERBOSE,
@@ -120,19 +120,15 @@ def expanded(words: list[str], variables: Mapping[str, Sequence[str]]) -> list[s
 
 def joined(words: Sequence[str]) -> str:
     """The words as nft would space them."""
-    text: list[str] = []
-    depth = 0
-    for before, word in zip(["(", *words], words, strict=False):
+    text, depth, is_open = "", 0, True
+    for before, word in zip(["", *words], words, strict=False):
         depth += (word == "{") - (word == "}")
-        is_tight = before in ("(", "[") or word in (",", ")", "]", ";")
-        is_tight |= before == "," and not depth
-        if {before, word} & {"-", "/"} or (":" in (before, word) and not depth):
-            # `22-25`, `10.0.0.0/8` and `10.0.0.1:80`. Between names, these signs would join them.
-            is_tight = text[-1][-1:].isdigit() if word in "-/:" else text[-1][:1] != " "
-            is_tight |= (before[-1:], word) in ((":", "/"), ("]", ":")) or before == ":" != word
-            is_tight |= word == "/" and ":" in before
-        text.append(word if is_tight else f" {word}")
-    return "".join(text).strip()
+        # `22-25`, `10.0.0.0/8` and `10.0.0.1:80`. After a name, such a sign would become part of it.
+        is_sign = word in ("-", "/") or (word == ":" and not depth)
+        joins = is_sign and (before[:1].isdigit() or before == "]" or ":" in before)
+        text += word if is_open or joins or word in (",", ")", "]", ";") else f" {word}"
+        is_open = joins or word in ("(", "[") or (word in (",", ":") and not depth)
+    return text
 
 
 class Words:
