@@ -12,6 +12,7 @@ _IPTABLES_CHAINS = {"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
 _IPTABLES_TABLES = ("raw", "mangle", "nat", "filter", "security")
 # A table with more rules than this is sent twice only if the kernel shows a native rule in it.
 _MOST_RULES_COMPARED = 2000
+_PLAIN_NAME = re.compile(r"[A-Za-z_.][\w./-]*")
 _ON_A_DEVICE = re.compile(r'"hook": "(in|e)gress"')
 
 
@@ -48,11 +49,15 @@ def listings(saved: Dict[int, str]) -> Tuple[List[str], List[str]]:
 
 
 def _is_only_iptables(table: Table) -> bool:
-    return _IPTABLES_CHAINS.issuperset(table.base_chains) and not nft_kernel.has_native_rule(table)
+    base_chains = {name for name, is_base in table.chains.items() if is_base}
+    return base_chains <= _IPTABLES_CHAINS and not nft_kernel.has_native_rule(table)
 
 
 def _listing(table: Table, is_saved: bool) -> str:
     """JSON, unless this nft has none or it would lose what the text shows."""
+    # nft joins its arguments and parses them as commands.
+    if not _PLAIN_NAME.fullmatch(table.name):
+        raise NodeError("nft cannot be given that name")
     command = ["list", "table", table.family, table.name]
     try:
         # nft 1.0.6 prints freed memory in place of a table's flag.
@@ -62,4 +67,4 @@ def _listing(table: Table, is_saved: bool) -> str:
     hides_extensions = '{"xt":' in listing and not is_saved
     if listing.startswith("{") and not hides_extensions and not _ON_A_DEVICE.search(listing):
         return listing
-    return run(["nft", "--handle", "-nn", *command])
+    return run(["nft", "--handle", *command])

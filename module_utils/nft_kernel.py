@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import struct
-from typing import Dict, Iterator, List, NamedTuple, Set, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Tuple
 
 from .system import NodeError
 
@@ -16,14 +16,17 @@ _INTERRUPTED = 0x10
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _TYPE_BITS = 0x3FFF
-_TABLE_NAME, _TABLE_FLAGS, _CHAIN_NAME, _CHAIN_HOOK, _RULE_EXPRESSIONS = 1, 2, 3, 4, 4
+_TABLE_NAME, _TABLE_FLAGS = 1, 2
+_CHAIN_NAME, _CHAIN_HOOK = 3, 4
+_RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
 _DORMANT = 1
 _FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
 _NO_NFTABLES = (errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT, errno.EINVAL, errno.EOPNOTSUPP)
 _ATTEMPTS = 5
 _SECONDS = 30
 # nft cannot write an iptables extension, and iptables writes nothing else but these.
-_EXTENSIONS = (b"match\0", b"target\0")
+_MATCH = _ATTRIBUTE.pack(10, 1) + b"match\0"
+_TARGET = _ATTRIBUTE.pack(11, 1) + b"target\0"
 _WRITTEN_BY_IPTABLES = {
     b"bitwise\0", b"cmp\0", b"counter\0", b"immediate\0", b"limit\0", b"log\0", b"meta\0",
     b"payload\0", b"range\0",
@@ -34,48 +37,58 @@ class Table(NamedTuple):
     family: str
     name: str
     has_flags: bool
-    base_chains: List[str]
+    # Each chain, and whether it is a base chain.
+    chains: Dict[str, bool]
 
 
 def active_tables() -> List[Table]:
     """Those that see packets: they have a base chain, and are not dormant."""
-    hooked: Dict[Tuple[str, str], List[str]] = {}
+    chains: Dict[Tuple[str, str], Dict[str, bool]] = {}
     for family, chain in _dump(_GET_CHAIN):
-        if _CHAIN_HOOK in chain:
-            key = (family, _text(chain[_TABLE_NAME]))
-            hooked.setdefault(key, []).append(_text(chain[_CHAIN_NAME]))
+        own = chains.setdefault((family, _text(chain[_TABLE_NAME])), {})
+        own[_text(chain[_CHAIN_NAME])] = _CHAIN_HOOK in chain
     tables = []
     for family, table in _dump(_GET_TABLE):
-        key = (family, _text(table[_TABLE_NAME]))
+        name = _text(table[_TABLE_NAME])
         flags = int.from_bytes(table.get(_TABLE_FLAGS, b""), "big")
-        if key in hooked and not flags & _DORMANT:
-            tables.append(Table(family, key[1], bool(flags), hooked[key]))
+        own = chains.get((family, name), {})
+        if any(own.values()) and not flags & _DORMANT:
+            tables.append(Table(family, name, bool(flags), own))
     return tables
 
 
 def has_native_rule(table: Table) -> bool:
     """Whether a rule is one that iptables cannot have written. It looks at no operand."""
-    name = table.name.encode("utf-8", "surrogateescape") + b"\0"
-    only_this = _ATTRIBUTE.pack(4 + len(name), _TABLE_NAME) + name + b"\0" * (-len(name) % 4)
     family = next(number for number, word in _FAMILIES.items() if word == table.family)
-    for _, rule in _dump(_GET_RULE, family, only_this):
-        if rule[_TABLE_NAME] != name:
-            continue
-        kinds: Set[bytes] = set()
-        for _, expression in _attributes(rule.get(_RULE_EXPRESSIONS, b"")):
-            kind = next(_attributes(expression))[1]
-            if kind in _EXTENSIONS:
-                break
-            kinds.add(kind)
-        else:
-            if b"counter\0" not in kinds or kinds - _WRITTEN_BY_IPTABLES:
-                return True
-    return False
+    # A chain at a time: the kernel takes quadratic time to send a whole table's rules.
+    return not all(
+        _may_be_iptables(rule)
+        for chain in table.chains
+        for rule in _answers(
+            _GET_RULE, family, _name(_TABLE_NAME, table.name) + _name(_RULE_CHAIN, chain)
+        )
+    )
 
 
-def _dump(
-    request: int, family: int = 0, attributes: bytes = b""
-) -> Iterator[Tuple[str, Dict[int, bytes]]]:
+def _may_be_iptables(rule: bytes) -> bool:
+    if _MATCH in rule or _TARGET in rule:
+        return True
+    expressions = _attributes(dict(_attributes(rule[4:])).get(_RULE_EXPRESSIONS, b""))
+    kinds = {next(_attributes(expression))[1] for _, expression in expressions}
+    return b"counter\0" in kinds and kinds <= _WRITTEN_BY_IPTABLES
+
+
+def _name(kind: int, name: str) -> bytes:
+    value = name.encode("utf-8", "surrogateescape") + b"\0"
+    return _ATTRIBUTE.pack(4 + len(value), kind) + value + b"\0" * (-len(value) % 4)
+
+
+def _dump(request: int) -> Iterator[Tuple[str, Dict[int, bytes]]]:
+    for answer in _answers(request):
+        yield _FAMILIES.get(answer[0], ""), dict(_attributes(answer[4:]))
+
+
+def _answers(request: int, family: int = 0, attributes: bytes = b"") -> List[bytes]:
     body = bytes([family, 0, 0, 0]) + attributes
     message = _HEADER.pack(_HEADER.size + len(body), request, _DUMP_REQUEST, 1, 0) + body
     try:
@@ -85,11 +98,10 @@ def _dump(
                 break
     except OSError as error:
         if error.errno in _NO_NFTABLES:
-            return
+            return []
         raise NodeError("the kernel did not list its nftables: {}".format(error)) from None
     # On a node whose rules never rest, the last answer is as good as any program would get.
-    for answer in answers:
-        yield _FAMILIES.get(answer[0], ""), dict(_attributes(answer[4:]))
+    return answers
 
 
 def _exchange(message: bytes) -> Tuple[List[bytes], bool]:

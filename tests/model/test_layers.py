@@ -64,6 +64,18 @@ def test_a_table_in_both_views_counts_once(header):
     assert trace(ruleset, KUBELET).verdict == "drop"
 
 
+@pytest.mark.parametrize(
+    ("saved", "rule", "credited"),
+    [
+        ("-A INPUT -j ACCEPT", "accept", "filter"),
+        (":INPUT ACCEPT", "accept", "t"),
+        (":INPUT ACCEPT", "counter", "filter"),
+    ],
+)
+def test_which_layer_is_credited_with_an_accept(saved, rule, credited):
+    assert traced(table(saved), native(rule)).decided_by.table == credited
+
+
 def test_a_table_that_does_not_line_up_is_a_legacy_one():
     texts = [("saved", table("-A INPUT -j DROP")), ("view", iptables_view("counter accept"))]
     assert trace(read_ruleset(texts), KUBELET).verdict == "drop"

@@ -197,10 +197,14 @@ def _interfaces(name: str | None, is_to_self: bool) -> Ranges:
 
 def _assumptions(walk: Walk, question: Question) -> Iterable[str]:
     if absent := walk.ruleset.absent_tables(walk.host.family):
-        yield f"Tables that were not given are taken as empty: {', '.join(absent)}."
+        yield f"Tables that were not given are taken as empty: {absent}."
     yield from walk.ruleset.gaps
     for table in walk.ruleset.misprinted():
         yield f"iptables-save misprints the {table.name} table, so nft's listing of it is followed."
+    if any(
+        place.table.is_shared_with_iptables and not place.table.misprints for place in walk.path
+    ):
+        yield "iptables' rules are as nft words them, which is not always exact; iptables-save is."
     if walk.host.reverse_path_holds:
         yield f"It arrives on the interface by which the node would reach {question.src}."
     if not question.sport and fields.protocol(question.proto) in fields.PORT_PROTOCOLS:

@@ -92,7 +92,7 @@ class PastedNode:
                 " blocked from every address. -e kuberemedy_node_cidrs=CIDR gives them."
             )
         if absent := self._ruleset.absent_tables():
-            yield f"Tables that were not given are taken as empty: {', '.join(absent)}."
+            yield f"Tables that were not given are taken as empty: {absent}."
 
     def _api_port(self) -> int:
         return self._settings.api_port or _BY_ROLE["api-server"]

@@ -161,11 +161,12 @@ class Ruleset:
         """The tables that iptables-save does not show as they are."""
         return [table for table in self.tables if table.misprints]
 
-    def absent_tables(self, family: int | None = None) -> list[str]:
-        """Those of iptables' usual tables that were not given."""
+    def absent_tables(self, family: int | None = None) -> str:
+        """Those of iptables' usual tables that were not given, in words."""
         tables = self.tables_of(family) if family else self.tables
         given = {t.name for t in tables if t.is_shared_with_iptables or not t.is_native}
-        return [name for name in ("raw", "mangle", "nat", "filter") if name not in given]
+        absent = ", ".join(name for name in ("raw", "mangle", "nat", "filter") if name not in given)
+        return f"iptables' {absent}" if absent and any(t.is_native for t in tables) else absent
 
     def base_chains(self, family: int, hook: str) -> list[tuple[Table, Chain]]:
         """The chains at a hook, in the order that a packet meets them."""

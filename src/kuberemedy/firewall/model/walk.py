@@ -109,10 +109,14 @@ class Walk:
             translated = state.snat if chain.hook in ("INPUT", "POSTROUTING") else state.dnat
             entering = NONE if translated or state.untracked else entering & _FIRST_PACKETS
         decided = _ChainWalk(self, table, chain).run(entering, before.state)
-        keeps_credit = not table.is_filter(chain) or _outranks(before.place, table)
+
+        def keeps_credit(after: Outcome) -> bool:
+            is_earlier_enough = bool(before.place) and _credit(before) >= _credit(after)
+            return is_earlier_enough or not table.is_filter(chain)
+
         return [before._replace(packets=before.packets - entering)] + [
             after._replace(place=before.place, via=before.via)
-            if after.verdict == "accept" and keeps_credit
+            if after.verdict == "accept" and keeps_credit(after)
             else after
             for after in decided
         ]
@@ -147,11 +151,10 @@ class Walk:
         return View(self.host, self.ruleset.ipsets, hook, state, fixed, visit)
 
 
-def _outranks(earlier: Place | None, table: Table) -> bool:
-    """Of several layers that accept, the first rule gets the credit, or else a filter's policy."""
-    if earlier is None:
-        return False
-    return bool(earlier.position) or (earlier.table.name == "filter" and table.name != "filter")
+def _credit(outcome: Outcome) -> tuple[bool, bool]:
+    """Of several layers that accept, a rule counts before a policy, then the filter table."""
+    place = outcome.place
+    return (bool(place.position), place.table.name == "filter") if place else (False, False)
 
 
 # The packets that are still undecided, by what has been done to them.

@@ -113,6 +113,8 @@ class Key:
             return ranges.merge([(self.number(body[0]), self.number(body[1]))])
         if kind == "prefix":
             return self.values(f"{body['addr']}/{body['len']}")
+        if isinstance(node, list) and not self.is_flags:
+            raise ValueError("only flags are listed without braces")
         if kind == "|" or isinstance(node, list):
             return ranges.of(reduce(or_, map(self.number, body)))
         if kind or (isinstance(node, int) and not self.takes_numbers) or "$" in str(node):
@@ -322,6 +324,7 @@ def _drawn(body: Json) -> Key:
 
 
 _PROTOCOL = _header(PROTOCOL, lambda name: ranges.of(fields.protocol(name)))
+_TCP_OPTION = Key(requires=(Header(PROTOCOL, ranges.of(fields.TCP)),))
 _IP_VERSION = _choice(names.IP_VERSIONS, {"ipv4": IsFamily(4), "ipv6": IsFamily(6)})
 _ETHER_TYPE = _choice(names.ETHER_TYPES, {"ip": IsFamily(4), "ip6": IsFamily(6)})
 _BROADCAST, _MULTICAST = AddressType(False, "BROADCAST"), AddressType(False, "MULTICAST")
@@ -378,5 +381,7 @@ _READERS: dict[str, Callable[[Json], Key]] = {
     "exthdr": _extension_header,
     "fib": _fib,
     "meta": lambda body: _META.get(body["key"], Key()),
+    "other": lambda text: _TCP_OPTION if text.startswith("tcp option") else Key(),
     "payload": _payload,
+    "tcp option": lambda _: _TCP_OPTION,
 }

@@ -33,7 +33,7 @@ _STARTS_COMMAND = re.compile(_COMMAND)
 _SIGN = re.compile(
     rf"^[^\S\n]*(?:table\s+(?:(?:{_FAMILY})\s+)?[\w$\"./-]+\s*\{{|flush\s+ruleset\s*(?:[;#]|$)"
     rf"|(?:add|create) (?:table|chain|rule|element) (?:{_FAMILY}) \S|add table \w+\s*$"
-    r"|define\s+\w+\s*=|include\s+\"[^\"]+\.(?:nft|conf)\"|type \w+ hook \w+ )",
+    r"|define\s+\w+\s*= *\S|include\s+\"[^\"]*nft[^\"]*\"|type \w+ hook \w+ )",
     re.MULTILINE,
 )
 _INSIDE_TABLE = re.compile(r"\}\s*(#.*)?$|(chain|set|map)\s+\S+\s*\{|type \w+ hook ")
@@ -279,9 +279,10 @@ class _Reader:
 def _included_by(pattern: str, source: str, files: Mapping[str, str]) -> list[str]:
     """Files are seldom given from where they are installed, so the path's end must do."""
     parts = PurePath(pattern).parts
-    for tail in ("/".join(parts[first:]) for first in range(len(parts))):
-        # A bare `*` would take in every other file, whatever it holds.
-        found = [name for name in files if tail.strip("*") and PurePath(name).match(tail)]
+    # A bare `*.nft` would take in every other file, whatever it holds.
+    shortest = 2 if len(parts) > 1 and "*" in parts[-1] else 1
+    for length in range(len(parts), shortest - 1, -1):
+        found = [name for name in files if PurePath(name).match(str(PurePath(*parts[-length:])))]
         if found := sorted(set(found) - {source}):
             return found
     return []
