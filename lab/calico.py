@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lab.boxes import Box, Pod
+from lab.boxes import PYTHON, Box, Pod
 from lab.cluster import Lab
 
 POD_CIDR = "192.168.0.0/16"
@@ -37,15 +37,18 @@ DENIED_BY_POLICY = 6379
 
 
 def install_rules(node: Box) -> None:
-    node.run(
-        "ipset -exist create cali40all-ipam-pools hash:net;"
-        f" ipset -exist add cali40all-ipam-pools {POD_CIDR}; iptables-restore --noflush",
-        stdin=_RULES,
-    )
+    """Leaves /run/felix, which does it again, as Calico's next sync after a reload would."""
+    script = f"""ipset -exist create cali40all-ipam-pools hash:net
+        ipset -exist add cali40all-ipam-pools {POD_CIDR}
+        iptables-save | grep -q cali-FORWARD || iptables-restore --noflush <<'END'\n{_RULES}END"""
+    node.run("cat > /run/felix; sh -e /run/felix", stdin=script)
 
 
 def wire_pods(lab: Lab, *, vxlan: bool = False) -> dict[str, Pod]:
-    """One pod on each node, with the routes that BGP, or the VXLAN overlay, would give."""
+    """One pod on each node, with the routes that BGP, or the VXLAN overlay, would give.
+
+    With /run/pod-python as its interpreter, an Ansible module runs in the node's pod.
+    """
     blocks = {name: f"192.168.{number}" for number, name in enumerate(lab.nodes, 1)}
     pods = {}
     for name, node in lab.nodes.items():
@@ -63,6 +66,8 @@ def wire_pods(lab: Lab, *, vxlan: bool = False) -> dict[str, Pod]:
             ip neighbour add 169.254.1.1 lladdr ee:ee:ee:ee:ee:ee dev eth0
             ip route add 169.254.1.1 dev eth0; ip route add default via 169.254.1.1"""
         )
+        python = f'#!/bin/sh\nexec nsenter --net=/proc/{pod.pid}/ns/net {PYTHON} "$@"\n'
+        node.run("cat > /run/pod-python; chmod +x /run/pod-python", stdin=python)
         peers = [(blocks[other], lab[other].address) for other in lab.nodes if other != name]
         node.run("\n".join(_overlay(blocks[name], peers) if vxlan else _routes(peers)))
     return pods

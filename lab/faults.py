@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from lab import calico
+from lab import calico, firewalld
+from lab.boxes import Pod
 from lab.cluster import Lab
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "accept-below-drop.rules"
-KUBELET, API_SERVER, BGP = 10250, 6443, 179
+KUBELET, API_SERVER, BGP, WEB = 10250, 6443, 179, 8080
 
 
 def accept_below_drop(lab: Lab) -> None:
@@ -23,3 +24,15 @@ def accept_below_drop(lab: Lab) -> None:
         if "kube_control_plane" in lab.groups[name]:
             node.run("iptables -I INPUT 6 -p tcp -m multiport --dports 2379,2380,6443 -j ACCEPT")
             node.listen(API_SERVER)
+
+
+def calico_on_firewalld(lab: Lab, backend: firewalld.Backend) -> dict[str, Pod]:
+    """Stock firewalld on every node, which rejects the pods' traffic and the nodes' ports."""
+    pods = calico.wire_pods(lab, vxlan=True)
+    for name, node in lab.nodes.items():
+        firewalld.start(node, backend)
+        calico.install_rules(node)
+        node.listen(KUBELET)
+        pods[name].listen(WEB)
+        pods[name].listen(calico.DENIED_BY_POLICY)
+    return pods

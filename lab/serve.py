@@ -8,12 +8,17 @@ The lab lasts while that file exists, and half an hour at most.
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from lab import Lab, faults, why_unavailable
 
 _LIFETIME_SECONDS = 1800
-_FAULTS = {"firewall": faults.accept_below_drop}
+_FAULTS: dict[str, Callable[[Lab], object]] = {
+    "firewall": faults.accept_below_drop,
+    "firewalld_iptables": lambda lab: faults.calico_on_firewalld(lab, "iptables"),
+    "firewalld_nftables": lambda lab: faults.calico_on_firewalld(lab, "nftables"),
+}
 
 
 def main(verb: str, folder: str, scenario: str) -> str | None:

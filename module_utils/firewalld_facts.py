@@ -5,7 +5,7 @@ from typing import Any, Dict
 
 from . import firewalld_daemon, firewalld_files, firewalld_items, firewalld_rehearsal
 from .firewalld_daemon import Daemon
-from .system import NodeError, run
+from .system import NodeError, is_enabled, run
 
 
 def observe() -> Dict[str, Any]:
@@ -32,7 +32,7 @@ def observe() -> Dict[str, Any]:
 def _read_permanent(facts: Dict[str, Any], daemon: Daemon) -> None:
     permanent, damaged = firewalld_files.configuration()
     facts.update(
-        enabled=firewalld_files.is_enabled(),
+        enabled=is_enabled("firewalld"),
         version=daemon.version or firewalld_files.version(),
         permanent=permanent,
         problems=sorted(damaged.values()),

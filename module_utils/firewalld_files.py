@@ -28,13 +28,6 @@ def version() -> str:
     return found.group(1) if found else ""
 
 
-def is_enabled() -> bool:
-    units = "/etc/systemd/system/"
-    is_masked = os.path.realpath(units + "firewalld.service") == os.devnull
-    links = glob.glob(units + "*.wants/") + glob.glob(units + "*.requires/")
-    return not is_masked and any(os.path.lexists(each + "firewalld.service") for each in links)
-
-
 def configuration() -> Tuple[Configuration, Dict[str, str]]:
     """With it, what is wrong with each file that had to be left out."""
     found, reader = items.new_configuration(), _Reader()

@@ -6,9 +6,6 @@ layout, without comments; our minimal edit of the old text then takes that file'
 """
 
 import os
-import shutil
-import tempfile
-from contextlib import suppress
 from typing import Dict, List, Optional, Tuple
 from xml.etree import ElementTree
 
@@ -16,7 +13,7 @@ from . import firewalld_files as files
 from . import firewalld_xml
 from .firewalld_daemon import Daemon
 from .firewalld_items import LISTS, Edit, owner_of
-from .system import NodeError, run
+from .system import NodeError, run, write
 
 # Marks a file that we made, and so may remove when it says nothing of its own any more.
 _MARK = b"<!-- Made by kuberemedy, which removes it if its changes are all taken back. -->\n"
@@ -105,19 +102,5 @@ def _put(path: str, content: Optional[bytes]) -> None:
     if content is None:
         os.remove(path)
         return
-    path = os.path.realpath(path)
-    os.makedirs(os.path.dirname(path), 0o750, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".kuberemedy-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.chmod(draft, 0o644)
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-            os.chown(draft, os.stat(path).st_uid, os.stat(path).st_gid)
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+    os.makedirs(os.path.dirname(os.path.realpath(path)), 0o750, exist_ok=True)
+    write(path, content)

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import BIN, ROOT
 
+# Molecule finds it by itself only in a git checkout.
+BASE = ROOT / ".config/molecule/config.yml"
 SCENARIOS = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
 
 
@@ -12,7 +14,7 @@ SCENARIOS = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.y
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(scenario):
     done = subprocess.run(
-        [BIN / "molecule", "test", "--scenario-name", scenario],
+        [BIN / "molecule", "--base-config", BASE, "test", "--scenario-name", scenario],
         cwd=ROOT,
         env={**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", "NO_COLOR": "1"},
         stdin=subprocess.DEVNULL,

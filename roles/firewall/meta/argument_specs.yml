@@ -44,6 +44,9 @@ argument_specs:
       kuberemedy_narrow_moved_rules:
         description: Whether a rule that is moved is narrowed to the cluster. The default is true.
         type: bool
+      kuberemedy_firewalld_accept_pod_network:
+        description: On firewalld's iptables backend, forward all from and to the pods' network.
+        type: bool
       kuberemedy_allow:
         description: The risky steps to permit, each as C(ID:SUBJECT).
         type: list

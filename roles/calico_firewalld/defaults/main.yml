@@ -1,0 +1,2 @@
+---
+kuberemedy_cni: calico # noqa: var-naming[no-role-prefix]
