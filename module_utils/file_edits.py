@@ -3,11 +3,15 @@
 An edit is a chain edit with a `path`, so an undo takes back our lines and keeps all others.
 """
 
+import re
 from typing import Dict, List
 
 from . import chain_edits
 from .chain_edits import Edit, EditError, Line
 from .system import NodeError, read, run, write
+
+# A native rule's comment is its own, and outlasts a respelling by `nft list ruleset`.
+_LABEL = re.compile(r'"kuberemedy: [^"]* [0-9a-f]{6}"')
 
 
 def prepare(edits: List[Edit], checks: List[Edit]) -> List[Edit]:
@@ -32,11 +36,15 @@ def perform(edits: List[Edit]) -> None:
 
 
 def obstacles(inverse: List[Edit]) -> List[str]:
-    return [
-        "{}: {}".format(path, problem)
-        for path, edits in _by_path(inverse).items()
-        for problem in chain_edits.take_back(_lines(path), edits)[1]
-    ]
+    found = []
+    for path, edits in _by_path(inverse).items():
+        lines, problems = chain_edits.take_back(_lines(path), edits)
+        left = "\n".join(line.rule for line in lines)
+        for edit in (each for each in edits if each["op"] == "delete"):
+            labels = (label for label in _LABEL.findall(edit["rule"]) if label in left)
+            problems += ["the rule {} has been written anew".format(label) for label in labels]
+        found += ["{}: {}".format(path, problem) for problem in problems]
+    return found
 
 
 def undo(inverse: List[Edit]) -> None:

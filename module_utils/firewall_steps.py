@@ -87,7 +87,7 @@ def verify(
     if any(counts):
         return "the new rule counted the probe"
     if None in counts:
-        return "nothing answered and firewalld keeps no count, so it is proved by the model only"
+        return "it was not dropped, and is otherwise proved by the model only"
     raise NodeError("the new rule counted no probe ({})".format(proof["description"]))
 
 

@@ -6,6 +6,7 @@ from typing import List, Optional, Tuple
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)', re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
+_COUNTERS = re.compile(r"^\[\d+:\d+\]")
 _PLAIN = re.compile(r"[A-Za-z0-9_-]+\Z")
 
 # Their value is free text, which iptables leaves unquoted even when it looks like an option.
@@ -63,7 +64,7 @@ def target(rule: str) -> Tuple[Optional[str], bool]:
 
 def identity(rule: str) -> Tuple[str, ...]:
     """Equal for two spellings of a rule: nodes print protocols by their own /etc/protocols."""
-    parts = words(rule)
+    parts = words(_COUNTERS.sub("", rule))
     if "-p" in parts[:-1]:
         index = parts.index("-p") + 1
         parts[index] = _protocol_number(parts[index])

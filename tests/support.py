@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -154,3 +155,16 @@ def kubelet(lab, host="worker-b"):
 
 def states(run):
     return {change.host: change.state for change in run.changes}
+
+
+def kill_the_controller_when(condition, inventory, undo_after=15):
+    command = [BIN / "ansible-playbook", "kuberemedy.k8s.fix", "-i", inventory]
+    with subprocess.Popen(
+        [*command, "-e", f"kuberemedy_undo_after={undo_after}"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as controller:
+        wait_for(condition)
+        os.killpg(controller.pid, signal.SIGKILL)

@@ -1,15 +1,12 @@
 """What goes wrong in the middle of a run leaves the nodes as they were."""
 
 import io
-import os
-import signal
-import subprocess
 import threading
 
 import pytest
 
 from kuberemedy import Cluster
-from tests.support import BIN, all_rules, kubelet, states, wait_for
+from tests.support import all_rules, kill_the_controller_when, kubelet, states, wait_for
 
 pytestmark = pytest.mark.lab
 
@@ -57,15 +54,9 @@ def test_a_change_that_locks_ssh_out_is_undone(broken, established_too):
 
 def test_the_node_undoes_it_alone_when_the_controller_dies(broken, cli):
     before = all_rules(broken)
-    command = [BIN / "ansible-playbook", "kuberemedy.k8s.fix", "-i", broken.inventory]
-    with subprocess.Popen(
-        [*command, "-e", "kuberemedy_undo_after=5"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as controller:
-        wait_for(lambda: broken["control-a"].rules() != before["control-a"])
-        os.kill(controller.pid, signal.SIGKILL)
+    kill_the_controller_when(
+        lambda: broken["control-a"].rules() != before["control-a"], broken.inventory, undo_after=5
+    )
     wait_for(lambda: all_rules(broken) == before)
     assert cli("status").code == 3
     (run,) = cli("status", "-i", broken.inventory, "--json").json["runs"]

@@ -1,13 +1,12 @@
 """A Debian 13 node that really boots, with firewalld 2.3 and logind."""
 
-import os
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from lab import Lab, faults, firewalld
+from kuberemedy import Cluster
+from lab import Lab, calico, faults, firewalld
 from tests.firewalld.support import (
     BACKENDS,
     INFO,
@@ -19,7 +18,7 @@ from tests.firewalld.support import (
     others_rules,
     run_tasks,
 )
-from tests.support import BIN, ROOT, wait_for
+from tests.support import BIN, ROOT, kill_the_controller_when, kubelet, wait_for
 
 pytestmark = pytest.mark.systemd
 
@@ -86,16 +85,7 @@ def test_the_node_undoes_a_change_after_logind_has_ended_the_login(user):
         subprocess.run([*ssh, f"{user}@{node.address}", detach], check=True, capture_output=True)
         wait_for(lambda: not node.run("pgrep -x sleep", check=False))
 
-        command = [BIN / "ansible-playbook", "kuberemedy.k8s.fix", "-i", inventory]
-        with subprocess.Popen(
-            [*command, "-e", "kuberemedy_undo_after=15"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as controller:
-            wait_for(lambda: node.rules() != before)
-            os.killpg(controller.pid, signal.SIGKILL)
+        kill_the_controller_when(lambda: node.rules() != before, inventory)
         wait_for(lambda: not node.run("systemctl list-units --no-legend 'session-*.scope'"))
         assert node.rules() != before
         wait_for(lambda: node.rules() == before)
@@ -114,3 +104,42 @@ def test_nothing_is_left_when_the_process_that_built_the_lab_is_killed():
         builder.kill()
     # The kernel lets a cgroup go only when it has no process left.
     wait_for(lambda: not ours.exists())
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_fix_survives_a_reboot(backend):
+    groups = {"control-a": ["kube_control_plane"], "worker-b": ["kube_node"]}
+    with Lab(groups, systemd=["worker-b"]) as lab:
+        node = lab["worker-b"]
+
+        def start_kubernetes():
+            node.listen(faults.KUBELET)
+            calico.install_rules(node)
+
+        firewalld.start(node, backend)
+        start_kubernetes()
+        assert kubelet(lab) != "open"
+        cluster = Cluster(lab.inventory)
+        run = cluster.fix()
+        assert (run.exit_code, run.findings) == (0, [])
+        assert "firewall.flow-blocked:pod-to-pod" in [m for s in run.steps for m in s.mends]
+
+        node.reboot()
+        start_kubernetes()
+        assert (kubelet(lab), cluster.diagnose().errors) == ("open", [])
+        assert cluster.rollback().exit_code == 0
+        assert kubelet(lab) != "open"
+
+
+def test_the_timer_takes_a_change_out_of_firewalld_after_the_login_has_ended():
+    with Lab({"control": ["kube_control_plane"], "node": ["kube_node"]}, systemd=["node"]) as lab:
+        node = lab["node"]
+
+        def is_changed():
+            return "10250" in node.run("nft list table inet firewalld")
+
+        kill_the_controller_when(is_changed, lab.write_inventory(ansible_ssh_args=""))
+        wait_for(lambda: not node.run("systemctl list-units --no-legend 'session-*.scope'"))
+        assert is_changed()
+        wait_for(lambda: not is_changed())
+        assert "10250" not in files(node)

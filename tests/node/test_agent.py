@@ -168,7 +168,7 @@ def test_a_probe_that_nothing_listens_for_is_seen_to_arrive(agent, protocol):
 
     def attempt(change):
         agent.apply(change=change)
-        (result,) = agent.ask("probe", probes=[{"kind": "iptables", "probe": probe}])["results"]
+        (result,) = agent.ask("probe", probes=[{"kind": "firewall", "probe": probe}])["results"]
         return agent.ask("confirm", change=change, probes={"it": result}, over_ssh=False, areas=[])
 
     # To the sender, this REJECT looks just like a closed port.

@@ -13,6 +13,7 @@ from kuberemedy.firewall.cluster.legs import Fleet, Leg
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node, read_nodes
 from kuberemedy.firewall.firewalld import findings as firewalld_findings
+from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.firewalld.remedies import Remedies
 from kuberemedy.firewall.lasting.findings import at_next_boot
 from kuberemedy.firewall.lasting.saving import Saver
@@ -44,6 +45,7 @@ class Patient:
         assert node.ruleset is not None
         checks = check_flows(node.ruleset, legs)
         found = [s for t in node.ruleset.tables for s in shadows(t, iptables_syntax.chain_manager)]
+        found = [each for each in found if not layout.is_its_own_doing(each.place)]
         dead = [each for each in found if each.is_dead]
         remedies = None
         if node.is_pasted or node.facts.firewalld.state == "running":
@@ -74,7 +76,9 @@ class Patient:
     def steps(self, prover: Prover) -> Iterator[Step]:
         saver = Saver(self.node)
         for repair in self.mender.repairs:
-            proved = [each for check in repair.checks for each in prover.prove(self.node, check)]
+            # A flow that is not required stays blocked elsewhere, so its probe could fail.
+            required = [check for check in repair.checks if check.flow.severity == "error"]
+            proved = [each for check in required for each in prover.prove(self.node, check)]
             own = steps.step_id(self.node, repair.flow)
             needs = sorted({step for _, needed in proved for step in needed} - {own})
             proofs = [proof for proof, _ in proved]
@@ -102,7 +106,8 @@ class Patient:
         if repair is None:
             return self.mender.refusals.get(check.flow, "")
         allow = [f"It needs --allow {steps.finding_key(repair.flow)}."] * bool(repair.risks)
-        lines = [steps.summary(self.node, repair), " ".join(steps.effect(repair))]
+        effect = steps.effect(repair)
+        lines = [steps.summary(self.node, repair), *effect[:-2], " ".join(effect[-2:])]
         return "\n".join(lines + ([] if self.node.is_pasted else allow))
 
 

@@ -91,7 +91,7 @@ def shadowed_rule(node: Node, shadow: Shadow) -> Finding:
     culprits = describe.listed([str(by) for by in shadow.by], _MOST)
     text = _plain(place)
     summary = f"{place} ({text}) is never reached: {culprits} takes every packet first."
-    remedy = "No required flow depends on it, so it is left alone. Move it up, or delete it."
+    remedy = "kuberemedy leaves it alone. If it is meant to apply, move it up; if not, delete it."
     if not shadow.is_dead:
         summary = f"Part of what {place} ({text}) names never reaches it, because of {culprits}."
         remedy = "If the earlier rule is meant as an exception, nothing needs doing."
@@ -177,7 +177,9 @@ def cite(node: Node, place: Place, note: str = "") -> str:
     comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
     owner = owners.owner_of(node, place)
     notes = [
-        f"{rule.packets} packets" if rule and rule.packets not in (None, "0") else "",
+        f"{rule.packets} packet{'s' * (rule.packets != '1')}"
+        if rule and rule.packets not in (None, "0")
+        else "",
         f"managed by {owner}" if owner else "",
         note,
     ]
@@ -203,8 +205,10 @@ def _what_is_blocked(blockages: list[Blockage]) -> str:
     leg = blockages[0].leg
     alike = [b for b in blockages if (b.leg.stage, b.leg.role) == (leg.stage, leg.role)]
     what = {"first": "it", "reply": "the replies", "later": "all but the first packet"}[leg.stage]
-    if leg.peer_field in leg.unstated:
+    if leg.peer_field in leg.unstated or leg.flow.kind == "pod-to-pod":
         return f"blocks {what}"
+    if (leg.flow.kind, leg.role) == ("pod-to-node", "receiver"):
+        return f"blocks {what} for pods"
     peers = union(each.outcome.packets for each in alike).values(leg.peer_field)
     way = "from" if leg.peer_field.name == "source" else "to"
     return f"blocks {what} {way} {describe.addresses(peers, leg.flow.family, most=3)}"

@@ -9,6 +9,7 @@ from kuberemedy.firewall.model.actions import Decide
 from kuberemedy.firewall.model.conditions import MarkIs
 from kuberemedy.firewall.model.packets import PacketSet
 from kuberemedy.firewall.model.ruleset import Chain, Place, Ruleset, Table
+from kuberemedy.firewall.model.shadow import verdict_of
 from kuberemedy.firewall.model.walk import Outcome, Walk
 from kuberemedy.firewall.repair import placement
 
@@ -79,17 +80,27 @@ def blocks(outcome: Outcome) -> bool:
     return outcome.place.table.is_native or is_below or is_direct(outcome)
 
 
-def is_zones_default(outcome: Outcome) -> bool:
-    """Whether the block only catches what a zone does not allow, and singles nothing out."""
+def is_deliberate(outcome: Outcome, family: int, hook: str) -> bool:
+    """A zone's last rule only catches what is left, unless the zone shuts a source out."""
     assert outcome.place is not None
     table, chain, position = outcome.place
     owner = owner_of(chain)
-    if is_direct(outcome) or (owner and owner.part):
-        return False
+    if not blocks(outcome) or is_direct(outcome):
+        return placement.is_deliberate(outcome, family, hook)
+    if owner and owner.part:
+        return placement.is_deliberate(outcome._replace(via=()), family, hook)
     # From firewalld 2, the rule that blocks follows the jump to its zone.
     neighbour = Place(table, chain, position - 1 if position and position > 1 else position)
     rules = (place.rule for place in (*outcome.via, *([] if owner else [neighbour])))
-    return not any(rule and _SOURCE_TO_CLOSED_ZONE.search(rule.text) for rule in rules)
+    return any(rule and _SOURCE_TO_CLOSED_ZONE.search(rule.text) for rule in rules)
+
+
+def is_its_own_doing(place: Place) -> bool:
+    """firewalld writes rules that no packet reaches, and the operator can do nothing about them."""
+    if not is_firewallds(place.table) or place.chain.endswith("_direct"):
+        return False
+    is_last_resort = place.table.chains[place.chain].hook and verdict_of(place) != "accept"
+    return bool(owner_of(place.chain) or _DISPATCH.fullmatch(place.chain) or is_last_resort)
 
 
 def calicos_accept(table: Table) -> Place | None:

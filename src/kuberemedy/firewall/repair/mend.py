@@ -15,7 +15,6 @@ from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
 from kuberemedy.firewall.model.state import Host
-from kuberemedy.firewall.model.walk import Outcome
 from kuberemedy.firewall.readers.rules import make_rule
 from kuberemedy.firewall.repair import effect, openings, placement, ufw
 from kuberemedy.firewall.repair.effect import Effect
@@ -218,7 +217,8 @@ class Mender:
         for outcome in result.overridden:
             if outcome.place and (manager := placement.manager_of(outcome.place)):
                 raise CannotMendError(f"The change would bypass {manager}'s {outcome.place}.")
-            if _is_deliberate(outcome, family, result.hook):
+            is_rule = outcome.place and outcome.place.rule
+            if is_rule and layout.is_deliberate(outcome, family, result.hook):
                 rule = placement.blocking_rules(outcome)[0]
                 text = rule.rule.text if rule.rule else ""
                 yield f"It overrides a rule in {rule.chain} that looks deliberate: {text}"
@@ -230,15 +230,7 @@ class Mender:
         private = ranges.union([*trusted, fields.networks(_PRIVATE, family)])
         sources = result.gained.values(SRC[family])
         if ranges.subtract(sources, private):
-            yield f"It opens the port to {describe.addresses(sources, family, most=4)}."
-
-
-def _is_deliberate(outcome: Outcome, family: int, hook: str) -> bool:
-    if outcome.place is None or outcome.place.rule is None:
-        return False
-    if layout.blocks(outcome) and layout.is_zones_default(outcome):
-        return False
-    return placement.is_deliberate(outcome, family, hook)
+            yield f"It lets in traffic from {describe.addresses(sources, family, most=4)}."
 
 
 def _is_plain_accept(place: Place) -> bool:

@@ -7,7 +7,7 @@ from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.lasting.saving import Saving
 from kuberemedy.firewall.model import describe
 from kuberemedy.firewall.model.ruleset import Place, Rule
-from kuberemedy.firewall.repair import by_hand, edits
+from kuberemedy.firewall.repair import by_hand, edits, ufw
 from kuberemedy.firewall.repair.mend import Repair
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.syntax import iptables_syntax
@@ -91,6 +91,8 @@ def _phrase(node: Node, move: Move, flow: Flow) -> str:
         is_narrowed = move.rules[0].text != move.replaces.rule.text
         how = "for the cluster's addresses" if is_narrowed else "as it is written"
         return f"move {edits.as_read(node, move.table, move.replaces.rule)} {place}, {how}"
+    if ufw.is_user_chain(move.chain):
+        return f"allow {flow.name} in ufw, {place}"
     return f"insert an ACCEPT for {flow.name} {place}"
 
 

@@ -54,15 +54,22 @@ def rule_text(opening: Opening) -> str:
 
 
 def saved_lines(chain: str, opening: Opening) -> list[str]:
-    """ufw reads only the remark, and iptables only the rule."""
+    """Word for word as ufw will write them again from the remark, so that an undo finds them."""
     protocol, ports, destination, source = _parts(opening)
     action = "route:allow" if chain.endswith("forward") else "allow"
     way = "out" if chain.endswith("output") else "in"
     remark = f"{action} {protocol} {ports} {destination} any {source} {way}"
-    return [
-        f"### tuple ### {remark} comment={opening.label.encode().hex()}",
-        f"-A {chain} {rule_text(opening)}",
+    words = [
+        f"-A {chain}",
+        f"-p {protocol}" * (protocol != "any"),
+        f"-m multiport --dports {ports}" * (":" in ports),
+        f"-d {destination}" * bool(opening.destination),
+        f"--dport {ports}" * ports.isdigit(),
+        f"-s {source}" * bool(opening.source),
+        "-j ACCEPT",
     ]
+    comment = opening.label.encode().hex()
+    return [f"### tuple ### {remark} comment={comment}", " ".join(filter(None, words))]
 
 
 def command(chain: str, opening: Opening, verb: str) -> str:
