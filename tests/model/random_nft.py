@@ -82,7 +82,10 @@ def _rules(dice, family, later, most):
         words = _matches(dice, family)
         if dice.random() < 0.4:
             words += [_change(dice), *[f"meta mark != {dice.randrange(4)}"] * dice.randrange(2)]
-        yield " ".join([*words, _ending(dice, later)])
+        ending = _ending(dice, later)
+        # nft 1.0.6 lists these two together in a form that it cannot load again.
+        is_unlistable = "proto-dst" in words[0] and "th dport" in ending
+        yield " ".join([*words, "accept" if is_unlistable else ending])
 
 
 def ruleset(dice, family):

@@ -2,6 +2,9 @@
 
 PORTS = [22, 179, 2379, 2380, 6443, 10250]
 DEVICES = ["eth0", "cali7"]
+_STATES = ["NEW", "INVALID", "UNTRACKED", "DNAT", "ESTABLISHED"]
+_TYPES = ["LOCAL", "UNICAST", "MULTICAST"]
+_SETS = ["nets src", "services dst,dst", "ports dst", "both src", "both dst"]
 
 
 def address(family, net, host):
@@ -36,7 +39,8 @@ def _matches(dice, family):
 
     def net():
         bits = 32 if family == 4 else 128
-        return f"{address(family, dice.choice([1, 2]), dice.choice([1, 2, 9]))}/{bits - dice.choice([0, 1, 3, 8])}"
+        host = address(family, dice.choice([1, 2]), dice.choice([1, 2, 9]))
+        return f"{host}/{bits - dice.choice([0, 1, 3, 8])}"
 
     low, high = sorted(dice.sample(PORTS, 2))
     protocol = dice.choice(["tcp", "udp"])
@@ -54,12 +58,12 @@ def _matches(dice, family):
         f"{no()}-d {net()}",
         f"{no()}-i {dice.choice(['eth0', 'cali+', 'e+', 'cali', 'lo'])}",
         f"-m iprange {no()}--src-range {address(family, 1, 3)}-{address(family, 2, 2)}",
-        f"-m conntrack {no()}--ctstate {dice.choice(['NEW', 'INVALID', 'UNTRACKED', 'DNAT', 'ESTABLISHED'])}",
+        f"-m conntrack {no()}--ctstate {dice.choice(_STATES)}",
         f"-m conntrack {no()}--ctorigdstport {low}",
         f"-m mark {no()}--mark {mark}",
         f"-m connmark {no()}--mark {mark}",
-        f"-m addrtype {no()}--{dice.choice(['src', 'dst'])}-type {dice.choice(['LOCAL', 'UNICAST', 'MULTICAST'])}",
-        f"-m set {no()}--match-set {dice.choice(['nets src', 'services dst,dst', 'ports dst', 'both src', 'both dst'])}",
+        f"-m addrtype {no()}--{dice.choice(['src', 'dst'])}-type {dice.choice(_TYPES)}",
+        f"-m set {no()}--match-set {dice.choice(_SETS)}",
         f"-m pkttype {no()}--pkt-type {dice.choice(['unicast', 'multicast'])}",
     ]
     return dice.sample(by_port, dice.choice([0, 1, 1])) + dice.sample(
@@ -72,7 +76,8 @@ def _targets(dice, name, family):
     marks = [
         f"-j MARK --set-xmark {mark}",
         f"-j CONNMARK --set-xmark {mark}",
-        f"-j CONNMARK --{dice.choice(['save', 'restore'])}-mark --nfmask {dice.randrange(4)} --ctmask {dice.randrange(4)}",
+        f"-j CONNMARK --{dice.choice(['save', 'restore'])}-mark"
+        f" --nfmask {dice.randrange(4)} --ctmask {dice.randrange(4)}",
     ]
     prohibited = "icmp-host-prohibited" if family == 4 else "icmp6-adm-prohibited"
     return {

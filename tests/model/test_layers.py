@@ -218,3 +218,13 @@ def test_kube_proxys_nftables_mode(form):
     listings = [text, native("drop", hook="forward")]
     closed = planned({**fleet(), "worker": node(2, "kube_node", nftables=listings)})
     assert [finding.id for finding in closed.findings] == ["firewall.nodeports-closed"]
+
+
+@pytest.mark.kernel
+def test_a_tables_name_is_never_run_as_a_command(box):
+    place = {"family": "inet", "table": "t; flush ruleset"}
+    base = {"name": "c", "type": "filter", "hook": "input", "prio": 0}
+    objects = [{"table": {"family": "inet", "name": place["table"]}}, {"chain": {**place, **base}}]
+    box.run("nft -j -f -", stdin=json.dumps({"nftables": objects}))
+    assert "cannot be given that name" in observed(box).gaps[0]
+    assert "chain c" in box.run("nft list ruleset")

@@ -123,7 +123,7 @@ def joined(words: Sequence[str]) -> str:
     text, depth, is_open = "", 0, True
     for before, word in zip(["", *words], words, strict=False):
         depth += (word == "{") - (word == "}")
-        # `22-25`, `10.0.0.0/8` and `10.0.0.1:80`. After a name, such a sign would become part of it.
+        # `22-25`, `10.0.0.0/8` and `10.0.0.1:80`. After a name, the sign would join it.
         is_sign = word in ("-", "/") or (word == ":" and not depth)
         joins = is_sign and (before[:1].isdigit() or before == "]" or ":" in before)
         text += word if is_open or joins or word in (",", ")", "]", ";") else f" {word}"
