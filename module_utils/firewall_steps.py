@@ -4,13 +4,17 @@ A step's change has `edits`, made to the running rules, and `lasting` edits, mad
 proved. Each edit, and each of the precondition's `checks`, names the tool that it is for.
 """
 
-from typing import Any, Callable, Dict, Iterable, List, Optional
+from typing import Any, Callable, Dict, Iterable, List
 
 from . import file_edits, firewalld_tool, iptables_edits, nft_edits, probes
 from .system import NodeError
 
 Step = Dict[str, Any]
 Edit = Dict[str, Any]
+# Whether a probe is seen to arrive, within so many seconds.
+Sighted = Callable[[str, float], bool]
+
+_SIGHTING_SECONDS = 2
 
 # Each has prepare, perform, obstacles, undo and packets_accepted.
 _TOOLS: Dict[str, Any] = {
@@ -63,32 +67,40 @@ def witnesses(step: Step) -> List[probes.Witness]:
 send_probe = probes.send
 
 
-def verify(
-    step: Step,
-    proof: Dict[str, Any],
-    result: Optional[Dict[str, Any]],
-    was_seen: Callable[[str], bool],
-) -> str:
-    """How the proof was met. Raises if it was not."""
-    counts = [_TOOLS[tool].packets_accepted(same) for tool, same in _part([step], "edits").items()]
-    if result is None:
+def verify(steps: List[Step], results: Dict[str, Any], was_seen: Sighted) -> Dict[str, str]:
+    """How each proof was met. Raises if one was not, or if an edit is no longer in place."""
+    for tool, edits in _part(steps, "edits").items():
+        _TOOLS[tool].packets_accepted(edits)
+    return {
+        proof["description"]: _verdict(step, proof, results.get(proof["description"]), was_seen)
+        for step in steps
+        for proof in step["proofs"]
+    }
+
+
+def _verdict(step: Step, proof: Dict[str, Any], result: Any, was_seen: Sighted) -> str:
+    probe, name = proof["probe"], proof["description"]
+    if probe is None:
         return "proved by the model only"
-    if proof["probe"].get("is_denied"):
-        if was_seen(result["sighting"]):
-            raise NodeError("a denied connection got through ({})".format(proof["description"]))
+    if result is None:
+        raise NodeError("no probe was sent ({})".format(name))
+    if probe.get("is_denied"):
+        if was_seen(result["sighting"], 0):
+            raise NodeError("a denied connection got through ({})".format(name))
         return "it never arrived"
     if result["state"] == "passed":
         return "a connection was made"
-    if proof["probe"]["arrives_here"]:
-        if not was_seen(result["sighting"]):
-            raise NodeError("the probe never arrived ({})".format(proof["description"]))
+    if probe["arrives_here"]:
+        if not was_seen(result["sighting"], _SIGHTING_SECONDS):
+            raise NodeError("the probe never arrived ({})".format(name))
         nobody = "; nothing listens on the port" if result["detail"] == "refused" else ""
         return "the probe was seen to arrive" + nobody
+    counts = [_TOOLS[tool].packets_accepted(same) for tool, same in _part([step], "edits").items()]
     if any(counts):
         return "the new rule counted the probe"
     if None in counts:
         return "it was not dropped, and is otherwise proved by the model only"
-    raise NodeError("the new rule counted no probe ({})".format(proof["description"]))
+    raise NodeError("the new rule counted no probe ({})".format(name))
 
 
 def _part(steps: List[Step], part: str) -> Dict[str, List[Edit]]:

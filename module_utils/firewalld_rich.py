@@ -1,6 +1,7 @@
 """firewalld's rich rules, between their text and the XML that stores them."""
 
 import shlex
+from functools import lru_cache
 from typing import List
 from xml.etree.ElementTree import Element, SubElement
 
@@ -66,6 +67,7 @@ def text(part: Element) -> str:
     return " ".join(words + [text(child) for child in inner])
 
 
+@lru_cache(maxsize=4096)
 def canonical(rule: str) -> str:
     """As firewalld prints it. A rule in words that are not known here stays as it is."""
     try:

@@ -16,8 +16,6 @@ from .system import NodeError, read, ssh_connection
 
 Message = Dict[str, Any]
 
-_SIGHTING_SECONDS = 2
-
 
 def apply(request: Message) -> Message:
     steps = request["steps"]
@@ -60,11 +58,7 @@ def confirm(request: Message) -> Message:
             connection = ssh_connection()
             if request["over_ssh"] and connection and connection == record["connection"]:
                 raise NodeError("Ansible reused its SSH connection, which proves no access")
-            record["proofs"] = {
-                proof["description"]: _verify(record, step, proof, request["probes"])
-                for step in record["steps"]
-                for proof in step["proofs"]
-            }
+            record["proofs"] = _verify(record, request["probes"])
             record["undo"] += _prepare(record["steps"], "lasting")
             node_journal.save(record)
             _perform(record["steps"], "lasting")
@@ -163,19 +157,19 @@ def _expire_if_overdue(record: Record) -> None:
         _undo(record, "it was not confirmed in time, so the node undid it by itself")
 
 
-def _verify(record: Record, step: Message, proof: Message, results: Message) -> str:
-    def was_seen(sighting: str) -> bool:
-        give_up = time.monotonic() + _SIGHTING_SECONDS
+def _verify(record: Record, results: Message) -> Message:
+    def was_seen(sighting: str, seconds: float) -> bool:
+        give_up = time.monotonic() + seconds
         while sighting not in read(node_journal.path(record["change"], ".seen")).splitlines():
             if time.monotonic() > give_up:
                 return False
             time.sleep(0.05)
         return True
 
-    result = results.get(proof["description"])
-    if proof["probe"] and result is None:
-        raise NodeError("no probe was sent ({})".format(proof["description"]))
-    return str(STEP_KINDS[step["kind"]].verify(step, proof, result, was_seen))
+    proofs = {}
+    for kind, same in _by_kind(record["steps"]):
+        proofs.update(STEP_KINDS[kind].verify(same, results, was_seen))
+    return proofs
 
 
 def _refuse_if_changed(record: Record) -> None:

@@ -200,9 +200,14 @@ def test_a_busy_writer_at_the_top_loses_nothing(agent):
 def test_a_stored_node_journal_is_rolled_back(box):
     stored = {path.name: path.read_text() for path in (DATA / "formats").glob("node-journal-1.*")}
     change = json.loads(stored["node-journal-1.json"])["change"]
+    box.make_files_private()
     box.run("ipset create cali40all-ipam-pools hash:net; mkdir /var/lib/kuberemedy")
     box.run("iptables-nft-restore", stdin=stored["node-journal-1.after.rules"])
     box.run(f"cat > /var/lib/kuberemedy/{change}.json", stdin=stored["node-journal-1.json"])
+    box.run(
+        "mkdir -p /etc/iptables; cat > /etc/iptables/rules.v4", stored["node-journal-1.saved.rules"]
+    )
     agent = Agent(box, sys.executable, "nft")
     assert agent.ask("undo", change=change, rollback=True, reason="")["state"] == "rolled-back"
     assert sorted(agent.rules()) == sorted(stored["node-journal-1.before.rules"].splitlines())
+    assert "10.22.76" not in box.run("cat /etc/iptables/rules.v4")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check
 from kuberemedy.firewall.cluster.flows import Flow
@@ -10,7 +11,7 @@ from kuberemedy.firewall.firewalld.remedies import Block, Remedies
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.conditions import Header, Not
 from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SRC
-from kuberemedy.firewall.model.packets import union
+from kuberemedy.firewall.model.packets import PacketSet, union
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
@@ -51,6 +52,17 @@ class Repair:
     def flow(self) -> Flow:
         return self.checks[0].flow
 
+    @cached_property
+    def matched(self) -> PacketSet:
+        """All that the edited rules match. No other packet can fare otherwise than before."""
+        edited = [rule for move in self.moves for rule in move.rules]
+        edited += [m.replaces.rule for m in self.moves if m.replaces and m.replaces.rule]
+        return union(everything_matched(rule, self.flow.family) for rule in edited)
+
+    def may_mend(self, other: Check) -> bool:
+        outcomes = (blockage.outcome for blockage in other.blockages)
+        return any(each.state.dnat or each.packets & self.matched for each in outcomes)
+
     @property
     def stated_gains(self) -> list[str]:
         gains = [move.request.gain if move.request else "" for move in self.moves]
@@ -86,7 +98,7 @@ class Mender:
                         other
                         for other in self._checks
                         if other is not first
-                        and other.blockages
+                        and repair.may_mend(other)
                         and not any(other in earlier.checks for earlier in self.repairs)
                         and not check(repair.after, other.legs).blockages
                     ]
@@ -196,13 +208,8 @@ class Mender:
             # The new rule names the port as it was sent, so the whole way in must be walked.
             scopes = [(leg.host, leg.packets, leg.hooks) for leg in repair.checks[0].legs]
         else:
-            edited = [rule for move in repair.moves for rule in move.rules]
-            edited += [
-                move.replaces.rule for move in repair.moves if move.replaces and move.replaces.rule
-            ]
-            matched = union(everything_matched(rule, family) for rule in edited)
             hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
-            scopes = [(Host(family, any_packet=True), matched, (hook,)) for hook in hooks]
+            scopes = [(Host(family, any_packet=True), repair.matched, (hook,)) for hook in hooks]
         for scope in scopes:
             result = effect.compare(repair.before, repair.after, *scope)
             if result.lost:
