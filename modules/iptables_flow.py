@@ -6,12 +6,14 @@ short_description: Make sure that a flow into the host is really allowed
 version_added: 0.1.0
 author: The kuberemedy maintainers
 description:
-  - Traces the flow through the host's rules, in order and on both backends. A rule that is
+  - Traces the flow through the host's rules, in order and in every layer. A rule that is
     present but never reached does not count.
   - If the flow is blocked, it moves your own dead rule for it above the log-and-drop tail, or
     inserts a commented one. The host undoes the change alone unless a new connection confirms it.
   - It fails where it cannot decide whether the flow passes.
-  - It changes the running rules only, and sends no probe, so the flow is proved by the model.
+  - It goes through firewalld or ufw where they own the rules, and saves the change in the file
+    that they are loaded from at boot. RV(cautions) says when it could not.
+  - It sends no probe, so the flow is proved by the model.
     The role C(kuberemedy.k8s.firewall) proves flows with packets from their real source.
 options:
   sources:

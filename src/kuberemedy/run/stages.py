@@ -119,6 +119,7 @@ def finish(folder: RunFolder) -> Report:
 def has_failed(request: Request, result: Report) -> bool:
     """Whether the playbook fails."""
     if request.command in ("apply", "fix", "rollback") and not request.check:
+        # A verdict that is merely undecided does not fail it. Each area has an `.unreadable`.
         unread = any(
             f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings
         )

@@ -34,7 +34,9 @@ def examine(node: Node, checks: Sequence[Check]) -> Iterator[Finding]:
     yield from _failing_direct_items(node, firewalld.permanent)
     for problem in firewalld.problems:
         summary = f"firewalld's permanent configuration was not all checked: {problem}"
-        yield _finding(node, "saved-rules-unreadable", "firewalld", summary, [], "", unchecked=True)
+        yield _finding(
+            node, "firewall.saved-rules-unreadable", "firewalld", summary, [], "", unchecked=True
+        )
     if firewalld.runtime and firewalld.state == "running":
         yield from _ineffective_direct_rules(node, firewalld.runtime, firewalld.permanent)
         yield from _drift(node, firewalld.runtime, firewalld.permanent)
@@ -73,7 +75,7 @@ def _finding(
 ) -> Finding:
     more = [f"and {len(evidence) - _MOST} more"] * (len(evidence) > _MOST)
     return Finding(
-        id=f"firewall.{name}",
+        id=name,
         severity=severity,
         host=node.name,
         subject=subject,
@@ -89,7 +91,7 @@ def _wiped(node: Node) -> Iterator[Finding]:
     for program in wiped_programs(node):
         yield _finding(
             node,
-            "chains-wiped",
+            "firewall.chains-wiped",
             program,
             f"{program}'s chains are gone, as after a reload of firewalld: {harms[program]}.",
             [f"{program} runs on the node, and none of its chains is loaded."],
@@ -113,7 +115,7 @@ def _stranded_accept(node: Node, checks: Sequence[Check]) -> Iterator[Finding]:
         ):
             yield _finding(
                 node,
-                "calico-accept-stranded",
+                "firewall.calico-accept-stranded",
                 str(accept),
                 "Calico's ACCEPT for what NetworkPolicy allows is last in FORWARD, below a rule"
                 " that refuses it first.",
@@ -134,7 +136,7 @@ def _in_the_wrong_zone(node: Node, check: Check) -> Iterator[Finding]:
             who = describe.addresses(sources, flow.family, most=3)
             yield _finding(
                 node,
-                "port-in-wrong-zone",
+                "firewall.port-in-wrong-zone",
                 flow.subject,
                 f"{flow.service} is open in firewalld's zone {describe.listed(others)}, but it is"
                 f" the zone {applies} that applies to {who}.",
@@ -192,7 +194,7 @@ def _ineffective_direct_rules(
         texts = list(dict.fromkeys(_spelled("direct_rule", rule) for rule in idle))
         yield _finding(
             node,
-            "direct-rule-ineffective",
+            "firewall.direct-rule-ineffective",
             "firewalld",
             "firewalld's backend is nftables, where a direct ACCEPT has no effect on what firewalld"
             " itself rejects.",
@@ -226,7 +228,7 @@ def _failing_direct_items(node: Node, stored: Configuration) -> Iterator[Finding
             fate = "will fail firewalld's next reload" if item.invalid else "may not load at boot"
             yield _finding(
                 node,
-                "direct-rule-invalid",
+                "firewall.direct-rule-invalid",
                 text,
                 f"The stored direct {noun} `{text}` {fate}.",
                 [item.invalid or item.caution],
@@ -250,7 +252,7 @@ def _drift(node: Node, running: Configuration, stored: Configuration) -> Iterato
     if lines:
         yield _finding(
             node,
-            "firewalld-drift",
+            "firewall.firewalld-drift",
             "firewalld",
             "firewalld's running and permanent configuration disagree: a reload changes the rules.",
             lines,
