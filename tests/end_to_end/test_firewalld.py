@@ -49,14 +49,8 @@ def test_pods_are_mended_with_policy_and_calicos_chains_intact(lab, backend):
     cluster = Cluster(lab.inventory)
     report = cluster.diagnose()
     assert ("calico-accept-stranded" in ids(report)) == (backend == "iptables")
-    written_early = []
-
-    def watch(event):
-        if event.kind == "armed" and event.host == "worker-b":
-            written_early.append(files(node) != stored)
-
-    run = cluster.apply(cluster.plan(report), on_event=watch)
-    assert (run.exit_code, written_early) == (0, [False])
+    run = cluster.apply(cluster.plan(report))
+    assert run.exit_code == 0
     assert not {"not-lasting", "firewalld-drift"} & ids(run)
     proofs = {what: how for change in run.changes for what, how in change.proofs.items()}
     assert {how for what, how in proofs.items() if "denies" in what} == {"it never arrived"}
@@ -180,9 +174,15 @@ def test_a_firewalld_that_does_not_answer_is_not_healthy(lab):
     assert (report.exit_code, ids(report)) == (3, {"unreadable"})
 
 
-def test_a_failed_proof_leaves_both_halves_as_they_were(lab):
+def test_nothing_permanent_is_written_before_the_proof_and_a_failed_one_is_undone(lab):
     node = worker_with_firewalld(lab, "nftables")
     lab["control-a"].run(f"ip neighbour replace {node.address} lladdr 02:00:00:00:00:99 dev eth0")
-    stored = files(node)
-    assert states(Cluster(lab.inventory).fix()) == {"worker-b": "undone"}
+    stored, during = files(node), []
+
+    def look(event):
+        if event.kind == "armed":
+            during.append(files(node))
+
+    assert states(Cluster(lab.inventory).fix(on_event=look)) == {"worker-b": "undone"}
+    assert during == [stored]
     assert (files(node), node.run("firewall-cmd --list-rich-rules").strip()) == (stored, "")
