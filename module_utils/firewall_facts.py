@@ -23,6 +23,7 @@ _TELLING_FILES = (
     "/opt/puppetlabs/puppet/bin/puppet",
 )
 _LISTENING = "0A"
+_IPTABLES_EXTENSION = re.compile(r'\{"xt":|\bxt[_ ]|managed by iptables-nft')
 _MEETS_NATIVE_RULE = re.compile(r"Parsing nftables rule failed|incompatible")
 
 
@@ -58,12 +59,12 @@ def rulesets() -> Dict[str, Any]:
                 dumps += _dump(family, backend)
             except NodeError as error:
                 problems.append(str(error))
-    if not which("nft") and not any(iptables_tools.program(4, b) for b in iptables_tools.BACKENDS):
-        problems = ["neither iptables nor nft is installed, so the node's rules cannot be read"]
     facts = {"dumps": dumps, "problems": problems, "ipsets": "", "nftables": [], "gaps": []}
     saved = {dump["family"]: dump["text"] for dump in dumps if dump["backend"] == "nft"}
     try:
         facts["nftables"], facts["gaps"] = nft_facts.listings(saved)
+        if _lacks_iptables(facts["nftables"]):
+            problems[:] = ["iptables is not installed, so the node's rules cannot be read"]
     except NodeError as error:
         problems.append(str(error))
     if which("ipset") and any("--match-set" in dump["text"] for dump in dumps):
@@ -73,6 +74,13 @@ def rulesets() -> Dict[str, Any]:
             # An ipset older than the kernel's sets fails here. The model then says "unknown".
             facts["ipsets"] = ""
     return facts
+
+
+def _lacks_iptables(listings: List[str]) -> bool:
+    """A node with nft and native rules alone needs none. nft misstates iptables' extensions."""
+    if any(iptables_tools.program(4, backend) for backend in iptables_tools.BACKENDS):
+        return False
+    return not which("nft") or any(_IPTABLES_EXTENSION.search(text) for text in listings)
 
 
 def _dump(family: int, backend: str) -> List[Dict[str, Any]]:

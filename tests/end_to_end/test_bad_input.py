@@ -40,10 +40,15 @@ def test_no_root(broken, cli):
     assert (code, "root is needed" in output, kubelet(broken)) == (2, True, "dropped")
 
 
-def test_no_iptables(lab, cli):
-    lab["worker-b"].run("for p in /usr/sbin/xtables-*-multi; do mount --bind /dev/null $p; done")
-    answer = cli("diagnose", "-i", lab.inventory)
-    assert (answer.code, "iptables is not installed" in answer.out) == (3, True)
+def test_no_iptables(broken, cli):
+    node = broken["worker-b"]
+    node.run("for p in /usr/sbin/xtables-*-multi; do mount --bind /dev/null $p; done")
+    answer = cli("fix", "-i", broken.inventory, "--yes", "--limit", "worker-b")
+    assert (answer.code, "iptables is not installed" in answer.out) == (3, True), answer.out
+    node.run("mount --bind /dev/null /usr/sbin/nft")
+    answer = cli("diagnose", "-i", broken.inventory, "--limit", "worker-b")
+    assert (answer.code, "iptables is not installed" in answer.out) == (3, True), answer.out
+    assert kubelet(broken) == "dropped"
 
 
 def test_a_limit_that_matches_nothing(lab, cli):

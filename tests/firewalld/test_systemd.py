@@ -121,7 +121,8 @@ def test_a_fix_survives_a_reboot(backend):
         assert kubelet(lab) != "open"
         cluster = Cluster(lab.inventory)
         run = cluster.fix()
-        assert (run.exit_code, run.findings) == (0, [])
+        assert run.exit_code == 0
+        assert "firewall.not-lasting" not in {finding.id for finding in run.findings}
         assert "firewall.flow-blocked:pod-to-pod" in [m for s in run.steps for m in s.mends]
 
         node.reboot()

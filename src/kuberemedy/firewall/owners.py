@@ -26,7 +26,7 @@ def owner_of(node: Node, place: Place) -> str | None:
     if ufw.is_ufws(place.chain):
         return "ufw"
     if layout.is_firewallds(place.table) and (
-        place.table.is_native or layout.owner_of(place.chain)
+        place.table.is_native or layout.is_own_chain(place.chain)
     ):
         return "firewalld"
     return "Puppet" if place.rule and _is_numbered(place.rule) and _runs_puppet(node) else None

@@ -95,12 +95,16 @@ def is_deliberate(outcome: Outcome, family: int, hook: str) -> bool:
     return any(rule and _SOURCE_TO_CLOSED_ZONE.search(rule.text) for rule in rules)
 
 
+def is_own_chain(chain: str) -> bool:
+    return bool(owner_of(chain) or _DISPATCH.fullmatch(chain))
+
+
 def is_its_own_doing(place: Place) -> bool:
     """firewalld writes rules that no packet reaches, and the operator can do nothing about them."""
     if not is_firewallds(place.table) or place.chain.endswith("_direct"):
         return False
     is_last_resort = place.table.chains[place.chain].hook and verdict_of(place) != "accept"
-    return bool(owner_of(place.chain) or _DISPATCH.fullmatch(place.chain) or is_last_resort)
+    return is_own_chain(place.chain) or bool(is_last_resort)
 
 
 def calicos_accept(table: Table) -> Place | None:
