@@ -32,6 +32,11 @@ printf "%s:*:19000::::::\\n" root sshd ops >> /etc/shadow
 chown ops /run/home/ops
 echo 'ops ALL=(ALL) NOPASSWD: ALL' >> /etc/sudoers
 """
+# The machine's own saved firewall would show through the node's /etc.
+_NO_SAVED_RULES = """
+rm -rf /etc/nftables.conf /etc/iptables /etc/ufw/ufw.conf /etc/sysconfig/*tables* \\
+  /etc/systemd/system/*.wants/firewalld.service
+"""
 _SSHD_CONFIG = """
 HostKey /run/sshd-key
 AuthorizedKeysFile /run/authorized_keys
@@ -152,7 +157,7 @@ class Lab:
         libraries = ":".join(map(str, machine.UNPACKED_SSHD.glob("usr/lib/*-linux-*")))
         node.make_files_private()
         node.run(
-            f"""{_ACCOUNTS}
+            f"""{_ACCOUNTS}{_NO_SAVED_RULES}
             hostname {node.name}; echo '127.0.1.1 {node.name}' > /run/hosts
             mount --bind /run/hosts /etc/hosts
             for tool in iptables ip6tables; do for verb in '' -save -restore; do

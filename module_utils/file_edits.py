@@ -40,8 +40,14 @@ def obstacles(inverse: List[Edit]) -> List[str]:
     for path, edits in _by_path(inverse).items():
         lines, problems = chain_edits.take_back(_lines(path), edits)
         left = "\n".join(line.rule for line in lines)
+        # An earlier run's rule may share a line with ours.
+        restored = "".join(each["rule"] for each in edits if each["op"] == "insert")
         for edit in (each for each in edits if each["op"] == "delete"):
-            labels = (label for label in _LABEL.findall(edit["rule"]) if label in left)
+            labels = (
+                label
+                for label in _LABEL.findall(edit["rule"])
+                if label in left and label not in restored
+            )
             problems += ["the rule {} has been written anew".format(label) for label in labels]
         found += ["{}: {}".format(path, problem) for problem in problems]
     return found

@@ -59,7 +59,13 @@ def rulesets() -> Dict[str, Any]:
                 dumps += _dump(family, backend)
             except NodeError as error:
                 problems.append(str(error))
-    facts = {"dumps": dumps, "problems": problems, "ipsets": "", "nftables": [], "gaps": []}
+    facts: Dict[str, Any] = {
+        "dumps": dumps,
+        "problems": problems,
+        "ipsets": "",
+        "nftables": [],
+        "gaps": [],
+    }
     saved = {dump["family"]: dump["text"] for dump in dumps if dump["backend"] == "nft"}
     try:
         facts["nftables"], facts["gaps"] = nft_facts.listings(saved)

@@ -6,7 +6,8 @@ from typing import List, Optional, Tuple
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)', re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
-_COUNTERS = re.compile(r"^\[\d+:\d+\]")
+# In a saved file: a rule's counters, and the comment on ufw's remark for a rule.
+_INCIDENTAL = re.compile(r"^\[\d+:\d+\]| comment=[0-9a-f]+\s*$")
 _PLAIN = re.compile(r"[A-Za-z0-9_-]+\Z")
 
 # Their value is free text, which iptables leaves unquoted even when it looks like an option.
@@ -64,7 +65,7 @@ def target(rule: str) -> Tuple[Optional[str], bool]:
 
 def identity(rule: str) -> Tuple[str, ...]:
     """Equal for two spellings of a rule: nodes print protocols by their own /etc/protocols."""
-    parts = words(_COUNTERS.sub("", rule))
+    parts = words(_INCIDENTAL.sub("", rule))
     if "-p" in parts[:-1]:
         index = parts.index("-p") + 1
         parts[index] = _protocol_number(parts[index])

@@ -5,7 +5,12 @@ import os
 import re
 from typing import Any, Dict, List
 
-from .system import is_enabled, read
+from .system import NodeError, is_enabled, read, run
+
+
+def _ufw(version: str) -> List[str]:
+    return ["/etc/ufw/{}{}.rules".format(part, version) for part in ("user", "before", "after")]
+
 
 # The service, the IP version of its rules (0 for both), and its files.
 _SOURCES = (
@@ -13,8 +18,8 @@ _SOURCES = (
     ("netfilter-persistent", 6, ["/etc/iptables/rules.v6"]),
     ("iptables", 4, ["/etc/sysconfig/iptables"]),
     ("ip6tables", 6, ["/etc/sysconfig/ip6tables"]),
-    ("ufw", 4, ["/etc/ufw/user.rules", "/etc/ufw/before.rules"]),
-    ("ufw", 6, ["/etc/ufw/user6.rules", "/etc/ufw/before6.rules"]),
+    ("ufw", 4, [*_ufw(""), "/etc/default/ufw"]),
+    ("ufw", 6, [*_ufw("6"), "/etc/default/ufw"]),
     ("nftables", 0, ["/etc/nftables.conf"]),
     ("nftables", 0, ["/etc/sysconfig/nftables.conf"]),
 )
@@ -29,16 +34,26 @@ def observe() -> List[Dict[str, Any]]:
             continue
         if service == "ufw" and not _UFW_IS_ON.search(read("/etc/ufw/ufw.conf")):
             continue
+        enabled = service == "ufw" or is_enabled(service)
         found.append(
             {
                 "service": service,
                 "family": family,
-                "enabled": service == "ufw" or is_enabled(service),
+                "enabled": enabled,
+                "failure": _nft_failure(paths[0]) if enabled and service == "nftables" else "",
                 "path": paths[0],
                 "texts": _with_includes(paths),
             }
         )
     return found
+
+
+def _nft_failure(path: str) -> str:
+    try:
+        run(["nft", "--check", "--file", path])
+    except NodeError as error:
+        return str(error)[:300]
+    return ""
 
 
 def _with_includes(paths: List[str]) -> Dict[str, str]:

@@ -146,6 +146,13 @@ def test_a_fix_that_was_not_made_permanent_is_a_finding(lab, backend):
     assert (report.exit_code, ids(report)) == (0, {"not-lasting", "firewalld-drift"})
 
 
+def test_a_zone_that_applies_only_for_now_is_not_said_to_survive(lab):
+    node = worker_with_firewalld(lab, "nftables")
+    node.run(f"firewall-cmd --zone internal --add-source {lab['control-a'].address}")
+    (step,) = Cluster(lab.inventory).plan().steps
+    assert (step.survives_reboot, "still blocks" in step.cautions[0]) == (False, True)
+
+
 def test_a_stopped_firewalld_blocks_nothing_but_warns_if_it_is_enabled(lab):
     node = lab["worker-b"]
     firewalld.install(node)

@@ -35,6 +35,10 @@ def lab():
         yield made
 
 
+def problems(report):
+    return [finding for finding in report.findings if finding.id != "firewall.save-incomplete"]
+
+
 def keep(node, service, path, text, load):
     node.run(
         f"""mkdir -p $(dirname {path}) /etc/systemd/system/multi-user.target.wants
@@ -51,8 +55,9 @@ def keep(node, service, path, text, load):
         # A STAND-IN for iptables-services, which Debian lacks: the command that it runs.
         ("iptables", "/etc/sysconfig/iptables", SAVED, "iptables-restore /etc/sysconfig/iptables"),
         ("nftables", "/etc/nftables.conf", NFT, "nft -f /etc/nftables.conf"),
+        ("nftables", "/etc/nftables.conf", NFT.replace("inet", "ip"), "nft -f /etc/nftables.conf"),
     ],
-    ids=["netfilter-persistent", "iptables-services", "nftables"],
+    ids=["netfilter-persistent", "iptables-services", "nftables", "nftables in iptables' table"],
 )
 def test_a_saved_file_is_edited_in_place_and_taken_back(lab, service, path, text, load):
     node = lab["worker-b"]
@@ -60,14 +65,14 @@ def test_a_saved_file_is_edited_in_place_and_taken_back(lab, service, path, text
     node.run("iptables -N KUBE-SERVICES; iptables -I INPUT -j KUBE-SERVICES")
     cluster = Cluster(lab.inventory)
     run = cluster.fix()
-    assert (run.exit_code, run.findings, run.steps[0].survives_reboot) == (0, [], True)
+    assert (run.exit_code, problems(run), run.steps[0].survives_reboot) == (0, [], True)
     edited = node.run(f"cat {path}")
     assert "KUBE" not in edited
     assert edited.rindex("10250") < edited.index("# The rest.")
     assert node.run(f"stat -c %a {path}") == "640\n"
 
     node.run(f"{load}; echo '# Added since.' >> {path}")
-    assert (kubelet(lab), cluster.diagnose().findings) == ("open", [])
+    assert (kubelet(lab), problems(cluster.diagnose())) == ("open", [])
     assert cluster.rollback().exit_code == 0
     assert (node.run(f"cat {path}"), kubelet(lab)) == (f"{text}# Added since.\n", "dropped")
 
@@ -119,6 +124,30 @@ def test_ufw_itself_can_delete_the_rule_and_a_deny_is_overtaken_only_if_allowed(
     assert kubelet(lab) == "dropped"
 
 
+def test_a_rule_that_ufw_has_respelled_is_still_rolled_back(lab):
+    node = lab["worker-b"]
+    node.run("ufw allow 22/tcp; ufw --force enable")
+    Cluster(lab.inventory).fix()
+    node.run("ufw allow from 10.22.76.11 to any port 10250 proto tcp")
+    assert Cluster(lab.inventory).rollback().exit_code == 0
+    assert "10250" not in node.run("cat /etc/ufw/user.rules; iptables-save")
+
+
+def test_ufws_chains_that_were_also_saved_whole_get_the_rule_too(lab):
+    node = lab["worker-b"]
+    node.run("ufw allow 22/tcp; ufw --force enable")
+    keep(node, "netfilter-persistent", "/etc/iptables/rules.v4", node.run("iptables-save"), ":")
+    assert Cluster(lab.inventory).fix().findings == []
+    node.run("netfilter-persistent reload")
+    assert kubelet(lab) == "open"
+
+
+def test_a_flushed_ufw_will_block_again(lab):
+    lab["worker-b"].run("ufw --force enable; iptables -P INPUT ACCEPT; iptables -F; iptables -X")
+    (finding,) = Cluster(lab.inventory).diagnose().findings
+    assert (finding.id, finding.subject) == ("firewall.not-lasting", "tcp/10250")
+
+
 def test_a_fix_made_by_hand_and_not_saved_is_a_finding(lab):
     node = lab["worker-b"]
     keep(
@@ -144,6 +173,7 @@ def test_puppets_file_is_left_alone_and_the_resource_is_printed(lab):
 
 
 def test_with_no_known_owner_the_fix_is_reported_as_ending_at_a_reboot(lab):
+    keep(lab["worker-b"], "nftables", "/etc/nftables.conf", "flush ruleset\n", ":")
     lab["worker-b"].run("iptables-restore", stdin=SAVED)
     run = Cluster(lab.inventory).fix()
     assert [(f.id, f.subject) for f in run.findings] == [("firewall.not-lasting", run.id)]

@@ -70,9 +70,10 @@ def test_the_senders_own_output_chain(lab):
     assert lab["control-a"].connect(lab["worker-b"].address, 10250) == "open"
 
 
-def test_ipv6(lab):
+@pytest.mark.parametrize("first", [["-A INPUT -p ipv6-icmp -j ACCEPT"], []], ids=["", "no ICMP"])
+def test_ipv6(lab, first):
     address = f"{SUBNET6}:12"
-    rules = table("-A INPUT -p ipv6-icmp -j ACCEPT", *BASICS, DROP_ALL)
+    rules = table(*first, *BASICS, DROP_ALL)
     lab["worker-b"].run("ip6tables-restore", stdin=rules)
     lab["worker-b"].listen(10250)
     before = all_rules(lab, "ip6tables")

@@ -100,7 +100,8 @@ def test_what_iptables_save_gets_wrong_is_noticed(saved, view, fault):
     (finding,) = (f for f in plan.findings if f.id == "firewall.save-incomplete")
     assert (finding.severity, finding.subject) == ("warning", "ip filter")
     assert fault in finding.evidence[0]
-    assert (errors(plan), plan.steps) == ([("n", "tcp/10250")], [])
+    assert errors(plan) == [("n", "tcp/10250")]
+    assert {edit["tool"] for step in plan.steps for edit in step.change["edits"]} == {"nft"}
 
 
 def test_a_blanked_table_is_a_gap_until_nft_shows_it():

@@ -135,3 +135,37 @@ def test_every_layout_of_an_nftables_file_takes_the_rule(text, is_included):
     after = edited(plan, files, "/etc/main.nft" if is_included else "/etc/rules")
     assert plan.steps[0].survives_reboot
     assert plan_for("", saved(after, "nftables"), nftables=[after]).findings == []
+
+
+def test_a_file_that_two_chains_include_is_not_edited():
+    shared = NATIVE.replace("iif lo accept", 'iif lo accept\n\t\tinclude "/etc/tail.nft"')
+    shared += 'table inet filter {\nchain other {\ninclude "/etc/tail.nft"\n}\n}\n'
+    (step,) = plan_for("", saved(shared, "nftables", tail="drop\n"), nftables=[NATIVE]).steps
+    assert (step.change["lasting"], step.survives_reboot) == ([], False)
+
+
+def test_a_saved_file_that_names_calicos_ipset_will_not_load():
+    text = CLOSED.replace("COMMIT", "-A FORWARD -m set --match-set cali40pools src -j DROP\nCOMMIT")
+    plan = plan_for(CLOSED, saved(text))
+    assert "firewall.saved-rules-invalid" in {finding.id for finding in plan.findings}
+    assert not plan.steps[0].survives_reboot
+
+
+def test_wiped_chains_are_an_error_whatever_wiped_them():
+    (finding,) = plan_for("", saved(""), processes={"kube-proxy": {}}).errors
+    assert (finding.id, finding.subject) == ("firewall.chains-wiped", "kube-proxy")
+
+
+def test_ufw_is_told_to_replace_a_deny_that_it_would_not_overtake():
+    deny = "-A ufw-user-input -p tcp -m tcp --dport 10250 -j DROP\n-A ufw-user-limit -m"
+    (step,) = planned(sample("ufw-default").replace("-A ufw-user-limit -m", deny)).steps
+    assert [step.commands[0].split()[1], step.undo_commands[0].split()[1]] == ["allow", "deny"]
+    assert "--dport 10250 -j DROP" in step.risks[0].reason
+
+
+def test_a_rule_for_replies_is_described_as_one():
+    plan = planned(fleet(worker=table(BASICS[0], KUBELET_ACCEPT, DROP_ALL)))
+    assert (
+        plan.steps[0].effect[0]
+        == "Newly allowed: established tcp/0-10249,10251-65535 from 10.0.0.1 port 6443."
+    )

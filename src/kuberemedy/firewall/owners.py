@@ -38,7 +38,9 @@ def puppet_resources(node: Node, repair: Repair) -> list[str]:
     if not any(owner_of(node, place) == "Puppet" for place in blockers):
         return []
     flow, resources = repair.flow, []
-    for move in (each for each in repair.moves if not each.request and not each.table.is_native):
+    for move in (
+        each for each in repair.moves if not each.request and not each.table.takes_native_rules
+    ):
         below = move.table.chains[move.chain].rules[move.index :]
         names = (c for rule in below for c in rule.meaning.comments if _PUPPET_NAME.match(c))
         digits = next(names, "900").split()[0]

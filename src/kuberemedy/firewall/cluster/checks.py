@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.firewall.cluster.legs import Leg
 from kuberemedy.firewall.cluster.network import iptables_name
 from kuberemedy.firewall.model.packets import PacketSet, union
@@ -67,7 +67,8 @@ def check(ruleset: Ruleset, legs: list[Leg]) -> Check:
                 found.insert(0, Blockage(leg, outcome._replace(packets=packets), place))
                 blocked -= packets.ignoring(leg.unstated)
         result.blockages.extend(found)
-        if judgement.undecided:
+        # Rules for it commonly test the hop limit, which it always passes and the model lacks.
+        if judgement.undecided and leg.flow.name != NEIGHBOURS:
             passing = union(o.packets for o in outcomes if o.verdict == "accept")
             blockers = tuple(place for o, place in stopped if o.packets & judgement.undecided)
             result.uncertainties.append(Uncertainty(leg, judgement.doubts, passing, blockers))

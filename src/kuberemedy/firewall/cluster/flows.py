@@ -16,6 +16,8 @@ from kuberemedy.firewall.settings import ExtraFlow, Settings
 
 Kind = Literal["node", "pod-to-node", "pod-to-pod", "nodeport"]
 
+NEIGHBOURS = "neighbour-discovery"
+
 # What is broken while a flow is blocked. {} is its protocol and port.
 PROBLEMS = {
     "api-server": "Nodes cannot reach the API server ({}): they turn NotReady",
@@ -30,6 +32,7 @@ PROBLEMS = {
     "vxlan": "The VXLAN overlay is blocked ({}): pods on different nodes cannot talk",
     "geneve": "The Geneve overlay is blocked ({}): pods on different nodes cannot talk",
     "wireguard": "The WireGuard overlay is blocked ({}): pods on different nodes cannot talk",
+    NEIGHBOURS: "IPv6 neighbour discovery is blocked ({}): no IPv6 packet finds the node",
     "pod-to-pod": "Traffic between pods is blocked: DNS and calls between pods fail",
     "pods-to-api-server": "Pods cannot reach the API server ({}): CoreDNS and controllers fail",
     "pods-to-kubelet": "Pods cannot reach the kubelet ({}): metrics-server fails, if you run it",
@@ -82,6 +85,8 @@ def required(nodes: Sequence[Node], network: Network, settings: Settings) -> lis
         # The control plane speaks over each node's first address, also in a dual-stack cluster.
         first = [node for node in members if next(iter(node.address)) == family]
         found = [*_control_plane(first, settings), *_plugin(members, network, family)]
+        if family == 6 and len(members) > 1:
+            found.insert(0, Flow(NEIGHBOURS, fields.ICMPV6, (), members, members))
         found += _pods(members, found, network, family)
         found += nodeports(members, settings, family)
         flows += [replace(flow, family=family) for flow in found]

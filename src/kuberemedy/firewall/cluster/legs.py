@@ -8,11 +8,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.firewall.cluster.network import Network, local_pods
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import fields, ranges
-from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, PROTOCOL, SPORT, SRC, TCP, UDP
+from kuberemedy.firewall.model.fields import (
+    CT_STATE,
+    DPORT,
+    DST,
+    ICMP_TYPE,
+    IN,
+    OUT,
+    PROTOCOL,
+    SPORT,
+    SRC,
+    TCP,
+    UDP,
+    CtState,
+)
 from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, where
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Rule
@@ -29,6 +42,8 @@ OUTBOUND = ("OUTPUT", "POSTROUTING")
 THROUGH = ("PREROUTING", "FORWARD", "POSTROUTING")
 # All ports would make a fault of any deliberate block, so a webhook's and DNS's stand for them.
 POD_SAMPLE = first_packets(TCP, ranges.of(443)) | first_packets(UDP, ranges.of(53))
+_NEIGHBOUR_TYPES = ranges.of(*(kind << 8 for kind in fields.NEIGHBOUR_MESSAGES))
+_SOLICITED = fields.networks(["ff02::1:ff00:0/104"], 6)
 _ANY_WIRE = fields.interfaces_except("lo", "cali+", "cni+", "docker+", "br-+", "lxc+", "veth+")
 
 
@@ -151,7 +166,8 @@ class Fleet:
             "nodeport": self._nodeports,
         }
         for flow in flows:
-            for node, legs in builders[flow.kind](flow):
+            build = self._neighbours if flow.name == NEIGHBOURS else builders[flow.kind]
+            for node, legs in build(flow):
                 found[node] += legs if node.ruleset else ()
         return found
 
@@ -184,6 +200,26 @@ class Fleet:
             if flow.with_itself and node in senders:
                 yield node, connection(flow, "receiver", host, over_lo, here)
                 yield node, connection(flow, "sender", host, here, over_lo)
+
+    def _neighbours(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
+        """Unlike ARP, it crosses the firewall. The kernel does not track it."""
+        messages = where(PROTOCOL, ranges.of(fields.ICMPV6)) & where(ICMP_TYPE, _NEIGHBOUR_TYPES)
+        messages &= where(CT_STATE, ranges.of(CtState.UNTRACKED))
+        everyone = _addresses(flow.receivers, 6)
+        for node in flow.receivers:
+            own, host = ranges.of(node.address[6]), host_of(node, 6)
+            wire = devices(node.routing.device_of(node.address[6], 6))
+            peers = ranges.subtract(everyone, host.local_sources)
+            ways: list[tuple[Role, Side, Side]] = [
+                ("receiver", Side(peers, wire), Side(ranges.union([own, _SOLICITED]))),
+                ("sender", Side(own), Side(ranges.union([peers, _SOLICITED]), wire)),
+            ]
+            for role, source, destination in ways:
+                hooks, packets = crossing(source, destination, 6)
+                yield (
+                    node,
+                    iter([Leg(flow, role, hooks, packets & messages, host, unstated=(IN, OUT))]),
+                )
 
     def _pods_of(self, node: Node, family: int) -> Side:
         pods = local_pods(node, self._network, family)

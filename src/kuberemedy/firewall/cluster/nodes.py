@@ -37,6 +37,8 @@ class SavedFiles:
     # The main one of the files.
     path: str
     texts: dict[str, str]
+    # What its own tool says against it.
+    failure: str = ""
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,13 @@ def examine(node: Node, checks: Sequence[Check]) -> Iterator[Finding]:
 
 def wiped_programs(node: Node) -> list[str]:
     """Those that run on the node, and have no chains left."""
-    if node.ruleset is None or node.facts.firewalld.state == "absent":
+    if node.ruleset is None:
         return []
     names = {chain.name for chain in node.ruleset.chains()}
     managers = {table.manager for table in node.ruleset.tables}
-    has_calico = "calico-node" in node.facts.processes or any(
-        link.startswith("cali") for link in node.routing.links
+    has_calico = "calico-node" in node.facts.processes or (
+        node.facts.firewalld.state == "running"
+        and any(link.startswith("cali") for link in node.routing.links)
     )
     signs = (
         ("Calico", has_calico, "Calico", ("cali-FORWARD", "cali-INPUT")),
@@ -93,7 +94,7 @@ def _wiped(node: Node) -> Iterator[Finding]:
             node,
             "firewall.chains-wiped",
             program,
-            f"{program}'s chains are gone, as after a reload of firewalld: {harms[program]}.",
+            f"{program}'s chains are gone, as after a firewall reload: {harms[program]}.",
             [f"{program} runs on the node, and none of its chains is loaded."],
             f"{program} writes them again at its next full sync, if it can reach the API server."
             " Restarting its pod does so at once. Change"

@@ -254,6 +254,7 @@ class Remedies:
         if block.is_of_pods:
             placement.refuse_policy_bypass(base.rules[entry or 0 :], block.blockages[0].place)
         priority = min((r.priority for r in self._direct_rules(block, base.name)), default=0) - 1
+        priority = priority if self.running else _LOWEST_PRIORITY
         texts = [each.iptables_text() for each in block.openings]
         request = Request(
             f"add a direct rule for {block.legs[0].flow.name} to firewalld, before the others",

@@ -21,8 +21,16 @@ _TARGETS = {"default": "REJECT", "%%REJECT%%": "REJECT"}
 _UNDECIDED = "-m rich"
 
 
-def filter_table(stored: Configuration, family: int, source: str) -> Table:
-    lines = list(_Writer(stored, family).lines())
+def filter_tables(stored: Configuration, family: int, source: str) -> list[Table]:
+    """On the nftables backend, direct rules are a layer of their own that overrules nothing."""
+    writer = _Writer(stored, family)
+    calls = [f"-A {base} -j {base}_direct" for base in ("INPUT", "FORWARD", "OUTPUT")]
+    zones, direct = list(writer.lines()), list(writer.direct_lines())
+    layers = [zones + direct] if stored.backend == "iptables" else [zones, calls + direct]
+    return [_table(lines, stored, family, source) for lines in layers]
+
+
+def _table(lines: list[str], stored: Configuration, family: int, source: str) -> Table:
     chains = dict.fromkeys(
         re.findall(r"-[Ajg] ((?:IN|FWD|OUT)_\S+|\w+_(?:direct|ZONES))", " ".join(lines))
     )
@@ -42,16 +50,19 @@ class _Writer:
             yield f"-A {base} -i lo -j ACCEPT"
             yield from (f"-A {base} -j {base}_direct", f"-A {base} -j {base}_ZONES")
             yield from (f"-A {base}_ZONES {match} -g {prefix}_{z}" for match, z in self._bindings())
-        yield "-A OUTPUT -j OUTPUT_direct"
+        yield "-A OUTPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
+        yield from ("-A OUTPUT -o lo -j ACCEPT", "-A OUTPUT -j OUTPUT_direct")
+        for is_early in (True, False):
+            yield from self._policy_jumps("OUTPUT", "OUT", {"HOST"}, is_early=is_early)
         for name in dict.fromkeys(name for _, name in self._bindings()):
             yield from self._zone(name, self._stored.zones.get(name, Zone()))
-        for (name, policy), prefix in product(self._stored.policies.items(), ("IN", "FWD")):
+        for (name, policy), prefix in product(self._stored.policies.items(), ("IN", "FWD", "OUT")):
             yield from self._allowances(f"{prefix}_policy_{name}", policy)
             if policy.target != "CONTINUE":
                 yield f"-A {prefix}_policy_{name} -j {_TARGETS.get(policy.target, policy.target)}"
-        # On the nftables backend they are in another table, and cannot overrule this one.
-        rules = self._stored.direct.rules if self._stored.backend == "iptables" else []
-        for rule in sorted(rules, key=lambda each: each.priority):
+
+    def direct_lines(self) -> Iterator[str]:
+        for rule in sorted(self._stored.direct.rules, key=lambda each: each.priority):
             if (rule.ipv, rule.table, rule.invalid) == (f"ipv{self._family}", "filter", ""):
                 chain = rule.chain + "_direct" * (rule.chain in ("INPUT", "FORWARD", "OUTPUT"))
                 yield f"-A {chain} {iptables_syntax.joined(rule.args)}"
@@ -92,21 +103,22 @@ class _Writer:
     def _zone(self, name: str, zone: Zone) -> Iterator[str]:
         for prefix in ("IN", "FWD"):
             chain = f"{prefix}_{name}"
-            yield from self._policy_jumps(chain, name, is_early=True)
+            yield from self._policy_jumps(chain, prefix, {name, "ANY"}, is_early=True)
             if prefix == "IN":
                 yield from self._allowances(chain, zone)
             elif zone.forward:
                 for matches in self._members(zone, "-d", "-o"):
                     yield from (f"-A {chain} {match} -j ACCEPT" for match in matches)
-            yield from self._policy_jumps(chain, name, is_early=False)
+            yield from self._policy_jumps(chain, prefix, {name, "ANY"}, is_early=False)
             if (prefix, zone.target) == ("IN", "default"):
                 yield f"-A {chain} -p {'icmp' if self._family == 4 else 'ipv6-icmp'} -j ACCEPT"
             yield f"-A {chain} -j {_TARGETS.get(zone.target, zone.target)}"
 
-    def _policy_jumps(self, chain: str, zone: str, *, is_early: bool) -> Iterator[str]:
-        prefix = chain.partition("_")[0]
+    def _policy_jumps(
+        self, chain: str, prefix: str, ingress: set[str], *, is_early: bool
+    ) -> Iterator[str]:
         for name, policy in sorted(self._stored.policies.items(), key=lambda p: p[1].priority):
-            if (policy.priority < 0) != is_early or not {zone, "ANY"} & {*policy.ingress_zones}:
+            if (policy.priority < 0) != is_early or not ingress & {*policy.ingress_zones}:
                 continue
             for egress in policy.egress_zones:
                 if (egress == "HOST") != (prefix == "IN"):

@@ -1,11 +1,10 @@
 """After a boot, Calico and kube-proxy put their rules back around whatever was loaded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.model.ruleset import Chain, Rule, Ruleset, Table
-from kuberemedy.firewall.repair import placement
 from kuberemedy.firewall.syntax import iptables_syntax
 
 
@@ -19,20 +18,16 @@ def onto(running: Ruleset, saved: Table) -> tuple[Table | None, Table]:
         key=lambda t: sum(len(_own(t.chains[n])) for n in targets & {*t.chains}),
         default=None,
     )
+    return old, replace(around(old, saved), backend=old.backend if old else None)
+
+
+def around(old: Table | None, saved: Table) -> Table:
     chains = {**saved.chains, **(old.chains if old else {})}
-    for name in targets:
-        chain = saved.chains[name]
-        head, tail = _others(old, name) if old and chain.hook else ([], [])
-        chains[name] = replace(chain, rules=(*head, *_own(chain), *tail))
-    return old, replace(saved, chains=chains, backend=old.backend if old else None)
-
-
-def keeping(table: Table, is_kept: Callable[[str], bool]) -> Table:
-    """Without the rules that were put into its base chains by hand, but for some jumps."""
-    for chain in table.base_chains:
-        rules = (r for r in chain.rules if _is_others(r) or is_kept(placement.called_chain(r)))
-        table = table.with_rules(chain.name, tuple(rules))
-    return table
+    for name, chain in saved.chains.items():
+        if not iptables_syntax.chain_manager(name):
+            head, tail = _others(old, name) if old and chain.hook else ([], [])
+            chains[name] = replace(chain, rules=(*head, *_own(chain), *tail))
+    return replace(saved, chains=chains)
 
 
 def exchanged(running: Ruleset, pairs: Sequence[tuple[Table | None, Table]]) -> Ruleset:

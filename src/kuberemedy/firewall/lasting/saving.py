@@ -1,6 +1,5 @@
 """Puts a repair's own rules into whatever loads the rules that it overtakes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher, unified_diff
 from itertools import takewhile
@@ -10,16 +9,16 @@ from kuberemedy.errors import InputError
 from kuberemedy.firewall import owners
 from kuberemedy.firewall.cluster.checks import Blockage, check
 from kuberemedy.firewall.cluster.nodes import Node
-from kuberemedy.firewall.lasting import stores
-from kuberemedy.firewall.lasting.stores import Store
+from kuberemedy.firewall.lasting import firewalld_boot, stores
+from kuberemedy.firewall.lasting.store import Store
 from kuberemedy.firewall.model.ruleset import Place, Ruleset, Table
-from kuberemedy.firewall.model.shadow import verdict_of
 from kuberemedy.firewall.repair import placement, ufw
 from kuberemedy.firewall.repair.mend import Repair
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.repair.placement import CannotMendError
 from kuberemedy.firewall.syntax import chain_edits
 
+_NOT_LASTING = "Part of this is saved, but it will NOT survive a reboot."
 _RUNNING_ONLY = "This changes the running rules only: it will NOT survive a reboot."
 
 
@@ -34,66 +33,67 @@ class Saving:
     cautions: list[str] = field(default_factory=list)
 
 
-def stores_in_use(node: Node) -> Iterator[Store]:
-    """Those whose service is enabled, and those that the running rules plainly came from."""
-    for store in map(stores.store_of, node.facts.saved):
-        if store.files.enabled or (node.ruleset and _was_loaded(store, node.ruleset)):
-            yield store
-
-
 class Saver:
     """Takes one node's repairs in order: each is saved into the files as the last left them."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._stores = list(stores_in_use(node))
+        self._stores = list(stores.in_use(node))
+        self._firewalld = firewalld_boot.stored_on(node)
 
     def save(self, repair: Repair) -> Saving:
         saving = Saving()
         own = [move for move in repair.moves if move.request is None]
-        if len(own) < len(repair.moves):
-            self._save_in_firewalld(repair, saving)
-        if not own:
+        problems = self._save_in_firewalld(repair, saving)
+        if own and (resources := owners.puppet_resources(self._node, repair)):
+            revert = "Puppet manages these rules, and may revert the change. Add this to it:"
+            saving.cautions = [_RUNNING_ONLY, revert, *resources]
             return saving
-        if resources := owners.puppet_resources(self._node, repair):
-            revert = (
-                "Puppet manages these rules, and may revert the change. Add this to its manifest:"
-            )
-            saving.cautions += [_RUNNING_ONLY, revert, *resources]
-            return saving
-        unsaved, problems = own, []
+        unsaved = [m for m in own if not (self._node.is_pasted and ufw.is_user_chain(m.chain))]
         for index, store in enumerate(self._stores):
+            path = store.files.path
             try:
                 self._stores[index], covered = _mirrored(store, repair, own)
             except (CannotMendError, InputError) as error:
-                problems.append(
-                    f"It cannot be saved in {store.files.path}: {str(error).rstrip('.')}."
-                )
+                problems.append(f"It cannot be saved in {path}: {str(error).rstrip('.')}.")
                 continue
             self._note(store, self._stores[index], saving)
             unsaved = [move for move in unsaved if move not in covered]
-            if covered and not store.files.enabled:
+            if covered and store.failure:
+                saving.cautions.append(f"{path} will not load at boot: {store.failure}.")
+            elif covered and not store.files.enabled:
                 saving.cautions.append(
-                    f"{store.files.service} is not enabled, so it is not known that"
-                    f" {store.files.path} is what loads these rules at boot."
+                    f"{store.files.service} is not enabled, so it is not known that {path} is"
+                    " what loads these rules at boot."
                 )
         if problems or unsaved:
-            by_ufw = self._node.is_pasted and all(ufw.is_user_chain(move.chain) for move in own)
             advice = problems or [
                 "Make the same change wherever the rules are loaded from at boot."
             ]
-            saving.cautions += [] if by_ufw else [" ".join([_RUNNING_ONLY, *advice])]
+            saving.cautions.append(
+                " ".join([_NOT_LASTING if saving.edits else _RUNNING_ONLY, *advice])
+            )
         return saving
 
-    def _save_in_firewalld(self, repair: Repair, saving: Saving) -> None:
-        stored = self._node.facts.firewalld.permanent
-        saving.places.append("firewalld's permanent configuration")
+    def _save_in_firewalld(self, repair: Repair, saving: Saving) -> list[str]:
+        """Gives the reasons why the flow may still be blocked after a reload."""
         for edit in (e for move in repair.moves if move.request for e in move.request.edits):
-            owner = edit.get("zone") or edit.get("policy")
-            if not owner or self._node.is_pasted or owner in (*stored.zones, *stored.policies):
-                saving.edits.append({**edit, "tool": "firewalld", "scope": "permanent"})
-            else:
-                saving.cautions.append(f"{_RUNNING_ONLY} firewalld has no permanent {owner}.")
+            if not self._node.is_pasted:
+                try:
+                    self._firewalld = firewalld_boot.edited(self._firewalld, edit)
+                except KeyError as missing:
+                    return [f"firewalld has no permanent {missing.args[0]}."]
+            saving.edits.append({**edit, "tool": "firewalld", "scope": "permanent"})
+            saving.places = [firewalld_boot.SOURCE]
+        firewalld = self._node.facts.firewalld
+        if firewalld.state != "running" and not firewalld.enabled:
+            return []
+        try:
+            boot = firewalld_boot.loaded(self._firewalld, repair.after, [repair.flow.family])
+            blocker = _blocker(boot, repair, firewalld_boot.SOURCE)
+        except (InputError, ValueError) as error:
+            return [f"{firewalld_boot.SOURCE} cannot be read: {error}"]
+        return [f"In {firewalld_boot.SOURCE}, {blocker} still blocks the flow."] * bool(blocker)
 
     def _note(self, old: Store, new: Store, saving: Saving) -> None:
         read = next(each for each in self._node.facts.saved if each.path == old.files.path)
@@ -110,35 +110,6 @@ class Saver:
             saving.places.append(path)
 
 
-def _was_loaded(store: Store, running: Ruleset) -> bool:
-    try:
-        return any(
-            old and _shares_a_block(old, new) for old, new in stores.loaded(store, running)[1]
-        )
-    except InputError:
-        return False
-
-
-def _shares_a_block(running: Table, saved: Table) -> bool:
-    for chain in saved.base_chains:
-        twin = running.chains.get(chain.name)
-        if twin is None or any(
-            ufw.is_ufws(name) or name.endswith("_direct") for name in running.chains
-        ):
-            continue
-        if chain.policy == twin.policy == "drop":
-            return True
-        for position, rule in enumerate(chain.rules, 1):
-            is_block = (
-                rule not in twin.rules and verdict_of(Place(saved, chain.name, position)) == "block"
-            )
-            if is_block and any(
-                placement.is_same_rule(rule, r, saved.families[0]) for r in twin.rules
-            ):
-                return True
-    return False
-
-
 def _mirrored(store: Store, repair: Repair, moves: list[Move]) -> tuple[Store, list[Move]]:
     """The store with the same rules as the moves add, and the moves whose table it loads.
 
@@ -148,22 +119,22 @@ def _mirrored(store: Store, repair: Repair, moves: list[Move]) -> tuple[Store, l
     for move in moves:
         boot, pairs = stores.loaded(store, repair.after)
         for old, new in pairs:
-            is_ufws = ufw.is_ufws(move.chain)
-            if not (old and old.is_version_of(move.table)) or is_ufws != isinstance(
-                store, stores.UfwFiles
-            ):
+            if not (old and old.is_version_of(move.table) and store.can_hold(move)):
                 continue
             covered.append(move)
             if blockages := [b for b in check(boot, legs).blockages if b.place.table is new]:
                 store = _edited(store, _same_move(move, blockages, bool(repair.risks)))
-    if covered:
-        boot, pairs = stores.loaded(store, repair.after)
-        after, tables = check(boot, legs), [new for _, new in pairs]
-        blockers = [each.place for each in after.blockages]
-        blockers += [place for each in after.uncertainties for place in each.blockers]
-        if blocker := next((place for place in blockers if place.table in tables), None):
-            raise CannotMendError(f"its {blocker} may still block the flow")
+    boot, pairs = stores.loaded(store, repair.after)
+    if blocker := _blocker(boot, repair, *(new.source for _, new in pairs)):
+        raise CannotMendError(f"its {blocker} may still block the flow")
     return store, covered
+
+
+def _blocker(boot: Ruleset, repair: Repair, *sources: str) -> Place | None:
+    after = check(boot, repair.checks[0].legs)
+    blockers = [each.place for each in after.blockages]
+    blockers += [place for each in after.uncertainties for place in each.blockers]
+    return next((place for place in blockers if place.table.source in sources), None)
 
 
 def _edited(store: Store, move: Move) -> Store:

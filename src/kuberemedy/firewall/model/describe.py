@@ -5,10 +5,11 @@ from itertools import islice
 
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, PROTOCOL, SPORT, SRC
-from kuberemedy.firewall.model.packets import Field, PacketSet
+from kuberemedy.firewall.model.packets import Field, PacketSet, where
 from kuberemedy.firewall.model.ranges import Ranges
 
-_DETAIL = (IN, OUT, SPORT, fields.ICMP_TYPE, fields.TCP_FLAGS, fields.CT_STATE)
+_DETAIL = (IN, OUT, fields.ICMP_TYPE, fields.TCP_FLAGS, fields.CT_STATE)
+_ESTABLISHED = where(fields.CT_STATE, ranges.of(fields.CtState.ESTABLISHED))
 
 
 def service(protocol: int | None, ports: Ranges = ()) -> str:
@@ -39,12 +40,17 @@ def addresses(values: Ranges, family: int, most: int | None = None) -> str:
 
 def traffic(packets: PacketSet, family: int, most: int | None = None) -> list[str]:
     """One phrase for each product of protocols, ports, sources and destinations."""
-    return list(islice(_phrases(packets.ignoring(_DETAIL), family, most), most))
+    opening = (packets - _ESTABLISHED).ignoring(_DETAIL)
+    phrases = [*islice(_phrases(opening.ignoring([SPORT]), family, most), most)]
+    replies = packets.ignoring(_DETAIL) - opening
+    phrases += (f"established {p}" for p in islice(_phrases(replies, family, most), most))
+    return phrases[:most]
 
 
 def _phrases(packets: PacketSet, family: int, most: int | None) -> Iterator[str]:
     for box in packets.boxes():
         words = [_services(box), "from", addresses(_of(box, SRC[family]), family, most)]
+        words += [f"port {fields.ports_text(box[SPORT])}"] if SPORT in box else []
         destinations = addresses(_of(box, DST[family]), family, most)
         yield " ".join(words + ([] if destinations == "any address" else ["to", destinations]))
 

@@ -50,6 +50,7 @@ class TcpFlag(IntEnum):
 ICMP, IPIP, TCP, UDP, ICMPV6, SCTP = 1, 4, 6, 17, 58, 132
 PORT_PROTOCOLS = frozenset({TCP, UDP, 33, SCTP, 136})
 ECHO_REQUEST = {ICMP: 8 << 8, ICMPV6: 128 << 8}
+NEIGHBOUR_MESSAGES = (135, 136)
 EPHEMERAL_PORTS: Ranges = ((32768, 60999),)
 
 # The controller may have no /etc/protocols or /etc/services, as in a slim container.

@@ -96,8 +96,16 @@ class Table:
         return self.backend == NATIVE
 
     @property
+    def takes_native_rules(self) -> bool:
+        return self.is_native or bool(self.misprints)
+
+    @property
+    def nft_name(self) -> str:
+        return f"{self.nft_family} {self.name}"
+
+    @property
     def label(self) -> str:
-        return f"{self.nft_family} {self.name}" if self.is_native else self.name
+        return self.nft_name if self.is_native else self.name
 
     @property
     def families(self) -> tuple[int, ...]:

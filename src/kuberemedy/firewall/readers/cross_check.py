@@ -78,7 +78,7 @@ def _checked_rules(
             is_newer = _has_word(native, "xt") or _is_managers(native)
             yield native, "" if is_newer else f"is `{native.text}`, and is not shown."
         elif _is_faithful(printed, native, saved, family):
-            yield printed, ""
+            yield replace(printed, handle=native.handle), ""
         else:
             fault = f"is `{native.text}`, and is shown as `{printed.text}`."
             yield replace(native, exact=False), fault if printed.exact else ""

@@ -6,6 +6,7 @@ from typing import Any
 
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model.ruleset import Table
+from kuberemedy.firewall.model.shadow import everything_matched
 from kuberemedy.firewall.repair import edits, ufw
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.syntax import chain_edits, firewalld_checks
@@ -16,12 +17,10 @@ def commands(node: Node, move: Move, family: int, *, undo: bool = False) -> Iter
         wanted = [*map(edits.opposite, move.request.edits[::-1])] if undo else move.request.edits
         for half in ("", " --permanent"):
             yield from (f"firewall-cmd{half} {firewall_cmd_options(edit)}" for edit in wanted)
-    elif move.table.is_native:
+    elif move.table.takes_native_rules:
         yield from _native_undo(move) if undo else _native(move)
     elif ufw.is_user_chain(move.chain):
-        is_last = move.index == len(move.table.chains[move.chain].rules)
-        verb = "delete" if undo else "" if is_last else "prepend"
-        yield from (ufw.command(move.chain, opening, verb) for opening in move.openings)
+        yield from _through_ufw(move, family, undo)
     else:
         tables = (move.applied(), move.table) if undo else (move.table, move.applied())
         yield from _restore(node, move, *tables, family)
@@ -42,8 +41,22 @@ def needs_backend(node: Node, table: Table) -> bool:
     return table.backend is not None and not table.is_native and len(backends) > 1
 
 
+def _through_ufw(move: Move, family: int, undo: bool) -> Iterator[str]:
+    """ufw holds one rule for one match: it will not insert a second, but it replaces the first."""
+    below = move.table.chains[move.chain].rules[move.index :]
+    for opening, rule in zip(move.openings, move.rules, strict=True):
+        matched = everything_matched(rule, family)
+        twin = next((each for each in below if everything_matched(each, family) is matched), None)
+        if twin:
+            action = "reject" if "-j REJECT" in twin.text else "deny"
+            yield ufw.command(move.chain, opening, action if undo else "allow")
+        else:
+            verb = "delete " if undo else "prepend " * bool(below)
+            yield ufw.command(move.chain, opening, f"{verb}allow")
+
+
 def _native(move: Move) -> Iterator[str]:
-    chain = f"{move.table.label} {move.chain}"
+    chain = f"{move.table.nft_name} {move.chain}"
     verb, handle = f"add rule {chain}", edits.handle_below(move)
     rules = move.rules
     if handle:
@@ -55,7 +68,7 @@ def _native(move: Move) -> Iterator[str]:
 
 
 def _native_undo(move: Move) -> Iterator[str]:
-    chain = shlex.join([*move.table.label.split(), move.chain])
+    chain = shlex.join([*move.table.nft_name.split(), move.chain])
     for opening in move.openings:
         handle = f"nft -a list chain {chain} | sed -n 's/.*{opening.unique_label}.* //p'"
         yield f'nft delete rule {chain} handle "$({handle})"'

@@ -16,7 +16,7 @@ def with_inverses(move: Move, family: int) -> Iterator[tuple[Edit, Edit]]:
         for edit in move.request.edits:
             running = {**edit, "tool": "firewalld", "scope": "runtime"}
             yield running, opposite(running)
-    elif move.table.is_native:
+    elif move.table.takes_native_rules:
         for opening, rule in zip(move.openings, move.rules, strict=True):
             ours = {**_native_location(move), "label": opening.unique_label}
             insert = {"op": "insert", "rule": rule.text, "before": handle_below(move)}
@@ -34,7 +34,7 @@ def checks(node: Node, move: Move, family: int) -> Iterator[Edit]:
     if move.request:
         return
     table = _original(node, move.table)
-    if table.is_native:
+    if table.takes_native_rules:
         handles = [rule.handle for rule in table.chains[move.chain].rules]
         yield {**_native_location(move), "handles": handles}
         return

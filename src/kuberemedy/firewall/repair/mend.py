@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check
-from kuberemedy.firewall.cluster.flows import Flow
+from kuberemedy.firewall.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.firewalld.remedies import Block, Remedies
 from kuberemedy.firewall.model import describe, fields, ranges
@@ -166,6 +166,8 @@ class Mender:
     def _dead_rules_for(self, blockages: list[Blockage]) -> Iterator[tuple[list[str], Place]]:
         leg, outcome, blocker = blockages[0]
         flow, family = leg.flow, leg.flow.family
+        if flow.name == NEIGHBOURS:
+            return
         if flow.protocol is None or (leg.stage, leg.hooks[-1]) != ("first", "INPUT"):
             return
         blocked = union(each.outcome.packets for each in blockages)
@@ -210,6 +212,7 @@ class Mender:
         else:
             hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
             scopes = [(Host(family, any_packet=True), repair.matched, (hook,)) for hook in hooks]
+        is_bounded = repair.stated_gains or repair.flow.name == NEIGHBOURS
         for scope in scopes:
             result = effect.compare(repair.before, repair.after, *scope)
             if result.lost:
@@ -217,7 +220,7 @@ class Mender:
             if result.gained:
                 repair.effects.append(result)
                 risks = [*self._overrides(result, family)]
-                risks += [] if repair.stated_gains else self._exposure(result, family)
+                risks += [] if is_bounded else self._exposure(result, family)
                 repair.risks = list(dict.fromkeys([*repair.risks, *risks]))
 
     def _overrides(self, result: Effect, family: int) -> Iterator[str]:
@@ -226,7 +229,8 @@ class Mender:
                 raise CannotMendError(f"The change would bypass {manager}'s {outcome.place}.")
             is_rule = outcome.place and outcome.place.rule
             if is_rule and layout.is_deliberate(outcome, family, result.hook):
-                rule = placement.blocking_rules(outcome)[0]
+                path = placement.blocking_rules(outcome)
+                rule = next((p for p in path if p.rule and p.rule.meaning.conditions), path[-1])
                 text = rule.rule.text if rule.rule else ""
                 yield f"It overrides a rule in {rule.chain} that looks deliberate: {text}"
 
@@ -244,7 +248,7 @@ def _is_plain_accept(place: Place) -> bool:
     rule = place.rule
     if not (rule and rule.exact and verdict_of(place) == "accept") or placement.manager_of(place):
         return False
-    if rule.is_native:
+    if place.table.takes_native_rules:
         return False
     tests = (c.inner if isinstance(c, Not) else c for c in rule.meaning.conditions)
     return all(type(test) is Header for test in tests)

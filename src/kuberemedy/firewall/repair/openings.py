@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kuberemedy.firewall.cluster.checks import Blockage
+from kuberemedy.firewall.cluster.flows import NEIGHBOURS
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.fields import DPORT, DST, SPORT, SRC
 from kuberemedy.firewall.model.packets import Field, union
@@ -36,10 +37,11 @@ class Opening:
     ports: str = ""
     port_kind: PortKind = "dport"
     is_established: bool = False
+    icmp_type: int | None = None
 
     @property
     def is_plain(self) -> bool:
-        return self.port_kind == "dport" and not self.is_established
+        return self.port_kind == "dport" and not self.is_established and self.icmp_type is None
 
     @property
     def unique_label(self) -> str:
@@ -49,7 +51,7 @@ class Opening:
         return network.removesuffix(f"/{fields.ADDRESS_BITS[self.family]}")
 
     def rule(self, table: Table) -> Rule:
-        if table.is_native:
+        if table.takes_native_rules:
             return nft.make_native_rule(self._native_text(table), table)
         return make_rule(self.iptables_text(), ())
 
@@ -64,6 +66,7 @@ class Opening:
             if self.port_kind == "original":
                 match = "-m conntrack --ctstate DNAT --ctorigdstport"
             words += [f"-p {name}", f"{match} {span}" * bool(span)]
+        words.append(f"-m icmp6 --icmpv6-type {self.icmp_type}" * bool(self.icmp_type))
         words.append("-m conntrack --ctstate ESTABLISHED" * self.is_established)
         return " ".join(filter(None, words))
 
@@ -88,6 +91,7 @@ class Opening:
             else:
                 words.append(f"meta l4proto {name}")
                 words += [f"ct status dnat ct original proto-dst {self.ports}"] * bool(self.ports)
+        words += [f"icmpv6 type {self.icmp_type}"] * bool(self.icmp_type)
         words += ["ct state established"] * self.is_established
         return " ".join([*words, f'counter accept comment "{self.unique_label}"'])
 
@@ -100,6 +104,10 @@ def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> lis
     leg, outcome, _ = blockages[-1]
     flow, family = leg.flow, leg.flow.family
     blocked = union(blockage.outcome.packets for blockage in blockages)
+    if flow.name == NEIGHBOURS:
+        # From any address: routers use it too, and it never leaves the link.
+        any_message = Opening(f"kuberemedy: {flow.name}", family, protocol=flow.protocol)
+        return [replace(any_message, icmp_type=kind) for kind in fields.NEIGHBOUR_MESSAGES]
 
     def addresses(field: Field) -> list[str]:
         is_pods = flow.kind != "node" and "FORWARD" in leg.hooks

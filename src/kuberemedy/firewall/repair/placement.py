@@ -35,15 +35,11 @@ def blocking_rules(outcome: Outcome) -> list[Place]:
 def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, int]:
     """The index just above the log-and-drop tail, and below all that other programs put there."""
     assert outcome.place is not None
-    if outcome.place.table.is_native and outcome.place.table.is_shared_with_iptables:
+    blocking = outcome.place.table
+    if blocking.is_native and blocking.is_shared_with_iptables and not blocking.misprints:
         raise CannotMendError(
             f"{outcome.place} is in a table of iptables', which only iptables may change. Give"
             " the output of iptables-save too."
-        )
-    if outcome.place.table.misprints:
-        raise CannotMendError(
-            f"iptables misreads the table of {outcome.place}, and would damage its native"
-            " nftables rules. Change it with nft."
         )
     for place in (*outcome.via, outcome.place):
         if manager := manager_of(place) or place.table.manager:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kuberemedy.firewall.cluster import legs
 from kuberemedy.firewall.cluster.checks import PASS_OR_BLOCK, Blockage, Check, is_denied_by_policy
-from kuberemedy.firewall.cluster.flows import OVERLAYS, Flow
+from kuberemedy.firewall.cluster.flows import NEIGHBOURS, OVERLAYS, Flow
 from kuberemedy.firewall.cluster.legs import Side
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node
@@ -150,6 +150,7 @@ class Prover:
                     and other is not node
                     and (each.kind == "pod-to-pod" or each.name in OVERLAYS)
                 )
+                carries_it |= (each.name, flow.family) == (NEIGHBOURS, 6) and end is not node
                 # A masqueraded pod arrives as its node, so it needs the node's flow too.
                 is_same = (each.protocol, each.ports) == (flow.protocol, flow.ports) and (
                     each is flow or (flow.kind, each.kind) == ("pod-to-node", "node")

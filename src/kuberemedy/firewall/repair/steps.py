@@ -122,9 +122,10 @@ def _diff(node: Node, move: Move) -> Iterator[str]:
         changed = [index for index, mark in enumerate(marks) if mark != " "]
         backend = f" ({move.table.backend})" if by_hand.needs_backend(node, move.table) else ""
         yield f"@@ {move.table.label} {name}{backend}"
-        was_shown, verb = True, "" if move.table.is_native else f"-A {name} "
+        was_shown = True
         for index in range(changed[0], min(changed[-1] + 3, len(rows))):
             is_shown = any(-1 <= index - near <= 2 for near in changed)
             if is_shown or was_shown:
+                verb = "" if rows[index].is_native else f"-A {name} "
                 yield f"{marks[index]} {verb}{rows[index].text}" if is_shown else "  ..."
             was_shown = is_shown

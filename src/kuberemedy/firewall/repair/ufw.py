@@ -72,10 +72,9 @@ def saved_lines(chain: str, opening: Opening) -> list[str]:
     return [f"### tuple ### {remark} comment={comment}", " ".join(filter(None, words))]
 
 
-def command(chain: str, opening: Opening, verb: str) -> str:
-    """`verb` is `prepend`, `delete` or nothing."""
+def command(chain: str, opening: Opening, action: str) -> str:
     protocol, ports, destination, source = _parts(opening)
-    words = ["ufw", "route" * chain.endswith("forward"), verb, "allow"]
+    words = ["ufw", "route" * chain.endswith("forward"), *action.split()]
     words += ["out" * chain.endswith("output"), "from", source, "to", destination]
     words += ["port", ports] * (ports != "any") + ["proto", protocol] * (protocol != "any")
     return shlex.join(filter(None, words))

@@ -1,0 +1,46 @@
+"""A file for iptables-restore."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+from kuberemedy.firewall.lasting import graft
+from kuberemedy.firewall.lasting.store import Store, line_for, operators_lines, spliced
+from kuberemedy.firewall.model.ruleset import Ruleset, Table
+from kuberemedy.firewall.readers import read_dump
+from kuberemedy.firewall.readers.tables import Heading
+from kuberemedy.firewall.repair.moves import Move
+
+_OTHERS_SET = re.compile(r"^[^#\n]*--match-set ((?:cali|KUBE-|cilium)\S*)", re.MULTILINE)
+
+
+class IptablesFile(Store):
+    """As netfilter-persistent and iptables-services restore it."""
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        text = self.files.texts[self.files.path]
+        return read_dump(text, self.files.path, Heading(None, self.files.family)).tables
+
+    @property
+    def failure(self) -> str:
+        found = _OTHERS_SET.search(self.files.texts[self.files.path])
+        return f"it names the ipset {found[1]}, which is made only later" if found else ""
+
+    def loads(self, running: Ruleset) -> Iterator[tuple[Table | None, Table]]:
+        return (graft.onto(running, table) for table in self._tables)
+
+    def with_move(self, move: Move) -> Self:
+        lines = self.files.texts[self.files.path].split("\n")
+        bare = [line.strip() for line in lines]
+        start = bare.index(f"*{move.table.name}")
+        section = range(start, bare.index("COMMIT", start))
+        at = line_for(move, lines, section)
+        new = [f"-A {move.chain} {rule.text}" for rule in move.rules]
+        dead = None
+        if move.replaces and move.replaces.position:
+            chain = move.replaces.chain
+            count = graft.operators_before(move.table, chain, move.replaces.position - 1)
+            dead = operators_lines(lines, section, chain)[count]
+        return self._with_text(self.files.path, spliced(lines, at, new, dead))

@@ -1,0 +1,68 @@
+"""An nftables.conf, with the files that it includes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+from kuberemedy.firewall.lasting import graft
+from kuberemedy.firewall.lasting.store import Store, spliced
+from kuberemedy.firewall.model.ruleset import Ruleset, Table
+from kuberemedy.firewall.readers import nft
+from kuberemedy.firewall.repair.moves import Move
+from kuberemedy.firewall.repair.placement import CannotMendError
+
+
+class NftFiles(Store):
+    @property
+    def check(self) -> list[str]:
+        return ["nft", "--check", "--file", self.files.path]
+
+    @cached_property
+    def _arguments(self) -> tuple[str, str, dict[str, str]]:
+        return self.files.texts[self.files.path], self.files.path, self.files.texts
+
+    def loads(self, running: Ruleset) -> Iterator[tuple[Table | None, Table]]:
+        by_name = {table.nft_name: table for table in running.tables if table.nft_family}
+        for table in nft.read_nft(*self._arguments).tables:
+            old = by_name.get(table.nft_name)
+            yield old, graft.around(old, table) if old and not old.is_native else table
+
+    def can_hold(self, move: Move) -> bool:
+        return move.table.takes_native_rules
+
+    def with_move(self, move: Move) -> Self:
+        edited = self._with_rules(move)
+        if edited._rule_count() != self._rule_count() + len(move.rules):
+            raise CannotMendError(f"the rules of {move.chain} are in a file that others include")
+        return edited
+
+    def _rule_count(self) -> int:
+        return sum(len(layout.rules) for layout in nft.read_layout(*self._arguments))
+
+    def _with_rules(self, move: Move) -> Self:
+        place = (move.table.label, move.chain)
+        layouts = nft.read_layout(*self._arguments)
+        layout = next(each for each in layouts if (each.table.label, each.chain) == place)
+        rules = [rule.text for rule in move.rules]
+        anchor = [*layout.rules, layout.closing_brace][
+            graft.operators_before(move.table, move.chain, move.index)
+        ]
+        # Where rules are added by commands, ours must be one too.
+        near = anchor or (layout.rules[-1] if layout.rules else None)
+        if near is None:
+            raise CannotMendError(f"{move.chain} has no body to put a rule in")
+        text = self.files.texts[near.source]
+        line_start = text.rfind("\n", 0, near.start) + 1
+        lead = text[line_start : near.start]
+        if move.table.name in text[line_start : near.end].split()[:5] and "{" not in lead:
+            rules = [f"add rule {move.table.label} {move.chain} {rule}" for rule in rules]
+        elif lead.strip():
+            added = "".join(f"; {rule}; " for rule in rules)
+            return self._with_text(near.source, text[: near.start] + added + text[near.start :])
+        indent = lead[: len(lead) - len(lead.lstrip())]
+        if anchor is not None and anchor is layout.closing_brace:
+            indent += "\t" if "\t" in text else "    "
+        lines, at = text.split("\n"), near.line - (anchor is not None)
+        while anchor and at and lines[at - 1].lstrip().startswith("#"):
+            at -= 1
+        return self._with_text(near.source, spliced(lines, at, [indent + r for r in rules]))
