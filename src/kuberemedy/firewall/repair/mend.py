@@ -65,6 +65,9 @@ class Repair:
 
     @property
     def stated_gains(self) -> list[str]:
+        """What is newly allowed, where addresses and ports would overstate it."""
+        if self.flow.name == NEIGHBOURS:
+            return ["IPv6 neighbour solicitations and advertisements, which never leave the link"]
         gains = [move.request.gain if move.request else "" for move in self.moves]
         return gains if all(gains) else []
 
@@ -212,7 +215,6 @@ class Mender:
         else:
             hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
             scopes = [(Host(family, any_packet=True), repair.matched, (hook,)) for hook in hooks]
-        is_bounded = repair.stated_gains or repair.flow.name == NEIGHBOURS
         for scope in scopes:
             result = effect.compare(repair.before, repair.after, *scope)
             if result.lost:
@@ -220,7 +222,7 @@ class Mender:
             if result.gained:
                 repair.effects.append(result)
                 risks = [*self._overrides(result, family)]
-                risks += [] if is_bounded else self._exposure(result, family)
+                risks += [] if repair.stated_gains else self._exposure(result, family)
                 repair.risks = list(dict.fromkeys([*repair.risks, *risks]))
 
     def _overrides(self, result: Effect, family: int) -> Iterator[str]:

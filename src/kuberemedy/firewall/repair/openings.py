@@ -105,7 +105,7 @@ def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> lis
     flow, family = leg.flow, leg.flow.family
     blocked = union(blockage.outcome.packets for blockage in blockages)
     if flow.name == NEIGHBOURS:
-        # From any address: routers use it too, and it never leaves the link.
+        # From any address: the routers need it too.
         any_message = Opening(f"kuberemedy: {flow.name}", family, protocol=flow.protocol)
         return [replace(any_message, icmp_type=kind) for kind in fields.NEIGHBOUR_MESSAGES]
 
