@@ -24,6 +24,7 @@ table inet filter {
 	}
 }
 """
+IN_IPTABLES_TABLE = NFT.replace("inet", "ip").replace("chain input", "chain INPUT")
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def keep(node, service, path, text, load):
         # A STAND-IN for iptables-services, which Debian lacks: the command that it runs.
         ("iptables", "/etc/sysconfig/iptables", SAVED, "iptables-restore /etc/sysconfig/iptables"),
         ("nftables", "/etc/nftables.conf", NFT, "nft -f /etc/nftables.conf"),
-        ("nftables", "/etc/nftables.conf", NFT.replace("inet", "ip"), "nft -f /etc/nftables.conf"),
+        ("nftables", "/etc/nftables.conf", IN_IPTABLES_TABLE, "nft -f /etc/nftables.conf"),
     ],
     ids=["netfilter-persistent", "iptables-services", "nftables", "nftables in iptables' table"],
 )

@@ -1,6 +1,7 @@
 """An nftables.conf, with the files that it includes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -25,6 +26,7 @@ class NftFiles(Store):
         by_name = {table.nft_name: table for table in running.tables if table.nft_family}
         for table in nft.read_nft(*self._arguments).tables:
             old = by_name.get(table.nft_name)
+            table = replace(table, misprints=old.misprints) if old else table
             yield old, graft.around(old, table) if old and not old.is_native else table
 
     def can_hold(self, move: Move) -> bool:
