@@ -74,6 +74,8 @@ class Patient:
         return Standing(self.mender.ruleset if is_changed else self.node.ruleset, blocked)
 
     def steps(self, prover: Prover) -> Iterator[Step]:
+        if not self.mender.repairs:
+            return
         saver = Saver(self.node)
         for repair in self.mender.repairs:
             # A flow that is not required stays blocked elsewhere, so its probe could fail.

@@ -10,6 +10,7 @@ from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.lasting import firewalld_boot, stores
 from kuberemedy.firewall.lasting.store import Store
 from kuberemedy.firewall.model.ruleset import Ruleset
+from kuberemedy.snapshot import NodeChange
 
 NOT_LASTING = "firewall.not-lasting"
 
@@ -18,7 +19,8 @@ def at_next_boot(node: Node, checks: Sequence[Check]) -> Iterator[Finding]:
     assert node.ruleset is not None
     passing = [each for each in checks if each.flow.severity == "error" and not each.blockages]
     found: list[Finding] = []
-    for store in stores.in_use(node):
+    in_use = list(stores.in_use(node))
+    for store in in_use:
         path = store.files.path
         found += [_will_not_load(node, store)] if store.failure else []
         try:
@@ -34,24 +36,25 @@ def at_next_boot(node: Node, checks: Sequence[Check]) -> Iterator[Finding]:
     except (InputError, ValueError) as error:
         found.append(_unreadable(node, firewalld_boot.SOURCE, str(error)))
     yield from found
-    for change in () if found or _is_saved_somewhere(node) else node.changes:
-        if change.ends_at_reboot:
-            yield Finding(
-                id=NOT_LASTING,
-                severity="warning",
-                host=node.name,
-                subject=change.run,
-                summary=f"Run {change.run} mended only the running rules: a reboot ends its fix.",
-                evidence=list(change.steps.values()),
-                remedy="Make the same change wherever the rules are loaded from at boot.",
-            )
+    fleeting = [change for change in node.changes if change.ends_at_reboot]
+    if fleeting and not found and not _is_saved_somewhere(in_use, node.ruleset):
+        yield from (_ends_at_reboot(node, change) for change in fleeting)
 
 
-def _is_saved_somewhere(node: Node) -> bool:
-    return any(
-        s.files.enabled and node.ruleset and stores.was_loaded(s, node.ruleset)
-        for s in stores.in_use(node)
+def _ends_at_reboot(node: Node, change: NodeChange) -> Finding:
+    return Finding(
+        id=NOT_LASTING,
+        severity="warning",
+        host=node.name,
+        subject=change.run,
+        summary=f"Run {change.run} mended only the running rules: a reboot ends its fix.",
+        evidence=list(change.steps.values()),
+        remedy="Make the same change wherever the rules are loaded from at boot.",
     )
+
+
+def _is_saved_somewhere(in_use: Sequence[Store], running: Ruleset) -> bool:
+    return any(store.files.enabled and stores.was_loaded(store, running) for store in in_use)
 
 
 def _by_firewalld(node: Node, running: Ruleset, passing: Sequence[Check]) -> Iterator[Finding]:

@@ -41,7 +41,7 @@ def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, in
             f"{outcome.place} is in a table of iptables', which only iptables may change. Give"
             " the output of iptables-save too."
         )
-    for place in (*outcome.via, outcome.place):
+    for place in path_to(outcome):
         if manager := manager_of(place) or place.table.manager:
             raise CannotMendError(
                 f"{outcome.place} is {manager}'s, and kuberemedy never edits that. Change it"
