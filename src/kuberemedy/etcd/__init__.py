@@ -1,0 +1,1 @@
+"""The etcd area: static pods that crash, and members that disagree."""

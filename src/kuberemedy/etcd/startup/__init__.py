@@ -1,0 +1,1 @@
+"""Whether etcd starts with given settings, and why not."""
