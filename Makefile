@@ -3,13 +3,13 @@ BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
 AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test test-systemd quick lint system-packages clean
+.PHONY: demo test test-systemd quick lint system-packages programs clean
 
 demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
 	@$(AS_ROOT) python -m lab.demo
 
-test: lint system-packages ## Every tier
+test: lint system-packages programs ## Every tier
 	$(AS_ROOT) pytest -p no:cacheprovider
 
 test-systemd: .venv/development system-packages ## A Debian 13 node that boots, and reboots
@@ -17,7 +17,7 @@ test-systemd: .venv/development system-packages ## A Debian 13 node that boots, 
 	$(AS_ROOT) pytest -p no:cacheprovider -m systemd
 
 quick: .venv/development ## The tests that need neither root nor a lab
-	$(BIN)/pytest -q -m "not kernel and not lab and not systemd"
+	$(BIN)/pytest -q -m "not kernel and not lab and not cluster and not systemd"
 
 lint: .venv/development
 	$(BIN)/ruff check .
@@ -27,6 +27,9 @@ lint: .venv/development
 
 system-packages:
 	@PYTHON=$(PYTHON) scripts/install-system-packages
+
+programs: ## Kubernetes, containerd and etcd, unpacked into .cache
+	@scripts/fetch-programs
 
 .venv/runtime: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kuberemedy needs Python 3.11 or later: make PYTHON=...")'

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from kuberemedy.cli import main
-from lab import Box, Lab, systemd, why_unavailable
+from lab import Box, Lab, programs, systemd, why_unavailable
 from tests.support import cannot_run
 
 
@@ -13,6 +13,10 @@ def pytest_runtest_setup(item):
     needs_lab = item.get_closest_marker("kernel") or item.get_closest_marker("lab")
     if needs_lab and why_unavailable():
         cannot_run(why_unavailable())
+    if item.get_closest_marker("cluster") and (
+        why := why_unavailable() or programs.why_unavailable()
+    ):
+        cannot_run(why)
     if item.get_closest_marker("systemd") and (
         why := why_unavailable() or systemd.why_unavailable()
     ):
