@@ -48,6 +48,17 @@ MaxStartups 200
 KexAlgorithms curve25519-sha256
 Subsystem sftp internal-sftp
 """
+# Its input ends with the lab. A cgroup can be removed only once its processes have gone.
+_JANITOR = """
+cgroups=$(cat)
+rm -rf "$0"
+echo "$cgroups" | while read -r cgroup; do
+  for try in $(seq 600); do
+    [ -d "$cgroup" ] || break
+    find "$cgroup" -depth -type d -delete || sleep 0.1
+  done
+done
+"""
 
 
 class Lab:
@@ -101,16 +112,25 @@ class Lab:
         path.write_text(json.dumps(content, indent=1))
         return path
 
+    def make_cgroup(self, parent: Path) -> Path:
+        """It goes with the lab, and so do the cgroups inside it."""
+        cgroup = parent / self.folder.name
+        assert self._janitor.stdin is not None
+        self._janitor.stdin.write(f"{cgroup}\n".encode())
+        self._janitor.stdin.flush()
+        cgroup.mkdir()
+        return cgroup
+
     def _build(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="lab-"))
-        janitor = subprocess.Popen(
-            ["sh", "-c", 'cat; rm -rf "$0"', self.folder],
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", _JANITOR, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._cleanup.callback(janitor.communicate)
+        self._cleanup.callback(self._janitor.communicate)
         for key in ("key", "host-key"):
             command = ["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", str(self.folder / key)]
             subprocess.run(command, check=True)
