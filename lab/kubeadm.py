@@ -56,6 +56,8 @@ class Kubeadm:
         self._standalone = not api_servers and not stuck_kubelets
         self._images = [images.pause(), images.etcd(etcd)]
         self._images += [images.kube_proxy(lab.backend)] if kube_proxy else []
+        for image in self._images:
+            image.archive()
         self._cgroups = Cgroups(lab)
 
         _on_each(lab.nodes, self._install)
@@ -141,7 +143,9 @@ class Kubeadm:
             self._share(node, "ca.crt ca.key")
             self._phases(node, "kubeconfig kubelet")
             if node is not self._first and name not in self.api_servers:
-                node.run(f"rm {_PKI}/ca.key")
+                # The phase takes every node for one that has an API server of its own.
+                server = f"s|server: .*|server: https://{self._first.address}:6443|"
+                node.run(f"rm {_PKI}/ca.key; sed -i '{server}' /etc/kubernetes/kubelet.conf")
         own = list(map(images.kubernetes, _CONTROL_PLANE)) if name in self.api_servers else []
         for image in (*self._images, *own):
             kubelets.load(node, image)
