@@ -70,11 +70,12 @@ class ActionModule(RemedyAction):
 
 def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     assign = folder.request.assign
-    waves = []
+    waves, shown_on = [], set()
     for name, wave in stages.decide(folder).items():
         on_nodes = [step for step in wave.steps if step.runs_on == "node"]
         hosts = list(dict.fromkeys(step.host for step in on_nodes))
         sources = dict.fromkeys(p.source for step in on_nodes for p in step.proofs if p.source)
+        shown_on.update(host for step in wave.steps for host in step.shows_on)
         waves.append(
             {
                 "name": name,
@@ -84,7 +85,7 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
                 "settle": assign([*hosts, *wave.rollbacks]),
             }
         )
-    return {"waves": waves}
+    return {"waves": waves, "observe": assign(sorted(shown_on))}
 
 
 def _perform(folder: RunFolder, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,9 @@ def perform(steps: List[Step], part: str) -> None:
 def obstacles(inverse: List[Edit]) -> List[str]:
     """What others have changed since, so that an undo would not be whole."""
     return [
-        text for tool, same in _by_tool(inverse).items() for text in _TOOLS[tool].obstacles(same)
+        "someone has changed the rules since: " + text
+        for tool, same in _by_tool(inverse).items()
+        for text in _TOOLS[tool].obstacles(same)
     ]
 
 

@@ -1,6 +1,7 @@
 """A guarded change on a node: arm, change, prove, persist, disarm.
 
 A change's state is `armed` until it is `confirmed`, `undone`, `rolled-back` or `undo-failed`.
+One with no timer stays armed until a run takes it up again.
 """
 
 import os
@@ -12,14 +13,17 @@ from typing import Any, Dict, List, Tuple
 from . import node_journal, watchdog
 from .node_areas import STEP_KINDS
 from .node_journal import Record
-from .system import NodeError, read, ssh_connection
+from .system import NodeError, PausedError, read, ssh_connection
 
 Message = Dict[str, Any]
 
 
 def apply(request: Message) -> Message:
-    steps = request["steps"]
+    # A step that keeps files of its own names them after the change.
+    steps = [dict(step, made_as=request["change"]) for step in request["steps"]]
     with node_journal.locked():
+        if steps[0].get("resumes"):
+            return _resume(_load(request["change"]), request["run"])
         if node_journal.load(request["change"]):
             raise NodeError("the change {} was already made".format(request["change"]))
         _refuse_if_busy(but=request["change"])
@@ -80,8 +84,7 @@ def undo(request: Message) -> Message:
             _refuse_if_busy(but=record["change"])
             if record["state"] != "armed":
                 _refuse_if_changed(record)
-            _reverse(record)
-            _settle(record, "rolled-back", "")
+            _settle(record, "rolled-back", _reverse(record))
         return summary(record)
 
 
@@ -90,6 +93,9 @@ def summary(record: Record) -> Message:
     return {
         "change": record["change"],
         "run": record["run"],
+        "resumed_by": record.get("resumed_by", []),
+        "area": record["steps"][0].get("area", ""),
+        "has_timer": record["deadline"] is not None,
         "state": record["state"],
         "detail": record["detail"],
         "steps": {step["id"]: step["summary"] for step in record["steps"]},
@@ -99,6 +105,18 @@ def summary(record: Record) -> Message:
         and record["boot"] == _boot()
         and not all(step["survives_reboot"] for step in record["steps"]),
     }
+
+
+def _resume(record: Record, run: str) -> Message:
+    if record["state"] == "armed" and record["deadline"] is None:
+        resumed_by = [*record.get("resumed_by", []), run]
+        record.update(resumed_by=resumed_by, connection=ssh_connection(), detail="")
+        node_journal.save(record)
+        try:
+            _perform(record["steps"], "edits")
+        except (NodeError, OSError) as error:
+            _undo(record, str(error))
+    return dict(summary(record), undo=record["undo"])
 
 
 def _by_kind(steps: List[Message]) -> List[Tuple[str, List[Message]]]:
@@ -175,26 +193,31 @@ def _verify(record: Record, results: Message) -> Message:
 def _refuse_if_changed(record: Record) -> None:
     for kind, inverse in record["undo"]:
         for obstacle in STEP_KINDS[kind].obstacles(inverse):
-            raise NodeError("someone has changed the rules since: " + obstacle)
+            raise NodeError(obstacle)
 
 
-def _reverse(record: Record) -> None:
-    """A file that cannot be written must not keep the running rules from being undone."""
-    problems = []
+def _reverse(record: Record) -> str:
+    """Gives what the operator should know of the state that it leaves."""
+    problems, remarks = [], []
     for kind, inverse in reversed(record["undo"]):
         try:
-            STEP_KINDS[kind].undo(inverse)
+            remarks.append(STEP_KINDS[kind].undo(inverse))
+        except PausedError:
+            raise
         except (NodeError, OSError) as error:
+            # A file that cannot be written must not keep the running rules from being undone.
             problems.append(str(error))
     if problems:
         raise NodeError("; ".join(problems))
+    return "; ".join(filter(None, remarks))
 
 
 def _undo(record: Record, reason: str) -> None:
     record.pop("proofs", None)
     try:
-        _reverse(record)
-        state = "undone"
+        state, reason = "undone", "; ".join(filter(None, [reason, _reverse(record)]))
+    except PausedError as error:
+        state, reason = "armed", "{}; {}".format(reason, error)
     except (NodeError, OSError) as error:
         state, reason = "undo-failed", "{}; the undo failed too: {}".format(reason, error)
     # On a full disk the record stays armed, and the next look at it repeats a harmless undo.

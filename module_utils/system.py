@@ -18,6 +18,10 @@ class NodeError(Exception):
     """Something that the operator should be told as it is."""
 
 
+class PausedError(NodeError):
+    """A change cannot be undone from here. It rests in a safe state, and the next run goes on."""
+
+
 def which(program: str) -> Optional[str]:
     folders = [os.environ.get("PATH", ""), _MORE_FOLDERS, _BUNDLED_FOLDERS]
     return shutil.which(program, path=":".join(filter(None, folders)))

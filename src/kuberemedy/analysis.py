@@ -63,7 +63,8 @@ def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
 
 def _essence(step: Step) -> object:
     """Not its words, which change as pods and Services come and go."""
-    return step.kind, step.runs_on, step.host, step.undo, step.precondition, step.change, step.risks
+    place = step.kind, step.runs_on, step.host, step.resumes
+    return place, step.undo, step.precondition, step.change, step.risks
 
 
 def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
@@ -82,7 +83,11 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
             if change.state in ("armed", "undo-failed"):
                 left = change.seconds_left
                 fate = change.detail or "Its undo timer is not running."
-                if left and left > 0:
+                remedy = f"Undo it now with `kuberemedy rollback {change.run}`."
+                if change.is_paused:
+                    fate = change.detail or "It was interrupted, or is still being made."
+                    remedy = "`kuberemedy fix` finishes it, or undoes it if it cannot."
+                elif left and left > 0:
                     fate = f"The node undoes it in {left:.0f} s unless that run confirms it."
                 yield Finding(
                     id="node.change-unsettled",
@@ -91,6 +96,6 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
                     subject=change.run,
                     summary=f"Run {change.run} left a change that is neither proved nor undone.",
                     evidence=[*change.steps.values(), fate],
-                    remedy=f"Undo it now with `kuberemedy rollback {change.run}`.",
+                    remedy=remedy,
                     unchecked=True,
                 )

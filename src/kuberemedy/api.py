@@ -44,6 +44,7 @@ class Cluster:
         *,
         kubeconfig: FilePath | None = None,
         files: FilePath | Sequence[FilePath] | None = None,
+        node_facts: FilePath | None = None,
         limit: str | None = None,
         only: str | Iterable[str] = (),
         forks: int | None = None,
@@ -52,6 +53,7 @@ class Cluster:
         become_password: str | None = None,
     ) -> None:
         self._files = _paths(files)
+        self._node_facts = node_facts
         self._target = Target(
             inventory=[_inventory_source(path) for path in _paths(inventory)],
             limit=limit,
@@ -65,6 +67,8 @@ class Cluster:
         self._plans: dict[int, Plan] = {}
         if self._files and (inventory or kubeconfig):
             raise InputError("Give files or a live cluster, not both.")
+        if node_facts and not self._files:
+            raise InputError("Node facts go with files. A live node is asked for its own.")
         if kubeconfig and not Path(kubeconfig).is_file():
             raise InputError(f"There is no kubeconfig {kubeconfig}.")
         if forks is not None and forks < 1:
@@ -172,6 +176,8 @@ class Cluster:
         known = {name for area in areas.every() for name in area.variables}
         given = {name: value for name, value in self._variables.items() if name in known}
         snapshot = sources.from_paths(self._files, given)
+        if self._node_facts:
+            snapshot = replace(snapshot, node_facts=sources.read_node_facts(self._node_facts))
         if not self._target.limit:
             return snapshot
         groups = {name: node.groups for name, node in snapshot.nodes.items()}

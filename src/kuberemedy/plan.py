@@ -55,6 +55,12 @@ class Step:
     # How it comes to survive. If it does not, the cautions say so.
     lasting: str = ""
     cautions: list[str] = field(default_factory=list)
+    # For a node's step with no timer: how long the node may take to make it, or to undo it.
+    most_seconds: int | None = None
+    # The id of an interrupted change that the node is to finish, from its own journal.
+    resumes: str = ""
+    # The nodes on which the step shows. They are read again after it.
+    shows_on: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -88,6 +88,8 @@ def _run(run: Run) -> Iterator[str]:
         if lasting := [host for host in saved if host not in unsaved]:
             yield f"✓ {_hosts(lasting)}  The fix survives a reboot."
     undo = f"`kuberemedy rollback {run.id}` undoes this run." if made else "Nothing was changed."
+    if any(step.id in made and step.undo == "resumable" for step in run.steps):
+        undo = f"Run {run.id} is past its point of no return, and cannot be rolled back."
     unsure = any(change.state in ("armed", "unknown", "undo-failed") for change in run.changes)
     ending = "See `kuberemedy status -i INVENTORY`." if unsure else undo
     yield f"{'Cancelled. ' * (run.state == 'cancelled')}{_tally(run, left=bool(made))} {ending}"
@@ -134,7 +136,8 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
             yield from ["   To undo it:", "", *step.undo_commands]
         else:
             for proof in [proof for each in same for proof in each.proofs][:_MOST_HOSTS]:
-                how = "" if proof.probe else " cannot be probed, and is proved by the model only"
+                is_unprobed = step.undo == "timed" and not proof.probe
+                how = " cannot be probed, and is proved by the model only" * is_unprobed
                 yield f"   Proof: {proof.description}{how}."
             if step.undo == "timed":
                 yield "   Undo: the node undoes it alone, unless the proof and a new login succeed."

@@ -8,7 +8,7 @@ from kuberemedy import storage
 
 FORMAT = "kuberemedy.snapshot"
 
-# `refused`: never made. `armed`: made, and undone by the node unless it is confirmed.
+# `refused`: never made. `armed`: begun, and not yet proved. With a timer, the node undoes it.
 # `unknown`: we lost touch before we saw it settle.
 ChangeState = Literal[
     "refused", "armed", "confirmed", "undone", "rolled-back", "undo-failed", "unknown"
@@ -21,6 +21,10 @@ class NodeChange:
 
     change: str
     run: str = ""
+    # The later runs that took it up.
+    resumed_by: list[str] = field(default_factory=list)
+    area: str = ""
+    has_timer: bool = True
     state: ChangeState
     detail: str = ""
     steps: dict[str, str] = field(default_factory=dict)
@@ -28,6 +32,11 @@ class NodeChange:
     seconds_left: float | None = None
     # It is in force, and was not saved.
     ends_at_reboot: bool = False
+
+    @property
+    def is_paused(self) -> bool:
+        """It stays as it is until a run finishes or undoes it."""
+        return self.state == "armed" and not self.has_timer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +64,8 @@ class Snapshot:
     nodes: dict[str, Node] = field(default_factory=dict)
     documents: list[Document] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
+    # What the documents cannot show of the node that they come from.
+    node_facts: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(path, storage.stamped(FORMAT, self))

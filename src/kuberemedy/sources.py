@@ -1,6 +1,7 @@
 """Makes a snapshot from files, folders, standard input or a saved snapshot."""
 
 import codecs
+import json
 import os
 import re
 import sys
@@ -43,6 +44,15 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
         raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
     loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
     return replace(loaded, variables={**loaded.variables, **variables})
+
+
+def read_node_facts(path: str | os.PathLike[str]) -> dict[str, Any]:
+    document = read_document(path)
+    try:
+        facts = json.loads(document.text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{document.name} is not JSON: {error}") from None
+    return storage.typed(facts, dict[str, Any], document.name)
 
 
 def _documents(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Document]:

@@ -7,6 +7,6 @@
     host: "{{ engine_host }}"
   delegate_to: "{{ engine_host }}"
   delegate_facts: true
-  loop: "{{ engine_round.observe[inventory_hostname] | default([]) }}"
+  loop: "{{ (engine_reading | default(engine_round)).observe[inventory_hostname] | default([]) }}"
   loop_control:
     loop_var: engine_host

@@ -16,6 +16,11 @@
     loop_var: engine_wave
     label: "{{ engine_wave.name }}"
 
+- name: Read the nodes on which the changes show
+  ansible.builtin.import_tasks: observe.yml
+  vars:
+    engine_reading: "{{ engine_plan }}"
+
 - name: See whether another round is needed
   kuberemedy.k8s.run_stage:
     stage: review

@@ -34,6 +34,8 @@ def parser() -> argparse.ArgumentParser:
         if files:
             about = "files, folders or a snapshot, instead of -i; - is standard input"
             sub.add_argument("files", nargs="*", metavar="PATH", help=about)
+            about = "JSON with what a manifest cannot show: addresses, the WAL, etcd's members"
+            sub.add_argument("--node-facts", metavar="FILE", help=about)
         if name != "trace":
             _common(sub)
         return sub

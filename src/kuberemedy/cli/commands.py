@@ -31,6 +31,7 @@ def run(arguments: Namespace) -> tuple[Report, list[str]]:
         arguments.inventory,
         kubeconfig=arguments.kubeconfig,
         files=files,
+        node_facts=getattr(arguments, "node_facts", None),
         limit=arguments.limit,
         only=arguments.only,
         forks=arguments.forks,

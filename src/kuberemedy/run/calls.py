@@ -15,6 +15,8 @@ Message = dict[str, Any]
 CANCEL = "cancel"
 _OBSERVE_SECONDS = 180
 _PROBE_SECONDS = 45
+# An undo may have to wait for a program to start.
+_ROLLBACK_SECONDS = 900
 _RETRY_SECONDS = 15
 # How long past the node's own deadline we keep trying to see that it undid the change.
 _GRACE_SECONDS = 30
@@ -39,6 +41,14 @@ class Wave:
     change: str = ""
     steps: list[Step] = field(default_factory=list)
     rollbacks: dict[str, list[NodeChange]] = field(default_factory=dict)
+
+    @property
+    def has_timer(self) -> bool:
+        return any(step.undo == "timed" for step in self.steps)
+
+    def seconds(self, undo_after: int) -> int:
+        """How long a node may take over one call."""
+        return max((step.most_seconds or undo_after for step in self.steps), default=undo_after)
 
 
 def has_stopped(folder: RunFolder) -> bool:
@@ -86,7 +96,7 @@ def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
         "steps": storage.plain(steps),
     }
     try:
-        answer = channel.call(order, seconds=undo_after)
+        answer = channel.call(order, seconds=wave.seconds(undo_after))
     except CallError as error:
         folder.journal.write("failed", f"no answer to the change: {error}", host)
         return False
@@ -94,7 +104,10 @@ def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
         refusal = replace(intent, state="refused", detail=answer["error"])
         history.record(folder, host, refusal, f"not changed: {refusal.detail}")
         return False
-    return _record(folder, host, answer, undo=answer["undo"]).state == "armed"
+    change = _record(folder, host, answer, undo=answer["undo"])
+    if change.is_paused and change.detail:
+        folder.journal.write("failed", f"paused: {change.detail}", host)
+    return change.state == "armed"
 
 
 def probe(folder: RunFolder, wave: Wave, source: str, channel: Channel) -> None:
@@ -124,6 +137,9 @@ def settle(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     change = history.changes_in(events).get((host, wave.change))
     if change is None or change.state not in ("armed", "unknown"):
         return False
+    if not wave.has_timer:
+        _settle_without_timer(folder, wave, host, channel, change)
+        return False
     probed = [e.data for e in events if e.kind == "probed" and e.data["of"] == wave.change]
     results = {each["proof"]: each["result"] for each in probed}
     reasons = [
@@ -142,6 +158,17 @@ def settle(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     return False
 
 
+def _settle_without_timer(
+    folder: RunFolder, wave: Wave, host: str, channel: Channel, change: history.Change
+) -> None:
+    """The node has proved or undone it already. If we did not see which, the next run does."""
+    if change.state == "armed" and not change.detail:
+        reason = _confirm(folder, wave, host, channel, {})
+        now = history.changes_in(folder.journal.events())[host, wave.change]
+        if reason or now.state == "armed":
+            folder.journal.write("failed", reason or now.detail, host)
+
+
 def _confirm(folder: RunFolder, wave: Wave, host: str, channel: Channel, results: Message) -> str:
     """Why the node gave no verdict, if it did not."""
     order = {
@@ -151,7 +178,7 @@ def _confirm(folder: RunFolder, wave: Wave, host: str, channel: Channel, results
         "over_ssh": channel.is_ssh,
         "areas": _areas(folder),
     }
-    seconds = max(folder.request.options.undo_after, _RETRY_SECONDS)
+    seconds = max(wave.seconds(folder.request.options.undo_after), _RETRY_SECONDS)
     try:
         answer = channel.call(order, seconds=seconds, new_connection=True)
     except CallError as error:
@@ -189,19 +216,21 @@ def _see_undone(folder: RunFolder, wave: Wave, host: str, channel: Channel, reas
 
 def _roll_back(folder: RunFolder, host: str, changes: list[NodeChange], channel: Channel) -> bool:
     for change in changes:
-        if folder.has(CANCEL):
+        if folder.has(CANCEL) or any(e.kind == "failed" for e in folder.journal.events()):
             return False
         order = {"operation": "undo", "change": change.change, "reason": "", "rollback": True}
         try:
-            answer = channel.call(order, seconds=_OBSERVE_SECONDS)
+            answer = channel.call(order, seconds=_ROLLBACK_SECONDS)
         except CallError as error:
             answer = {"error": str(error)}
         if "error" in answer:
             kept = replace(change, detail=f"not rolled back: {answer['error']}")
             history.record(folder, host, kept, kept.detail)
+            if not change.has_timer:
+                # It may rest on earlier changes, as a new etcd voter does on an opened port.
+                folder.journal.write("failed", "the run's earlier changes stay too", host)
             return False
-        undone = _record(folder, host, answer)
-        history.learn_from({host: Node(groups=[], changes=[undone])})
+        _record(folder, host, answer)
     return True
 
 
@@ -219,6 +248,8 @@ def _record(folder: RunFolder, host: str, answer: Message, **data: object) -> No
     }
     message = messages.get(change.state, f"{change.state}: {change.detail}")
     history.record(folder, host, change, message, **data)
+    if change.run != folder.id:
+        history.learn_from({host: Node(groups=[], changes=[change])})
     return change
 
 

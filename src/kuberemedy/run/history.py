@@ -123,8 +123,8 @@ def runs(nodes: Mapping[str, Node] | None = None) -> list[Run]:
     known = (read_run(folder) for folder in RunFolder.every())
     found = {run.id: run for run in known if run and run.changes and run.command != "rollback"}
     for host, node in (nodes or {}).items():
-        for seen in node.changes:
-            run = found.get(seen.run) or Run(id=seen.run, command="fix", findings=[])
+        for seen, run_id in _with_runs(node):
+            run = found.get(run_id) or Run(id=run_id, command="fix", findings=[])
             changes = {(change.host, change.id): change for change in run.changes}
             changes[host, seen.change] = _change(host, seen, changes.get((host, seen.change)))
             found[run.id] = replace(run, changes=list(changes.values()))
@@ -134,8 +134,8 @@ def runs(nodes: Mapping[str, Node] | None = None) -> list[Run]:
 def learn_from(nodes: Mapping[str, Node]) -> None:
     """Writes into the controller's journals how changes settled after it lost touch."""
     for host, node in nodes.items():
-        for seen in node.changes:
-            folder = RunFolder(seen.run)
+        for seen, run_id in _with_runs(node):
+            folder = RunFolder(run_id)
             ours = changes_in(folder.journal.events()).get((host, seen.change))
             if ours and ours.state != seen.state:
                 record(folder, host, seen, f"the node says: {seen.state}")
@@ -152,6 +152,10 @@ def process_start(pid: int) -> str | None:
     except OSError:
         return "alive"  # There is no /proc on macOS.
     return None if state == "Z" else rest[18]
+
+
+def _with_runs(node: Node) -> list[tuple[NodeChange, str]]:
+    return [(seen, run_id) for seen in node.changes for run_id in (seen.run, *seen.resumed_by)]
 
 
 def _change(host: str, seen: NodeChange, earlier: Change | None) -> Change:

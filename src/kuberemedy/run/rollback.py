@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 from kuberemedy.errors import InputError
 from kuberemedy.run import approval, controller_steps, history
@@ -21,14 +22,14 @@ def decide(folder: RunFolder, nodes: Mapping[str, Node]) -> list[Wave]:
     folder.put(CHOSEN, replace(run, changes=due))
     if request.check or not due or not approval.is_given(folder, replace(run, changes=due)):
         return []
-    rollbacks: dict[str, list[NodeChange]] = {}
+    on_nodes: list[tuple[str, NodeChange]] = []
     for change in sorted(due, key=lambda each: each.id, reverse=True):
         node = nodes.get(change.host)
         if own := next((c for c in (node.changes if node else ()) if c.change == change.id), None):
-            rollbacks.setdefault(change.host, []).append(own)
+            on_nodes.append((change.host, own))
         elif not controller_steps.roll_back(folder, run.id, change):
             _out_of_reach(folder, run, change, node)
-    return [Wave(rollbacks=rollbacks)] if rollbacks else []
+    return _waves(on_nodes)
 
 
 def outcome(folder: RunFolder, own: Run) -> Run:
@@ -40,9 +41,20 @@ def outcome(folder: RunFolder, own: Run) -> Run:
     return replace(own, id=chosen.id, changes=changes, state=state)
 
 
+def _waves(changes: list[tuple[str, NodeChange]]) -> list[Wave]:
+    """What was made on one node at a time is undone on one node at a time."""
+    waves = []
+    for _, together in groupby(changes, lambda pair: pair[1].has_timer or pair[1].change):
+        rollbacks: dict[str, list[NodeChange]] = {}
+        for host, change in together:
+            rollbacks.setdefault(host, []).append(change)
+        waves.append(Wave(rollbacks=rollbacks))
+    return waves
+
+
 def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
     request = folder.request
-    on_nodes = {change.run for node in nodes.values() for change in node.changes}
+    on_nodes = {r for n in nodes.values() for c in n.changes for r in (c.run, *c.resumed_by)}
     # Another cluster's hosts may well have the same names.
     ours = [r for r in history.runs(nodes) if r.id in on_nodes or r.inventory == request.inventory]
     if wanted := request.options.run_id:

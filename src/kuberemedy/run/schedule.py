@@ -41,11 +41,11 @@ def batch_size(undo_after: int, forks: int, at_most: int | None) -> int:
 
 
 def waves(steps: Sequence[Step], size: int) -> list[list[Step]]:
-    """Areas keep their order. A step on the controller is a wave of its own."""
+    """Areas keep their order. A step that no timer guards is a wave of its own."""
     found: list[list[Step]] = []
-    for (_, runs_on), group in groupby(steps, lambda step: (step.area, step.runs_on)):
+    for (_, is_timed), group in groupby(steps, lambda step: (step.area, step.undo == "timed")):
         alike = list(group)
-        found += _node_waves(alike, size) if runs_on == "node" else ([step] for step in alike)
+        found += _node_waves(alike, size) if is_timed else ([step] for step in alike)
     return found
 
 

@@ -197,7 +197,7 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
     batches = schedule.waves(steps, size)
     first, progress.waves = progress.waves + 1, progress.waves + len(batches)
     return [
-        Wave(change=f"{folder.id}.{number:04}", steps=batch)
+        Wave(change=batch[0].resumes or f"{folder.id}.{number:04}", steps=batch)
         for number, batch in enumerate(batches, first)
     ]
 
