@@ -1,0 +1,1 @@
+"""Each module has a `check(settings, surroundings)`, which judges one exact release."""
