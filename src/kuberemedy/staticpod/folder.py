@@ -1,4 +1,4 @@
-"""A manifests folder as the kubelet reads it: every file without a leading dot, whatever its name."""
+"""A manifests folder as the kubelet reads it: every file that has no leading dot."""
 
 import posixpath
 import re
