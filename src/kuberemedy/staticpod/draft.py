@@ -16,7 +16,12 @@ _GAP = re.compile(r"(?:[ \t]|\\\n)*\Z")
 
 class Draft:
     def __init__(
-        self, file: str, text: str, container: str | None, host_ip: str | None, node: str | None
+        self,
+        file: str,
+        text: str,
+        container: str | None,
+        host_ip: str | None = None,
+        node: str | None = None,
     ) -> None:
         self._file, self._facts = file, {"host_ip": host_ip, "node_name": node}
         self.text, self.manifest = text, load(file, text, **self._facts)

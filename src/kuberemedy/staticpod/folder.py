@@ -51,7 +51,7 @@ def read_folder(
 
 
 def _definition(pods: dict[str, StaticPod]) -> Definition:
-    meant = min(pods, key=lambda file: _oddness(posixpath.basename(file), pods[file].name))
+    meant = min(pods, key=lambda file: oddness(file, pods[file].name))
     last = list(pods)[-1]
     return Definition(
         file=meant,
@@ -62,7 +62,9 @@ def _definition(pods: dict[str, StaticPod]) -> Definition:
     )
 
 
-def _oddness(name: str, pod: str) -> tuple[bool, bool, bool, bool, int]:
+def oddness(file: str, pod: str) -> tuple[bool, bool, bool, bool, int]:
+    """Least for the file whose name looks most like that of the pod's manifest."""
+    name = posixpath.basename(file)
     stem = _EXTENSION.sub("", name)
     is_copy = bool(_COPY.search(name.lower().replace(pod, "")))
     return stem == name, stem != pod, is_copy, not name.endswith(".yaml"), len(name)

@@ -1,0 +1,81 @@
+"""Reads a node's manifests, edits one here, and writes it back under its checksum."""
+
+import posixpath
+from typing import Any
+
+from ansible_collections.kuberemedy.k8s.plugins.module_utils import envelope, manifest_files
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+
+from kuberemedy.errors import InputError
+from kuberemedy.staticpod import flags, single_edit
+from kuberemedy.staticpod.manifest import ManifestError
+
+_ARGUMENTS = {
+    "name": {"type": "str"},
+    "path": {"type": "str"},
+    "container": {"type": "str"},
+    "flags": {"type": "dict", "required": True},
+    "backup_folder": {"type": "str", "default": "/var/lib/kuberemedy-backups"},
+}
+_ONE_OF = [("name", "path")]
+
+
+class ActionModule(RemedyAction):
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        checked = self.validate_argument_spec(
+            _ARGUMENTS, mutually_exclusive=_ONE_OF, required_one_of=_ONE_OF
+        )
+        try:
+            return dict(core.text(self._edit(task_vars, core.plain(checked[1]))))
+        except ManifestError as error:
+            where = {"path": error.file, "line": error.line, "cause": error.cause}
+            return dict(core.text({"failed": True, "msg": str(error), **where}))
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def _edit(self, task_vars: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        name, backups = arguments["name"], arguments["backup_folder"]
+        path = arguments["path"] and posixpath.normpath(arguments["path"])
+        if not all(posixpath.isabs(each) for each in (path or "/", backups)):
+            raise InputError("path and backup_folder must be absolute.")
+        found = self._call(task_vars, operation="read", name=name, path=path, backups=backups)
+        decision = single_edit.decide(
+            found["texts"],
+            arguments["flags"],
+            name=name,
+            path=path,
+            container=arguments["container"],
+        )
+        backup = None
+        if decision.changed and not self._task.check_mode:
+            backup = self._call(
+                task_vars,
+                operation="replace",
+                path=decision.file,
+                text=decision.new_text,
+                sha256=manifest_files.digest(decision.old_text),
+                backups=backups,
+            )["backup"]
+        return {
+            "changed": decision.changed,
+            "path": decision.file,
+            "backup_file": backup,
+            "flags": flags.values(decision.after.arguments),
+            "cautions": decision.cautions,
+            "diff": {"prepared": decision.diff} if decision.changed and self._task.diff else {},
+        }
+
+    def _call(self, task_vars: dict[str, Any], **request: object) -> dict[str, Any]:
+        result = self._execute_module(
+            module_name="kuberemedy.k8s.static_pod_flags",
+            module_args={"request": envelope.pack(request)},
+            task_vars=task_vars,
+        )
+        if "answer" not in result:
+            causes = (result.get(key) for key in ("module_stderr", "module_stdout", "msg"))
+            raise InputError(" ".join(str(cause) for cause in causes if cause))
+        answer = envelope.unpack(result["answer"])
+        if "error" in answer:
+            raise InputError(answer["error"])
+        return answer

@@ -1,0 +1,127 @@
+#!/usr/bin/python
+
+DOCUMENTATION = r"""
+module: static_pod_flags
+short_description: Set and remove flags of a static pod
+version_added: 0.1.0
+author: The kuberemedy maintainers
+description:
+  - Edits the manifest on the controller, and writes it back atomically unless it has changed since.
+  - Comments, order, indentation, quotes and line ends are kept. Flags may be in C(command), in
+    C(args) or in a C(sh -c) script.
+  - It fails, and changes nothing, if the kubelet would refuse the manifest before or after the
+    edit, or if another file in the folder defines the same pod and is run in its place.
+  - The kubelet restarts the pod when its manifest changes. This module does not wait for that,
+    so use C(serial) and a health check on a control plane.
+options:
+  name:
+    description:
+      - The pod's name in its manifest, such as V(kube-apiserver).
+      - It is looked for in the folder that the running kubelet reads, or else in the usual places.
+      - Give this or O(path).
+    type: str
+  path:
+    description: The manifest's absolute path.
+    type: str
+  flags:
+    description:
+      - The flags to set, by name. V(null) removes a flag. Others are left as they are.
+      - Values are literal. A list is joined with commas.
+      - A flag that is repeated in the manifest is left once.
+    type: dict
+    required: true
+  container:
+    description: By default the only container, or the one that has the pod's name.
+    type: str
+  backup_folder:
+    description: Where the old manifest is kept. It must be outside the manifests folder.
+    type: str
+    default: /var/lib/kuberemedy-backups
+attributes:
+  check_mode:
+    description: Says what would change.
+    support: full
+  diff_mode:
+    description: Shows the lines that change.
+    support: full
+"""
+
+EXAMPLES = r"""
+- name: Turn off profiling in the API server
+  kuberemedy.k8s.static_pod_flags:
+    name: kube-apiserver
+    flags:
+      profiling: false
+      enable-admission-plugins: [NodeRestriction, AlwaysPullImages]
+      insecure-port: null
+  become: true
+"""
+
+RETURN = r"""
+path:
+  description: The manifest.
+  returned: on success, and when the manifest is at fault
+  type: str
+flags:
+  description: All of the program's flags after the edit.
+  returned: success
+  type: dict
+backup_file:
+  description: The copy of the old manifest, if one was replaced.
+  returned: success
+  type: str
+cautions:
+  description: Other files that define the same pod.
+  returned: success
+  type: list
+  elements: str
+line:
+  description: The line at fault, if there is one.
+  returned: when the manifest is at fault
+  type: int
+cause:
+  description: What is wrong with the manifest.
+  returned: when the manifest is at fault
+  type: str
+"""
+
+import os
+from typing import Any, Dict
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import envelope, manifest_files
+from ..module_utils.system import NodeError
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    path, backups = request["path"], request["backups"]
+    if request["operation"] == "replace":
+        return {"backup": manifest_files.replace(path, request["text"], request["sha256"], backups)}
+    folder = os.path.dirname(path) if path else manifest_files.manifests_folder()
+    texts = manifest_files.read_folder(folder)
+    for file in texts:
+        manifest_files.check_backup_folder(file, backups)
+    # A path may lead to a folder that holds keys too. They must not leave the node.
+    return {
+        "texts": {
+            file: text
+            for file, text in texts.items()
+            if not path or file == path or "containers" in text.replace("\0", "")
+        }
+    }
+
+
+def main() -> None:
+    # The action plugin turns the documented options into requests.
+    request = {"type": "str", "required": True, "no_log": True}
+    module = AnsibleModule({"request": request}, supports_check_mode=True)
+    try:
+        found = answer(envelope.unpack(module.params["request"]))
+    except (NodeError, OSError) as error:
+        found = {"error": str(error)}
+    module.exit_json(answer=envelope.pack(found))
+
+
+if __name__ == "__main__":
+    main()
