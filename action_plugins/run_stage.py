@@ -5,17 +5,18 @@ from typing import Any
 from ansible.plugins.loader import lookup_loader
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
-from kuberemedy import areas, inventory, render, storage, terminal, variables
+from kuberemedy import areas, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
-from kuberemedy.run import controller_steps, stages
+from kuberemedy.run import cluster, controller_steps, stages
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import Caller, Command, Options, Request
 
 # Loaded before Ansible forks, so that no task has to import an area again.
-areas.every()
+_API_VARIABLES = [name for area in areas.every() if area.kinds for name in area.variables]
 
 
 class ActionModule(RemedyAction):
@@ -29,7 +30,9 @@ class ActionModule(RemedyAction):
         try:
             if arguments["stage"] == "begin":
                 return self._begin(arguments, task_vars, caller)
-            return _STAGES[arguments["stage"]](RunFolder(arguments["run"]), arguments)
+            folder = RunFolder(arguments["run"])
+            with cluster.connected(folder, ModuleChannel(self, task_vars)):
+                return _STAGES[arguments["stage"]](folder, arguments)
         except KuberemedyError as error:
             if caller:
                 RunFolder(caller.run).put(stages.ERROR, (type(error).__name__, str(error)))
@@ -42,7 +45,11 @@ class ActionModule(RemedyAction):
     ) -> dict[str, Any]:
         command: Command = arguments["command"]
         groups = core.plain(task_vars["groups"])
-        hosts = inventory.cluster_hosts(groups) if groups["all"] or command != "status" else {}
+        given = self.variables(task_vars, variables.names_of(Options))
+        if arguments.get("only"):
+            given["kuberemedy_only"] = arguments["only"]
+        options = Options.read(given)
+        hosts = cluster.hosts_of(groups, command, options)
         play_hosts = core.plain(task_vars["ansible_play_batch"])
         selected = set(play_hosts)
         if caller and caller.limit:
@@ -50,12 +57,9 @@ class ActionModule(RemedyAction):
                 "ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar
             )
             selected &= set(lookup.run([caller.limit], variables={"groups": groups}))
-        given = self.variables(task_vars, variables.names_of(Options))
-        if arguments.get("only"):
-            given["kuberemedy_only"] = arguments["only"]
         request = Request(
             command=command,
-            options=Options.read(given),
+            options=options,
             hosts=hosts,
             selected=[host for host in hosts if host in selected],
             play_hosts=play_hosts,
@@ -64,8 +68,14 @@ class ActionModule(RemedyAction):
             check=bool(self._task.check_mode),
             caller=caller,
             pid=self.playbook_pid(),
+            variables=self.variables(task_vars, _API_VARIABLES),
         )
-        return {"run": stages.begin(request).id, "observe": request.assign(list(hosts))}
+        folder = stages.begin(request)
+        return {"run": folder.id, "observe": request.assign(list(folder.request.hosts))}
+
+
+def _locate(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
+    return {"host": cluster.relay(folder) or ""}
 
 
 def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
@@ -116,4 +126,10 @@ def _finish(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_STAGES = {"decide": _decide, "perform": _perform, "review": _review, "finish": _finish}
+_STAGES = {
+    "locate": _locate,
+    "decide": _decide,
+    "perform": _perform,
+    "review": _review,
+    "finish": _finish,
+}

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict
 
-from . import guard, node_journal
+from . import api_relay, guard, node_journal, port_probe
 from .node_areas import OBSERVERS, STEP_KINDS
 from .system import NodeError
 
@@ -31,6 +31,7 @@ def _observe(request: Message) -> Message:
     return {
         "facts": {area: OBSERVERS[area]() for area in request["areas"] if area in OBSERVERS},
         "changes": [guard.summary(record) for record in node_journal.records()],
+        "api": api_relay.observe(request["api"]) if "api" in request else {},
     }
 
 
@@ -54,4 +55,6 @@ _OPERATIONS: Dict[str, Callable[[Message], Message]] = {
     "probe": _probe,
     "confirm": _confirm,
     "undo": guard.undo,
+    "api": api_relay.relay,
+    "knock": port_probe.knock,
 }

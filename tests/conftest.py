@@ -27,6 +27,7 @@ def pytest_runtest_setup(item):
 def home(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("ANSIBLE_")]:
         monkeypatch.delenv(name)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBEREMEDY_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ANSIBLE_HOME", str(tmp_path / "ansible"))
     monkeypatch.chdir(tmp_path)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kuberemedy import areas
 from kuberemedy.errors import InputError, StalePlanError
 from kuberemedy.findings import Finding, Report, by_urgency
+from kuberemedy.kube import view
 from kuberemedy.plan import Plan, Step
 from kuberemedy.snapshot import Node, Snapshot
 
@@ -13,6 +14,7 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
     names = areas.names(only)
     examined = [areas.load(name).examine(snapshot) for name in names]
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
+    findings += view.findings(snapshot.cluster, (k for n in names for k in areas.load(n).kinds))
     return Plan(
         findings=by_urgency(findings),
         assumptions=[text for each in examined for text in each.assumptions],
@@ -22,6 +24,8 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
         areas=names,
         variables=snapshot.variables,
         hosts=[name for name, node in snapshot.nodes.items() if node.selected],
+        files=snapshot.files,
+        server=snapshot.cluster.server if snapshot.cluster else "",
     )
 
 
@@ -45,7 +49,12 @@ def steps_still_due(approved: Plan, fresh: Plan) -> list[Step]:
     """
     planned = {step.id: step for step in fresh.steps}
     found = {(f.host, f"{f.id}:{f.subject}") for f in fresh.findings}
+    # A finding about the cluster has no host.
+    is_unread = any(f.id.startswith("cluster.") for f in fresh.findings)
+    on_controller = [step for step in approved.steps if step.runs_on == "controller"]
+    found |= {(step.host, key) for step in on_controller for host, key in found if host is None}
     in_doubt = {finding.host for finding in fresh.findings if finding.unchecked}
+    in_doubt |= {s.host for s in on_controller if is_unread or fresh.server != approved.server}
     due = []
     for step in approved.steps:
         now = planned.get(step.id)

@@ -13,7 +13,7 @@ from kuberemedy import analysis, areas, inventory, sources, variables
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.plan import Plan
-from kuberemedy.run import approval, history, schedule, stages
+from kuberemedy.run import approval, cluster, history, schedule, stages
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run, Status
 from kuberemedy.run.journal import Event
@@ -28,7 +28,7 @@ Cancel = threading.Event | None
 
 
 class Cluster:
-    """A cluster: live through an Ansible inventory, or offline from files or a snapshot.
+    """A cluster: live through an inventory or a kubeconfig, or offline from files or a snapshot.
 
     >>> cluster = Cluster(inventory="hosts.ini")
     >>> run = cluster.apply(cluster.plan(cluster.diagnose()), on_event=print)
@@ -43,6 +43,10 @@ class Cluster:
         inventory: FilePath | Sequence[FilePath] | None = None,
         *,
         kubeconfig: FilePath | None = None,
+        context: str | None = None,
+        expose: str | Iterable[str] = (),
+        unexpose: str | Iterable[str] = (),
+        as_cluster: bool = False,
         files: FilePath | Sequence[FilePath] | None = None,
         node_facts: FilePath | None = None,
         limit: str | None = None,
@@ -65,8 +69,25 @@ class Cluster:
         if only:
             self._variables["kuberemedy_only"] = areas.names(_listed(only))
         self._plans: dict[int, Plan] = {}
-        if self._files and (inventory or kubeconfig):
-            raise InputError("Give files or a live cluster, not both.")
+        stated = {
+            "kubeconfig": kubeconfig and os.path.abspath(kubeconfig),
+            "context": context,
+            "expose": _listed(expose),
+            "unexpose": _listed(unexpose),
+            "as_cluster": as_cluster,
+        }
+        self._variables.update({f"kuberemedy_{n}": v for n, v in stated.items() if v})
+        is_live = inventory or context or self._variables.get("kuberemedy_kubeconfig")
+        if as_cluster and (is_live or not self._files):
+            raise InputError("--as-cluster goes with files alone.")
+        if self._files and is_live:
+            if not sources.go_with_a_cluster(self._files):
+                raise InputError(
+                    "Give files or a live cluster, not both. Only manifests, Helm values, security"
+                    " groups and Dockerfiles go with a cluster."
+                )
+            self._variables["kuberemedy_files"] = [os.path.abspath(f) for f in self._files]
+            self._files = []
         if node_facts and not self._files:
             raise InputError("Node facts go with files. A live node is asked for its own.")
         if kubeconfig and not Path(kubeconfig).is_file():
@@ -124,8 +145,11 @@ class Cluster:
         cancel: Cancel = None,
     ) -> Run:
         """Diagnoses, plans and applies in one run. `approve` sees each plan before it is made."""
-        if self._files:
-            plan = self.plan()
+        options: dict[str, Any] = {"allow": _listed(allow), "undo_after": undo_after}
+        plan = self.plan() if self._files else None
+        if plan and plan.files and any(step.runs_on == "controller" for step in plan.steps):
+            options.update(files=plan.files, offline=True)
+        elif plan:
             held = schedule.permitted(plan.steps, _listed(allow), ())[1]
             return Run(
                 id="",
@@ -137,7 +161,6 @@ class Cluster:
                 unmended=[*plan.unmended, *held],
             )
         listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
-        options = {"allow": _listed(allow), "undo_after": undo_after}
         with self._playbook("fix", listener, check=check, plan=None, **options) as folder:
             return folder.get(stages.RESULT, Run)
 
@@ -166,7 +189,7 @@ class Cluster:
     ) -> Report:
         """Saves what the cluster says, for `Cluster(files=path)`. Reports what it cannot read."""
         if self._files:
-            self._offline().save(path)
+            sources.concealed(self._offline()).save(path)
             return Report(findings=[], checked=[f"The snapshot is in {path}."])
         listener = Listener(on_event=on_event, cancel=cancel)
         with self._playbook("snapshot", listener, snapshot_file=os.path.abspath(path)) as folder:
@@ -195,13 +218,9 @@ class Cluster:
         plan: Plan | None = None,
         **options: object,
     ) -> Iterator[RunFolder]:
-        if not self._target.inventory:
-            raise InputError(
-                f"{command} needs an inventory (-i): the firewall is read from the nodes, over SSH."
-            )
         given = dict(self._variables)
         given.update({variables.PREFIX + n: v for n, v in options.items() if v not in (None, [])})
-        Options.read(given)
+        self._require_a_source(command, Options.read(given), plan)
         folder = RunFolder.create()
         try:
             if plan:
@@ -211,6 +230,15 @@ class Cluster:
             yield folder
         finally:
             folder.tidy()
+
+    def _require_a_source(self, command: Command, options: Options, plan: Plan | None) -> None:
+        is_of_files = options.offline or (plan and plan.files and not plan.server)
+        if self._target.inventory or is_of_files or command == "rollback":
+            return
+        if not cluster.named(options):
+            raise InputError(f"{command} needs -i INVENTORY or --kubeconfig FILE.")
+        if not any(areas.load(name).kinds for name in areas.names(options.only)):
+            raise InputError(f"{command} needs an inventory (-i): nodes are read over SSH.")
 
 
 def _paths(value: FilePath | Sequence[FilePath] | None) -> list[FilePath]:

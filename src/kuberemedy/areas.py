@@ -7,11 +7,12 @@ from typing import Any, Protocol
 
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Finding
+from kuberemedy.kube.kinds import Kind
 from kuberemedy.plan import Step, Unmended
 from kuberemedy.snapshot import Snapshot
 
 # In the order in which they are mended. Each module has an `AREA`.
-MODULES = {"firewall": "kuberemedy.firewall.area"}
+MODULES = {"firewall": "kuberemedy.firewall.area", "ingress": "kuberemedy.ingress.area"}
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Executor(Protocol):
     def perform(self, step: Step) -> None: ...
 
     def verify(self, step: Step) -> str:
-        """How the step was proved."""
+        """How the step was proved. It begins with NOT_VERIFIED if it could not be."""
 
     def undo(self, inverse: dict[str, Any]) -> None:
         """Harmless if the step was never made, or is already undone."""
@@ -49,6 +50,10 @@ class Area:
     variables: tuple[str, ...] = ()
     node_variables: tuple[str, ...] = ()
     executors: Mapping[str, Executor] = field(default_factory=dict)
+    # What it reads from the API server. An area that names any needs no node.
+    kinds: tuple[Kind, ...] = ()
+    # A file that it recognises, without what a saved snapshot must not hold.
+    conceal: Callable[[str], str] = str
 
 
 def names(only: Iterable[str] = ()) -> list[str]:

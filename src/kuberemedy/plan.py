@@ -8,6 +8,8 @@ from kuberemedy import storage
 from kuberemedy.findings import Report
 
 FORMAT = "kuberemedy.plan"
+# How a proof begins when the change is in place, and nothing here could try it.
+NOT_VERIFIED = "applied, not verified"
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Plan(Report):
     areas: list[str] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    server: str = ""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(path, storage.stamped(FORMAT, self), indent=1)

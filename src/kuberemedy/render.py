@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from kuberemedy.findings import Finding, Report
-from kuberemedy.plan import Plan, Step, Unmended
+from kuberemedy.plan import NOT_VERIFIED, Plan, Step, Unmended
 from kuberemedy.run.history import Change, Run, Status
 
 T = TypeVar("T")
@@ -32,6 +32,12 @@ def result(value: Report) -> list[str]:
 
 def changes(made: Iterable[Change]) -> Iterator[str]:
     for change in made:
+        if change.is_unverified:
+            yield f"? {change.host}  {NOT_VERIFIED}"
+            yield from (f"    {summary}" for summary in change.steps.values())
+            reasons = (how.removeprefix(NOT_VERIFIED) for how in change.proofs.values())
+            yield from (f"    Not verified{reason}." for reason in reasons)
+            continue
         yield _STATES[change.state].format(change.host) + (
             f": {change.detail}" * bool(change.detail)
         )

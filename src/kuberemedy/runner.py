@@ -101,7 +101,10 @@ class _Playbook(threading.Thread):
         self._failure = ""
         extra_file = private / "variables.json"
         extra_file.write_text(json.dumps(extra, default=str))
-        arguments = [word for path in target.inventory for word in ("-i", path)]
+        # With no inventory of ours, Ansible would take the machine's default one.
+        (private / "no-hosts.yml").write_text("all: {}\n")
+        inventories = target.inventory or [str(private / "no-hosts.yml")]
+        arguments = [word for path in inventories for word in ("-i", path)]
         arguments += ["-e", f"@{extra_file}", *["--check"] * check, *["--become"] * target.become]
         # Nobody can answer ssh here, and an unknown host key must never be accepted unseen.
         answers = {r"continue connecting \(yes/no.*\?": "no"}

@@ -59,6 +59,29 @@ class Document:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClusterState:
+    """What an API server said, without the values of Secrets."""
+
+    server: str
+    # The kubeconfig's context, or else the control-plane node that asked.
+    context: str = ""
+    through: str = ""
+    uid: str = ""
+    version: str = ""
+    objects: list[dict[str, Any]] = field(default_factory=list)
+    # By resource: the version that is served, or why it could not be read.
+    served: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+    # False if nobody asked about it, and it was read only because a node belongs to it.
+    is_needed: bool = True
+
+    def __str__(self) -> str:
+        way = f"through {self.through}" if self.through else f"context {self.context}"
+        return f"{self.server} ({way})"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Snapshot:
     taken: str
     nodes: dict[str, Node] = field(default_factory=dict)
@@ -66,6 +89,9 @@ class Snapshot:
     variables: dict[str, Any] = field(default_factory=dict)
     # What the documents cannot show of the node that they come from.
     node_facts: dict[str, Any] = field(default_factory=dict)
+    cluster: ClusterState | None = None
+    # Where the documents were read from, if they are files that a step may edit.
+    files: list[str] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(path, storage.stamped(FORMAT, self))

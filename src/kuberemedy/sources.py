@@ -39,11 +39,32 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
     documents = list(_documents(paths))
     saved = [document for document in documents if _own_format(document)]
     if not saved:
-        return Snapshot(taken=now(), documents=documents, variables=dict(variables))
+        files = [] if "-" in map(str, paths) else [os.path.abspath(path) for path in paths]
+        return Snapshot(taken=now(), documents=documents, variables=dict(variables), files=files)
     if len(documents) > 1:
         raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
     loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
     return replace(loaded, variables={**loaded.variables, **variables})
+
+
+def concealed(whole: Snapshot) -> Snapshot:
+    """As it may be saved."""
+    documents = whole.documents
+    for area in areas.every():
+        documents = [
+            replace(each, text=area.conceal(each.text)) if area.recognises(each.text) else each
+            for each in documents
+        ]
+    return replace(whole, documents=documents, files=[])
+
+
+def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:
+    """Whether they add to what an API server says, as Helm's values do."""
+    readers = [area.recognises for area in areas.every() if area.kinds]
+    return "-" not in map(str, paths) and all(
+        not _own_format(each) and any(reads(each.text) for reads in readers)
+        for each in _documents(paths)
+    )
 
 
 def read_node_facts(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -2,10 +2,18 @@
 - name: Observe
   ansible.builtin.import_tasks: observe.yml
 
+- name: See whether the API server is reached through a node
+  kuberemedy.k8s.run_stage:
+    stage: locate
+    run: "{{ engine_round.run }}"
+  run_once: true
+  register: engine_relay
+
 - name: Plan
   kuberemedy.k8s.run_stage:
     stage: decide
     run: "{{ engine_round.run }}"
+  delegate_to: "{{ engine_relay.host or inventory_hostname }}"
   run_once: true
   register: engine_plan
 

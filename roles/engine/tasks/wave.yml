@@ -4,6 +4,7 @@
     stage: perform
     run: "{{ engine_round.run }}"
     wave: "{{ engine_wave.name }}"
+  delegate_to: "{{ engine_relay.host or inventory_hostname }}"
   run_once: true
   when: engine_wave.on_controller
 

@@ -30,6 +30,8 @@ def _answer(argv: Sequence[str]) -> int:
     arguments = parser().parse_args(argv or ["--help"])
     if arguments.command == "trace":
         from kuberemedy.cli.trace import run
+    elif arguments.command == "convert":
+        from kuberemedy.cli.convert import run  # type: ignore[assignment]
     else:
         from kuberemedy.cli.commands import run  # type: ignore[assignment]
     from kuberemedy.storage import document

@@ -36,6 +36,8 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("files", nargs="*", metavar="PATH", help=about)
             about = "JSON with what a manifest cannot show: addresses, the WAL, etcd's members"
             sub.add_argument("--node-facts", metavar="FILE", help=about)
+            about = "the files are a cluster's whole state: what they lack does not exist"
+            sub.add_argument("--as-cluster", action="store_true", help=about)
         if name != "trace":
             _common(sub)
         return sub
@@ -57,6 +59,8 @@ def parser() -> argparse.ArgumentParser:
     command("status", "list the runs that changed something; with -i, ask the nodes too")
     snapshot = command("snapshot", "save what the nodes say, to diagnose elsewhere", files=True)
     snapshot.add_argument("-o", "--output", metavar="PATH", required=True)
+    convert = command("convert", "print ingress-nginx's ports as Gateway API objects", files=True)
+    convert.add_argument("--gateway-class", metavar="NAME", help="default: the only one there is")
     _trace(command("trace", "follow one packet through one host's rules"))
     return main
 
@@ -64,7 +68,13 @@ def parser() -> argparse.ArgumentParser:
 def _common(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument
     add("-i", "--inventory", action="append", default=[], help="an Ansible inventory")
-    add("--kubeconfig", metavar="FILE", help="the cluster's API; the firewall area needs none")
+    add("--kubeconfig", metavar="FILE", help="default: KUBECONFIG, or a control-plane node's")
+    add("--context", metavar="NAME", help="the kubeconfig's context, if not its current one")
+    add(
+        "--expose", action="append", default=[], metavar="tcp/22=NAMESPACE/SERVICE:PORT",
+        help="a port that must reach a Service",
+    )  # fmt: skip
+    add("--unexpose", action="append", default=[], metavar="tcp/22", help="a port that must not")
     add("--only", action="append", default=[], metavar="AREA", help="look at this area alone")
     add("-l", "--limit", metavar="HOSTS", help="change only these; the rest are still read")
     add("-f", "--forks", type=int, metavar="N", help="nodes to work on at once")

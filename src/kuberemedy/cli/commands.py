@@ -1,6 +1,7 @@
 """The commands that go through the API."""
 
 import getpass
+import os
 import shlex
 import signal
 import sys
@@ -22,27 +23,35 @@ _QUIET_EVENTS = ("observed", "ended")
 
 
 def run(arguments: Namespace) -> tuple[Report, list[str]]:
-    files = getattr(arguments, "files", [])
-    if not (files or arguments.inventory or arguments.kubeconfig or arguments.command == "status"):
-        sources = ", or files to read" if hasattr(arguments, "files") else ""
-        raise InputError(f"{arguments.command} needs -i INVENTORY{sources}.")
+    result = _call(cluster_of(arguments), arguments)
+    if arguments.command == "snapshot" and not result.findings:
+        return result, result.checked
+    return result, render.result(result)
+
+
+def cluster_of(arguments: Namespace) -> Cluster:
+    files, given = getattr(arguments, "files", []), _variables(arguments.extra_vars)
+    is_named = arguments.kubeconfig or given.get("kuberemedy_kubeconfig") or os.getenv("KUBECONFIG")
+    if hasattr(arguments, "files") and not (files or arguments.inventory or is_named):
+        command = arguments.command
+        raise InputError(f"{command} needs -i INVENTORY, --kubeconfig FILE, or files to read.")
     password = getpass.getpass("BECOME password: ") if arguments.ask_become_pass else None
-    cluster = Cluster(
+    return Cluster(
         arguments.inventory,
         kubeconfig=arguments.kubeconfig,
+        context=arguments.context,
+        expose=arguments.expose,
+        unexpose=arguments.unexpose,
+        as_cluster=getattr(arguments, "as_cluster", False),
         files=files,
         node_facts=getattr(arguments, "node_facts", None),
         limit=arguments.limit,
         only=arguments.only,
         forks=arguments.forks,
-        variables=_variables(arguments.extra_vars),
+        variables=given,
         become=arguments.become,
         become_password=password,
     )
-    result = _call(cluster, arguments)
-    if arguments.command == "snapshot" and not result.findings:
-        return result, result.checked
-    return result, render.result(result)
 
 
 def _call(cluster: Cluster, arguments: Namespace) -> Report:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from kuberemedy import areas, storage
 from kuberemedy.plan import Step
-from kuberemedy.run import history
+from kuberemedy.run import cluster, history
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.snapshot import Node, NodeChange
 
@@ -61,7 +61,7 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
     request = folder.request
     node = Node(groups=request.hosts[host], variables=variables, selected=host in request.selected)
     try:
-        order = {"operation": "observe", "areas": _areas(folder)}
+        order = {"operation": "observe", "areas": _areas(folder), **cluster.order(folder, host)}
         answer = channel.call(order, seconds=_OBSERVE_SECONDS)
     except CallError as error:
         answer = {"error": str(error)}
@@ -260,4 +260,5 @@ def _areas(folder: RunFolder) -> list[str]:
 
 def _keep_observation(folder: RunFolder, host: str, node: Node, answer: Message) -> None:
     seen = {"facts": {}, "changes": [], "error": None, **answer}
+    cluster.keep(folder, host, seen.pop("api", None))
     folder.put(f"node-{host}", {**storage.plain(node), **seen})

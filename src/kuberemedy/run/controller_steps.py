@@ -35,7 +35,8 @@ def perform(folder: RunFolder, change_id: str, step: Step) -> bool:
     )
     try:
         executor.perform(step)
-        change = replace(change, proofs={step.summary: executor.verify(step)})
+        what = step.proofs[0].description if step.proofs else step.summary
+        change = replace(change, proofs={what: executor.verify(step)})
     except KuberemedyError as error:
         try:
             executor.undo(inverse)

@@ -9,7 +9,7 @@ from typing import Literal
 from kuberemedy import storage
 from kuberemedy.errors import ExitCode
 from kuberemedy.findings import Report
-from kuberemedy.plan import Step, Unmended
+from kuberemedy.plan import NOT_VERIFIED, Step, Unmended
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.journal import Event
 from kuberemedy.snapshot import ChangeState, Node, NodeChange
@@ -31,6 +31,12 @@ class Change:
     steps: dict[str, str] = field(default_factory=dict)
     # Each thing that was to be proved, with how it was.
     proofs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_unverified(self) -> bool:
+        """It is in place, and nothing here could try it."""
+        proofs = self.proofs.values()
+        return self.state == "confirmed" and any(how.startswith(NOT_VERIFIED) for how in proofs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +63,8 @@ class Run(Report):
             return ExitCode.ERRORS if self._was_declined else ExitCode.UNDO_FAILED
         if "undone" in states and self.command != "rollback":
             return ExitCode.UNDONE
+        if not self.errors and any(change.is_unverified for change in self.changes):
+            return ExitCode.UNCHECKED
         return super().exit_code
 
     @property

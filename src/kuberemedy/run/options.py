@@ -25,6 +25,10 @@ class Options:
     snapshot_file: str | None = None
     run_id: str | None = None
     fail_on_error: bool = False
+    kubeconfig: str | None = None
+    context: str | None = None
+    files: list[str] = field(default_factory=list)
+    offline: bool = False
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Options":
@@ -68,6 +72,10 @@ class Request:
     caller: Caller | None = None
     # The process whose end means that the run is over.
     pid: int = 0
+    # The API server that a kubeconfig names.
+    server: str = ""
+    # The play's own variables for the areas that need no node.
+    variables: dict[str, Any] = field(default_factory=dict)
 
     def assign(self, hosts: list[str]) -> dict[str, list[str]]:
         """Which play host makes the call to each of these hosts."""

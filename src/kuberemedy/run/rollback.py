@@ -9,6 +9,7 @@ from kuberemedy.run import approval, controller_steps, history
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import IN_PLACE, Change, Run
+from kuberemedy.run.options import Request
 from kuberemedy.snapshot import Node, NodeChange
 
 CHOSEN = "rolled-back-run"
@@ -56,7 +57,7 @@ def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
     request = folder.request
     on_nodes = {r for n in nodes.values() for c in n.changes for r in (c.run, *c.resumed_by)}
     # Another cluster's hosts may well have the same names.
-    ours = [r for r in history.runs(nodes) if r.id in on_nodes or r.inventory == request.inventory]
+    ours = [r for r in history.runs(nodes) if r.id in on_nodes or _is_from_here(r, request)]
     if wanted := request.options.run_id:
         candidates = [run for run in ours if run.id == wanted]
     else:
@@ -65,10 +66,19 @@ def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
     if not candidates:
         unread = [f"{name} could not be read: {n.error}." for name, n in nodes.items() if n.error]
         what = f"There is no run {wanted}" if wanted else "No run has changed anything"
-        raise InputError(" ".join([f"{what} in this inventory.", *unread[:3]]))
+        where = "in this inventory." if nodes else f"in {request.server}."
+        if not request.inventory:
+            where = "in files. For a cluster, rollback needs -i INVENTORY or --kubeconfig."
+        raise InputError(" ".join([f"{what} {where}", *unread[:3]]))
     if candidates[-1].state == "running":
         raise InputError(f"Run {candidates[-1].id} is still going. Stop it, or wait for it.")
     return candidates[-1]
+
+
+def _is_from_here(run: Run, request: Request) -> bool:
+    on_server = any(change.host == request.server for change in run.changes)
+    is_of_files = not run.inventory and not request.hosts and not request.options.kubeconfig
+    return run.inventory == request.inventory or on_server or is_of_files
 
 
 def _out_of_reach(folder: RunFolder, run: Run, change: Change, node: Node | None) -> None:

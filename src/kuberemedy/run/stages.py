@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from kuberemedy import analysis, areas, inventory, sources, storage
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
+from kuberemedy.kube import view
 from kuberemedy.plan import Plan, Step, Unmended
-from kuberemedy.run import approval, calls, history, rollback, schedule
+from kuberemedy.run import approval, calls, cluster, history, rollback, schedule
 from kuberemedy.run.calls import CANCEL, Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run, Status
@@ -16,7 +17,7 @@ from kuberemedy.snapshot import Node, Snapshot
 # One fault can hide another, but not without end.
 MOST_ROUNDS = 3
 PLAN, RESULT, ERROR = "plan", "result", "error"
-_APPROVED, _PROGRESS = "approved", "progress"
+_APPROVED, _PROGRESS, _SNAPSHOT = "approved", "progress", "snapshot"
 
 
 @dataclass
@@ -33,15 +34,19 @@ def begin(request: Request) -> RunFolder:
     needed = {"apply": "plan_file", "snapshot": "snapshot_file"}.get(request.command)
     if needed and not getattr(options, needed):
         raise InputError(f"{request.command} needs the variable kuberemedy_{needed}.")
-    if request.hosts and not request.selected:
-        raise InputError("The limit matches no node of the cluster.")
     approved = Plan.load(options.plan_file or "") if request.command == "apply" else None
     if approved:
         analysis.require_applicable(approved)
         on_nodes = {step.host for step in approved.steps if step.runs_on == "node"}
         if strangers := sorted(on_nodes - set(request.hosts)):
             raise InputError(f"The plan changes {strangers[0]}, which is not in this inventory.")
-        request = replace(request, options=replace(options, only=approved.areas))
+        offline = bool(approved.files) and not (approved.server or approved.hosts)
+        options = replace(options, only=approved.areas, files=approved.files, offline=offline)
+    request = cluster.scoped(replace(request, options=options))
+    if request.hosts and not request.selected:
+        raise InputError("The limit matches no node of the cluster.")
+    nodes = f"{len(request.hosts)} nodes of " * bool(request.hosts)
+    source = ", ".join(request.inventory or options.files) or "the journals"
     folder = RunFolder(request.caller.run) if request.caller else RunFolder.create()
     folder.put("request", request)
     folder.put(_PROGRESS, _Progress())
@@ -49,7 +54,7 @@ def begin(request: Request) -> RunFolder:
         folder.put(_APPROVED, approved)
     folder.journal.write(
         "begun",
-        f"{request.command}: reading {len(request.hosts)} nodes of {', '.join(request.inventory)}",
+        f"{request.command}: reading {nodes}{source}",
         command=request.command,
         inventory=request.inventory,
         pid=request.pid,
@@ -86,6 +91,7 @@ def review(folder: RunFolder) -> list[str] | None:
     folder.put(_PROGRESS, replace(progress, confirmed=confirmed))
     # Each changed node was read again as it confirmed. Only the unread need a call.
     unread = [name for name, node in _nodes(folder).items() if node.error and node.selected]
+    unread += [h for h in cluster.to_read_again(folder, _plan(folder).variables) if h not in unread]
     steps = _permitted(folder, _plan(folder).steps)[0]
     return unread if unread or any(step.id not in progress.tried for step in steps) else None
 
@@ -101,9 +107,11 @@ def finish(folder: RunFolder) -> Report:
         result = Status(runs=history.runs(nodes), findings=unread)
     elif request.command == "snapshot":
         snapshot = _snapshot(folder)
-        snapshot.save(request.options.snapshot_file or "")
+        sources.concealed(snapshot).save(request.options.snapshot_file or "")
         checked = [f"The snapshot is in {request.options.snapshot_file}."]
-        result = Report(findings=list(analysis.node_findings(snapshot.nodes)), checked=checked)
+        kinds = (kind for area in areas.every() for kind in area.kinds)
+        unread = [*analysis.node_findings(snapshot.nodes), *view.findings(snapshot.cluster, kinds)]
+        result = Report(findings=unread, checked=checked)
     else:
         plan = _plan(folder)
         if request.command == "plan" and request.options.plan_file:
@@ -123,6 +131,7 @@ def has_failed(request: Request, result: Report) -> bool:
         unread = any(
             f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings
         )
+        unread |= any(f.id == "cluster.unreachable" and f.unchecked for f in result.findings)
         return unread or result.exit_code not in (ExitCode.OK, ExitCode.UNCHECKED)
     return request.options.fail_on_error and bool(result.errors)
 
@@ -144,7 +153,7 @@ def _snapshot(folder: RunFolder) -> Snapshot:
     names = [name for area in areas.every() for name in area.variables]
     # A play's own variables reach only its own hosts, so theirs outrank the others'.
     in_play = set(folder.request.play_hosts)
-    variables = {}
+    variables = dict(folder.request.variables)
     for is_in_play in (False, True):
         by_host = {h: n.variables for h, n in nodes.items() if (h in in_play) == is_in_play}
         variables.update(inventory.cluster_wide(by_host, names))
@@ -156,7 +165,8 @@ def _snapshot(folder: RunFolder) -> Snapshot:
     for host, node in nodes.items():
         own = {name: value for name, value in node.variables.items() if name not in names}
         nodes[host] = replace(node, variables=own)
-    return Snapshot(taken=sources.now(), nodes=nodes, variables=variables)
+    files = sources.from_paths(folder.request.options.files, variables)
+    return replace(files, nodes=nodes, cluster=cluster.state(folder, variables))
 
 
 def _plan(folder: RunFolder) -> Plan:
@@ -164,7 +174,10 @@ def _plan(folder: RunFolder) -> Plan:
     news = ("observed", "unreadable", "confirmed")
     version = f"{PLAN}-{sum(event.kind in news for event in folder.journal.events())}"
     if not folder.has(version):
-        folder.put(PLAN, analysis.make_plan(_snapshot(folder), folder.request.options.only))
+        snapshot = _snapshot(folder)
+        folder.put(PLAN, analysis.make_plan(snapshot, folder.request.options.only))
+        if folder.request.command in ("apply", "fix"):
+            folder.put(_SNAPSHOT, sources.concealed(snapshot))
         folder.put(version, True)
     return folder.get(PLAN, Plan)
 
@@ -190,7 +203,7 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
     if request.check or not approval.is_given(folder, proposal):
         return []
     if progress.round == 1:
-        _snapshot(folder).save(folder.path / "before.json")
+        folder.get(_SNAPSHOT, Snapshot).save(folder.path / "before.json")
     size = schedule.batch_size(
         request.options.undo_after, request.forks, request.options.batch_size
     )

@@ -1,0 +1,161 @@
+"""Reads an API server, the same way from the controller and from a control-plane node."""
+
+import json
+import re
+import time
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
+from urllib.parse import urlencode
+
+from . import api_secrets
+
+Json = Dict[str, Any]
+
+PAGE_SIZE = 500
+_FIRST_SECONDS, _REQUEST_SECONDS = 5, 30
+_TRIES = 6
+_LONGEST_PAUSE = 10
+
+
+class UnreachableError(Exception):
+    """No answer came. A write may or may not have been made."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: Json
+    retry_after: str = ""
+
+    @property
+    def is_ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def complaint(self) -> str:
+        return "{} (HTTP {})".format(self.body.get("message") or "it gave no reason", self.status)
+
+
+# Method, path, body, and the seconds to wait.
+Send = Callable[[str, str, Optional[Json], float], Reply]
+
+
+def reply_of(status: int, content: bytes, retry_after: str) -> Reply:
+    try:
+        body = json.loads(content.decode())
+    except ValueError:
+        body = None
+    if isinstance(body, dict):
+        return Reply(status, body, retry_after)
+    if status < 300:
+        raise UnreachableError("what answers there is not an API server")
+    return Reply(status, {"message": content[:200].decode(errors="replace").strip()}, retry_after)
+
+
+def request(
+    send: Send,
+    method: str,
+    path: str,
+    body: Optional[Json] = None,
+    seconds: float = _REQUEST_SECONDS,
+) -> Reply:
+    """A request that was turned away with 429 was not carried out, so any can be sent again."""
+    for attempt in range(1, _TRIES):
+        reply = send(method, path, body, seconds)
+        if reply.status != 429:
+            return reply
+        asked = reply.retry_after
+        time.sleep(min(int(asked) if asked.isdigit() else 0.1 * 2**attempt, _LONGEST_PAUSE))
+    return send(method, path, body, seconds)
+
+
+def identity(send: Send) -> str:
+    """The uid of kube-system, which tells clusters apart. Empty if it may not be read."""
+    reply = request(send, "GET", "/api/v1/namespaces/kube-system", seconds=_FIRST_SECONDS)
+    if not reply.is_ok and reply.status not in (403, 404):
+        raise UnreachableError(reply.complaint)
+    return str(reply.body.get("metadata", {}).get("uid", ""))
+
+
+def read_cluster(send: Send, wants: List[Json], seconds: float) -> Json:
+    """The fields of a ClusterState. A kind that the server does not serve is simply absent."""
+    give_up = time.monotonic() + seconds
+
+    def get(path: str) -> Reply:
+        left = give_up - time.monotonic()
+        if left <= 0:
+            raise UnreachableError("reading it took more than {:.0f} s".format(seconds))
+        return request(send, "GET", path, seconds=min(left, _REQUEST_SECONDS))
+
+    state: Json = {"objects": [], "served": {}, "unread": {}}
+    try:
+        state["uid"] = identity(send)
+        if wants:
+            versions = _versions(get("/apis"))
+            state["version"] = get("/version").body.get("gitVersion", "")
+        for want in wants:
+            _read_kind(get, want, versions.get(want["group"], []), state)
+    except UnreachableError as error:
+        return {"error": str(error)}
+    return state
+
+
+def base_path(api_version: str) -> str:
+    return "/apis/" + api_version if "/" in api_version else "/api/" + api_version
+
+
+def _versions(reply: Reply) -> Dict[str, List[str]]:
+    if not reply.is_ok:
+        raise UnreachableError(reply.complaint)
+    groups = reply.body.get("groups", [])
+    found = {g["name"]: [each["groupVersion"] for each in g["versions"]] for g in groups}
+    return dict(found, **{"": ["v1"]})
+
+
+def _read_kind(get: Callable[[str], Reply], want: Json, versions: List[str], state: Json) -> None:
+    name = ".".join(filter(None, [want["plural"], want["group"]]))
+    for version in versions:
+        reply = _every_page(get, "{}/{}".format(base_path(version), want["plural"]), want)
+        if reply.status == 404:
+            continue
+        if reply.is_ok:
+            state["served"][name] = version
+            stamp = {"apiVersion": version, "kind": want["kind"]}
+            state["objects"] += [dict(item, **stamp) for item in reply.body["items"]]
+        else:
+            state["unread"][name] = reply.complaint
+        return
+
+
+def _every_page(get: Callable[[str], Reply], path: str, want: Json) -> Reply:
+    items: List[Json] = []
+    query: Json = {"limit": PAGE_SIZE}
+    restarts = 0
+    while True:
+        reply = get(path + "?" + urlencode(query))
+        if reply.status == 410 and restarts < 2:
+            # The version that the pages were cut from has been compacted away.
+            items, query, restarts = [], {"limit": PAGE_SIZE}, restarts + 1
+            continue
+        if not reply.is_ok:
+            return reply
+        items += [_slimmed(item, want) for item in reply.body.get("items") or []]
+        query["continue"] = reply.body.get("metadata", {}).get("continue")
+        if not query["continue"]:
+            return Reply(200, {"items": items})
+
+
+def _slimmed(item: Json, want: Json) -> Json:
+    if want["fields"]:
+        kept = {"metadata": item["metadata"]}
+        for field in want["fields"]:
+            section, _, key = field.partition(".")
+            if key in item.get(section, {}):
+                kept.setdefault(section, {})[key] = item[section][key]
+        item = kept
+    for entry in item["metadata"].get("managedFields", []):
+        entry.pop("fieldsV1", None)
+    if want["kind"] == "ConfigMap":
+        item.pop("binaryData", None)
+        for key, value in item.get("data", {}).items():
+            if not any(re.match(entry, key + "=" + value) for entry in want["entries"]):
+                item["data"][key] = api_secrets.CONCEALED
+    return api_secrets.concealed(item, want["kind"])

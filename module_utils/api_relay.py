@@ -1,0 +1,103 @@
+"""Speaks to the API server from a control-plane node. The node's key never leaves it."""
+
+import base64
+import http.client
+import json
+import os
+import re
+import ssl
+import tempfile
+from typing import Any, Dict, Optional
+from urllib.parse import urlsplit
+
+from . import api_reading, system
+from .api_reading import Json, Reply, UnreachableError
+
+# Those of kubeadm and Kubespray, k3s, RKE2 and k0s.
+_KUBECONFIGS = (
+    "/etc/kubernetes/admin.conf",
+    "/etc/rancher/k3s/k3s.yaml",
+    "/etc/rancher/rke2/rke2.yaml",
+    "/var/lib/k0s/pki/admin.conf",
+)
+_READ_SECONDS = 90
+
+
+class _Server:
+    """These files are generated, with one cluster and one user, so no YAML parser is needed."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._text = system.read(path)
+        self.address = self._field("server")
+        self._context: Optional[ssl.SSLContext] = None
+
+    def send(self, method: str, path: str, body: Optional[Json], seconds: float) -> Reply:
+        url = urlsplit(self.address)
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        try:
+            self._context = self._context or self._credentials()
+            link = http.client.HTTPSConnection(url.netloc, timeout=seconds, context=self._context)
+            try:
+                content = None if body is None else json.dumps(body)
+                link.request(method, url.path.rstrip("/") + path, content, headers)
+                response = link.getresponse()
+                retry_after = response.getheader("Retry-After", "")
+                return api_reading.reply_of(response.status, response.read(), retry_after)
+            finally:
+                link.close()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise UnreachableError(str(error) or type(error).__name__) from None
+
+    def _field(self, name: str) -> str:
+        pattern = r"""^[\s-]*"?{}"?:[ \t]*["']?([^\s"']+)""".format(name)
+        found = set(re.findall(pattern, self._text, re.MULTILINE))
+        if len(found) > 1:
+            raise UnreachableError("{} has more than one {}".format(self._path, name))
+        return found.pop() if found else ""
+
+    def _pem(self, name: str) -> bytes:
+        if self._field(name + "-data"):
+            return base64.b64decode(self._field(name + "-data"))
+        if not self._field(name):
+            raise UnreachableError("{} has no {}".format(self._path, name))
+        with open(os.path.join(os.path.dirname(self._path), self._field(name)), "rb") as file:
+            return file.read()
+
+    def _credentials(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=self._pem("certificate-authority").decode())
+        # ssl takes a key from a file alone. /run is in memory.
+        with tempfile.NamedTemporaryFile(dir="/run") as file:
+            file.write(self._pem("client-certificate") + b"\n" + self._pem("client-key"))
+            file.flush()
+            context.load_cert_chain(file.name)
+        return context
+
+
+def observe(order: Json) -> Json:
+    """Nothing if this node holds no kubeconfig. A server that is down is not the node's fault."""
+    path = _kubeconfig()
+    if path is None:
+        return {}
+    try:
+        server = _Server(path)
+    except UnreachableError as error:
+        return {"server": path, "error": str(error)}
+    state = api_reading.read_cluster(server.send, order["wants"], _READ_SECONDS)
+    return dict(state, server=server.address or path)
+
+
+def relay(order: Json) -> Dict[str, Any]:
+    path = _kubeconfig()
+    if path is None:
+        return {"error": "it has none of {}".format(", ".join(_KUBECONFIGS))}
+    try:
+        reply = _Server(path).send(order["method"], order["path"], order["body"], order["seconds"])
+    except UnreachableError as error:
+        return {"error": str(error)}
+    return {"reply": list(reply)}
+
+
+def _kubeconfig() -> Optional[str]:
+    return next((path for path in _KUBECONFIGS if os.path.isfile(path)), None)

@@ -1,0 +1,1 @@
+"""TCP and UDP ports through an ingress controller or a Gateway."""

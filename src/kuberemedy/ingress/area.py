@@ -1,0 +1,190 @@
+"""Examines the TCP and UDP ports of a snapshot's ingress controllers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kuberemedy import variables
+from kuberemedy.areas import Area, Examination
+from kuberemedy.findings import Finding
+from kuberemedy.ingress import (
+    charts,
+    choosing,
+    controllers,
+    dockerfiles,
+    fronts,
+    hops,
+    kinds,
+    proving,
+    reporting,
+    security_groups,
+    values,
+)
+from kuberemedy.ingress.backends import Backend
+from kuberemedy.ingress.controllers.base import Controller
+from kuberemedy.ingress.controllers.nginx import Nginx
+from kuberemedy.ingress.controllers.traefik import Traefik
+from kuberemedy.ingress.hops import Hop
+from kuberemedy.ingress.paths import Path
+from kuberemedy.ingress.sources import Sources
+from kuberemedy.ingress.steps import Planner
+from kuberemedy.ingress.wishes import Settings, Wish
+from kuberemedy.kube import files, manifests, view
+from kuberemedy.kube.objects import text
+from kuberemedy.snapshot import Snapshot
+
+
+def examine(snapshot: Snapshot) -> Examination:
+    settings, result = Settings.read(snapshot.variables), Examination()
+    wishes, seen = settings.wishes(), view.of(snapshot)
+    given = values.read(snapshot.documents, seen.files)
+    result.findings += _of_files(snapshot, seen, given)
+    if snapshot.cluster and snapshot.cluster.error:
+        return result
+    objects, found = seen.objects, controllers.find(seen.objects)
+    if not found.controllers and not objects.server and (imagined := charts.rendered(given)):
+        found = controllers.find(objects.add(imagined))
+        result.assumptions.append(
+            "The chart is installed under its own name, with these values alone."
+        )
+    planner = Planner(
+        settings, Sources(snapshot, seen, given), security_groups.read(snapshot.documents)
+    )
+    paths = [path for wish in wishes for path in _grant(wish, found, planner, result)]
+    # With a wish, the answer is about that wish.
+    for controller in () if wishes else choosing.named(found, settings.ingress_controller):
+        paths += _check(controller, found, planner, result)
+    served = {target.service for path in paths for target in path.targets}
+    served |= {wish.target.service for wish in wishes if wish.target}
+    result.findings += reporting.http_ingresses(objects, served)
+    if not wishes and found.unsupported:
+        said = f"{hops.choices(found.unsupported)} is unsupported, so its ports were not checked"
+        result.findings.append(
+            reporting.of_hop(
+                Hop("", said, "note", "ingress.controller-unsupported"), found.unsupported[0]
+            )
+        )
+    if found.controllers or objects.server or seen.files.every():
+        ports = hops.choices(list(dict.fromkeys(str(path.front.public) for path in paths)))
+        names = hops.choices([each.object.key for each in found.controllers])
+        result.checked += [f"Ingress controllers ({names}), for TCP and UDP ports ({ports})."] * (
+            bool(found.controllers or objects.server) or not _is_static_pods(seen)
+        )
+    return result
+
+
+def _is_static_pods(seen: view.View) -> bool:
+    return all(each.kind == "Pod" for each in seen.files.every())
+
+
+def _of_files(snapshot: Snapshot, seen: view.View, given: list[values.Values]) -> Iterator[Finding]:
+    yield from seen.unreadable
+    yield from reporting.dotted_numbers(snapshot.documents)
+    for each in given:
+        yield from values.findings(each)
+    for document in snapshot.documents:
+        if dockerfiles.recognises(document.text):
+            yield from dockerfiles.findings(document)
+
+
+def _grant(
+    wish: Wish, found: controllers.Found, planner: Planner, result: Examination
+) -> list[Path]:
+    name = planner.settings.ingress_controller
+    chosen = choosing.choose(found, planner.objects, wish.port, name)
+    if not isinstance(chosen, Hop):
+        return [planner.grant(wish, chosen, result)]
+    candidates = choosing.named(found, name)
+    if wish.target is None and candidates:
+        return [planner.grant(wish, each, result) for each in candidates if _has(each, wish)]
+    if wish.target or chosen.id != "ingress.controller-missing":
+        result.findings.append(reporting.of_hop(chosen, str(wish.port)))
+    return []
+
+
+def _has(controller: Controller, wish: Wish) -> bool:
+    return fronts.for_public(controller, wish.port).listen in controller.ports()
+
+
+def _check(
+    controller: Controller, found: controllers.Found, planner: Planner, result: Examination
+) -> list[Path]:
+    """Every port that it is configured for, as it is."""
+    key = controller.object.key
+    paths = [
+        Path(controller, fronts.for_listen(controller, listen), groups=planner.groups)
+        for listen in dict.fromkeys(controller.ports())
+    ]
+    for path in paths:
+        result.findings += reporting.of_path(path, list(_as_wish(path)))
+    if not paths and controller.object.kind != "Gateway":
+        result.findings += (reporting.of_hop(hop, key) for hop in controller.faults())
+    if isinstance(controller, Nginx):
+        result.findings += reporting.bad_keys(controller, planner.sources.snapshot.documents)
+        result.findings += _leading_nowhere(controller)
+    if isinstance(controller, Traefik):
+        # With several, a route may be meant for another one.
+        others = [c for c in found.controllers if isinstance(c, Traefik) and c is not controller]
+        for hop in controller.stray_routes():
+            if all(any(hop.name == h.name for h in each.stray_routes()) for each in others):
+                result.findings.append(reporting.of_hop(hop, hop.name))
+    return paths
+
+
+def _as_wish(path: Path) -> Iterator[str]:
+    """Opening a port is the operator's decision, so `fix` mends only what is wished for."""
+    if not path.having("broken") or len(path.targets) != 1 or path.controller.why_not_mended:
+        return
+    target = path.targets[0]
+    backend = Backend(path.controller.objects, target, path.front.public.protocol)
+    if meant := not backend.port and backend.meant():
+        target = replace(target, port=text(meant, "port"))
+    if not any(hop.stops for hop in replace(path, wanted=target).hops):
+        yield f"`fix` mends it with --expose {path.front.public}={target}."
+
+
+def _leading_nowhere(controller: Nginx) -> Iterator[Finding]:
+    has_sidecar = controller.workload and len(controller.workload.containers) > 1
+    for front in () if has_sidecar else fronts.existing(controller):
+        is_own = front.listen.number in controller.reserved()
+        if is_own or front.listen in controller.ports() or front.service is None:
+            continue
+        if missing := [
+            h for h in controller.route(front.listen, None).hops if h.id == "ingress.entry-missing"
+        ]:
+            said = (
+                f"{front.service} has the port {front.public}, which leads nowhere:"
+                f" {missing[0].text}"
+            )
+            remedy = (
+                f"Run `fix` with --expose {front.public}=NAMESPACE/SERVICE:PORT, or --unexpose"
+                f" {front.public}."
+            )
+            yield reporting.of_hop(
+                Hop("", said, "warning", "ingress.entry-missing", remedy), str(front.public)
+            )
+
+
+def _recognises(content: str) -> bool:
+    return bool(manifests.kinds_in(content)) or any(
+        reader.recognises(content) for reader in (values, security_groups, dockerfiles)
+    )
+
+
+def _concealed(content: str) -> str:
+    if manifests.kinds_in(content):
+        return view.concealed(content)
+    if dockerfiles.recognises(content):
+        return dockerfiles.concealed(content)
+    return values.concealed(content) if values.recognises(content) else content
+
+
+AREA = Area(
+    recognises=_recognises,
+    reads="Kubernetes objects, Helm values of ingress-nginx or Traefik, AWS security groups, or a"
+    " Dockerfile",
+    examine=examine,
+    variables=(*variables.names_of(Settings), *view.VARIABLES),
+    executors={proving.KIND: proving.Exposer(), files.KIND: files.FileEditor()},
+    kinds=kinds.WANTED,
+    conceal=_concealed,
+)

@@ -1,0 +1,217 @@
+"""The changes that open or close one path: the controller's own, and the ports that lead to it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from kuberemedy.ingress import balancers, fronts, hops, node_ssh, paths, reporting
+from kuberemedy.ingress.controllers.base import Value
+from kuberemedy.ingress.paths import Path
+from kuberemedy.ingress.wishes import Port
+from kuberemedy.kube import edits, kinds, services
+from kuberemedy.kube.edits import Edit, ObjectChange, Part, Ref
+from kuberemedy.kube.objects import Json, mappings, number, text
+from kuberemedy.kube.workloads import protocol_of
+from kuberemedy.plan import Risk
+
+
+@dataclass
+class Mend:
+    changes: list[ObjectChange] = field(default_factory=list)
+    # What the chart's values must say for it to last.
+    values: list[Value] = field(default_factory=list)
+    risks: list[Risk] = field(default_factory=list)
+    # Why it cannot be made.
+    refusal: str = ""
+
+
+def opening(path: Path, *, needs_pods: bool) -> Mend:
+    """`needs_pods`: it is to be proved with a connection, so something must be there to answer."""
+    controller, goal = path.controller, path.goal
+    assert goal is not None
+    excused = () if needs_pods else ("ingress.no-endpoints", "ingress.controller-down")
+    if refusal := _refusal(path, [h for h in path.hops if h.stops and h.id not in excused]):
+        return Mend(refusal=refusal)
+    if not path.having("broken") and path.route.holder:
+        return Mend(values=controller.values(goal.listen, goal, path.route))
+    own = controller.opening(goal, path.route)
+    changes = _joined([*own, *_publishing(path, restarts=any(_is_workload(c.ref) for c in own))])
+    values = controller.values(goal.listen, goal, path.route)
+    if path.source_ranges and values:
+        values.append((list(controller.ranges_value), path.source_ranges))
+    return Mend(changes, values, list(_risks(path)))
+
+
+def closing(path: Path, *, keep_flag: bool) -> Mend:
+    controller, front = path.controller, path.front
+    unknown = [hop for hop in path.route.hops if hop.stops and hop.state == "unknown"]
+    if refusal := _refusal(path, unknown):
+        return Mend(refusal=refusal)
+    changes = controller.closing(front.listen, path.route, keep_flag=keep_flag)
+    if front.listen.number not in controller.reserved():
+        changes = [*_unpublishing(path), *changes]
+    doomed = [change.ref for change in changes if change.delete]
+    risks = [Risk(f"ingress.still-exposed:{front.public}", f"It deletes {ref}") for ref in doomed]
+    return Mend(_joined(changes), controller.values(front.listen, None, path.route), risks)
+
+
+def is_exposed(path: Path) -> bool:
+    """Whether any part of an exposure is there. The controller's own HTTP ports are none."""
+    front, controller = path.front, path.controller
+    is_published = front.port is not None and front.listen.number not in controller.reserved()
+    return is_published or front.listen in controller.ports()
+
+
+def _refusal(path: Path, stopping: list[hops.Hop]) -> str:
+    controller = path.controller
+    if controller.why_not_mended:
+        return controller.why_not_mended
+    if controller.workload and controller.workload.object.kind == "Pod":
+        return f"{controller.workload.object} is a bare pod, whose ports cannot be changed."
+    return f"First this must be settled: {stopping[0].text}." if stopping else ""
+
+
+def _is_workload(ref: Ref) -> bool:
+    return any(ref.kind == kind.kind for kind in kinds.WORKLOADS)
+
+
+def _declared(path: Path, listen: Port) -> Json | None:
+    ports = mappings(path.controller.container, "ports")
+    wanted = listen.number, listen.protocol
+    return next((p for p in ports if (number(p, "containerPort"), protocol_of(p)) == wanted), None)
+
+
+def _publishing(path: Path, *, restarts: bool) -> Iterator[ObjectChange]:
+    """The Service comes last, so that the port is public only once the rest is in place."""
+    controller, front = path.controller, path.front
+    if controller.workload is None:
+        return
+    listen, declared = front.listen, _declared(path, front.listen)
+    target = services.target_of(front.port) if front.port and front.way == "service" else ""
+    wanted_name = "" if target.isdigit() else target
+    name = wanted_name or text(declared, "name") or controller.port_name(front.public)
+    place = controller.in_container(
+        "ports", {"containerPort": listen.number, "protocol": listen.protocol}
+    )
+    host_port = (
+        {"hostPort": front.public.number} if node_ssh.gets_host_port(controller, front) else {}
+    )
+    made: list[Edit] = []
+    # A port need not be declared to work, so that alone is no reason to restart the controller.
+    if declared is None and (restarts or wanted_name or front.port is None):
+        port = {"name": name, "containerPort": listen.number, "protocol": listen.protocol}
+        made = [Edit(place, None, {**port, **host_port})]
+    elif declared is not None:
+        made = edits.setting(controller.workload.object.body, [*place, "name"], name) * (
+            front.port is None or bool(wanted_name)
+        )
+        if front.way == "hostPort" and not front.is_there:
+            made += edits.setting(
+                controller.workload.object.body, [*place, "hostPort"], front.public.number
+            )
+    yield from controller.change_workload(made)
+    if policy := path.port_list:
+        rule = {"ports": [{"protocol": listen.protocol, "port": listen.number}]}
+        added = Edit(["spec", "ingress", {**rule, "from": None}], None, rule)
+        yield from controller.change(policy, kinds.NETWORK_POLICY, [added])
+    if front.service:
+        yield from controller.change(front.service, kinds.SERVICE, list(_service_edits(path, name)))
+
+
+def _service_edits(path: Path, name: str) -> Iterator[Edit]:
+    front, service = path.front, path.front.service
+    assert service is not None
+    if (
+        path.source_ranges
+        and path.balancer
+        and set(path.source_ranges) != set(path.balancer.source_ranges)
+    ):
+        yield from edits.setting(
+            service.body, ["spec", "loadBalancerSourceRanges"], path.source_ranges
+        )
+    if front.port is not None or services.find_port(
+        service, str(front.public.number), front.public.protocol
+    ):
+        return
+    for other in services.ports(service):
+        if not other.get("name"):
+            # Only a Service's sole port may go without a name.
+            own = Port(protocol_of(other), number(other, "port") or 0)
+            yield Edit([*_service_port(own), "name"], None, f"{own.protocol.lower()}-{own.number}")
+    is_taken = any(text(each, "name") == name for each in services.ports(service))
+    port = {
+        "name": f"{name}-{front.public.number}" if is_taken else name,
+        "port": front.public.number,
+        "protocol": front.public.protocol,
+        "targetPort": name,
+    }
+    yield Edit(_service_port(front.public), None, port)
+
+
+def _service_port(public: Port) -> list[Part]:
+    return ["spec", "ports", {"port": public.number, "protocol": public.protocol}]
+
+
+def _unpublishing(path: Path) -> Iterator[ObjectChange]:
+    controller, listen = path.controller, path.front.listen
+    for service in fronts.services_of(controller):
+        made = [
+            Edit(_service_port(Port(listen.protocol, number(port, "port") or 0)), port, None)
+            for port in services.ports(service)
+            if (protocol_of(port), services.target_number(port, controller.workload))
+            == (listen.protocol, listen.number)
+            or port is path.front.port
+        ]
+        yield from controller.change(service, kinds.SERVICE, made)
+    if declared := _declared(path, listen):
+        selector = {"containerPort": listen.number, "protocol": listen.protocol}
+        yield from controller.change_workload(
+            [Edit(controller.in_container("ports", selector), declared, None)]
+        )
+
+
+def _joined(changes: Iterable[ObjectChange]) -> list[ObjectChange]:
+    """One write an object, so that the controller restarts once."""
+    found: dict[Ref, ObjectChange] = {}
+    for change in changes:
+        earlier = found.get(change.ref)
+        found[change.ref] = (
+            replace(earlier, edits=earlier.edits + change.edits) if earlier else change
+        )
+    return list(found.values())
+
+
+def _risks(path: Path) -> Iterator[Risk]:
+    port, balancer = path.front.public, path.balancer
+    for hop in path.having("broken", "warning"):
+        if hop.id in (paths.TAKEN, node_ssh.TAKEN_OVER):
+            yield Risk(f"{hop.id}:{port}", reporting.sentence(hop.text))
+    if where := _public_place(path):
+        hint = " kuberemedy_source_ranges would limit who may connect." * bool(
+            balancer and balancer.is_cloud and path.front.way == "service"
+        )
+        yield Risk(f"ingress.public-port:{port}", f"It opens {port} to everyone, on {where}.{hint}")
+    if balancer and any(hop.id == "ingress.source-ranges" for hop in path.hops):
+        others = [p for p in services.ports(balancer.service) if p is not path.front.port]
+        if others:
+            numbers = hops.choices([text(each, "port") for each in others])
+            reason = f"Source ranges cover all of {balancer.service}: they will limit {numbers} too"
+            yield Risk(f"ingress.source-ranges:{port}", reason)
+
+
+def _public_place(path: Path) -> str:
+    balancer, front = path.balancer, path.front
+    if balancer and fronts.reach(balancer.service) == 2:
+        ranges = (path.source_ranges or balancer.source_ranges) * balancer.is_cloud
+        is_limited = ranges and not any(each.endswith("/0") for each in ranges)
+        return f"the public address of {balancer.service}" * (balancer.is_public and not is_limited)
+    if balancer and not fronts.reach(balancer.service):
+        return ""
+    return next(
+        (
+            f"the public address of the node {node.name}"
+            for node in path.controller.objects.of(kinds.NODE)
+            for each in mappings(node.status, "addresses")
+            if text(each, "type").endswith("IP") and not balancers.is_private(text(each, "address"))
+        ),
+        "",
+    ) * (front.way != "gateway")

@@ -1,0 +1,99 @@
+"""Carries a change into the files that the objects come from, so that it lasts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kuberemedy.errors import KuberemedyError
+from kuberemedy.ingress import values
+from kuberemedy.ingress.controllers.base import Controller
+from kuberemedy.ingress.mending import Mend
+from kuberemedy.ingress.values import Values
+from kuberemedy.kube import edits, files, owners
+from kuberemedy.kube.edits import ObjectChange, Ref
+from kuberemedy.kube.files import FileChange
+from kuberemedy.kube.objects import Object, dig
+from kuberemedy.kube.view import View
+from kuberemedy.snapshot import Snapshot
+
+# The kinds that the charts make. Routes and Gateways are the user's own.
+_CHARTED = ("ConfigMap", "Deployment", "DaemonSet", "Service", "NetworkPolicy")
+
+
+@dataclass
+class Placement:
+    files: list[FileChange] = field(default_factory=list)
+    # The changes that no file takes.
+    left: list[ObjectChange] = field(default_factory=list)
+    # Why a file that should have been edited cannot be.
+    problem: str = ""
+    values: Values | None = None
+
+    def diff(self) -> list[str]:
+        lines = []
+        for file in self.files:
+            lines.append(f"  {file.path}")
+            for change in file.changes:
+                is_values = change.ref == files.WHOLE_FILE
+                lines += edits.edit_lines(change.edits) if is_values else edits.diff([change])
+        return lines
+
+
+@dataclass(frozen=True)
+class Sources:
+    snapshot: Snapshot
+    view: View
+    values: Sequence[Values]
+
+    def editable(self) -> list[Object]:
+        """Not what a chart rendered or an API server printed, where an edit changes nothing."""
+        rendered = {
+            each.name for each in self.snapshot.documents if "\n# Source: " in f"\n{each.text}"
+        }
+        return [
+            each
+            for each in self.view.files.every()
+            if each.origin
+            and not each.origin.is_listed
+            and not dig(each.body, "metadata", "resourceVersion")
+            and not (each.origin.file in rendered and owners.of(each).release)
+        ]
+
+    def place(self, controller: Controller, mend: Mend, beside: str) -> Placement:
+        """`beside` is the backend Service, next to which a new route goes."""
+        placement, by_file = Placement(), dict[str, list[ObjectChange]]()
+        homes = {(o.kind, o.key): o.origin.file for o in self.editable() if o.origin}
+        own_home = homes.get((controller.object.kind, controller.object.key))
+        workload = controller.workload and controller.workload.object
+        is_charted = bool(controller.owner.release and mend.values) and not (
+            workload and (workload.kind, workload.key) in homes
+        )
+        if is_charted:
+            placement.values = values.for_chart(self.values, controller.chart, mend.values)
+        if placement.values and (change := placement.values.change(mend.values)).edits:
+            by_file[placement.values.file] = [change]
+        for change in mend.changes:
+            home = homes.get(_key(change.ref))
+            if change.create and not (is_charted and change.ref.kind in _CHARTED):
+                is_route = change.ref.kind != "ConfigMap"
+                home = (homes.get(("Service", beside)) if is_route else None) or own_home
+            if home:
+                by_file.setdefault(home, []).append(change)
+            elif not (placement.values and change.ref.kind in _CHARTED):
+                placement.left.append(change)
+        texts = {each.name: each.text for each in self.snapshot.documents}
+        for name, changes in by_file.items():
+            file = FileChange(os.path.abspath(name), changes, self.view.namespace)
+            try:
+                files.rewritten(texts[name], file)
+            except KuberemedyError as error:
+                return Placement(left=mend.changes, problem=f"{error}.", values=placement.values)
+            placement.files.append(file)
+        if placement.files and not self.snapshot.files:
+            problem = "What comes from standard input or a snapshot is not edited."
+            return Placement(left=mend.changes, problem=problem, values=placement.values)
+        return placement
+
+
+def _key(ref: Ref) -> tuple[str, str]:
+    return ref.kind, f"{ref.namespace}/{ref.name}"

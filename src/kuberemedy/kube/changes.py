@@ -1,0 +1,126 @@
+"""Steps that change API objects: tried dry, guarded by resourceVersion, undone field by field."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kuberemedy import storage
+from kuberemedy.errors import KuberemedyError
+from kuberemedy.kube import edits, server
+from kuberemedy.kube.edits import ConflictError, Edit, ObjectChange
+from kuberemedy.kube.objects import Json, mapping, mappings
+from kuberemedy.kube.server import MANAGER, RefusedError, Server
+from kuberemedy.plan import Step
+
+_TRIES = 8
+_SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
+
+
+class ObjectEditor:
+    """An area's executor adds its own `verify` to this."""
+
+    def prepare(self, step: Step) -> dict[str, Any]:
+        api = server.current()
+        api.require(step.precondition["cluster"])
+        inverses = [_make(api, change, dry_run=True) for change in changes_of(step.change)]
+        undo = [inverse for inverse in reversed(inverses) if inverse]
+        return {"cluster": step.precondition["cluster"], "objects": storage.plain(undo)}
+
+    def perform(self, step: Step) -> None:
+        for change in changes_of(step.change):
+            _make(server.current(), change)
+
+    def undo(self, inverse: dict[str, Any]) -> None:
+        api = server.current()
+        api.require(inverse["cluster"])
+        changes = [
+            replace(change, edits=[e for e in change.edits if not _has_dependants(api, e)])
+            for change in changes_of(inverse)
+        ]
+        # An object that has gone has no field left to put back.
+        changes = [change for change in changes if change.create or api.get(change.ref)]
+        for dry_run in (True, False):
+            for change in changes:
+                _make(api, change, dry_run=dry_run)
+
+
+def changes_of(holder: dict[str, Any]) -> list[ObjectChange]:
+    return storage.typed(holder["objects"], list[ObjectChange], "The step")
+
+
+def _has_dependants(api: Server, edit: Edit) -> bool:
+    known = edit.dependants
+    return bool(known and set(mapping(api.get(known.ref), "data")) - set(known.keys))
+
+
+def _make(api: Server, change: ObjectChange, *, dry_run: bool = False) -> ObjectChange | None:
+    """Gives its inverse, or None if all is so already."""
+    inverse = _again_on_conflict(lambda: _try(api, change, dry_run))
+    if change.heir and not dry_run:
+        _again_on_conflict(lambda: _hand_over(api, change))
+    return inverse
+
+
+def _again_on_conflict(attempt: Callable[[], ObjectChange | None]) -> ObjectChange | None:
+    for number in range(1, _TRIES):
+        try:
+            return attempt()
+        except RefusedError as error:
+            if error.status != 409:
+                raise
+        time.sleep(0.05 * number)
+    return attempt()
+
+
+def _try(api: Server, change: ObjectChange, dry_run: bool) -> ObjectChange | None:
+    ref, found = change.ref, api.get(change.ref)
+    if found is None and change.create is None:
+        if change.delete is not None:
+            return None
+        raise KuberemedyError(f"{ref} no longer exists")
+    if found and change.create and not _has_spec(found, change.create):
+        raise ConflictError(f"someone else has made {ref}")
+    body, made = edits.applied(found or change.create, change.edits, ref)
+    if found and change.delete is not None and not (body.get("data") or body.get("binaryData")):
+        if not _has_spec(body, change.delete):
+            raise ConflictError(f"someone else has changed {ref}, so it is not deleted")
+        api.delete(ref, found, dry_run=dry_run)
+        return ObjectChange(ref, create=_as_new(found), heir=change.heir)
+    if found and not made:
+        return None
+    api.write(ref, body, dry_run=dry_run)
+    undo = [edit.inverse() for edit in reversed(made)]
+    return ObjectChange(ref, undo, delete=None if found else change.create, heir=change.heir)
+
+
+def _has_spec(body: Json, wanted: Json) -> bool:
+    return edits.holds(body.get("spec"), wanted.get("spec"))
+
+
+def _as_new(body: Json) -> Json:
+    metadata = {key: value for key, value in body["metadata"].items() if key not in _SERVERS_OWN}
+    return {**{k: v for k, v in body.items() if k != "status"}, "metadata": metadata}
+
+
+def _hand_over(api: Server, change: ObjectChange) -> None:
+    """Server-side apply, as in Helm 4, fails on a field that another manager wrote last."""
+    body = api.get(change.ref)
+    entries = mappings(body, "metadata", "managedFields")
+    ours = [entry for entry in entries if entry["manager"] == MANAGER]
+    if not body or not ours:
+        return
+    others = [entry for entry in entries if entry not in ours]
+    heirs = [e for e in others if e["manager"] == change.heir and not e.get("subresource")]
+    if not heirs:
+        heirs = [{**ours[0], "manager": change.heir, "operation": "Apply"}]
+        others += heirs
+    heir = min(heirs, key=lambda entry: entry["operation"] != "Apply")
+    heir["fieldsV1"] = _union([entry["fieldsV1"] for entry in (heir, *ours)])
+    body["metadata"]["managedFields"] = others
+    api.write(change.ref, body)
+
+
+def _union(sets: Sequence[Json]) -> Json:
+    keys = dict.fromkeys(key for each in sets for key in each)
+    return {key: _union([each[key] for each in sets if key in each]) for key in keys}

@@ -1,0 +1,177 @@
+"""Reads YAML and JSON as kubectl and the API server do, which is not quite as PyYAML does."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+from kuberemedy.errors import InputError
+from kuberemedy.kube.objects import Object, Origin, mappings, text
+
+_KIND = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?kind["']?[ \t]*:\s*["']?([A-Z]\w*)""", re.MULTILINE)
+_API_VERSION = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?apiVersion["']?[ \t]*:""", re.MULTILINE)
+# A pasted prompt with its command, a Markdown fence, and what `helm get values` begins with.
+_NOT_YAML = re.compile(
+    r"^(?:```\w*|(?:\S*[$%>] |\S+# )(?:sudo )?(?:kubectl|k|oc|helm|cat|aws) .*"
+    r"|(?:USER-SUPPLIED|COMPUTED) VALUES:)[ \t]*(?=\r?$)",
+    re.MULTILINE,
+)
+_WORDS: dict[str, object] = {
+    spelling: value
+    for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "~ null"))
+    for word in words.split()
+    for spelling in (word, word.upper(), word.title())
+}
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]+|0o?[0-7]+|0b[01]+|[1-9][0-9]{0,18}|0)")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,30}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something in a document's text that its data no longer shows."""
+
+    document: int
+    line: int
+    key: str
+    written: str
+
+
+@dataclass
+class Parsed:
+    documents: list[Any] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    # Whole numbers that were written as `22.` or `22.0`.
+    dotted: list[Remark] = field(default_factory=list)
+    # Keys that a mapping has twice, with the value that is lost.
+    repeated: list[Remark] = field(default_factory=list)
+
+
+def kinds_in(content: str) -> set[str]:
+    """Without parsing, so that a broken manifest is still known for one."""
+    return set(_KIND.findall(content)) if _API_VERSION.search(content) else set()
+
+
+def without_paste(content: str) -> str:
+    """Of the same length, so that every position stays as it is."""
+    return _NOT_YAML.sub(lambda found: "#" * len(found[0]), content)
+
+
+@lru_cache(maxsize=64)
+def parse(content: str, source: str) -> Parsed:
+    """The result is shared between callers, who must not change it."""
+    parsed = Parsed()
+    content = without_paste(content).encode(errors="replace").decode()
+    if content.lstrip("#\r\n \t").startswith(("{", "[")):
+        content = _json_as_yaml(content)
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        for node in yaml.compose_all(content, loader):
+            parsed.documents.append(_Builder(parsed).build(node))
+            parsed.lines.append(node.start_mark.line + 1)
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{where} is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    return parsed
+
+
+def read(content: str, source: str, namespace: str = "default") -> list[Object]:
+    parsed = parse(content, source)
+    for remark in parsed.repeated:
+        if remark.key == "apiVersion":
+            raise InputError(
+                f"{source}, line {remark.line}: a second object begins with no `---` before it."
+            )
+    return [
+        Object(body, Origin(source, index, line, body is not document), namespace)
+        for index, (document, line) in enumerate(zip(parsed.documents, parsed.lines, strict=True))
+        for body in bodies(document)
+    ]
+
+
+def bodies(document: object) -> Iterator[dict[str, Any]]:
+    """The objects in a document: itself, or the items of a list."""
+    kind = text(document, "kind")
+    if isinstance(document, list):
+        for item in document:
+            yield from bodies(item)
+    elif isinstance(document, dict) and kind.endswith("List") and "items" in document:
+        # The API server's own lists leave the kind out of their items.
+        stamp = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+        for item in mappings(document, "items"):
+            yield from bodies(item if "kind" in item else {**stamp, **item})
+    elif isinstance(document, dict) and kind and "apiVersion" in document:
+        yield document
+
+
+def scalar(node: yaml.ScalarNode) -> object:
+    """Go's YAML has no dates and no base 60, and its JSON writes 22.0 as 22."""
+    written = str(node.value)
+    if node.style or (node.tag.endswith(":str") and _is_tagged(node)):
+        return written
+    if not written or written in _WORDS:
+        return _WORDS.get(written)
+    digits = written.replace("_", "") if written[0] != "_" else written
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 8 if re.fullmatch("[-+]?0[0-7]+", digits) else 0)
+    if _FLOAT.fullmatch(digits):
+        return int(value) if (value := float(digits)).is_integer() else value
+    return written
+
+
+def _is_tagged(node: yaml.ScalarNode) -> bool:
+    return node.end_mark.column - node.start_mark.column >= len(node.value) + len("!!str ")
+
+
+def _json_as_yaml(content: str) -> str:
+    """kubectl takes JSON documents one after another. YAML needs a mark between them."""
+    decoder, rest, parts = json.JSONDecoder(), content.lstrip("#\r\n \t"), []
+    try:
+        while rest:
+            end = decoder.raw_decode(rest)[1]
+            parts.append(rest[:end].replace("\t", " "))
+            rest = rest[end:].lstrip("#\r\n \t")
+    except (ValueError, RecursionError):
+        return content
+    return "\n---\n".join(parts)
+
+
+class _Builder:
+    def __init__(self, parsed: Parsed) -> None:
+        self._parsed = parsed
+        self._built: dict[int, object] = {}
+
+    def build(self, node: yaml.Node, key: str = "") -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            value = scalar(node)
+            if type(value) is int and "." in node.value:
+                self._parsed.dotted.append(self._remark(node, key, node.value))
+            return value
+        if id(node) not in self._built:
+            is_list = isinstance(node, yaml.SequenceNode)
+            built = [self.build(n, key) for n in node.value] if is_list else self._mapping(node)
+            self._built[id(node)] = built
+        return self._built[id(node)]
+
+    def _mapping(self, node: yaml.Node) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key = text(self.build(key_node))
+            value = self.build(value_node, key)
+            if key == "<<" and not key_node.style:
+                for other in reversed(value if isinstance(value, list) else [value]):
+                    inherited.update(other if isinstance(other, dict) else {})
+                continue
+            if key in own:
+                self._parsed.repeated.append(self._remark(key_node, key, text(own[key])))
+            own[key] = value
+        return {**inherited, **own}
+
+    def _remark(self, node: yaml.Node, key: str, written: str) -> Remark:
+        return Remark(len(self._parsed.documents), node.start_mark.line + 1, key, written)

@@ -1,0 +1,151 @@
+"""API objects, from a cluster or from files. Any field of a file's object may be anything."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kuberemedy.kube.kinds import Kind
+
+Json = dict[str, Any]
+
+# Where these kinds lived before Kubernetes 1.16 and 1.22.
+_MOVED = {
+    "Deployment": "apps",
+    "DaemonSet": "apps",
+    "Ingress": "networking.k8s.io",
+    "NetworkPolicy": "networking.k8s.io",
+}
+
+
+def dig(value: object, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def mapping(value: object, *path: str) -> Json:
+    found = dig(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
+def mappings(value: object, *path: str) -> list[Json]:
+    found = dig(value, *path)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def text(value: object, *path: str) -> str:
+    found = dig(value, *path)
+    return "" if found is None else str(found).lower() if isinstance(found, bool) else str(found)
+
+
+def texts(value: object, *path: str) -> list[str]:
+    found = dig(value, *path)
+    return [text(item) for item in found] if isinstance(found, list) else []
+
+
+def number(value: object, *path: str) -> int | None:
+    found = text(value, *path)
+    return int(found) if found.isascii() and found.isdigit() and len(found) < 20 else None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in a file an object is."""
+
+    file: str
+    # Which of the file's YAML documents.
+    document: int
+    line: int
+    # It is an item of a List.
+    is_listed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Object:
+    body: Json
+    origin: Origin | None = None
+    default_namespace: str = "default"
+
+    @property
+    def kind(self) -> str:
+        return text(self.body, "kind")
+
+    @property
+    def api_version(self) -> str:
+        return text(self.body, "apiVersion")
+
+    @property
+    def group(self) -> str:
+        group = self.api_version.rpartition("/")[0]
+        return _MOVED.get(self.kind, group) if group == "extensions" else group
+
+    @property
+    def name(self) -> str:
+        return text(self.body, "metadata", "name")
+
+    @property
+    def namespace(self) -> str:
+        return text(self.body, "metadata", "namespace") or self.default_namespace
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {k: text(v) for k, v in mapping(self.body, "metadata", "labels").items()}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {k: text(v) for k, v in mapping(self.body, "metadata", "annotations").items()}
+
+    @property
+    def spec(self) -> Json:
+        return mapping(self.body, "spec")
+
+    @property
+    def status(self) -> Json:
+        return mapping(self.body, "status")
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+@dataclass
+class Objects:
+    """A cluster's objects, and whether what is missing from them does not exist."""
+
+    is_whole: bool = False
+    # The API server's address. Empty for files.
+    server: str = ""
+    uid: str = ""
+    # By resource: the version that is served, or why it could not be read.
+    served: Mapping[str, str] = field(default_factory=dict)
+    unread: Mapping[str, str] = field(default_factory=dict)
+    _by_kind: dict[tuple[str, str], dict[str, Object]] = field(default_factory=dict)
+
+    def add(self, objects: Iterable[Object]) -> "Objects":
+        """A later object replaces an earlier one of its name, as `kubectl apply` would have it."""
+        for each in objects:
+            self._by_kind.setdefault((each.group, each.kind), {})[each.key] = each
+        return self
+
+    def of(self, kind: Kind, namespace: str | None = None) -> list[Object]:
+        found = self._by_kind.get((kind.group, kind.kind), {}).values()
+        return [each for each in found if namespace in (None, each.namespace)]
+
+    def every(self) -> list[Object]:
+        return [each for alike in self._by_kind.values() for each in alike.values()]
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        if not kind.namespaced:
+            return next((each for each in self.of(kind) if each.name == name), None)
+        return self._by_kind.get((kind.group, kind.kind), {}).get(f"{namespace}/{name}")
+
+    def has_all(self, *kinds: Kind) -> bool:
+        return self.is_whole and not any(kind.resource in self.unread for kind in kinds)
+
+    def why_unknown(self, kind: Kind) -> str:
+        if kind.resource in self.unread:
+            return f"{kind.resource} could not be read"
+        return "it is not in the files"

@@ -1,0 +1,85 @@
+"""The API server of the run in progress, for the executors that change its objects."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from kuberemedy.errors import InputError, KuberemedyError
+from kuberemedy.kube.edits import Ref
+from kuberemedy.kube.objects import Json
+from kuberemedy.kube.shared import api_reading, port_probe
+
+MANAGER = "kuberemedy"
+
+
+class RefusedError(KuberemedyError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Server:
+    send: api_reading.Send
+    # The control-plane node that requests and probes go through, if any.
+    relay: str = ""
+    knock: Callable[[dict[str, Any]], dict[str, str]] = port_probe.knock
+
+    def require(self, uid: str) -> None:
+        try:
+            found = api_reading.identity(self.send)
+        except api_reading.UnreachableError as error:
+            raise KuberemedyError(f"the API server did not answer: {error}") from None
+        if uid and found and found != uid:
+            raise InputError("this is another cluster than the one that the change is for")
+
+    def get(self, ref: Ref) -> Json | None:
+        try:
+            return self._call("GET", ref)
+        except RefusedError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def write(self, ref: Ref, body: Json, *, dry_run: bool = False) -> Json:
+        """A body with a resourceVersion replaces just that version. One with none is created."""
+        method = "PUT" if "resourceVersion" in body["metadata"] else "POST"
+        query = {"fieldManager": MANAGER, **({"dryRun": "All"} if dry_run else {})}
+        return self._call(method, ref, body, f"?{urlencode(query)}")
+
+    def delete(self, ref: Ref, seen: Json, *, dry_run: bool = False) -> None:
+        guard = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
+        self._call("DELETE", ref, {"preconditions": guard, "dryRun": ["All"] * dry_run})
+
+    def _call(self, method: str, ref: Ref, body: Json | None = None, query: str = "") -> Json:
+        parts = [*(["namespaces", ref.namespace] if ref.namespace else []), ref.plural]
+        parts += [ref.name] * (method != "POST")
+        path = "/".join([api_reading.base_path(ref.api_version), *(quote(p, "") for p in parts)])
+        try:
+            reply = api_reading.request(self.send, method, path + query, body)
+        except api_reading.UnreachableError as error:
+            raise KuberemedyError(f"the API server did not answer about {ref}: {error}") from None
+        if not reply.is_ok:
+            raise RefusedError(f"the API server refused {ref}: {reply.complaint}", reply.status)
+        return reply.body
+
+
+_current: ContextVar[Server] = ContextVar("server")
+
+
+@contextmanager
+def using(server: Server) -> Iterator[None]:
+    token = _current.set(server)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current() -> Server:
+    if server := _current.get(None):
+        return server
+    raise InputError("no API server answers: give --kubeconfig, or -i with a control-plane node")

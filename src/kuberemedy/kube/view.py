@@ -1,0 +1,105 @@
+"""The API objects in a snapshot: a live cluster's, or those of its files."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from kuberemedy import variables
+from kuberemedy.errors import InputError
+from kuberemedy.findings import Finding
+from kuberemedy.kube import manifests, yaml_edits
+from kuberemedy.kube.kinds import Kind
+from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.shared import api_secrets
+from kuberemedy.snapshot import ClusterState, Snapshot
+
+
+@dataclass(frozen=True)
+class _Settings:
+    as_cluster: bool = False
+    namespace: str = "default"
+
+
+VARIABLES = variables.names_of(_Settings)
+
+
+@dataclass
+class View:
+    # What is diagnosed: the live cluster if one was read, and otherwise the files.
+    objects: Objects
+    files: Objects
+    namespace: str
+    unreadable: list[Finding] = field(default_factory=list)
+
+
+def of(snapshot: Snapshot) -> View:
+    settings = variables.read(_Settings, snapshot.variables)
+    files = Objects(is_whole=settings.as_cluster)
+    view = View(files, files, settings.namespace)
+    for document in snapshot.documents:
+        if kinds := manifests.kinds_in(document.text):
+            try:
+                files.add(manifests.read(document.text, document.name, settings.namespace))
+            except InputError as error:
+                # A chart's template is no mistake, and a static pod has an area of its own.
+                if "{{" not in document.text and kinds != {"Pod"}:
+                    raise
+                view.unreadable.append(_unreadable_file(document.name, error))
+    if (state := snapshot.cluster) and not state.error:
+        view.objects = Objects(True, state.server, state.uid, state.served, state.unread)
+        view.objects.add(map(Object, state.objects))
+    return view
+
+
+def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Finding]:
+    """What could not be read of the cluster. It is said once, for all areas."""
+    resources = {kind.resource for kind in wanted}
+    if state is None or not resources:
+        return
+    if state.error:
+        yield Finding(
+            id="cluster.unreachable",
+            severity="warning" if state.is_needed else "info",
+            host=None,
+            subject=state.server,
+            summary=f"The API server {state} could not be read, so none of its objects were"
+            f" checked: {state.error}",
+            remedy="With -i INVENTORY, the nodes' firewalls and etcd are checked without it.",
+            unchecked=state.is_needed,
+        )
+    if unread := {name: why for name, why in state.unread.items() if name in resources}:
+        yield Finding(
+            id="cluster.kind-unread",
+            severity="warning",
+            host=None,
+            subject=", ".join(unread),
+            summary=f"These could not be read, so they were not checked: {', '.join(unread)}.",
+            evidence=list(unread.values()),
+            remedy="rbac/reader.yaml has the ClusterRole that reading needs.",
+            unchecked=True,
+        )
+
+
+def concealed(content: str) -> str:
+    """A manifest as a snapshot may hold it. Its text stays unless something must go."""
+    try:
+        documents = manifests.parse(content, "").documents
+    except InputError:
+        return "# It could not be parsed, so it is not kept.\napiVersion: v1\nkind: Pod\n{{\n"
+    copies = json.loads(json.dumps(documents))
+    bodies = [api_secrets.concealed(body, body["kind"]) for body in manifests.bodies(copies)]
+    if bodies == list(manifests.bodies(documents)):
+        return content
+    return "---\n".join(map(yaml_edits.dump, bodies))
+
+
+def _unreadable_file(name: str, error: InputError) -> Finding:
+    return Finding(
+        id="cluster.manifest-unread",
+        severity="warning",
+        host=None,
+        subject=name,
+        summary=f"Its objects were not checked: {error}",
+        remedy="If it is a chart's template, give the output of `helm template` instead.",
+        unchecked=True,
+    )

@@ -1,0 +1,178 @@
+"""Which API server a run means, and how it is reached: directly, or through a control-plane node.
+
+A node reads the API server in the call that reads the node itself, so that costs no call.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kuberemedy import areas, inventory, storage
+from kuberemedy.kube import kinds, kubeconfig, server
+from kuberemedy.kube.objects import Json
+from kuberemedy.kube.shared import api_reading
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.options import Command, Options, Request
+from kuberemedy.snapshot import ClusterState
+
+if TYPE_CHECKING:
+    from kuberemedy.run.calls import Channel
+
+# With two control-plane nodes down, most clusters have no quorum to answer with.
+_READERS = 2
+_READ_SECONDS = 300
+_CALL_SECONDS = 120
+
+
+def named(options: Options) -> str | None:
+    """The kubeconfig that the user named. ~/.kube/config is never assumed."""
+    return None if options.offline else options.kubeconfig or os.environ.get("KUBECONFIG") or None
+
+
+def _needs_nodes(options: Options) -> bool:
+    return any(not areas.load(name).kinds for name in areas.names(options.only))
+
+
+def hosts_of(groups: Json, command: Command, options: Options) -> dict[str, list[str]]:
+    """The inventory's nodes. It need have none if the run can do without."""
+    has_other_source = named(options) or options.offline
+    is_of_the_journal = command in ("status", "rollback", "apply")
+    if not groups["all"] and (has_other_source or is_of_the_journal):
+        return {}
+    if has_other_source and not _needs_nodes(options) and not inventory.roles(groups):
+        return {}
+    return inventory.cluster_hosts(groups)
+
+
+def scoped(request: Request) -> Request:
+    """Without the nodes that the run has no business with."""
+    options, hosts = request.options, request.hosts
+    if hosts and not _needs_nodes(options):
+        kept = [] if named(options) or options.offline else _control_plane(request)
+        selected = [host for host in request.selected if host in kept] or kept
+        request = replace(request, hosts={host: hosts[host] for host in kept}, selected=selected)
+    if (paths := named(options)) and (_wants(request) or request.command == "rollback"):
+        request = replace(request, server=kubeconfig.locate(paths, options.context)[0])
+    return request if hosts else replace(request, inventory=[request.server] * bool(request.server))
+
+
+def order(folder: RunFolder, host: str) -> Json:
+    """What to add to the call that reads a node."""
+    request = folder.request
+    is_wanted = _wants(request) or request.command == "rollback"
+    return {"api": {"wants": _wants(request)}} if is_wanted and host in _readers(request) else {}
+
+
+def keep(folder: RunFolder, host: str, seen: Json | None) -> None:
+    if seen:
+        folder.put(f"cluster-{host}", {**seen, "through": host})
+
+
+def state(folder: RunFolder, variables: Json) -> ClusterState | None:
+    request, options = folder.request, folder.request.options
+    if not _wants(request):
+        return None
+    if paths := named(options):
+        address, context = kubeconfig.locate(paths, options.context)
+        with kubeconfig.opened(paths, context) as send:
+            seen = api_reading.read_cluster(send, _wants(request), _READ_SECONDS)
+        found: ClusterState | None = ClusterState(**seen, server=address, context=context)
+    else:
+        found = _from_nodes(folder)
+    if found and not found.error and not folder.has("cluster-told"):
+        folder.put("cluster-told", True)
+        folder.journal.write("cluster", f"the cluster is {found}")
+    return found and replace(found, is_needed=_is_needed(request, variables))
+
+
+def to_read_again(folder: RunFolder, variables: Json) -> list[str]:
+    """Once a node is mended, an API server that was down may be back."""
+    found = _from_nodes(folder)
+    is_due = found and found.error and _is_needed(folder.request, variables)
+    return _readers(folder.request) if is_due else []
+
+
+def relay(folder: RunFolder) -> str | None:
+    found = _from_nodes(folder)
+    return found.through if found and not found.error else None
+
+
+@contextmanager
+def connected(folder: RunFolder, channel: "Channel") -> Iterator[None]:
+    """Lets executors reach the API server. The channel is to the relay, if there is one."""
+    options = folder.request.options
+    if paths := named(options):
+        with kubeconfig.opened(paths, options.context) as send, server.using(server.Server(send)):
+            yield
+    elif host := relay(folder):
+        node = _Relay(channel, host)
+        with server.using(server.Server(node.send, host, node.knock)):
+            yield
+        if node.was_used and _wants(folder.request):
+            keep(folder, host, node.read(_wants(folder.request)))
+    else:
+        yield
+
+
+class _Relay:
+    def __init__(self, channel: "Channel", host: str) -> None:
+        self._channel, self._host = channel, host
+        self.was_used = False
+
+    def send(self, method: str, path: str, body: Json | None, seconds: float) -> api_reading.Reply:
+        self.was_used = True
+        answer = self._call(operation="api", method=method, path=path, body=body, seconds=seconds)
+        if "error" in answer:
+            raise api_reading.UnreachableError(f"through {self._host}: {answer['error']}")
+        return api_reading.Reply(*answer["reply"])
+
+    def knock(self, probe: Json) -> dict[str, str]:
+        answer = self._call(operation="knock", **probe)
+        return {"state": "silent", "detail": answer["error"]} if "error" in answer else answer
+
+    def read(self, wants: list[Json]) -> Json:
+        answer = self._call(operation="observe", areas=[], api={"wants": wants})
+        return answer.get("api") or {
+            "server": self._host,
+            "error": answer.get("error", "no answer"),
+        }
+
+    def _call(self, **request: Any) -> Json:
+        from kuberemedy.run.calls import CallError
+
+        try:
+            return self._channel.call(request, seconds=_CALL_SECONDS)
+        except CallError as error:
+            return {"error": str(error)}
+
+
+def _wants(request: Request) -> list[Json]:
+    if request.command in ("rollback", "status"):
+        return []
+    wanted = (k for name in areas.names(request.options.only) for k in areas.load(name).kinds)
+    return list(storage.plain(kinds.merged(wanted)))
+
+
+def _control_plane(request: Request) -> list[str]:
+    hosts = [h for h, groups in request.hosts.items() if "control-plane" in inventory.roles(groups)]
+    return hosts[:_READERS]
+
+
+def _readers(request: Request) -> list[str]:
+    return [] if named(request.options) or request.options.offline else _control_plane(request)
+
+
+def _from_nodes(folder: RunFolder) -> ClusterState | None:
+    names = [f"cluster-{host}" for host in _readers(folder.request)]
+    states = [folder.get(name, ClusterState) for name in names if folder.has(name)]
+    return min(states, key=lambda each: bool(each.error), default=None)
+
+
+def _is_needed(request: Request, variables: Json) -> bool:
+    """Whether the user asked about the API's objects, or we only came across its server."""
+    options = request.options
+    chosen = [areas.load(name) for name in areas.names(options.only)]
+    is_wished = any(variables.get(name) for area in chosen if area.kinds for name in area.variables)
+    return bool(options.kubeconfig or options.only or not request.hosts or is_wished)
