@@ -5,6 +5,7 @@ from pathlib import Path
 from lab import calico, firewalld
 from lab.boxes import Pod
 from lab.cluster import Lab
+from lab.kubeadm import Kubeadm
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "accept-below-drop.rules"
 KUBELET, API_SERVER, BGP, WEB = 10250, 6443, 179, 8080
@@ -24,6 +25,16 @@ def accept_below_drop(lab: Lab) -> None:
         if "kube_control_plane" in lab.groups[name]:
             node.run("iptables -I INPUT 6 -p tcp -m multiport --dports 2379,2380,6443 -j ACCEPT")
             node.listen(API_SERVER)
+
+
+def accept_below_drop_in_a_cluster(cluster: Kubeadm) -> None:
+    """The same rules, below those of a real kube-proxy. Only the kubelets are cut off."""
+    rules = "".join(line for line in EXAMPLE.read_text().splitlines(True) if "KUBE-" not in line)
+    ssh = "-A INPUT -p tcp -m tcp --dport 22 "
+    control_plane = "-A INPUT -p tcp -m multiport --dports 2379,2380,6443 -j ACCEPT\n"
+    for name, node in cluster.lab.nodes.items():
+        own = rules.replace(ssh, control_plane + ssh) if name in cluster.members else rules
+        node.run("iptables-restore --noflush", stdin=own)
 
 
 def calico_on_firewalld(lab: Lab, backend: firewalld.Backend) -> dict[str, Pod]:

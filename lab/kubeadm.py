@@ -133,6 +133,9 @@ class Kubeadm:
 
     def _certify_etcd(self, node: Box) -> None:
         self._share(node, "etcd/ca.crt etcd/ca.key")
+        if not self._standalone:
+            # Where ca.crt has no key beside it, kubeadm signs nothing, not even for etcd.
+            self._share(node, "ca.crt ca.key")
         self._phases(node, *(f"certs {name}" for name in _ETCD_CERTIFICATES))
 
     def _start(self, name: str) -> None:
@@ -142,14 +145,17 @@ class Kubeadm:
         if not self._standalone:
             self._share(node, "ca.crt ca.key")
             self._phases(node, "kubeconfig kubelet")
-            if node is not self._first and name not in self.api_servers:
+            if name not in self.api_servers:
                 # The phase takes every node for one that has an API server of its own.
                 server = f"s|server: .*|server: https://{self._first.address}:6443|"
-                node.run(f"rm {_PKI}/ca.key; sed -i '{server}' /etc/kubernetes/kubelet.conf")
+                node.run(f"sed -i '{server}' /etc/kubernetes/kubelet.conf")
+            if name not in self.members:
+                node.run(f"rm {_PKI}/ca.key")
         own = list(map(images.kubernetes, _CONTROL_PLANE)) if name in self.api_servers else []
         for image in (*self._images, *own):
             kubelets.load(node, image)
-        kubelets.start(node, standalone=self._standalone)
+        if name in self.members or not self.api_servers:
+            kubelets.start(node, standalone=self._standalone)
 
     def _form_etcd(self) -> None:
         """As `kubeadm join` does it: each further member is a learner first."""
@@ -181,6 +187,9 @@ class Kubeadm:
 
     def _form_kubernetes(self, kube_proxy: bool) -> None:
         _on_each(self.api_servers, self._start_control_plane)
+        # Started any sooner, these would back off from the API server.
+        for name in self.lab.nodes.keys() - self.members:
+            kubelets.start(self.lab[name], standalone=False)
         self._phases(self._first, "upload-config all")
         networks = {name: self._pod_network(name) for name in self.lab.nodes}
         for name, node in self.lab.nodes.items():
@@ -194,7 +203,11 @@ class Kubeadm:
         self.kubectl("wait", "--for=condition=Ready", "nodes", "--all", patience)
         self.kubectl("wait", "--for=create", "serviceaccount/default", patience)
         if kube_proxy:
-            self.kubectl("rollout", "status", "-n", "kube-system", "daemonset/kube-proxy", patience)
+            _on_each(self.lab.nodes, self._wait_for_kube_proxy)
+
+    def _wait_for_kube_proxy(self, name: str) -> None:
+        has_synced = "iptables -t nat -S KUBE-SERVICES | grep -q default/kubernetes"
+        self._retry(name, lambda: self.lab[name].run(has_synced))
 
     def _start_control_plane(self, name: str) -> None:
         node = self.lab[name]
