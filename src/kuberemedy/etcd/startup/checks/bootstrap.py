@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kuberemedy.etcd.startup.checks.syntax import rewritten
 from kuberemedy.etcd.startup.model import Fault, Surroundings, quoted, setting
 from kuberemedy.etcd.startup.settings import DEFAULT_PEER_URL, DISCOVERY, Settings
 from kuberemedy.etcd.startup.spelling import has_quotes, listed, tidied
@@ -113,6 +114,10 @@ def _lacks_the_name(settings: Settings, members: _Members) -> Fault:
         mend = setting(settings, "name", tidied(name))
         remedy = f"Write --name={tidied(name)}: no shell removes what is around it."
         return _fault(settings, summary, remedy, _LIST, "name", mend=mend)
+    for slip in settings.command_line.slips:
+        if slip.kind == "swallowed" and slip.value == name:
+            remedy = "Give --name a value, and a list item of its own."
+            return _fault(settings, summary, remedy, _LIST, "name", mend=rewritten(settings, slip))
     own = [other for other, urls in members.items() if set(urls) == advertised]
     if len(own) != 1 or not settings.is_set(_LIST):
         return _fault(settings, summary, JOINING, _LIST, "name")

@@ -54,7 +54,7 @@ def _malformed(settings: Settings, slip: Slip) -> Fault:
     subject = flag if slip.flag else word
     evidence = [" ".join(slip.words)]
     return Fault(
-        "etcd.flag-syntax", subject, summary, evidence, remedy, mend=_rewritten(settings, slip)
+        "etcd.flag-syntax", subject, summary, evidence, remedy, mend=rewritten(settings, slip)
     )
 
 
@@ -68,11 +68,11 @@ def _swallowed(settings: Settings, slip: Slip) -> Iterator[Fault]:
             [" ".join(slip.words)],
             "Give each flag a value, and a list item of its own.",
             is_fatal=False,
-            mend=_rewritten(settings, slip),
+            mend=rewritten(settings, slip),
         )
 
 
-def _rewritten(settings: Settings, slip: Slip) -> Edit | None:
+def rewritten(settings: Settings, slip: Slip) -> Edit | None:
     pairs = [word.lstrip("-").partition("=") for word in slip.meant or ()]
     if slip.meant is None or not all(is_safe(flag, value) for flag, _, value in pairs):
         return None

@@ -1,0 +1,162 @@
+"""Finds the last start in a log, and the line that decided it."""
+
+import re
+from dataclasses import dataclass, replace
+
+from kuberemedy.etcd.logs.causes import EXITS, TROUBLES, Cause
+from kuberemedy.etcd.logs.lines import Entry, entries
+from kuberemedy.etcd.startup import releases
+from kuberemedy.etcd.startup.version import Version
+
+# The first thing that a start says, or the only thing.
+_START = re.compile(
+    r"Running: |etcd Version: |error verifying flags|conflicting environment variable"
+    r"|flag provided but not defined|flag needs an argument|bad flag syntax|invalid .*value .* for "
+)
+_GIVES_UP = re.compile(r"failed to verify flags|error verifying flags|failed to start( etcd)?: ")
+_READY = re.compile(r"ready to serve client requests|published (local member|\{Name)")
+_SIGNAL = re.compile(r"received (\w+ )?signal[;,] shutting down")
+_TRACES = re.compile(r"^\W*etcd \[flags\]|\bpanic: tocommit\(|etcdmain\.Main\(", re.MULTILINE)
+_LISTENERS = {
+    "2379": "--listen-client-urls",
+    "2380": "--listen-peer-urls",
+    "2381": "--listen-metrics-urls",
+}
+_LONGEST_LINE = 600
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: str
+    subject: str
+    summary: str
+    remedy: str
+    lines: list[str]
+    version: Version | None
+    is_fatal: bool
+
+
+def looks_like_log(text: str) -> bool:
+    found = entries(text)
+    if any(entry.is_etcds for entry in found):
+        return True
+    fatal = [entry for entry in found if entry.is_fatal]
+    flags = [flag for entry in fatal for flag in re.findall(r" (?:up |-)(\w+-[\w-]+)", entry.text)]
+    has_stack = re.search(r"(go\.etcd\.io|coreos)/(etcd/(server|raft|etcdserver)|bbolt|raft)", text)
+    return bool(fatal and (has_stack or _TRACES.search(text) or any(map(releases.spans_of, flags))))
+
+
+def explain(text: str) -> Explanation | None:
+    """Of several starts, the last is judged. None if nothing in it is wrong."""
+    everything = entries(text)
+    starts = [index for index, entry in enumerate(everything) if _START.match(entry.text)]
+    last = everything[starts[-1] if starts else 0 :]
+    ready = [index for index, entry in enumerate(last) if _READY.match(entry.text)]
+    since_ready = last[ready[-1] if ready else 0 :]
+    found = _exit(since_ready, last) or _removal(last) or _running(last, since_ready, bool(ready))
+    if found is None:
+        return None
+    if found.cause == "cluster-id-mismatch" and starts and not ready:
+        # It runs, but it will never serve.
+        found = replace(found, is_fatal=True)
+    return replace(found, version=_version(last))
+
+
+def _exit(tail: list[Entry], start: list[Entry]) -> Explanation | None:
+    signals = [index for index, entry in enumerate(tail) if _SIGNAL.match(entry.text)]
+    # Listeners may fail as they are closed.
+    tail = tail[: signals[-1]] if signals else tail
+    certain = [cause for cause in EXITS if cause.always_exits]
+    deadly = [
+        index
+        for index, entry in enumerate(tail)
+        if entry.is_fatal or _GIVES_UP.match(entry.text) or _match(certain, entry, start)
+    ]
+    if not deadly and tail and tail[-1].is_fatal is None and not signals:
+        # The journal hides the level, so only a last line that no running etcd writes will do.
+        is_trouble = _match(TROUBLES, tail[-1], start) or "rejected connection" in tail[-1].text
+        return None if is_trouble else _match(EXITS, tail[-1], start)
+    # One failure takes a few lines, such as an entry and then its panic.
+    ending = [tail[index] for index in deadly if index >= deadly[-1] - 3]
+    for entry in reversed(ending):
+        if found := _match(EXITS, entry, start):
+            return found
+    if not ending:
+        return None
+    entry = ending[-1]
+    summary = f"etcd exited with an error that is not known here: {_short(entry.text)}"
+    remedy = "Read the lines before it, and change nothing in the data folder until it is clear."
+    return Explanation("unknown", "", summary, remedy, [_short(entry.line)], None, True)
+
+
+def _removal(start: list[Entry]) -> Explanation | None:
+    """A removed member stops a moment later, and may say that it is ready in between."""
+    causes = [cause for cause in EXITS if cause.name == "removed"]
+    return next(filter(None, (_match(causes, entry, start) for entry in start[-60:])), None)
+
+
+def _running(start: list[Entry], since_ready: list[Entry], was_ready: bool) -> Explanation | None:
+    found = (_match([cause], e, start) for cause in TROUBLES for e in reversed(since_ready))
+    trouble = next((replace(one, is_fatal=False) for one in found if one), None)
+    signal = next((entry for entry in since_ready if _SIGNAL.match(entry.text)), None)
+    if signal is None or (trouble and not was_ready):
+        return trouble
+    return Explanation(
+        "terminated",
+        "",
+        "etcd did not crash: it was told to stop."
+        + (f" Before that: {trouble.summary}" if trouble else ""),
+        "If that repeats, look in the kubelet's log for a failing probe or a changed pod.",
+        [*(trouble.lines if trouble else []), _short(signal.line)],
+        None,
+        False,
+    )
+
+
+def _match(causes: list[Cause], entry: Entry, start: list[Entry]) -> Explanation | None:
+    extras = (entry.fields.get(key) for key in ("environment-variable", "alarm"))
+    text = " ".join([entry.text, *(str(extra) for extra in extras if extra)])[:4000]
+    for cause in causes:
+        if found := re.search(cause.pattern, text):
+            groups = found.groupdict()
+            if variable := groups.get("variable"):
+                groups["flag"] = variable.removeprefix("ETCD_").lower().replace("_", "-")
+            subject = f"--{groups['flag']}" if "flag" in groups else cause.subject
+            return Explanation(
+                cause.name,
+                subject or _flag_with(groups.get("where") or _path_in(text), start),
+                cause.summary.format(**groups),
+                cause.remedy.format(**groups),
+                [_short(entry.line)],
+                None,
+                True,
+            )
+    return None
+
+
+def _path_in(text: str) -> str:
+    found = re.search(r"open (/\S+):", text)
+    return found[1] if found else ""
+
+
+def _flag_with(part: str, start: list[Entry]) -> str:
+    """The flag that holds an address or a path, by the logged arguments or the usual ports."""
+    arguments = start[0].fields.get("args")
+    for argument in arguments if isinstance(arguments, list) and part else []:
+        flag, _, value = str(argument).partition("=")
+        if part in value and (flag.startswith("--listen-") or flag.endswith(("-file", "-dir"))):
+            return flag
+    return _LISTENERS.get(part.rpartition(":")[2], "")
+
+
+def _version(start: list[Entry]) -> Version | None:
+    for entry in start:
+        stated = re.match(r"etcd Version: (\S+)", entry.text)
+        if version := Version.parse(stated[1] if stated else str(entry.fields.get("etcd-version"))):
+            return version
+    return None
+
+
+def _short(line: str) -> str:
+    line = re.sub(r',"stacktrace":".*', "}", line)
+    return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
