@@ -196,6 +196,8 @@ _STORAGE = [
     Cause("data-locked", r"file already locked|another etcd process is (using|running)",
           "Another process holds the data folder.",
           "Stop the other etcd, which may be a service or an old container.", "--data-dir"),
+    Cause("file-limit", r"too many open files|file descriptor limit",
+          "etcd may not open enough files.", "Raise the container runtime's LimitNOFILE."),
     Cause("disk-error", r"input/output error",
           "The disk of the data folder gives errors.",
           f"Look at `dmesg`, and mend or replace the disk. {_IF_QUORUM}", "--data-dir"),
@@ -208,7 +210,8 @@ _STORAGE = [
           "The v2 store still has keys, which this version or --v2-deprecation forbids.",
           "Go back to the image that ran before, and empty the v2 store first."),
     Cause("corrupt", r"crc mismatch|wal: |walpb: |snap: |failed to (read|open|repair) WAL"
-          r"|(read|open) wal error|failed to find database snapshot|recover(ing)? .*snapshot"
+          r"|(read|open) wal error|failed to find database snapshot|failed to recover .*snapshot"
+          r"|recovering backend from snapshot error"
           r"|database file .*(missing|does not match)|data inconsistency|invalid database"
           r"|checksum error|freepages|invalid (freelist )?page|page \d+ already freed"
           r"|[Pp]age expected to be|file size too small|unexpected fault address"

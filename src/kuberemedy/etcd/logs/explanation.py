@@ -16,7 +16,7 @@ _START = re.compile(
 _GIVES_UP = re.compile(r"failed to verify flags|error verifying flags|failed to start( etcd)?: ")
 _READY = re.compile(r"ready to serve client requests|published (local member|\{Name)")
 _SIGNAL = re.compile(r"received (\w+ )?signal[;,] shutting down")
-_TRACES = re.compile(r"^\W*etcd \[flags\]|\bpanic: tocommit\(|etcdmain\.Main\(", re.MULTILINE)
+_TRACES = re.compile(r"\betcd \[flags\]|\bpanic: tocommit\(|etcdmain\.Main\(")
 _LISTENERS = {
     "2379": "--listen-client-urls",
     "2380": "--listen-peer-urls",
@@ -76,14 +76,15 @@ def _exit(tail: list[Entry], start: list[Entry]) -> Explanation | None:
         # The journal hides the level, so only a last line that no running etcd writes will do.
         is_trouble = _match(TROUBLES, tail[-1], start) or "rejected connection" in tail[-1].text
         return None if is_trouble else _match(EXITS, tail[-1], start)
-    # One failure takes a few lines, such as an entry and then its panic.
-    ending = [tail[index] for index in deadly if index >= deadly[-1] - 3]
-    for entry in reversed(ending):
-        if found := _match(EXITS, entry, start):
-            return found
-    if not ending:
+    if not deadly:
         return None
-    entry = ending[-1]
+    # A panic repeats the entry before it without the error, which may tell another story.
+    is_panic = tail[deadly[-1]].text.startswith(("panic: ", "fatal error: "))
+    ending = [tail[index] for index in deadly[-3:] if index >= deadly[-1] - 3 * is_panic]
+    matches = (_match([cause], entry, start) for cause in EXITS for entry in ending)
+    if found := next(filter(None, matches), None):
+        return found
+    entry = ending[0]
     summary = f"etcd exited with an error that is not known here: {_short(entry.text)}"
     remedy = "Read the lines before it, and change nothing in the data folder until it is clear."
     return Explanation("unknown", "", summary, remedy, [_short(entry.line)], None, True)
@@ -159,4 +160,5 @@ def _version(start: list[Entry]) -> Version | None:
 
 def _short(line: str) -> str:
     line = re.sub(r',"stacktrace":".*', "}", line)
-    return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} … {line[-half:]}"

@@ -51,7 +51,7 @@ def _unwrapped(text: str) -> Iterator[tuple[str, str]]:
     """Each line, with the program that the journal says wrote it."""
     begun = ""
     for line in _COLOUR.sub("", text).lstrip("\ufeff").splitlines():
-        line, program = line.strip().replace("\u00a0", " "), ""
+        line, program = line.replace("\u00a0", " ").lstrip(), ""
         if line.startswith("{") and (wrapper := _object(line)):
             inner = wrapper.get("log") or wrapper.get("MESSAGE")
             line = inner if isinstance(inner, str) else line

@@ -11,9 +11,10 @@ from kuberemedy.etcd.startup.version import Version
 
 TRUE = ("1", "t", "T", "true", "TRUE", "True")
 FALSE = ("0", "f", "F", "false", "FALSE", "False")
-BOOLEAN_WORDS = {"true": "true", "yes": "true", "on": "true", "1": "true", "t": "true"} | {
-    "false": "false", "no": "false", "off": "false", "0": "false", "f": "false",
-}  # fmt: skip
+BOOLEAN_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "1", "t"), "true"),
+    **dict.fromkeys(("false", "no", "off", "0", "f"), "false"),
+}
 
 _RANGES = {"int": range(-(2**63), 2**63), "uint": range(2**64), "uint32": range(2**32)}
 _DURATION = re.compile(r"[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|\u00b5s|\u03bcs|ms|s|m|h))+)")

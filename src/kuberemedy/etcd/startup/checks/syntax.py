@@ -1,5 +1,6 @@
 """Arguments that are not flags, and flags that the release does not have."""
 
+import re
 from collections.abc import Iterator
 
 from kuberemedy.etcd.startup import releases, values
@@ -8,12 +9,17 @@ from kuberemedy.etcd.startup.model import Fault, Surroundings, guards_access, is
 from kuberemedy.etcd.startup.settings import Settings
 from kuberemedy.staticpod.pod import Edit
 
-_RENAMED = {"ca-file": "trusted-ca-file", "log-output": "log-outputs"} | {
-    "peer-ca-file": "peer-trusted-ca-file"
+_RENAMED = {
+    "ca-file": "trusted-ca-file",
+    "log-output": "log-outputs",
+    "peer-ca-file": "peer-trusted-ca-file",
 }
 _V2_API = ("enable-v2", "experimental-enable-v2v3", "proxy")
 # Without one of these, a member would be another thing than it was.
 _NOT_TO_DROP = ("discovery", "listen-client-http-urls", "feature-gates")
+_MAY_MEAN_A_VITAL_FLAG = re.compile(
+    r"dir|data|wal|name|cluster|url|addr|peer|config|ssl|\b(ca|key)"
+)
 
 
 def check(settings: Settings, surroundings: Surroundings) -> Iterator[Fault]:
@@ -29,6 +35,12 @@ def check(settings: Settings, surroundings: Surroundings) -> Iterator[Fault]:
     for one in settings.command_line.given:
         if one.flag == "version" and one.value in values.TRUE:
             yield _prints_and_exits(one.flag, one.words[0])
+        elif settings.kinds[one.flag] == "ignored":
+            summary = f"etcd accepts --{one.flag}, and does nothing with it."
+            remedy = "Did you mean --config-file?" if one.flag == "config" else "Remove it."
+            yield Fault(
+                "etcd.setting-ignored", one.spelt, summary, [one.shown], remedy, is_fatal=False
+            )
 
 
 def _prints_and_exits(flag: str, word: str) -> Fault:
@@ -76,13 +88,12 @@ def rewritten(settings: Settings, slip: Slip) -> Edit | None:
     pairs = [word.lstrip("-").partition("=") for word in slip.meant or ()]
     if slip.meant is None or not all(is_safe(flag, value) for flag, _, value in pairs):
         return None
-    first, *others = slip.words
+    if slip.kind == "boolean":
+        return Edit(flags={slip.flag: slip.value})
     # An edit names arguments by their text, so it must not hit another flag's value.
-    held = [one.words[1] for one in settings.command_line.given if one.words[1:]]
-    apart = [s.words[1] for s in settings.command_line.slips if s.kind == "boolean"]
-    if any(held.count(word) > apart.count(word) for word in slip.words):
+    if any(slip.words[0] in one.words[1:] for one in settings.command_line.given):
         return None
-    return Edit(arguments={first: list(slip.meant)} | {word: [] for word in others})
+    return Edit(arguments={slip.words[0]: list(slip.meant)})
 
 
 def _unknown(settings: Settings, slip: Slip) -> Fault:
@@ -114,9 +125,6 @@ def _unknown(settings: Settings, slip: Slip) -> Fault:
 def _replacement(settings: Settings, slip: Slip) -> tuple[str, Edit | None]:
     flag, value = slip.flag, slip.value
     removal = Edit(flags={flag: None})
-    if len(slip.words) > 1:
-        is_unique = settings.arguments.count(slip.words[1]) == 1
-        removal = Edit(arguments={word: [] for word in slip.words}) if is_unique else Edit()
     others = [_RENAMED.get(flag), flag.removeprefix("experimental-"), f"experimental-{flag}"]
     heir = next((name for name in (*(slip.meant or ()), *others) if name in settings.kinds), None)
     if flag in releases.GATES and "feature-gates" in settings.kinds:
@@ -130,18 +138,19 @@ def _replacement(settings: Settings, slip: Slip) -> tuple[str, Edit | None]:
         rival = rival or settings.variables.get(heir)
         if rival:
             is_same = rival.value == value
-            return f"Remove it: {rival.spelt} is set too.", (removal or None) if is_same else None
+            return f"Remove it: {rival.spelt} is set too.", removal if is_same else None
         is_right = value is not None and is_safe(heir, value)
         mend = Edit(flags={heir: value}) if is_right else None
         return f"Rename it to --{heir}.", _both(removal, mend)
     if flag in _V2_API and value not in (*values.FALSE, "off"):
         remedy = "Check that the v2 store is empty (etcdutl check v2store), then remove the flag."
-        return remedy, None
+        return remedy, None if flag == "proxy" else removal
     if guards_access(flag) or flag in _NOT_TO_DROP:
         return "Use a version that has it, or remove it if you can do without it.", None
     if not releases.spans_of(flag):
-        return "Correct or remove it; `etcd --help` lists the flags.", None
-    return "Remove it.", removal or None
+        mend = None if _MAY_MEAN_A_VITAL_FLAG.search(flag.lower()) else removal
+        return "Correct or remove it; `etcd --help` lists the flags.", mend
+    return "Remove it.", removal
 
 
 def _gates(settings: Settings) -> Edit | None:
@@ -157,4 +166,4 @@ def _gates(settings: Settings) -> Edit | None:
 
 
 def _both(first: Edit, second: Edit | None) -> Edit | None:
-    return first | second if first and second else None
+    return first | second if second else None
