@@ -42,6 +42,7 @@ REFUSED = {
     "template": (manifest("args:\n- {{ flag }}"), FIRST_LINE + 1, "template"),
     "latin-1": (HEAD + "# caf\udce9\n", FIRST_LINE, "UTF-8"),
     "control": (HEAD + "# \x1b[0m\n", FIRST_LINE, "control characters"),
+    "no-break": (HEAD.replace("kind: ", "kind:\xa0"), 2, "no-break space"),
     "flow": ("{apiVersion: v1, kind: Pod}", 1, "must be JSON"),
     "second": ("---\n---\n" + HEAD, 2, "first document"),
     "empty": ("# nothing\n", None, "no pod"),

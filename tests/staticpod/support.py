@@ -15,6 +15,7 @@ spec:
   containers:
   - name: etcd
     image: etcd:3.5.30
+    imagePullPolicy: Never
 """
 # The line on which the container's own text begins.
 FIRST_LINE = HEAD.count("\n") + 1

@@ -89,6 +89,7 @@ def test_a_first_mount_brings_its_lists():
         (SHARED, flags(a="2"), "shared by an anchor"),
         (script(". /env; etcd"), flags(a="1"), "by hand"),
         (PLAIN, flags(a=unknown("status.hostIP")), "no variable holds"),
+        (manifest("args: [--debug, serve]"), flags(debug="false"), "or a subcommand"),
         (PLAIN, flags(a="\0"), "cannot be given"),
         (PLAIN, Edit(flags={"a=1": "1"}), "no name for a flag"),
         (PLAIN, Edit(arguments={"--absent": []}), "no argument"),

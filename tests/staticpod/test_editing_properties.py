@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from kuberemedy.staticpod import flags
 from kuberemedy.staticpod.editing import edited
+from kuberemedy.staticpod.manifest import ManifestError
 from kuberemedy.staticpod.pod import Edit
 from tests.staticpod.support import container_of, manifest
 
@@ -109,3 +110,16 @@ def test_removing_a_flag_that_was_added_gives_the_same_bytes(text, value):
         added = edited("etcd.yaml", text, Edit(flags={"more": value}))
         if "# note\n" not in text.replace("\r", "") or "command: [\n" not in text.replace("\r", ""):
             assert edited("etcd.yaml", added, Edit(flags={"more": None})) == text
+
+
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(manifests(), EDITS, st.data())
+def test_a_damaged_manifest_is_edited_right_or_refused(text, edit, data):
+    at, lost = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 12))
+    slip = data.draw(st.sampled_from([*ODD, "", "-", "[", "{", "&a ", "? ", "~", "|", ";", "\r"]))
+    try:
+        result = edited("etcd.yaml", text[:at] + slip + text[at + lost :], edit)
+    except ManifestError:
+        return
+    found = flags.values(container_of(result).arguments)
+    assert {name: found.get(name) for name in edit.flags} == edit.flags

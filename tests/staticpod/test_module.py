@@ -1,12 +1,9 @@
 """The module and the filter, over SSH. No kubelet runs."""
 
-from pathlib import Path
-
 import pytest
-import yaml
 
+from tests.staticpod.playing import edit, play
 from tests.staticpod.support import PLAIN
-from tests.support import playbook
 
 pytestmark = pytest.mark.lab
 
@@ -19,18 +16,6 @@ TEXT = PLAIN.replace("    - --name", "    - --motto={{ 6 * 7 }}\n    - --name")
 def node(lab):
     lab["control-a"].run(f"mkdir -p {FOLDER}; cat > {FILE}; chmod 640 {FILE}", TEXT)
     return lab["control-a"]
-
-
-def play(lab, tasks, *arguments):
-    publish = {"set_stats": {"data": {"kuberemedy": "{{ result }}"}}}
-    book = [{"hosts": "control-a", "gather_facts": False, "tasks": [*tasks, publish]}]
-    Path("own.yml").write_text(yaml.safe_dump(book))
-    return playbook("own.yml", lab.inventory, *arguments)
-
-
-def edit(lab, *arguments, **options):
-    task = {"kuberemedy.k8s.static_pod_flags": options, "register": "result", "ignore_errors": True}
-    return play(lab, [task], *arguments)[1:]
 
 
 def test_flags_are_set_once_with_a_backup_elsewhere(lab, node):
@@ -60,7 +45,7 @@ def test_nothing_is_written_where_the_edit_would_not_work(lab, node):
     broken = TEXT.replace("    - etcd\n", "    - etcd\n    - 9000\n")
     node.run(f"cat > {FILE}", broken)
     _, result = edit(lab, **wanted)
-    assert (result["failed"], result["path"], result["line"]) == (True, FILE, 13)
+    assert (result["failed"], result["path"], result["line"]) == (True, FILE, 14)
     assert node.run(f"cat {FILE} {FILE}.backup") == broken + TEXT
 
 

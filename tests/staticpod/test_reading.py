@@ -118,6 +118,7 @@ def test_what_a_script_computes_is_unknown():
         "cat > /a <<E\nb\nE\netcd",
         "set -- --a; etcd $@",
         "bash /start.sh",
+        "cat /flags | xargs etcd",
         "",
     ],
 )
@@ -176,3 +177,10 @@ def test_the_last_name_wins(meant, stray, effective):
     assert found.effective_file == f"/m/{effective}"
     assert (found.pod == found.effective_pod) == (effective == meant)
     assert list(folder.broken) == ["/m/notes"]
+
+
+def test_a_saved_mirror_pod_shadows_nothing():
+    named = "  name: etcd-oak\n  annotations: {kubernetes.io/config.mirror: abc}\n"
+    mirror = PLAIN.replace("  name: etcd\n", named, 1) + "  nodeName: oak\n"
+    [found] = read_folder({"etcd.yaml": PLAIN, "saved.yaml": mirror}).pods
+    assert (found.effective_file, found.strays) == ("etcd.yaml", ["saved.yaml"])

@@ -115,6 +115,8 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> Manifest
     cause = f"not YAML: {error.problem}"
     if line and re.match(r" *\t", lines[line - 1]):
         cause = "not YAML: the line is indented with a tab"
+    elif line and (odd := [n for n in (line - 1, line) if n and "\xa0" in lines[n - 1]]):
+        return ManifestError(file, odd[0], "not YAML: the line has a no-break space")
     elif error.context_mark and error.context_mark.line + 1 != line:
         began = error.context_mark.line + 1
         if "quoted" in str(error.context) or "simple key" in str(error.context):

@@ -31,8 +31,7 @@ def edited(
         if edit.arguments.get(old, [old]) != [old]:
             _change(draft, flags.Change(index, edit.arguments[old]))
     for name, value in edit.flags.items():
-        for change in flags.changes(draft.container.arguments, name, value):
-            _change(draft, change)
+        _change_flag(draft, name, value)
     for name, value in edit.env.items():
         _change_variable(draft, name, value)
     for path, folder in edit.mounts.items():
@@ -64,6 +63,13 @@ def _change(draft: Draft, change: flags.Change) -> None:
     expected = replace(draft.container, arguments=change.on(draft.container.arguments))
     draft.change(change)
     _expect(draft, expected, "changing the arguments")
+
+
+def _change_flag(draft: Draft, name: str, value: str | None) -> None:
+    if word := flags.may_be_a_subcommand(draft.container.arguments, name, value):
+        draft.refuse(f"{word!r} may be the value of --{name} or a subcommand: edit it by hand")
+    for change in flags.changes(draft.container.arguments, name, value):
+        _change(draft, change)
 
 
 def _change_variable(draft: Draft, name: str, value: str | None) -> None:

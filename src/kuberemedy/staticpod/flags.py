@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 _FLAG = re.compile(r"(--?)([^-=\d][^=]*)(?:=(.*))?", re.DOTALL)
+_TRUTHS = ("true", "false", "t", "f", "1", "0", "yes", "no", "on", "off", "")
 _NEGATIVE = re.compile(r"-\d.*")
 
 
@@ -61,6 +62,19 @@ def changes(arguments: list[str], name: str, value: str | None) -> list[Change]:
     return found + [Change(at, []) for f in same[::-1] for at in range(f.end - 1, f.start - 1, -1)]
 
 
+def may_be_a_subcommand(arguments: list[str], name: str, value: str | None) -> str | None:
+    """The word after a switch, if setting the switch would take it away."""
+    for flag in find(arguments):
+        is_apart = flag.name == name and flag.end - flag.start == 2
+        if is_apart and _is_switch(value or "") and flag.value.lower() not in _TRUTHS:
+            return flag.value
+    return None
+
+
+def _is_switch(value: str) -> bool:
+    return value.lower() in ("true", "false")
+
+
 def _is_value(argument: str) -> bool:
     return not argument.startswith("-") or bool(_NEGATIVE.fullmatch(argument))
 
@@ -71,6 +85,6 @@ def _set(arguments: list[str], flag: Flag, name: str, value: str) -> list[Change
     if flag.end - flag.start == 1:
         return [] if is_set else [joined]
     # Go reads `--switch false` as true, and the rest of the flags not at all.
-    if value.lower() in ("true", "false") or not _is_value(value):
+    if _is_switch(value) or not _is_value(value):
         return [Change(flag.start + 1, []), joined]
     return [] if is_set else [Change(flag.start + 1, [value])]

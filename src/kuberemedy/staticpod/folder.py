@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kuberemedy.staticpod.manifest import ManifestError, read_manifest
 from kuberemedy.staticpod.pod import StaticPod
+from kuberemedy.staticpod.validation import MIRROR
 
 _EXTENSION = re.compile(r"\.(ya?ml|json|manifest)\Z")
 _COPY = re.compile(r"(?<![a-z])(old|bak|bk|bkp|backup|copy|orig|original|save|new|tmp)(?![a-z])")
@@ -52,7 +53,8 @@ def read_folder(
 
 def _definition(pods: dict[str, StaticPod]) -> Definition:
     meant = min(pods, key=lambda file: oddness(file, pods[file].name))
-    last = list(pods)[-1]
+    # A saved mirror pod has the node's name in its own, so it runs beside the pod, not for it.
+    last = max(pods, key=lambda file: (not _is_mirror(pods[file]), posixpath.basename(file)))
     return Definition(
         file=meant,
         pod=pods[meant],
@@ -60,6 +62,10 @@ def _definition(pods: dict[str, StaticPod]) -> Definition:
         effective_pod=pods[last],
         strays=[file for file in pods if file != meant],
     )
+
+
+def _is_mirror(pod: StaticPod) -> bool:
+    return MIRROR in (pod.content["metadata"].get("annotations") or {})
 
 
 def oddness(file: str, pod: str) -> tuple[bool, bool, bool, bool, int]:

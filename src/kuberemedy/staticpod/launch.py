@@ -58,6 +58,9 @@ def follow(container: Node, env: dict[str, str]) -> Launch:
             words = _Script(launch, rest, expansion.sources(rest[0].item.text, env), names).run()
         if not rest or _name(words) in _SHELLS:
             launch.doubt = launch.doubt or "it runs a script that the manifest does not show"
+    is_wrapped = any(_name([word]) in names for word in words[1:2]) and _name(words) not in names
+    if is_wrapped and not launch.doubt:
+        launch.doubt = f"it starts {_name(words[1:])} by way of {_name(words)}"
     return replace(launch, program=words[0] if words else None, arguments=words[1:])
 
 

@@ -15,6 +15,7 @@ _FIELD_PATH = re.compile(
     r"metadata\.(name|namespace|uid|(labels|annotations)\['.+'\])"
     r"|spec\.(nodeName|host|serviceAccountName)|status\.(host|pod)IPs?"
 )
+MIRROR = "kubernetes.io/config.mirror"
 PROBES = ("liveness", "readiness", "startup")
 HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
 _PORT = (int, str)
@@ -72,7 +73,7 @@ _API_SOURCES = ("configMap", "secret", "serviceAccountToken", "clusterTrustBundl
 
 
 def is_mirror(root: Node) -> bool:
-    return root["metadata"]["annotations"]["kubernetes.io/config.mirror"].value is not None
+    return root["metadata"]["annotations"][MIRROR].value is not None
 
 
 def problems(root: Node) -> Iterator[Problem]:
@@ -84,11 +85,8 @@ def problems(root: Node) -> Iterator[Problem]:
     if root["apiVersion"].value != "v1":
         yield root["apiVersion"], "apiVersion must be v1"
     yield from _types(root, _POD, "")
-    metadata, spec = root["metadata"], root["spec"]
-    if not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", metadata["name"].text):
-        yield metadata["name"], "metadata.name must be lower-case letters, digits, - and ."
-    if not re.fullmatch(f"({_LABEL})?", metadata["namespace"].text):
-        yield metadata["namespace"], "metadata.namespace must be lower-case letters, digits and -"
+    spec = root["spec"]
+    yield from _metadata(root["metadata"])
     if not spec["containers"].items:
         yield spec["containers"], "spec.containers is missing or empty"
     containers = spec["initContainers"].items + spec["containers"].items
@@ -127,6 +125,15 @@ def _types(node: Node, shape: Any, path: str) -> Iterator[Problem]:
             choices = _CHOICES[key].split() if key in shape and key in _CHOICES else None
             if choices and child.text and child.text not in choices:
                 yield child, f"{path}.{key} must be one of {', '.join(choices)}"
+
+
+def _metadata(metadata: Node) -> Iterator[Problem]:
+    if not metadata["name"].text:
+        yield metadata["name"], "metadata.name is missing"
+    if not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", metadata["name"].text):
+        yield metadata["name"], "metadata.name must be lower-case letters, digits, - and ."
+    if not re.fullmatch(f"({_LABEL})?", metadata["namespace"].text):
+        yield metadata["namespace"], "metadata.namespace must be lower-case letters, digits and -"
 
 
 def _names(nodes: list[Node], what: str) -> Iterator[Problem]:
