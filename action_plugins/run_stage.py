@@ -70,7 +70,8 @@ class ActionModule(RemedyAction):
 
 def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     assign = folder.request.assign
-    waves, shown_on = [], set()
+    waves = []
+    shown_on: set[str] = set()
     for name, wave in stages.decide(folder).items():
         on_nodes = [step for step in wave.steps if step.runs_on == "node"]
         hosts = list(dict.fromkeys(step.host for step in on_nodes))

@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from lab import Lab, faults, why_unavailable
+from lab import Lab, etcd_faults, faults, why_unavailable
 
 _LIFETIME_SECONDS = 1800
 _FAULTS: dict[str, Callable[[Lab], object]] = {
+    "etcd": etcd_faults.second_member_crashes,
     "firewall": faults.accept_below_drop,
     "firewalld_iptables": lambda lab: faults.calico_on_firewalld(lab, "iptables"),
     "firewalld_nftables": lambda lab: faults.calico_on_firewalld(lab, "nftables"),

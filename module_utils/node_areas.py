@@ -2,9 +2,12 @@
 
 from typing import Any, Callable, Dict
 
-from . import firewall_facts, firewall_steps
+from . import etcd_facts, etcd_steps, firewall_facts, firewall_steps
 
-OBSERVERS: Dict[str, Callable[[], Dict[str, Any]]] = {"firewall": firewall_facts.observe}
+OBSERVERS: Dict[str, Callable[[], Dict[str, Any]]] = {
+    "firewall": firewall_facts.observe,
+    "etcd": etcd_facts.observe,
+}
 
 # A kind of step is a module with the public functions of firewall_steps.
-STEP_KINDS: Dict[str, Any] = {"firewall": firewall_steps}
+STEP_KINDS: Dict[str, Any] = {"firewall": firewall_steps, "etcd": etcd_steps}

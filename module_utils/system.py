@@ -5,13 +5,15 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from contextlib import suppress
-from typing import Iterator, List, Optional
+from typing import Callable, Iterator, List, Optional
 
 # sudo and non-login shells often leave the sbin folders out. k3s brings its own iptables.
 _MORE_FOLDERS = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
 _BUNDLED_FOLDERS = "/var/lib/rancher/k3s/data/current/bin/aux"
 _COMMAND_SECONDS = 60
+_POLL_SECONDS = 0.3
 
 
 class NodeError(Exception):
@@ -76,6 +78,24 @@ def write(path: str, content: bytes) -> None:
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
+
+
+def sync_folder(path: str) -> None:
+    """Makes a rename in the folder survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    give_up = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > give_up:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
 
 
 def is_enabled(service: str) -> bool:

@@ -11,7 +11,7 @@ from kuberemedy.plan import Step, Unmended
 from kuberemedy.snapshot import Snapshot
 
 # In the order in which they are mended. Each module has an `AREA`.
-MODULES = {"firewall": "kuberemedy.firewall.area"}
+MODULES = {"firewall": "kuberemedy.firewall.area", "etcd": "kuberemedy.etcd.area"}
 
 
 @dataclass

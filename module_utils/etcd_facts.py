@@ -1,0 +1,143 @@
+"""Reads what the etcd area needs from a node. It changes nothing, and reads no private key.
+
+Manifests are parsed on the controller. Here every path that one might mean is looked at.
+"""
+
+import os
+import re
+import socket
+from contextlib import suppress
+from typing import Any, Dict, Iterable, List, Set
+
+from . import etcd_data, etcd_processes, etcd_views, kubelet, manifest_files, withheld
+from .system import NodeError, read, run
+
+Facts = Dict[str, Any]
+
+_IS_ETCD = re.compile(r"""image["']?:\s*["']?\S*\betcd|^\s*-\s+["']?(\S*/)?etcd["']?\s*$""", re.M)
+_PATH = re.compile(r"""(?<![\w/.:])/[\w.@+/-]+""")
+_HOST = re.compile(r"https?://([A-Za-z][\w.-]*):\d")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----\n?")
+_CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I)
+_USUAL_DATA = "/var/lib/etcd"
+_KUBEADM_FILES = ("/etc/kubernetes/kubeadm-config.yaml",)
+_MOST_BYTES = 1 << 20
+
+
+def observe() -> Facts:
+    try:
+        return _observe()
+    except (NodeError, OSError) as error:
+        return {"problem": str(error)}
+
+
+def _observe() -> Facts:
+    folder = manifest_files.manifests_folder()
+    manifests = {
+        path: text
+        for path, text in manifest_files.read_folder(folder).items()
+        if os.path.basename(path).startswith("etcd") or _IS_ETCD.search(text)
+    }
+    processes = [_process(each) for each in etcd_processes.running()]
+    text = "\n".join(manifests.values())
+    configs = {p: read(p) for p in _on_host(_CONFIG_FILE.findall(text), text) if _is_small(p)}
+    paths = _on_host(_PATH.findall("\n".join([text, *configs.values()])), text)
+    facts: Facts = {
+        "stores": _stores(paths, _volumes(text)),
+        "processes": [each for each in processes if each],
+    }
+    if not manifests:
+        return facts
+    return dict(
+        facts,
+        manifests={path: withheld.hide(text) for path, text in manifests.items()},
+        digests={path: manifest_files.digest(text) for path, text in manifests.items()},
+        changed={path: os.stat(path).st_mtime for path in manifests},
+        configs={path: withheld.hide(text) for path, text in configs.items()},
+        paths={path: _describe(path) for path in sorted(paths)},
+        addresses=re.findall(r" inet6? ([\w.:]+)", run(["ip", "-o", "address", "show"])),
+        hostname=socket.gethostname().lower(),
+        resolved={name: _resolved(name) for name in sorted(set(_HOST.findall(text)))},
+        kubelet_runs=kubelet.pid() is not None,
+        pods=_pods(),
+        kubeadm={p: etcd_views.etcd_section(read(p)) for p in _KUBEADM_FILES if _is_small(p)},
+    )
+
+
+def _process(process: etcd_processes.Process) -> Facts:
+    found = {
+        "arguments": withheld.hide_arguments(process.arguments),
+        "env": {k: "WITHHELD" if "PASSWORD" in k else v for k, v in process.env.items()},
+        "pod_uid": process.pod_uid,
+        "store": etcd_data.store(process.wal_folder),
+        "view": etcd_views.view(process),
+    }
+    # One that crashes in a loop may have been caught between its start and its end.
+    return found if process.is_alive else {}
+
+
+def _values(key: str, text: str) -> Set[str]:
+    return set(re.findall(r"""\b{}["']?:\s*["']?(/[^\s"',}}]*)""".format(key), text))
+
+
+def _volumes(text: str) -> Set[str]:
+    folders = _values("path", text)
+    parts = re.findall(r"""subPath["']?:\s*["']?([^\s"',}]+)""", text)
+    return folders | {os.path.join(folder, part) for folder in folders for part in parts}
+
+
+def _on_host(paths: Iterable[str], text: str) -> Set[str]:
+    """Each path of a container, as if each mount that it is under were of each volume."""
+    volumes, mounts = _volumes(text), _values("mountPath", text)
+    return {
+        os.path.normpath(os.path.join(volume, os.path.relpath(path, mount)))
+        for path in set(paths)
+        for mount in mounts
+        if (path + "/").startswith(mount.rstrip("/") + "/")
+        for volume in volumes
+    }
+
+
+def _stores(paths: Set[str], volumes: Set[str]) -> Facts:
+    """By WAL folder."""
+    folders = {each for path in paths for each in (path, os.path.join(path, "member", "wal"))}
+    for volume in {_USUAL_DATA, *volumes} - {"/", "/proc", "/sys"}:
+        folders.update(etcd_data.wal_folders(volume))
+    found = {os.path.normpath(folder): etcd_data.store(folder) for folder in sorted(folders)}
+    return {folder: store for folder, store in found.items() if store}
+
+
+def _describe(path: str) -> Facts:
+    if os.path.isdir(path):
+        return {"exists": True, "has_database": os.path.exists(path + "/member/snap/db")}
+    is_public = _is_small(path) and not re.search(r"(\.|-)key(\.pem)?$", path)
+    certificates = _CERTIFICATE.findall(read(path)) if is_public else []
+    return {"exists": os.path.exists(path), "certificates": "".join(certificates)}
+
+
+def _is_small(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) < _MOST_BYTES
+
+
+def _resolved(name: str) -> List[str]:
+    with suppress(OSError, UnicodeError):
+        return sorted({str(found[4][0]) for found in socket.getaddrinfo(name, None)})
+    return []
+
+
+def _pods() -> List[Facts]:
+    found = []
+    for uid, name in kubelet.static_pods().items():
+        files = kubelet.log_files(uid) if "etcd" in name else []
+        with suppress(OSError, IndexError):
+            found.append(
+                {
+                    "uid": uid,
+                    "name": name,
+                    "starts": kubelet.starts(uid),
+                    "created": os.stat(os.path.dirname(os.path.dirname(files[-1]))).st_mtime,
+                    "last_logged": os.stat(files[-1]).st_mtime,
+                    "logs": [withheld.hide(kubelet.log_tail(path)) for path in files[-2:]],
+                }
+            )
+    return found

@@ -1,0 +1,57 @@
+"""Takes a snapshot of etcd's keys, and verifies it. It holds Secrets, so it stays on the node."""
+
+import base64
+import hashlib
+import os
+import struct
+from contextlib import suppress
+
+from . import etcd_data
+from .etcd_client import Endpoint
+from .system import NodeError, sync_folder
+
+_SECONDS_A_PART = 60
+_HASH_BYTES = 32
+_BOLT_MAGIC = 0xED0CDAED
+# After a page's header: the magic number, the page size, and the number of pages in use.
+_BOLT_META = struct.Struct("=16xI4xI28xQ")
+
+
+def take(endpoint: Endpoint, path: str) -> str:
+    """Says what was saved."""
+    status = endpoint.status()
+    etcd_data.require_room(os.path.dirname(path), int(status.get("dbSize", 0)))
+    draft = path + ".part"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            for part in endpoint.stream("/maintenance/snapshot", _SECONDS_A_PART):
+                file.write(base64.b64decode(part.get("blob", "")))
+            file.flush()
+            os.fsync(file.fileno())
+        verify(draft)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+    sync_folder(os.path.dirname(path))
+    return "{} holds revision {}, and has the checksum that etcd sent".format(
+        path, status["header"].get("revision", 0)
+    )
+
+
+def verify(path: str) -> None:
+    """Reads it back from the disk. etcd sends the database, and then its SHA-256."""
+    length = left = os.path.getsize(path) - _HASH_BYTES
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        head = file.read(_BOLT_META.size).ljust(_BOLT_META.size, b"\0")
+        file.seek(0)
+        while left > 0:
+            block = file.read(min(left, 1 << 20))
+            digest.update(block)
+            left -= len(block) or left
+        if file.read() != digest.digest():
+            raise NodeError("the snapshot does not have the checksum that etcd sent")
+    magic, page_size, pages = _BOLT_META.unpack(head)
+    if magic != _BOLT_MAGIC or page_size * pages > length:
+        raise NodeError("the snapshot is not a whole database")

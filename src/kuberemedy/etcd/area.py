@@ -1,0 +1,188 @@
+"""Examines the etcd members in a snapshot: the findings, and the steps that mend them."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from kuberemedy import inventory, storage, variables
+from kuberemedy.areas import Area, Examination
+from kuberemedy.errors import InputError
+from kuberemedy.etcd import logs, reading
+from kuberemedy.etcd.checks import cluster, files, kubeadm, running
+from kuberemedy.etcd.diagnosis import Context, diagnose
+from kuberemedy.etcd.facts import Stated
+from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.options import EtcdOptions
+from kuberemedy.etcd.reading import Found
+from kuberemedy.etcd.repair import mending, steps
+from kuberemedy.etcd.repair.planner import Planner
+from kuberemedy.etcd.sides import Landscape, survey
+from kuberemedy.findings import Finding
+from kuberemedy.snapshot import Snapshot
+
+
+def examine(snapshot: Snapshot) -> Examination:
+    options, result = EtcdOptions.read(snapshot.variables), Examination()
+    if snapshot.nodes:
+        _examine_fleet(snapshot, options, result)
+    if snapshot.documents:
+        _examine_pasted(snapshot, options, result)
+    return result
+
+
+def recognises(text: str) -> bool:
+    readers = (reading.is_manifest, reading.is_config_file, kubeadm.is_configuration, _is_log)
+    return any(reads(text) for reads in readers)
+
+
+def _is_log(text: str) -> bool:
+    return logs.looks_like_log(text) and not reading.is_manifest(text)
+
+
+def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination) -> None:
+    nodes, found = snapshot.nodes, reading.from_nodes(snapshot.nodes)
+    if options.etcd_keep and options.etcd_keep not in nodes:
+        raise InputError(f"kuberemedy_etcd_keep names {options.etcd_keep}, which is not a node.")
+    result.findings += _of_nodes(found, {h for h, node in nodes.items() if not node.error})
+    unread = [
+        host
+        for host in found.unread
+        if nodes[host].selected or inventory.roles(nodes[host].groups) & {"etcd", "control-plane"}
+    ]
+    hold = ""
+    paused = [
+        (h, c) for h, n in nodes.items() for c in n.changes if c.is_paused and c.area == "etcd"
+    ]
+    for host, change in paused[:1]:
+        hold = f"Run {change.run} must be finished on {host} first."
+        hosts = sorted({host, *(member.host for member in found.members)})
+        result.steps.append(steps.resumption(host, change, options.etcd_wait, hosts))
+    abandoned = {host: next(iter(f.stores.values())) for host, f in found.abandoned.items()}
+    for members in _clusters(found.members):
+        landscape = survey(members, abandoned, options.etcd_keep)
+        context = Context(landscape, _time_of(snapshot), options.upgrade_target)
+        result.findings += cluster.check(landscape, members)
+        stored = {kubeadm.CONFIG_MAP: landscape.real.view.kubeadm} if landscape.real else {}
+        planner = Planner(context, options.etcd_wait, unread, hold)
+        _examine(members, planner, stored, result)
+        result.assumptions += _unseen(landscape, members)
+    if found.members:
+        hosts = list(dict.fromkeys(member.host for member in found.members))
+        result.checked.append(
+            f"etcd on {', '.join(hosts)}: flags, data, probes, certificates, members and health."
+        )
+
+
+def _examine_pasted(snapshot: Snapshot, options: EtcdOptions, result: Examination) -> None:
+    stated = storage.typed(snapshot.node_facts, Stated, "The file of node facts")
+    found = reading.from_documents(snapshot.documents, stated)
+    result.findings += _of_nodes(found, set())
+    configurations = {}
+    for document in snapshot.documents:
+        if kubeadm.is_configuration(document.text):
+            configurations[document.name] = document.text
+        elif _is_log(document.text):
+            name = posixpath.basename(document.name)
+            result.findings.append(running.pasted_log(name, logs.explain(document.text)))
+    if configurations and not found.members and not result.findings:
+        raise InputError("kubeadm's configuration is judged with etcd's manifest. Give that too.")
+    context = Context(Landscape([], None), _time_of(snapshot), options.upgrade_target)
+    _examine(found.members, Planner(context, options.etcd_wait), configurations, result)
+    if found.members:
+        names = ", ".join(member.file or member.host for member in found.members)
+        result.checked.append(f"etcd's flags, mounts and probes in {names}.")
+        unknown = {
+            "the node's addresses": stated.addresses,
+            "whether it has a WAL": stated.etcd.has_wal,
+            "the cluster's members": stated.etcd.members,
+        }
+        lacking = [what for what, value in unknown.items() if value is None]
+        result.assumptions.append(
+            "Files do not show etcd's certificates, or whether it runs."
+            + f" Nor, without --node-facts, these: {'; '.join(lacking)}." * bool(lacking)
+        )
+
+
+def _examine(
+    members: Sequence[Member], planner: Planner, stored: Mapping[str, str], result: Examination
+) -> None:
+    problems = {member: diagnose(member, planner.context) for member in members}
+    for member in members:
+        mended = member
+        if member.container and any(each.mend for each in problems[member]):
+            with suppress(mending.HeldError):
+                mended = mending.mended(member, planner.context, with_bootstrap=False)
+        for source, text in {**stored, **member.facts.kubeadm}.items():
+            problems[member] += kubeadm.check(mended, source, text)
+        result.findings += [each.finding for each in problems[member] if member.selected]
+    planned, unmended = planner.plan(problems)
+    result.steps += planned
+    result.unmended += unmended
+
+
+def _clusters(members: Sequence[Member]) -> list[list[Member]]:
+    """Nodes that run several etcds, as for events apart, give each cluster a port of its own."""
+    static = [member.host for member in members if member.file]
+    if len(set(static)) == len(static) and len({m.host for m in members}) == len(members):
+        return [list(members)] if members else []
+    by_port: dict[object, list[Member]] = {}
+    for member in members:
+        ports = (url.port for url in member.settings.urls("listen-peer-urls"))
+        by_port.setdefault(min(ports, default=None), []).append(member)
+    return list(by_port.values())
+
+
+def _of_nodes(found: Found, answered: set[str]) -> Iterator[Finding]:
+    for host, errors in found.broken.items():
+        yield from (files.refused(host, error) for error in errors)
+    for host in answered.intersection(found.unread):
+        yield Finding(
+            id="etcd.unreadable",
+            severity="warning",
+            host=host,
+            subject=host,
+            summary=f"Whether etcd runs here could not be read: {found.unread[host]}",
+            unchecked=True,
+        )
+    for host, facts in found.abandoned.items():
+        if host not in found.broken and not any(member.view for member in found.members):
+            yield Finding(
+                id="etcd.not-working",
+                severity="error",
+                host=host,
+                subject=host,
+                summary="The node has etcd's data, but no manifest for it, and no etcd runs.",
+                evidence=list(facts.stores),
+                remedy="Put etcd's manifest back, or start its service.",
+            )
+
+
+def _unseen(landscape: Landscape, members: Sequence[Member]) -> Iterator[str]:
+    real = landscape.real
+    if services := [member.host for member in members if not member.file]:
+        yield f"etcd on {', '.join(services)} is not a static pod, so its flags were not checked."
+    outside = [
+        str(entry)
+        for entry in (real.listed if real else ())
+        if not any(member.id == entry.id or member.is_at(entry) for member in members)
+    ]
+    if outside:
+        yield f"Only the peer port of {', '.join(outside)} was tried: no node that was read has it."
+    by_kubeadm = any("kubeadm.kubernetes.io" in member.text for member in members)
+    if by_kubeadm and not (real and real.view.kubeadm):
+        yield "kubeadm's configuration was not found in etcd, so its next upgrade was not judged."
+
+
+def _time_of(snapshot: Snapshot) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(snapshot.taken).astimezone(UTC)
+    return datetime.now(UTC)
+
+
+AREA = Area(
+    recognises=recognises,
+    reads="etcd's static pod manifest, configuration file or log",
+    examine=examine,
+    variables=variables.names_of(EtcdOptions),
+)

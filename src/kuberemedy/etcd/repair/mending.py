@@ -1,0 +1,71 @@
+"""Edits a manifest until nothing that would stop etcd is left."""
+
+from collections.abc import Sequence
+
+from kuberemedy.etcd import by_hand
+from kuberemedy.etcd.diagnosis import Context, in_manifest
+from kuberemedy.etcd.facts import Listed
+from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.startup.model import setting
+from kuberemedy.etcd.startup.settings import DISCOVERY
+from kuberemedy.staticpod.manifest import ManifestError
+from kuberemedy.staticpod.pod import Edit
+
+_MOST_EDITS = 40
+
+
+class HeldError(Exception):
+    """Why no change is made. The message is for the operator."""
+
+
+def mended(member: Member, context: Context, *, with_bootstrap: bool) -> Member:
+    """One edit at a time, since one fault can hide another, and a data folder's hides many."""
+    member = _after(member, Edit())
+    for _ in range(_MOST_EDITS):
+        errors = [
+            each
+            for each in in_manifest(member, context)
+            if each.is_error and (with_bootstrap or not each.is_bootstrap)
+        ]
+        if not errors:
+            return member
+        first = min(errors, key=lambda each: (not each.mend, each.is_bootstrap))
+        after = _after(member, first.mend) if first.mend else member
+        if after.text == member.text:
+            raise HeldError(f"This needs a person first: {first.finding.summary}")
+        member = after
+    raise HeldError("Its faults have no mend that fits them all.")
+
+
+def joining(member: Member, others: Sequence[Listed]) -> Member:
+    settings = member.settings
+    wanted: dict[str, str | None] = {
+        "initial-cluster": by_hand.whole_list(member, others),
+        "initial-cluster-state": "existing",
+        **dict.fromkeys(filter(settings.is_set, (*DISCOVERY, "force-new-cluster"))),
+    }
+    return _with(member, wanted)
+
+
+def unable_to_found(member: Member) -> Member:
+    """With this state and no WAL, it joins a cluster or exits."""
+    forced = dict.fromkeys(filter(member.settings.is_set, ["force-new-cluster"]))
+    return _with(member, {"initial-cluster-state": "existing", **forced})
+
+
+def _with(member: Member, flags: dict[str, str | None]) -> Member:
+    if member.settings.config_file:
+        raise HeldError(
+            f"Its settings are in {member.settings.config_file}, which kuberemedy does not edit."
+        )
+    edit = Edit()
+    for flag, value in flags.items():
+        edit |= setting(member.settings, flag, value) or Edit()
+    return _after(member, edit)
+
+
+def _after(member: Member, edit: Edit) -> Member:
+    try:
+        return member.after(edit)
+    except ManifestError as error:
+        raise HeldError(str(error)) from None

@@ -1,0 +1,71 @@
+"""The steps for one cluster's members, in the order in which they are safest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kuberemedy.etcd.diagnosis import Context
+from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.problems import Problem
+from kuberemedy.etcd.repair import choices, mending, steps
+from kuberemedy.etcd.repair.choices import Repair
+from kuberemedy.etcd.repair.mending import HeldError
+from kuberemedy.plan import Step, Unmended
+
+
+@dataclass(frozen=True)
+class Planner:
+    context: Context
+    wait: int
+    # The nodes that may hold a cluster and could not be read.
+    unread: Sequence[str] = ()
+    # Why nothing may be changed now, if that is so.
+    hold: str = ""
+
+    def plan(self, problems: Mapping[Member, list[Problem]]) -> tuple[list[Step], list[Unmended]]:
+        found: list[Step] = []
+        unmended: list[Unmended] = []
+        real = self.context.landscape.real
+        voters = len(real.voters) if real else 0
+        hosts = sorted({member.host for member in problems})
+        # Those that are down go first, since each that comes back makes the others safer.
+        for member in sorted(problems, key=lambda m: (m.view is not None, m.store is None)):
+            errors = [each for each in problems[member] if each.is_error]
+            keys = [each.key for each in errors if each.mend is not None or each.is_bootstrap]
+            if not keys or not member.selected:
+                continue
+            try:
+                self._require_free(member)
+                if member.stated:
+                    found.append(steps.by_hand(member, self._pasted(member, errors), keys))
+                    continue
+                repair = choices.choose(member, errors, self.context, self.unread)
+                voters += repair.way == "join" and (not repair.entry or repair.entry.learner)
+                found.append(steps.write(repair, keys, real, self.wait, hosts, voters))
+            except HeldError as held:
+                unmended.append(Unmended(host=member.host, finding=keys[0], reason=str(held)))
+        return found, unmended
+
+    def _require_free(self, member: Member) -> None:
+        if self.hold:
+            raise HeldError(self.hold)
+        if member.is_beside_broken_file:
+            raise HeldError("A manifest beside it does not parse, so the folder is left untouched.")
+
+    def _pasted(self, member: Member, errors: Sequence[Problem]) -> Member:
+        assert member.stated is not None
+        if member.container is None:
+            raise HeldError("Edit it by hand, as the finding says.")
+        if not member.has_wal and member.stated.members != []:
+            raise HeldError(
+                "Without a WAL, an edit that lets it start can make a second, empty cluster. Use"
+                " -i INVENTORY, follow the finding's steps, or say more with --node-facts."
+            )
+        after = mending.mended(member, self.context, with_bootstrap=True)
+        if member.as_it_runs.wal is None or member.as_it_runs.wal != after.wal:
+            raise HeldError("An edit by hand would lose its data. With -i, it is carried over.")
+        if (
+            any(each.mend is None for each in errors if each.is_bootstrap)
+            and after.text == member.text
+        ):
+            raise HeldError("Follow the finding's steps.")
+        return after

@@ -1,0 +1,135 @@
+"""Which clusters the members form, and which of them holds the real data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from kuberemedy.etcd.facts import Listed, Store, View
+from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.startup.version import Version
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Running members that take each other for one cluster."""
+
+    members: list[Member]
+
+    @property
+    def views(self) -> list[View]:
+        return [member.view for member in self.members if member.view]
+
+    @property
+    def view(self) -> View:
+        """The best informed."""
+        return max(self.views, key=lambda v: (bool(v.healthy), bool(v.leader), v.revision or 0))
+
+    @property
+    def listed(self) -> list[Listed]:
+        return self.view.members
+
+    @property
+    def voters(self) -> list[Listed]:
+        return [entry for entry in self.listed if not entry.learner]
+
+    @property
+    def quorum(self) -> int:
+        return len(self.voters) // 2 + 1
+
+    @property
+    def has_quorum(self) -> bool:
+        return any(view.healthy or (view.leader and view.alarms) for view in self.views)
+
+    @property
+    def oldest_version(self) -> Version | None:
+        told = (
+            Version.parse(member.view.version) or member.version
+            for member in self.members
+            if member.view
+        )
+        return min(filter(None, told), default=None)
+
+    @property
+    def hosts(self) -> str:
+        return ", ".join(member.host for member in self.members)
+
+    def lists(self, store: Store | None) -> bool:
+        is_ours = store is not None and store.cluster == self.view.cluster
+        return is_ours and any(store and entry.id == store.member for entry in self.listed)
+
+    def __str__(self) -> str:
+        view = self.view
+        contents = "its keys could not be counted"
+        if view.keys is not None:
+            contents = f"{view.keys} keys ({view.work} of workloads or applications)"
+            contents += f" at revision {view.revision}"
+        names = ", ".join(map(str, self.listed))
+        return f"on {self.hosts}: cluster {view.cluster}, which lists {names}; {contents}"
+
+
+@dataclass(frozen=True)
+class Landscape:
+    sides: list[Side]
+    # None if nothing runs, or if it is not clear which side is the real one.
+    real: Side | None
+    # By host, data that nothing runs and that no running cluster lists.
+    unclaimed: dict[str, Store] = field(default_factory=dict)
+
+    @property
+    def is_unclear(self) -> bool:
+        return bool(self.sides) and self.real is None
+
+    def side_of(self, member: Member) -> Side | None:
+        return next((side for side in self.sides if member in side.members), None)
+
+
+def survey(members: Sequence[Member], abandoned: dict[str, Store], keep: str | None) -> Landscape:
+    sides = _sides([member for member in members if member.view])
+    stopped = {m.host: m.store for m in members if not m.view and m.store}
+    if not any(side.view.work for side in sides):
+        stopped |= abandoned
+    unclaimed = {h: s for h, s in stopped.items() if not any(side.lists(s) for side in sides)}
+    chosen = [side for side in sides if any(member.host == keep for member in side.members)]
+    real = chosen[0] if chosen else _real(sides, list(unclaimed.values()))
+    if real and keep and not chosen and (len(sides) > 1 or unclaimed):
+        real = None
+    return Landscape(sides, real, unclaimed)
+
+
+def _sides(running: Sequence[Member]) -> list[Side]:
+    """A wiped founder has the old cluster's id, so only their lists tell the two apart."""
+    groups: list[list[Member]] = []
+    for member in running:
+        linked = [g for g in groups if any(_are_together(member, other) for other in g)]
+        groups = [g for g in groups if g not in linked] + [[*chain(*linked), member]]
+    return [Side(group) for group in groups]
+
+
+def _are_together(one: Member, other: Member) -> bool:
+    assert one.view is not None
+    assert other.view is not None
+    return (
+        one.view.cluster == other.view.cluster
+        and any(entry.id == one.id for entry in other.view.members)
+        and any(entry.id == other.id for entry in one.view.members)
+    )
+
+
+def _real(sides: list[Side], unclaimed: list[Store]) -> Side | None:
+    """Only where every other side is known to hold nothing of worth."""
+    real = sides[0] if len(sides) == 1 else _only_one_with_data(sides)
+    if real is None:
+        return None
+    # What is in data that nothing runs cannot be seen, unless its member was removed from here.
+    is_left_behind = [real.view.work and store.cluster == real.view.cluster for store in unclaimed]
+    return real if all(is_left_behind) else None
+
+
+def _only_one_with_data(sides: list[Side]) -> Side | None:
+    for counts in ([side.view.work for side in sides], [side.view.keys for side in sides]):
+        holders = [side for side, count in zip(sides, counts, strict=True) if count != 0]
+        if len(holders) == 1 and None not in counts:
+            return holders[0]
+    shared = [side for side in sides if len(side.listed) > 1]
+    is_empty = all(side.view.keys == 0 for side in sides)
+    return shared[0] if is_empty and len(shared) == 1 else None
