@@ -12,7 +12,11 @@ from kuberemedy.plan import Step, Unmended
 from kuberemedy.snapshot import Snapshot
 
 # In the order in which they are mended. Each module has an `AREA`.
-MODULES = {"firewall": "kuberemedy.firewall.area", "ingress": "kuberemedy.ingress.area"}
+MODULES = {
+    "firewall": "kuberemedy.firewall.area",
+    "etcd": "kuberemedy.etcd.area",
+    "ingress": "kuberemedy.ingress.area",
+}
 
 
 @dataclass
