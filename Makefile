@@ -28,7 +28,7 @@ lint: .venv/development
 system-packages:
 	@PYTHON=$(PYTHON) scripts/install-system-packages
 
-programs: ## Kubernetes, containerd and etcd, unpacked into .cache
+programs: ## Kubernetes, containerd, etcd, Helm, Traefik and nginx, unpacked into .cache
 	@scripts/fetch-programs
 
 .venv/runtime: pyproject.toml

@@ -16,9 +16,9 @@ _FETCHED = machine.CACHE / "programs"
 _PLACES = ("bin", "sbin", "usr/bin", "usr/sbin", "usr/lib/cni")
 _INSTALLED_CNI = "/opt/cni/bin:/usr/lib/cni"
 _OF_A_CLUSTER = (
-    "busybox", "containerd", "containerd-shim-runc-v2", "ctr", "etcdctl", "host-local",
+    "busybox", "containerd", "containerd-shim-runc-v2", "ctr", "etcdctl", "helm", "host-local",
     "kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubeadm",
-    "kubectl", "kubelet", "loopback", "ptp", "runc",
+    "kubectl", "kubelet", "loopback", "nginx", "ptp", "runc", "traefik",
 )  # fmt: skip
 
 
@@ -34,6 +34,14 @@ def etcd(version: str) -> Path:
         if version_of(found).startswith(f"{version}."):
             return found
     raise LabError(_lacking(f"etcd {version}"))
+
+
+def helm(major: int) -> Path:
+    for found in _candidates("helm"):
+        done = subprocess.run([found, "version", "--short"], capture_output=True, check=False)
+        if done.stdout.startswith(b"v%d." % major):
+            return found
+    raise LabError(_lacking(f"Helm {major}"))
 
 
 @cache

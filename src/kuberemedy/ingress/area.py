@@ -20,7 +20,7 @@ from kuberemedy.ingress import (
     values,
 )
 from kuberemedy.ingress.backends import Backend
-from kuberemedy.ingress.controllers.base import Controller
+from kuberemedy.ingress.controllers.base import NGINX_FLAGS, Controller
 from kuberemedy.ingress.controllers.nginx import Nginx
 from kuberemedy.ingress.controllers.traefik import Traefik
 from kuberemedy.ingress.hops import Hop
@@ -63,17 +63,13 @@ def examine(snapshot: Snapshot) -> Examination:
                 Hop("", said, "note", "ingress.controller-unsupported"), found.unsupported[0]
             )
         )
-    if found.controllers or objects.server or seen.files.every():
+    # A node's own files are the etcd area's.
+    ours = [o for o in objects.every() if o.kind != "Pod" and not o.group.startswith("kubeadm.")]
+    if ours or paths or objects.server:
         ports = hops.choices(list(dict.fromkeys(str(path.front.public) for path in paths)))
         names = hops.choices([each.object.key for each in found.controllers])
-        result.checked += [f"Ingress controllers ({names}), for TCP and UDP ports ({ports})."] * (
-            bool(found.controllers or objects.server) or not _is_static_pods(seen)
-        )
+        result.checked.append(f"Ingress controllers ({names}), for TCP and UDP ports ({ports}).")
     return result
-
-
-def _is_static_pods(seen: view.View) -> bool:
-    return all(each.kind == "Pod" for each in seen.files.every())
 
 
 def _of_files(snapshot: Snapshot, seen: view.View, given: list[values.Values]) -> Iterator[Finding]:
@@ -145,7 +141,9 @@ def _as_wish(path: Path) -> Iterator[str]:
 def _leading_nowhere(controller: Nginx) -> Iterator[Finding]:
     has_sidecar = controller.workload and len(controller.workload.containers) > 1
     for front in () if has_sidecar else fronts.existing(controller):
-        is_own = front.listen.number in controller.reserved()
+        is_own = (
+            front.listen.number in controller.reserved() or front.listen.protocol not in NGINX_FLAGS
+        )
         if is_own or front.listen in controller.ports() or front.service is None:
             continue
         if missing := [

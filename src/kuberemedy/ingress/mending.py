@@ -13,6 +13,9 @@ from kuberemedy.kube.objects import Json, mappings, number, text
 from kuberemedy.kube.workloads import protocol_of
 from kuberemedy.plan import Risk
 
+# What --allow names, beside the findings of the path itself.
+PUBLIC, DELETES, NARROWS = "ingress.public-port", "ingress.still-exposed", "ingress.source-ranges"
+
 
 @dataclass
 class Mend:
@@ -50,7 +53,7 @@ def closing(path: Path, *, keep_flag: bool) -> Mend:
     if front.listen.number not in controller.reserved():
         changes = [*_unpublishing(path), *changes]
     doomed = [change.ref for change in changes if change.delete]
-    risks = [Risk(f"ingress.still-exposed:{front.public}", f"It deletes {ref}") for ref in doomed]
+    risks = [Risk(f"{DELETES}:{front.public}", f"It deletes {ref}") for ref in doomed]
     return Mend(_joined(changes), controller.values(front.listen, None, path.route), risks)
 
 
@@ -189,13 +192,13 @@ def _risks(path: Path) -> Iterator[Risk]:
         hint = " kuberemedy_source_ranges would limit who may connect." * bool(
             balancer and balancer.is_cloud and path.front.way == "service"
         )
-        yield Risk(f"ingress.public-port:{port}", f"It opens {port} to everyone, on {where}.{hint}")
-    if balancer and any(hop.id == "ingress.source-ranges" for hop in path.hops):
+        yield Risk(f"{PUBLIC}:{port}", f"It opens {port} to everyone, on {where}.{hint}")
+    if balancer and any(hop.id == NARROWS for hop in path.hops):
         others = [p for p in services.ports(balancer.service) if p is not path.front.port]
         if others:
             numbers = hops.choices([text(each, "port") for each in others])
             reason = f"Source ranges cover all of {balancer.service}: they will limit {numbers} too"
-            yield Risk(f"ingress.source-ranges:{port}", reason)
+            yield Risk(f"{NARROWS}:{port}", reason)
 
 
 def _public_place(path: Path) -> str:

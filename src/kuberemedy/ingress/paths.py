@@ -162,9 +162,8 @@ class Path:
     def _destination(self) -> Iterator[Hop]:
         route, wanted, protocol = self.route, self.wanted, self.front.public.protocol
         if route.holder and not route.targets and not any(h.state == "broken" for h in route.hops):
-            yield hops.mendable(
-                "route", "ingress.entry-invalid", f"{route.source} names no backend"
-            )
+            said = f"{route.source} names no backend"
+            yield hops.broken("route", "ingress.entry-invalid", said, "Give it one.")
         if not wanted or not route.targets:
             return
         if any(self.controller.is_same(each, wanted, protocol) for each in route.targets):

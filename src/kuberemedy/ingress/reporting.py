@@ -20,7 +20,9 @@ _PASSTHROUGH = "nginx.ingress.kubernetes.io/ssl-passthrough"
 
 
 def sentence(words: str) -> str:
-    is_name = words.startswith(("proxy-", "hostPort", "allowedRoutes", "action.", "k3s", "tcp/", "udp/"))
+    is_name = words.startswith(
+        ("proxy-", "hostPort", "allowedRoutes", "action.", "k3s", "tcp/", "udp/")
+    )
     return (words if is_name else words[:1].upper() + words[1:]) + "."
 
 

@@ -10,7 +10,8 @@ from kuberemedy.errors import KuberemedyError
 from kuberemedy.kube.kinds import Kind
 from kuberemedy.kube.objects import Json, Object
 
-# A key of a mapping; or, for an item of a list, fields that it has. `{"=": x}` is the item x.
+# A key of a mapping; or, for an item of a list, fields that it has. `{"=": x}` is the item x, and
+# `{"#": n}` the item at n, for a list whose items have no name.
 Part = str | dict[str, Any]
 
 
@@ -72,7 +73,7 @@ class ObjectChange:
 
 def position(items: object, wanted: dict[str, Any]) -> int | None:
     for index, item in enumerate(items if isinstance(items, list) else ()):
-        if item == wanted["="] if "=" in wanted else holds(item, wanted):
+        if wanted in ({"=": item}, {"#": index}) or holds(item, wanted):
             return index
     return None
 

@@ -82,10 +82,12 @@ def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Fin
 
 def concealed(content: str) -> str:
     """A manifest as a snapshot may hold it. Its text stays unless something must go."""
+    if manifests.kinds_in(content) == {"Pod"}:
+        return content  # A static pod is diagnosed by its variables, and by its very bytes.
     try:
         documents = manifests.parse(content, "").documents
     except InputError:
-        return "# It could not be parsed, so it is not kept.\napiVersion: v1\nkind: Pod\n{{\n"
+        return "# It could not be parsed, so it is not kept.\napiVersion: v1\nkind: List\n{{\n"
     copies = json.loads(json.dumps(documents))
     bodies = [api_secrets.concealed(body, body["kind"]) for body in manifests.bodies(copies)]
     if bodies == list(manifests.bodies(documents)):

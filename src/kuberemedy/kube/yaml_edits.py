@@ -85,13 +85,14 @@ def _splice(content: str, document: int, data: Any, edit: Edit) -> _Splice:
     roots = _roots(content)
     if not roots or data is None:
         return len(content), len(content), _break(content) + dump(_nested(edit.path, edit.after))
-    node, key = roots[document], None
+    node, key, parent = roots[document], None, None
     for depth, part in enumerate(edit.path):
         index = _index(node, data, part)
         if index is None:
-            return _add(content, node, key, _nested(edit.path[depth:], edit.after))
+            return _add(content, node, key, _nested(edit.path[depth:], edit.after), parent)
         if depth == len(edit.path) - 1 and edit.after is None:
             return _remove(content, node, key, index)
+        parent = node
         key, node = node.value[index] if isinstance(part, str) else (None, node.value[index])
         data = data[part if isinstance(part, str) else index]
     return _replace(content, node, key, edit.after)
@@ -111,12 +112,13 @@ def _nested(path: Sequence[edits.Part], value: object) -> object:
     return value
 
 
-def _add(content: str, node: Node, key: Node | None, addition: object) -> _Splice:
-    is_json = content.lstrip().startswith("{") and content.strip() != "{}"
+def _add(
+    content: str, node: Node, key: Node | None, addition: object, parent: Node | None
+) -> _Splice:
     if isinstance(node, ScalarNode) or not node.value:
-        if key is None and not is_json:
+        if parent is None:
             return node.start_mark.index, node.end_mark.index, dump(addition).rstrip("\n")
-        if key is None or is_json or content[: key.start_mark.index].rstrip(" ")[-1:] in ("{", ","):
+        if key is None or _is_flow(parent):
             return _replace(content, node, key, addition)
         # `tcp: {}  # note` becomes a block, and the note stays on its line.
         colon, end = content.index(":", key.end_mark.index) + 1, node.end_mark.index
@@ -148,11 +150,13 @@ def _remove(content: str, node: Node, key: Node | None, index: int) -> _Splice:
     line = content.rfind("\n", 0, start) + 1
     if content[line:start].strip() and spans[1:]:
         return start, spans[1][0], ""  # The first key of a list's item, after its dash.
-    if spans[1:] or key is None:
-        return line, _line_end(content, end), "" if spans[1:] else "{}\n"
+    if spans[1:]:
+        return line, _line_end(content, end), ""
+    empty = "{}" if isinstance(node, MappingNode) else "[]"
+    if key is None:
+        return start, end, empty
     colon = content.index(":", key.end_mark.index) + 1
-    empty = " {}" if isinstance(node, MappingNode) else " []"
-    return colon, _line_end(content, end), empty + content[colon:line].replace("\r", "")
+    return colon, _line_end(content, end), f" {empty}" + content[colon:line].replace("\r", "")
 
 
 def _replace(content: str, node: Node, key: Node | None, value: object) -> _Splice:

@@ -217,7 +217,8 @@ def _effect(repair: Repair) -> list[str]:
         ]
     if repair.way == "carry":
         return [
-            "First a snapshot is taken and verified. etcd is held still while its files are copied.",
+            "First a snapshot is taken and verified. etcd is held still while its files are"
+            " copied.",
             "Undo: once they are copied, there is no way back.",
         ]
     return ["Undo: if etcd does not come up, the old manifest is put back."]

@@ -105,7 +105,8 @@ class F5(Controller):
                 f"GlobalConfiguration {named or 'of ' + self.object.key} has no listener on"
                 f" {listen}"
             )
-            item = f"{{name: {self.port_name(listen)}, port: {listen.number}, protocol: {listen.protocol}}}"
+            name = self.port_name(listen)
+            item = f"{{name: {name}, port: {listen.number}, protocol: {listen.protocol}}}"
             remedy = f"Add {item} to its spec.listeners."
             yield hops.broken("listener", "ingress.listener-missing", said, remedy)
 

@@ -105,12 +105,17 @@ class Gateway(Controller):
             return [*changes, base.new_object(version, kind, target.namespace, name, spec)]
         if any(self.is_same(each, target, goal.listen.protocol) for each in route.targets):
             return changes
-        if route.holder.namespace != target.namespace:
-            backend["namespace"] = target.namespace
-        rules = [{"backendRefs": [backend]}]
-        return changes + self.change(
-            route.holder, kind, edits.setting(route.holder.body, ["spec", "rules"], rules)
-        )
+        corrections = [
+            edits.Edit(
+                ["spec", "rules", {"#": index}, "backendRefs", {"#": position}, "port"],
+                each.get("port"),
+                backend["port"],
+            )
+            for index, rule in enumerate(mappings(route.holder.spec, "rules"))
+            for position, each in enumerate(mappings(rule, "backendRefs"))
+            if text(each, "name") == target.name
+        ]
+        return changes + self.change(route.holder, kind, corrections)
 
     def closing(self, listen: Port, route: Route, *, keep_flag: bool) -> list[ObjectChange]:
         found, kind = self._listener(listen), GATEWAY_ROUTES[listen.protocol]

@@ -13,10 +13,11 @@ from kuberemedy.ingress.wishes import Port, Target
 from kuberemedy.kube import edits
 from kuberemedy.kube.edits import ObjectChange, Part
 from kuberemedy.kube.kinds import Kind
-from kuberemedy.kube.objects import Json, Object, dig, mappings, text, texts
+from kuberemedy.kube.objects import Json, Object, mappings, text, texts
 
 _CRD = "providers.kubernetescrd"
 _CLASS = "kubernetes.io/ingress.class"
+_EVERY_NAME = "HostSNI(`*`)"
 _ITS_OWN = ("web", "websecure", "traefik", "metrics", "http", "https")
 # The chart's pods may not bind a port below 1024.
 _UNPRIVILEGED = 8000
@@ -133,10 +134,9 @@ class Traefik(Controller):
         protocol, target = goal.listen.protocol, goal.target
         kind, changes = self._kinds(protocol)[0], self.open_entry_point(goal)
         backend = {"name": target.name, "port": self.port_number(target, protocol)}
-        rule = {**({"match": "HostSNI(`*`)"} if protocol == "TCP" else {}), "services": [backend]}
+        rule = {**({"match": _EVERY_NAME} if protocol == "TCP" else {}), "services": [backend]}
         if holder := route.holder:
-            same = [t for t in route.targets if self.is_same(t, target, protocol)]
-            return changes + self._corrected(holder, backend, keeps_backend=bool(same))
+            return changes + self._corrected(holder, goal)
         name = self._spelt(self.entry_point(goal.listen)) or self.port_name(goal.public)
         version = self.objects.served.get(kind.resource, f"{kind.group}/v1alpha1")
         spec = {"entryPoints": [name], "routes": [rule]}
@@ -230,9 +230,7 @@ class Traefik(Controller):
     ) -> Iterator[Hop]:
         yield Hop("route", f"{holder} leads to {hops.choices([str(each) for each in targets])}")
         yield from self._watching(holder.namespace)
-        if "tls" not in holder.spec and re.search(
-            r"HostSNI(Regexp)?\((?!`\*`)", text(rule, "match")
-        ):
+        if _needs_sni(holder, rule):
             said = (
                 f"{holder} matches {text(rule, 'match')} with no TLS, and a host name comes only"
                 " from TLS's SNI, which SSH and other plain protocols never send"
@@ -250,26 +248,27 @@ class Traefik(Controller):
             remedy = f"Move the route beside the Service, or set --{_CRD}.allowCrossNamespace."
             yield hops.broken("route", "ingress.reference-not-allowed", said, remedy)
 
-    def _corrected(
-        self, holder: Object, backend: Json, *, keeps_backend: bool
-    ) -> list[ObjectChange]:
-        rules = [dict(rule) for rule in mappings(holder.spec, "routes")]
-        if len(rules) != 1:
-            return []
-        if not keeps_backend:
-            same = [e for e in mappings(rules[0], "services") if e.get("name") == backend["name"]]
-            rules[0]["services"] = [{**(same[0] if same else {}), **backend}]
-        if (
-            "tls" not in holder.spec
-            and "HostSNI" in text(rules[0], "match")
-            and "&&" not in text(rules[0], "match")
-        ):
-            rules[0]["match"] = "HostSNI(`*`)"
-        protocol = holder.kind.removeprefix("IngressRoute")
+    def _corrected(self, holder: Object, goal: Goal) -> list[ObjectChange]:
+        protocol, made = goal.listen.protocol, []
+        for index, rule in enumerate(mappings(holder.spec, "routes")):
+            path: list[Part] = ["spec", "routes", {"#": index}]
+            for position, each in enumerate(mappings(rule, "services")):
+                found = _target(holder, each)
+                if found.service != goal.target.service:
+                    continue
+                if not self.is_same(found, goal.target, protocol):
+                    port = self.port_number(goal.target, protocol)
+                    place = [*path, "services", {"#": position}, "port"]
+                    made += edits.setting(holder.body, place, port)
+                if _needs_sni(holder, rule):
+                    made += edits.setting(holder.body, [*path, "match"], _EVERY_NAME)
         kind = next(k for k in self._kinds(protocol) if k.group == holder.group)
-        before = dig(holder.spec, "routes")
-        made = [edits.Edit(["spec", "routes"], before, rules)] * (before != rules)
         return self.change(holder, kind, made)
+
+
+def _needs_sni(holder: Object, rule: Json) -> bool:
+    names_a_host = re.search(r"HostSNI(Regexp)?\((?!`\*`)", text(rule, "match"))
+    return bool(names_a_host) and "tls" not in holder.spec
 
 
 def _address(listen: Port) -> str:
@@ -286,4 +285,4 @@ def _services(holder: Object, rule: Json) -> list[str]:
 
 
 def _is_catch_all(rule: Json) -> bool:
-    return text(rule, "match").strip() in ("", "HostSNI(`*`)")
+    return text(rule, "match").strip() in ("", _EVERY_NAME)

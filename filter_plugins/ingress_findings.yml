@@ -1,0 +1,35 @@
+---
+DOCUMENTATION:
+  name: ingress_findings
+  short_description: Follow TCP and UDP ports through an ingress controller's objects
+  version_added: 0.1.0
+  description:
+    - Gives what C(kuberemedy diagnose) would for the same files.
+  options:
+    _input:
+      description:
+        - A text, an object, or a list of those. Or the result of C(kubernetes.core.k8s_info).
+        - Helm values, AWS security groups and a Dockerfile may be among them.
+      type: raw
+      required: true
+    expose:
+      description: Wishes, such as C(tcp/22=lab/shell:2222). With none, every entry is checked.
+      type: list
+      elements: str
+    as_cluster:
+      description: Whether what the input lacks does not exist.
+      type: bool
+      default: false
+    controller:
+      description: The controller or Gateway, if there are several.
+      type: str
+
+EXAMPLES: |
+  - name: Refuse manifests in which a port is broken
+    ansible.builtin.assert:
+      that: manifests | kuberemedy.k8s.ingress_findings | selectattr('severity', 'eq', 'error') == []
+
+RETURN:
+  _value:
+    description: The findings. The C(evidence) of a port's finding is its path, hop by hop.
+    type: list

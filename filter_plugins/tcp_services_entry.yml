@@ -1,0 +1,27 @@
+---
+DOCUMENTATION:
+  name: tcp_services_entry
+  short_description: Read an entry of ingress-nginx's tcp-services or udp-services
+  version_added: 0.1.0
+  description:
+    - It reads the entry as the controller does, and fails on one that the controller would skip.
+  options:
+    _input:
+      description: The entry's value, such as C(lab/shell:2222:PROXY).
+      type: str
+      required: true
+    protocol:
+      description: PROXY has no effect on UDP.
+      type: str
+      choices: [tcp, udp]
+      default: tcp
+
+EXAMPLES: |
+  - name: Show where port 22 leads
+    ansible.builtin.debug:
+      msg: "{{ (entries['22'] | kuberemedy.k8s.tcp_services_entry).service }}"
+
+RETURN:
+  _value:
+    description: C(namespace), C(service), C(port), C(decodes_proxy) and C(sends_proxy).
+    type: dict

@@ -1,0 +1,33 @@
+---
+DOCUMENTATION:
+  name: tcp_services_to_gateway
+  short_description: Turn ingress-nginx's TCP and UDP entries into Gateway API objects
+  version_added: 0.1.0
+  description:
+    - It gives a Gateway with a listener for each entry, and a TCPRoute or UDPRoute for each.
+    - It fails on an entry that cannot be converted. A named port needs its Service in the input.
+  options:
+    _input:
+      description:
+        - The ConfigMaps, and if you have them the controller and the Services.
+        - A text, an object, or a list of those. Or the result of C(kubernetes.core.k8s_info).
+      type: raw
+      required: true
+    gateway_class:
+      description: The GatewayClass. It may be left out if the input has just one.
+      type: str
+    controller:
+      description: The controller whose entries to take. By default, all.
+      type: str
+
+EXAMPLES: |
+  - name: Write the Gateway and its routes
+    ansible.builtin.copy:
+      content: "{{ (manifests | kuberemedy.k8s.tcp_services_to_gateway(gateway_class='envoy')).objects | to_yaml }}"
+      dest: gateway.yaml
+      mode: "0644"
+
+RETURN:
+  _value:
+    description: C(objects), and C(cautions) about what Gateway API has no field for.
+    type: dict

@@ -1,0 +1,1 @@
+"""Programs that run on a node in place of Kubernetes' own, with the standard library alone."""

@@ -1,0 +1,34 @@
+# What diagnose, plan and snapshot need. Bind it with a ClusterRoleBinding.
+# It reads no Secret. A kind that you leave out is reported as not checked.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuberemedy-reader
+rules:
+  # Its uid tells this cluster from another.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps, namespaces, nodes, pods, services]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses, ingresses, networkpolicies]
+    verbs: [list]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, referencegrants, tcproutes, udproutes]
+    verbs: [list]
+  - apiGroups: [traefik.io, traefik.containo.us]
+    resources: [ingressroutetcps, ingressrouteudps]
+    verbs: [list]
+  - apiGroups: [k8s.nginx.org]
+    resources: [globalconfigurations, transportservers]
+    verbs: [list]

@@ -1,0 +1,50 @@
+"""One exposure as a run of its own, for the module ingress_exposure."""
+
+from typing import Any
+
+from kuberemedy.errors import InputError
+from kuberemedy.ingress import mending, node_ssh, paths
+from kuberemedy.ingress.wishes import Settings
+from kuberemedy.run.history import Run
+
+_RISKS = (mending.PUBLIC, mending.DELETES, mending.NARROWS, paths.TAKEN, node_ssh.TAKEN_OVER)
+
+
+def variables(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The run's variables, and the risks that it permits."""
+    port = f"{arguments['protocol']}/{arguments['port']}"
+    if arguments["state"] == "absent":
+        wish = {"unexpose": [port]}
+    elif arguments["service"] and arguments["service_port"]:
+        wish = {"expose": [f"{port}={arguments['service']}:{arguments['service_port']}"]}
+    else:
+        raise InputError("state=present needs service and service_port.")
+    given = {
+        **wish,
+        "ingress_controller": arguments["controller"],
+        "source_ranges": arguments["source_ranges"],
+        "expose_address": arguments["address"],
+        "expose_probe": arguments["probe"],
+        "expose_timeout": arguments["timeout"],
+    }
+    named = {f"kuberemedy_{name}": value for name, value in given.items() if value is not None}
+    Settings.read(named).wishes()
+    allowed = {*arguments["allow"]}
+    if strange := sorted(allowed - set(_RISKS)):
+        raise InputError(f"allow takes {', '.join(_RISKS)}; not {strange[0]}.")
+    return named, [f"{risk}:{port}" for risk in sorted(allowed)]
+
+
+def problem(run: Run, port: str, *, check: bool) -> str:
+    """Why the module fails, if it does."""
+    if failed := [change for change in run.changes if change.state != "confirmed"]:
+        return f"The change is {failed[0].state}: {failed[0].detail}"
+    own = [f for f in run.findings if f.subject == port or f.id == "cluster.unreachable"]
+    reasons = [item.reason for item in run.unmended if item.finding.endswith(f":{port}")]
+    if check and run.steps and not reasons:
+        return ""
+    has_path = any(f.evidence for f in own)
+    stopping = [f for f in own if f.severity == "error" or (f.unchecked and not has_path)]
+    if stopping:
+        return " ".join([stopping[0].summary, *(reasons[:1] or [stopping[0].remedy])])
+    return reasons[0] if reasons else ""

@@ -1,0 +1,5 @@
+controller:
+  extraArgs: []
+  service:
+    loadBalancerSourceRanges: []
+tcp: {}
