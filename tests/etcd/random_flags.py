@@ -80,7 +80,8 @@ class Case:
             "env": [{"name": name, "value": value} for name, value in self.env.items()],
         }
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "etcd"}}
-        text = yaml.safe_dump(pod | {"spec": {"containers": [container]}}, width=1000)
+        pod["spec"] = {"containers": [container]}
+        text = yaml.safe_dump(pod, default_style='"', width=1000)
         text = edited("etcd.yaml", text, reduce(or_, edits))
         (after,) = read_manifest("etcd.yaml", text).containers
         return replace(self, arguments=after.arguments, env=after.env)

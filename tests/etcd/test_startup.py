@@ -191,6 +191,12 @@ def test_a_variable_beside_its_flag_is_fatal_from_3_4():
     assert only(judged(member(env={"ETCD_DATA_DIR": "/elsewhere"}))).mend is None
 
 
+def test_a_variable_that_does_not_parse_is_fatal_from_3_3():
+    env = {"ETCD_MAX_WALS": "many"}
+    assert only(judged(member(env=env, version="3.3.0"))).is_fatal
+    assert not only(judged(member(env=env, version="3.2.32"))).is_fatal
+
+
 def test_a_wal_makes_the_list_irrelevant():
     settings = member(flags={"initial-cluster": "nonsense"})
     assert judged(settings, has_wal=True) == []

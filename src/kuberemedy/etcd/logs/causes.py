@@ -17,11 +17,11 @@ class Cause:
     always_exits: bool = False
 
 
-_REJOIN = (
+REJOIN = (
     "set this member's data folder aside, remove the member, add it again as a learner, and start "
     "it with the whole list in --initial-cluster and --initial-cluster-state=existing"
 )
-_IF_QUORUM = f"If the other members have a quorum, {_REJOIN}."
+_IF_QUORUM = f"If the other members have a quorum, {REJOIN}."
 _RESTORE = f"{_IF_QUORUM} If there are none, copy the folder, and restore a snapshot."
 _FLAG = r"-{1,2}(?P<flag>[\w.-]+)"
 
@@ -30,12 +30,12 @@ _MEMBERSHIP = [
     Cause("lost-data", r"tocommit\(\d+\) is out of range",
           "This member has lost data that its cluster knows it had: the leader's log is ahead of "
           "anything in its data folder.",
-          f"Check that --data-dir and its mount lead to the old data. If that is gone, {_REJOIN}.",
+          f"Check that --data-dir and its mount lead to the old data. If that is gone, {REJOIN}.",
           "--data-dir", always_exits=True),
     Cause("already-bootstrapped", r"member (?P<id>\w+) has already been bootstrapped",
           "The cluster knows member {id} as started, but it has no data, and "
           "--initial-cluster-state is new.",
-          f"Check that --data-dir and its mount lead to the old data. If that is gone, {_REJOIN}.",
+          f"Check that --data-dir and its mount lead to the old data. If that is gone, {REJOIN}.",
           "--initial-cluster-state", always_exits=True),
     Cause("removed",
           r"permanently removed from the cluster|data-dir used by this member must be removed",
@@ -107,6 +107,10 @@ _FLAGS = [
           "The file of --config-file does not parse, or a value in it has the wrong type.",
           "Correct what the line names. A duration there is in nanoseconds, and a number that is "
           "meant as text needs quotes.", "--config-file"),
+    # etcd misnames this key.
+    Cause("flag-value", r"unexpected error setting up advertise-peer-urls: (?P<why>.*)",
+          "etcd refuses --advertise-client-urls in its configuration file: {why}.",
+          "Correct the value.", "--advertise-client-urls"),
     Cause("flag-value", r"unexpected error setting up (?P<flag>[\w-]+): (?P<why>.*)",
           "etcd refuses --{flag} in its configuration file: {why}.", "Correct the value."),
     Cause("flag-value", r"error parsing CompactionRetention",
@@ -235,37 +239,4 @@ _OTHERS = [
 ]
 
 EXITS = [*_MEMBERSHIP, *_FLAGS, *_NETWORK, *_STORAGE, *_OTHERS]
-
-# etcd runs on with these.
-TROUBLES = [
-    Cause("cluster-id-mismatch", r"(?i)cluster ID mismatch",
-          "This member and one that it talks to belong to different clusters. One of them has "
-          "founded a cluster of its own, or has another cluster's data.",
-          "Compare every member's list and revision, and save both sides. Then set the wrong "
-          "side's data aside, and join it as a new member."),
-    Cause("corrupt", r"corrupt cluster|alarm:? ?\"?:?\"?CORRUPT|found different hash",
-          "The members' data differ, and the cluster refuses requests.",
-          f"Find the odd member with `etcdctl endpoint hashkv --cluster`; there, {_REJOIN}."),
-    Cause("quota", r"database space exceeded|exceeded backend quota|NOSPACE",
-          "The database has reached --quota-backend-bytes, so etcd refuses writes.",
-          "Compact, defragment one member at a time, and run `etcdctl alarm disarm`.",
-          "--quota-backend-bytes"),
-    Cause("data-locked", r"db file is flocked by another process|another etcd process is using",
-          "etcd waits for a database that another process holds.",
-          "Stop the other etcd, which may be a service or an old container.", "--data-dir"),
-    Cause("certificate", r"certificate has expired or is not yet valid|tls: expired certificate",
-          "Connections fail on a certificate that has expired, or on a wrong clock.",
-          "Check the clocks and `kubeadm certs check-expiration`, and renew what has expired."),
-    Cause("certificate", r"certificate signed by unknown authority",
-          "Connections fail because the two sides trust different authorities.",
-          "Give every member, and its clients, certificates from the one etcd CA."),
-    Cause("certificate", r"certificate is valid for|doesn't contain any IP SANs"
-          r"|does not match any of DNSNames",
-          "Connections fail on a certificate that lacks the address in use.",
-          "Make the certificate again, with that address in it."),
-    Cause("no-quorum", r"failed to publish local member|publish error",
-          "This member runs, but reaches too few of the others to elect a leader.",
-          "Start the other members, and check their peer port. Do not use --force-new-cluster "
-          "while they may come back."),
-]
 # fmt: on

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from kuberemedy.etcd.logs.causes import EXITS, TROUBLES, Cause
+from kuberemedy.etcd.logs.causes import EXITS, Cause
 from kuberemedy.etcd.logs.lines import Entry, entries
+from kuberemedy.etcd.logs.troubles import TROUBLES
 from kuberemedy.etcd.startup import releases
 from kuberemedy.etcd.startup.version import Version
 
@@ -16,7 +17,7 @@ _START = re.compile(
 _GIVES_UP = re.compile(r"failed to verify flags|error verifying flags|failed to start( etcd)?: ")
 _READY = re.compile(r"ready to serve client requests|published (local member|\{Name)")
 _SIGNAL = re.compile(r"received (\w+ )?signal[;,] shutting down")
-_TRACES = re.compile(r"\betcd \[flags\]|\bpanic: tocommit\(|etcdmain\.Main\(")
+_TRACES = re.compile(r"\bpanic: tocommit\(|etcdmain\.Main\(")
 _LISTENERS = {
     "2379": "--listen-client-urls",
     "2380": "--listen-peer-urls",
@@ -41,7 +42,7 @@ def looks_like_log(text: str) -> bool:
     if any(entry.is_etcds for entry in found):
         return True
     fatal = [entry for entry in found if entry.is_fatal]
-    flags = [flag for entry in fatal for flag in re.findall(r" (?:up |-)(\w+-[\w-]+)", entry.text)]
+    flags = [flag for entry in fatal for flag in re.findall(r" -(\w+-[\w-]+)", entry.text)]
     has_stack = re.search(r"(go\.etcd\.io|coreos)/(etcd/(server|raft|etcdserver)|bbolt|raft)", text)
     return bool(fatal and (has_stack or _TRACES.search(text) or any(map(releases.spans_of, flags))))
 

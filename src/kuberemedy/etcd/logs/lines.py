@@ -80,7 +80,9 @@ def _entry(line: str, program: str) -> Entry | None:
         head = {"level": found[1], "caller": found[2], "msg": found[3].strip()}
         return _structured(line, _fields(found[4] or "") | head)
     if _LAST_WORDS.match(line):
-        return Entry(line, line, True, program == "etcd")
+        return Entry(line, line, True, program == "etcd" or "error setting up" in line)
+    if line in ("etcd [flags]", "usage: etcd [flags]"):
+        return Entry(line, line, is_etcds=True)
     if program == "etcd":
         return Entry(line, line, None, True)
     return None

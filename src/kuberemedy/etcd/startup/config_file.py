@@ -18,7 +18,7 @@ _LISTS = ("cipher-suites", "log-outputs")
 # Keys that some releases read, and that have no bearing on whether etcd starts.
 _UNJUDGED = (
     "allowed-cn", "allowed-hostname", "discovery-config", "experimental-snapshot-catch-up-entries",
-    "log-output", "skip-client-san-verification",
+    "skip-client-san-verification",
 )  # fmt: skip
 _FLAGS_ONLY = re.compile(
     rf"(peer-)?({'|'.join(_IN_SECTIONS)})|.*-(crl-file|allowed-.*|san-verification)"
@@ -52,7 +52,7 @@ def parse(text: str, kinds: Mapping[str, str]) -> ConfigFile:
             continue
         if kinds.get(flag, "ignored") == "ignored":
             file.ignored.append(key)
-        elif isinstance(read := _as_flag_value(flag, kinds[flag], value), _Needs):
+        elif isinstance(read := _as_flag_value(flag, kinds, value), _Needs):
             file.mistyped.append((key, flag, read.what))
         elif read or kinds[flag] != "urls":
             file.given.append(Given(flag, read, key))
@@ -80,8 +80,10 @@ class _Needs:
     what: str
 
 
-def _as_flag_value(flag: str, kind: str, value: object) -> str | _Needs:
-    if flag in _LISTS:
+def _as_flag_value(flag: str, kinds: Mapping[str, str], value: object) -> str | _Needs:
+    kind = kinds[flag]
+    # It became a list when its plural came.
+    if flag in _LISTS or (flag == "log-output" and "log-outputs" in kinds):
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             return ",".join(value)
         return _Needs("a list")

@@ -45,6 +45,7 @@ class Trait(Enum):
 
     LISTS_ITSELF_BY_DEFAULT = "lists itself", "3.1.0-"
     BINDS_ADDRESSES_ONLY = "binds", "3.0.8-3.0.9 3.2.0-"
+    REFUSES_BAD_VARIABLES = "bad variables", "3.3.0-"
     CHECKS_COMPACTION_MODE = "compaction mode", "3.3.2-"
     REFUSES_NEGATIVE_RETENTION = "retention", "3.3.23-3.4.0 3.4.10-"
     REFUSES_FLAG_AND_VARIABLE = "flag and variable", "3.4.0-"
@@ -58,6 +59,7 @@ class Trait(Enum):
     TAKES_SOCKET_PATHS = "socket paths", "3.5.13-"
     CAN_SKIP_THE_V2_CHECK = "v2 check", "3.5.32-3.6.0 3.6.13-"
     HAS_NO_V2_STORE = "v2 store", "3.6.0-"
+    HAS_THE_LEVEL_WARNING = "warning", "3.7.0-"
     HAS_THE_GATES_OF_3_7 = "gates", "3.7.0-"
 
     def of(self, version: Version | None) -> bool:

@@ -63,7 +63,8 @@ class Settings:
             if (name := releases.variable(flag)) in env
             and not (flag == "version" and Trait.IGNORES_VERSION_VARIABLE.of(version))
         }
-        self.given = {flag: one for flag, one in self.variables.items() if one.value} | from_flags
+        taken = {flag: one for flag, one in self.variables.items() if self.takes(one)}
+        self.given = taken | from_flags
 
         named = self.given if Trait.READS_CONFIG_FILE_VARIABLE.of(version) else from_flags
         self._config_flag = named.get("config-file")
@@ -73,6 +74,14 @@ class Settings:
             if config_text is not None:
                 self.file = config_file.parse(config_text, self.kinds)
             self.given = {one.flag: one for one in self.file.given} if self.file else {}
+
+    def takes(self, variable: Given) -> bool:
+        """An empty variable is passed over, and so in old releases is one that does not parse."""
+        flag, value, version = variable.flag, variable.value, self.version
+        if Trait.REFUSES_BAD_VARIABLES.of(version) or depends_on(value):
+            return bool(value)
+        is_bad = values.complaint(flag, value, version)
+        return bool(value) and not (is_bad and values.is_checked_when_parsed(flag, version))
 
     def under(self, version: Version) -> "Settings":
         """What another release makes of the same."""

@@ -33,6 +33,11 @@ class Url:
         """None for a name."""
         return address_of(self.host)
 
+    @property
+    def is_named(self) -> bool:
+        """Whether it takes DNS to say where it leads."""
+        return self.address is None and self.host not in ("", "localhost")
+
     def __str__(self) -> str:
         if self.is_socket and not self.port:
             return f"{self.scheme}://{self.host}"

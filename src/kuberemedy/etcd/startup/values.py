@@ -113,8 +113,9 @@ def _wrong_duration(flag: str, value: str) -> str:
 
 def _wrong_string(flag: str, value: str, version: Version | None) -> str:
     if choices := _choices(flag, version):
-        shown = [choice for choice in choices if choice and choice not in map(str.upper, _LEVELS)]
-        return "" if value in choices else f"it takes one of {', '.join(shown)}"
+        if flag == "log-level" and Trait.LOGS_WITH_ZAP_ONLY.of(version):
+            value = value.lower() or "info"
+        return "" if value in choices else f"it takes one of {', '.join(filter(None, choices))}"
     if flag == "auto-compaction-retention":
         sign = "[+]?" if Trait.REFUSES_NEGATIVE_RETENTION.of(version) else "[-+]?"
         is_number = not value or re.fullmatch(sign + "[0-9]+", value)
@@ -146,7 +147,7 @@ def _choices(flag: str, version: Version | None) -> list[str]:
         "discovery-fallback": ["exit", "proxy"],
         "initial-cluster-state": ["new", "existing"],
         "log-format": ["json", "console", ""],
-        "log-level": [*_LEVELS, *map(str.upper, _LEVELS), ""] if is_zap else _LEVELS,
+        "log-level": _LEVELS + (["warning"] if Trait.HAS_THE_LEVEL_WARNING.of(version) else []),
         "logger": ["zap"] if is_zap else ["zap", "capnslog"],
         "proxy": ["off", "readonly", "on"],
         "tls-max-version": ["TLS1.2", "TLS1.3", ""],

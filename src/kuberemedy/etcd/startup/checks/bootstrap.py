@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from kuberemedy.etcd.startup.checks.syntax import rewritten
 from kuberemedy.etcd.startup.model import Fault, Surroundings, quoted, setting
+from kuberemedy.etcd.startup.releases import Trait
 from kuberemedy.etcd.startup.settings import DEFAULT_PEER_URL, DISCOVERY, Settings
 from kuberemedy.etcd.startup.spelling import has_quotes, listed, tidied
 from kuberemedy.etcd.startup.urls import Url, joined, parse_url, wrong_url
+from kuberemedy.etcd.startup.values import intended
 from kuberemedy.staticpod.pod import Edit
 
 JOINING = (
@@ -40,9 +42,11 @@ def check(settings: Settings, surroundings: Surroundings) -> Iterator[Fault]:
     if settings.name not in members:
         yield _lacks_the_name(settings, members)
         return
-    if settings.is_sound(_ADVERTISED) and all(url.host for url in settings.urls(_ADVERTISED)):
+    has_hosts = all(url.host for url in settings.urls(_ADVERTISED))
+    is_refused = not has_hosts and Trait.NEEDS_AN_ADVERTISED_HOST.of(settings.version)
+    if settings.is_sound(_ADVERTISED) and not is_refused:
         yield from _own_entry(settings, surroundings, members)
-    if settings.value("initial-cluster-state") == "existing" and len(members) == 1:
+    if _is_joining(settings) and len(members) == 1:
         summary = (
             "--initial-cluster-state is existing, but --initial-cluster lists no other member to "
             "join, so etcd exits."
@@ -54,6 +58,11 @@ def lacks_only_for_quotes(settings: Settings) -> bool:
     members = _parse(settings, settings.value(_LIST))
     names = [] if isinstance(members, str) else list(members)
     return settings.name not in names and tidied(settings.name) in names
+
+
+def _is_joining(settings: Settings) -> bool:
+    flag = "initial-cluster-state"
+    return intended(flag, settings.value(flag), settings.version) == "existing"
 
 
 def _fault(
@@ -136,14 +145,14 @@ def _own_entry(
     if {_resolved(url) for url in own} == {_resolved(url) for url in advertised}:
         yield from _default_route(settings)
         return
-    is_joining = settings.value("initial-cluster-state") == "existing"
+    is_joining = _is_joining(settings)
     outcome = "others will call it at the former" if is_joining else "etcd exits"
     how = "gives" if settings.is_set(_LIST) else "is not set, and its default gives"
     summary = (
         f"--initial-cluster {how} {settings.name} the URL {joined(own)}, but "
         f"--initial-advertise-peer-urls is {joined(advertised)}, so {outcome}."
     )
-    is_foreign = any(surroundings.is_local(url) is False for url in advertised)
+    is_foreign = any(not url.host or surroundings.is_local(url) is False for url in advertised)
     mend = None
     if not is_foreign and settings.is_set(_ADVERTISED):
         is_taken = any(set(urls) & set(advertised) for urls in members.values() if urls is not own)
@@ -158,7 +167,7 @@ def _own_entry(
         chosen = advertised if settings.is_set(_ADVERTISED) and not is_foreign else own
         listeners = settings.urls("listen-peer-urls")
         mend = mend if all(url.is_secure for url in chosen + listeners) else None
-    names = [url.host for url in own + advertised if not url.address and url.host != "localhost"]
+    names = [url.host for url in own + advertised if url.is_named]
     may_match = sorted((u.scheme, u.port) for u in own) == sorted(
         (u.scheme, u.port) for u in advertised
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kuberemedy.etcd.startup import releases
+from kuberemedy.etcd.startup import releases, values
 from kuberemedy.etcd.startup.model import Fault, Surroundings, guards_access, quoted, subject
 from kuberemedy.etcd.startup.releases import Trait
 from kuberemedy.etcd.startup.settings import Settings
@@ -94,6 +94,14 @@ def _unread_variables(settings: Settings) -> Iterator[Fault]:
     """Only near misses: many a variable that begins with ETCD_ is meant for something else."""
     if settings.version is None or not releases.is_covered(settings.version):
         return
+    for one in settings.variables.values():
+        if one.value and not settings.takes(one):
+            why = values.complaint(one.flag, one.value, settings.version)
+            summary = f"etcd ignores the variable {one.spelt}, for --{one.flag}: {why}."
+            remedy = "Correct the value."
+            yield Fault(
+                "etcd.setting-ignored", one.spelt, summary, [one.shown], remedy, is_fatal=False
+            )
     names = {releases.variable(flag): flag for flag in settings.kinds}
     for name, value in settings.env.items():
         if name in names or not name.upper().startswith("ETCD") or not value:
