@@ -8,6 +8,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 
 from kuberemedy.errors import InputError
+from kuberemedy.etcd import edit_guard
 from kuberemedy.staticpod import flags, single_edit
 from kuberemedy.staticpod.manifest import ManifestError
 
@@ -17,6 +18,7 @@ _ARGUMENTS = {
     "container": {"type": "str"},
     "flags": {"type": "dict", "required": True},
     "backup_folder": {"type": "str", "default": "/var/lib/kuberemedy-backups"},
+    "force": {"type": "bool", "default": False},
 }
 _ONE_OF = [("name", "path")]
 
@@ -47,6 +49,8 @@ class ActionModule(RemedyAction):
             path=path,
             container=arguments["container"],
         )
+        if not arguments["force"]:
+            edit_guard.require_safe(decision, found["etcd_stores"])
         backup = None
         if decision.changed and not self._task.check_mode:
             backup = self._call(

@@ -16,7 +16,6 @@ Facts = Dict[str, Any]
 
 _IS_ETCD = re.compile(r"""image["']?:\s*["']?\S*\betcd|^\s*-\s+["']?(\S*/)?etcd["']?\s*$""", re.M)
 _PATH = re.compile(r"""(?<![\w/.:])/[\w.@+/-]+""")
-_HOST = re.compile(r"https?://([A-Za-z][\w.-]*):\d")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----\n?")
 _CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I)
 _USUAL_DATA = "/var/lib/etcd"
@@ -29,6 +28,10 @@ def observe() -> Facts:
         return _observe()
     except (NodeError, OSError) as error:
         return {"problem": str(error)}
+
+
+def stores_of(manifests: str) -> Facts:
+    return _stores(_on_host(_PATH.findall(manifests), manifests), _volumes(manifests))
 
 
 def _observe() -> Facts:
@@ -56,8 +59,8 @@ def _observe() -> Facts:
         configs={path: withheld.hide(text) for path, text in configs.items()},
         paths={path: _describe(path) for path in sorted(paths)},
         addresses=re.findall(r" inet6? ([\w.:]+)", run(["ip", "-o", "address", "show"])),
-        hostname=socket.gethostname().lower(),
-        resolved={name: _resolved(name) for name in sorted(set(_HOST.findall(text)))},
+        node_name=kubelet.flag("hostname-override") or socket.gethostname(),
+        node_ip=kubelet.flag("node-ip"),
         kubelet_runs=kubelet.pid() is not None,
         pods=_pods(),
         kubeadm={p: etcd_views.etcd_section(read(p)) for p in _KUBEADM_FILES if _is_small(p)},
@@ -117,12 +120,6 @@ def _describe(path: str) -> Facts:
 
 def _is_small(path: str) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) < _MOST_BYTES
-
-
-def _resolved(name: str) -> List[str]:
-    with suppress(OSError, UnicodeError):
-        return sorted({str(found[4][0]) for found in socket.getaddrinfo(name, None)})
-    return []
 
 
 def _pods() -> List[Facts]:

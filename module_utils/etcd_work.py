@@ -30,7 +30,9 @@ class Work:
     def once(self, stage: str, action: Callable[[], Any] = lambda: None) -> Any:
         if stage not in self.progress:
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            progress = dict(self.progress, **{stage: action()})
+            # First, since the action may record stages of its own.
+            result = action()
+            progress = dict(self.progress, **{stage: result})
             write(self._progress_file, json.dumps(progress, indent=1).encode())
             sync_folder(self.folder)
             self.progress = progress

@@ -25,6 +25,11 @@ def pid() -> Optional[str]:
     return None
 
 
+def flag(name: str) -> str:
+    command = read("/proc/{}/cmdline".format(pid()))
+    return "".join(re.findall(r"\0--{}[=\0]([^\0]*)".format(name), command)[-1:])
+
+
 def restart() -> None:
     """Containers go on running."""
     try:
@@ -54,8 +59,7 @@ def uids_of(pod: Dict[str, str]) -> List[str]:
 
 def is_kept(uid: str) -> bool:
     """The kubelet removes a pod's folder only once it has let the pod go."""
-    found = re.search(r"\0--root-dir[=\0]([^\0]+)", read("/proc/{}/cmdline".format(pid())))
-    return os.path.isdir(os.path.join(found.group(1) if found else "/var/lib/kubelet", "pods", uid))
+    return os.path.isdir(os.path.join(flag("root-dir") or "/var/lib/kubelet", "pods", uid))
 
 
 def log_files(uid: str) -> List[str]:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from typing import Dict, List, Optional
 
-from .system import NodeError, process_ids, read, write
+from .system import NodeError, process_ids, read, sync_folder, write
 
 _USUAL_FOLDERS = (
     "/etc/kubernetes/manifests",
@@ -126,11 +126,7 @@ def _back_up(name: str, text: str, folder: str) -> str:
         file.write(_encoded(text))
         file.flush()
         os.fsync(descriptor)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_folder(folder)
     return backup
 
 

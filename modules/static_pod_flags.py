@@ -37,6 +37,12 @@ options:
     description: Where the old manifest is kept. It must be outside the manifests folder.
     type: str
     default: /var/lib/kuberemedy-backups
+  force:
+    description:
+      - Edit etcd's manifest even if it would then not start, start without its data, or found a
+        cluster of its own.
+    type: bool
+    default: false
 attributes:
   check_mode:
     description: Says what would change.
@@ -90,7 +96,7 @@ from typing import Any, Dict
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import envelope, manifest_files
+from ..module_utils import envelope, etcd_facts, manifest_files
 from ..module_utils.system import NodeError
 
 
@@ -104,11 +110,12 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
         manifest_files.check_backup_folder(file, backups)
     # A path may lead to a folder that holds keys too. They must not leave the node.
     return {
+        "etcd_stores": etcd_facts.stores_of("".join(t for t in texts.values() if "data-dir" in t)),
         "texts": {
             file: text
             for file, text in texts.items()
             if not path or file == path or "containers" in text.replace("\0", "")
-        }
+        },
     }
 
 

@@ -24,4 +24,4 @@ def test_every_variable_is_documented_and_no_other():
 def test_every_finding_is_listed_and_no_other():
     source = "".join(path.read_text() for path in ROOT.glob("src/kuberemedy/**/*.py"))
     listed = re.findall(r"^\| `([\w.-]+)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
-    assert set(listed) == set(re.findall(r'"((?:firewall|node)\.[a-z-]+)"', source))
+    assert set(listed) == set(re.findall(r'"((?:etcd|firewall|node)\.[a-z-]+)"', source))

@@ -20,11 +20,12 @@ def node(lab):
 
 def test_flags_are_set_once_with_a_backup_elsewhere(lab, node):
     flags = {"snapshot-count": 9000, "--enable-pprof": False, "initial-cluster-state": None}
-    output, result = edit(lab, "--check", "--diff", name="etcd", flags=flags)
+    assert "any edit destroys it" in edit(lab, name="etcd", flags=flags)[1]["msg"]
+    output, result = edit(lab, "--check", "--diff", name="etcd", flags=flags, force=True)
     assert (result["changed"], node.run(f"cat {FILE}")) == (True, TEXT)
     assert "+    - --snapshot-count=9000" in output
 
-    _, result = edit(lab, name="etcd", flags=flags)
+    _, result = edit(lab, name="etcd", flags=flags, force=True)
     new = "--enable-pprof=false\n    - --snapshot-count=9000"
     assert node.run(f"cat {FILE}") == TEXT.replace("--initial-cluster-state=new", new)
     assert result["flags"]["motto"] == "{{ 6 * 7 }}"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from kuberemedy.etcd.startup.urls import address_of
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -93,11 +95,24 @@ class Facts:
     configs: dict[str, str] = field(default_factory=dict)
     paths: dict[str, PathFacts] = field(default_factory=dict)
     addresses: list[str] | None = None
-    hostname: str = ""
-    resolved: dict[str, list[str]] = field(default_factory=dict)
+    node_name: str = ""
     kubelet_runs: bool = False
+    # The kubelet's --node-ip.
+    node_ip: str = ""
     pods: list[PodLogs] = field(default_factory=list)
     kubeadm: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def downward(self) -> dict[str, str | None]:
+        """What the kubelet would tell a pod of its node, where that is certain."""
+        addresses = (address_of(text.partition("/")[0]) for text in self.addresses or ())
+        own = [str(a) for a in addresses if a and not (a.is_loopback or a.is_link_local)]
+        stated = address_of(self.node_ip.partition(",")[0])
+        host_ip = str(stated) if stated and not stated.is_unspecified else None
+        return {
+            "host_ip": host_ip or (own[0] if len(own) == 1 else None),
+            "node_name": self.node_name or None,
+        }
 
 
 @dataclass(frozen=True)

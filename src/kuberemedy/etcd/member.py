@@ -48,8 +48,7 @@ class Member:
 
     @cached_property
     def pod(self) -> StaticPod | None:
-        name = self.facts.hostname or None
-        return read_manifest(self.file, self.text, node_name=name) if self.file else None
+        return read_manifest(self.file, self.text, **self.facts.downward) if self.file else None
 
     @cached_property
     def container(self) -> Container | None:
@@ -85,8 +84,9 @@ class Member:
 
     def after(self, edit: Edit) -> "Member":
         assert self.container is not None
-        name = self.facts.hostname or None
-        text = edited(self.file, self.text, edit, container=self.container.name, node_name=name)
+        text = edited(
+            self.file, self.text, edit, container=self.container.name, **self.facts.downward
+        )
         return replace(self, text=text, strays=[], effective_file="")
 
     def on_host(self, path: str) -> str | None:

@@ -95,7 +95,7 @@ def _folder_of(document: Document) -> tuple[str, str]:
 
 def _static_pods(blank: Member, found: Found) -> Iterator[Member]:
     facts = blank.facts
-    folder = read_folder(facts.manifests, node_name=facts.hostname or None)
+    folder = read_folder(facts.manifests, **facts.downward)
     if folder.broken:
         found.broken[blank.host] = list(folder.broken.values())
     pods = [each for each in folder.pods if etcd_container(each.pod)]

@@ -7,7 +7,6 @@ from kuberemedy.etcd.diagnosis import Context
 from kuberemedy.etcd.member import Member
 from kuberemedy.etcd.problems import Problem
 from kuberemedy.etcd.repair import choices, mending, steps
-from kuberemedy.etcd.repair.choices import Repair
 from kuberemedy.etcd.repair.mending import HeldError
 from kuberemedy.plan import Step, Unmended
 

@@ -79,14 +79,6 @@ def by_hand(before: Member, after: Member, mends: list[str]) -> Step:
     """For a pasted manifest, whose node is taken to have the usual folder."""
     name = shlex.quote(posixpath.basename(before.file))
     strays = [shlex.quote(posixpath.basename(stray)) for stray in before.strays]
-    lines = difflib.unified_diff(
-        before.text.splitlines(), after.text.splitlines(), name, name, lineterm=""
-    )
-    edit = [
-        f"patch --binary -o .new {name} <<'END' && chmod 600 .new && mv .new {name}",
-        *lines,
-        "END",
-    ]
     return Step(
         id=f"etcd:{before.host}:by-hand:{before.file}",
         area="etcd",
@@ -109,13 +101,29 @@ def by_hand(before: Member, after: Member, mends: list[str]) -> Step:
             "cd /etc/kubernetes/manifests && mkdir -p ../before-kuberemedy",
             f"cp -p {name} ../before-kuberemedy/",
             *(f"mv {stray} ../before-kuberemedy/" for stray in strays),
-            *(edit if before.text != after.text else [f"touch {name}"]),
+            *_patch(name, before.text, after.text),
         ],
         undo_commands=[
             "cd /etc/kubernetes/manifests",
             *(f"mv ../before-kuberemedy/{each} ." for each in (name, *strays)),
         ],
     )
+
+
+def _patch(name: str, old: str, new: str) -> list[str]:
+    if old == new:
+        return [f"touch {name}"]
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
+    # A carriage return would not survive being pasted.
+    has_returns = "\r\n" in old
+    return [
+        f"cp -p {name} .new" + " && sed -i 's/\\r$//' .new" * has_returns,
+        "patch --no-backup-if-mismatch .new <<'END'"
+        + " && sed -i 's/$/\\r/' .new" * has_returns
+        + f" && mv .new {name}",
+        *lines,
+        "END",
+    ]
 
 
 def _most_seconds(wait: int) -> int:
@@ -217,7 +225,7 @@ def _effect(repair: Repair) -> list[str]:
         ]
     if repair.way == "carry":
         return [
-            "First a snapshot is taken and verified. etcd is held still while its files are copied.",
+            "First a snapshot is taken and verified. etcd is paused while its files are copied.",
             "Undo: once they are copied, there is no way back.",
         ]
     return ["Undo: if etcd does not come up, the old manifest is put back."]

@@ -1,0 +1,34 @@
+---
+DOCUMENTATION:
+  name: etcd_check
+  short_description: Find what is wrong in etcd's manifest, or explain its crash log
+  version_added: 0.1.0
+  description:
+    - Gives the findings that C(kuberemedy diagnose) would for that file.
+  options:
+    _input:
+      description: The text of a static pod manifest, of etcd's configuration file, or of a log.
+      type: str
+      required: true
+    facts:
+      description: What a manifest cannot show, in the form of C(--node-facts).
+      type: dict
+    upgrade_to:
+      description: A version of etcd whose refusals are to be reported too.
+      type: str
+
+EXAMPLES: |
+  - name: Refuse to install a manifest that would not start
+    ansible.builtin.assert:
+      that: not (text | kuberemedy.k8s.etcd_check(facts=facts) | selectattr('severity', 'eq', 'error'))
+    vars:
+      text: "{{ lookup('template', 'etcd.yaml.j2') }}"
+      facts:
+        addresses: "{{ ansible_facts.all_ipv4_addresses }}"
+
+RETURN:
+  _value:
+    description:
+      - The findings, most urgent first.
+      - Each has C(id), C(severity), C(subject), C(summary), C(evidence), C(remedy) and C(unchecked).
+    type: list

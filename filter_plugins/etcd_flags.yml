@@ -1,0 +1,26 @@
+---
+DOCUMENTATION:
+  name: etcd_flags
+  short_description: Read the settings that etcd would get from a manifest
+  version_added: 0.1.0
+  description:
+    - Unlike P(kuberemedy.k8s.static_pod_flags#filter), it also follows C(ETCD_*) variables and
+      C(--config-file).
+  options:
+    _input:
+      description: The text of etcd's static pod manifest.
+      type: str
+      required: true
+    config:
+      description: The text of the file that C(--config-file) names, if there is one.
+      type: str
+
+EXAMPLES: |
+  - name: Show the member's name
+    ansible.builtin.debug:
+      msg: "{{ (manifest.content | b64decode | kuberemedy.k8s.etcd_flags).name }}"
+
+RETURN:
+  _value:
+    description: Each setting that is given, as text, by its flag's name without dashes.
+    type: dict

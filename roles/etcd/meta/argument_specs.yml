@@ -1,0 +1,22 @@
+---
+argument_specs:
+  main:
+    short_description: Mend etcd's static pods without risking their data
+    description:
+      - Mends flags, moves stray manifests away, and joins members by way of a learner.
+      - The inventory's other nodes are read, and never changed.
+      - The result is the custom statistic C(kuberemedy).
+    options:
+      kuberemedy_allow:
+        description: The risky steps to permit, each as C(ID:SUBJECT).
+        type: list
+        elements: str
+      kuberemedy_etcd_keep:
+        description: After a split brain, a running member of the cluster that has the real data.
+        type: str
+      kuberemedy_etcd_upgrade_to:
+        description: A version of etcd whose refusals are to be reported too.
+        type: raw
+      kuberemedy_etcd_wait:
+        description: The seconds that a member gets to start, or to catch up. The default is 180.
+        type: int

@@ -1,0 +1,47 @@
+"""The etcd area's analyses, on plain data."""
+
+from typing import Any
+
+from kuberemedy import sources, storage
+from kuberemedy.errors import InputError
+from kuberemedy.etcd import area
+from kuberemedy.etcd.facts import Facts
+from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.startup.settings import read_settings
+from kuberemedy.findings import by_urgency
+from kuberemedy.snapshot import Document, Snapshot
+
+_NAME = "the text"
+
+
+def settings(manifest: object, config: str | None = None) -> dict[str, str]:
+    member = Member(host="", facts=Facts(), file=_NAME, text=_text(manifest, "etcd_flags"))
+    if member.container is None:
+        raise InputError("The manifest has no container that runs etcd.")
+    if member.container.doubt:
+        raise InputError(f"etcd's flags are not known, since {member.container.doubt}.")
+    found = read_settings(member.container.arguments, member.container.env, member.version, config)
+    if not found.is_readable:
+        raise InputError(f"etcd reads only {found.config_file}. Give its text, as valid `config`.")
+    return found.flags
+
+
+def check(
+    text: object, facts: dict[str, Any] | None = None, upgrade_to: str | None = None
+) -> list[dict[str, Any]]:
+    document = Document(_NAME, _text(text, "etcd_check"))
+    if not area.recognises(document.text):
+        raise InputError(f"etcd_check takes {area.AREA.reads}.")
+    snapshot = Snapshot(
+        taken=sources.now(),
+        documents=[document],
+        variables={"kuberemedy_etcd_upgrade_to": upgrade_to},
+        node_facts=storage.typed(facts or {}, dict[str, Any], "facts"),
+    )
+    return list(storage.plain(by_urgency(area.examine(snapshot).findings)))
+
+
+def _text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{name} takes text.")
+    return value

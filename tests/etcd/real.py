@@ -1,0 +1,86 @@
+"""What the tests on real kubelets share."""
+
+import json
+import sys
+import threading
+from contextlib import contextmanager
+
+from lab.boxes import LabError
+from lab.etcd_faults import KEY, VALUE
+from lab.kubeadm import ETCD_MANIFEST, Kubeadm
+
+MEMBER, SPARE = ("kube_control_plane", "etcd"), ("kube_node",)
+
+
+def start(lab, **options):
+    cluster = Kubeadm(lab, **{"api_servers": 0, **options})
+    cluster.etcdctl(cluster.members[0], "put", KEY, VALUE)
+    return cluster
+
+
+def members(cluster, name):
+    """As that member tells etcdctl: the cluster's id, and whether each is a learner."""
+    answer = json.loads(cluster.etcdctl(name, "member", "list", "-w", "json"))
+    listed = {each.get("name", ""): each.get("isLearner", False) for each in answer["members"]}
+    return answer["header"]["cluster_id"], listed
+
+
+def reads_the_key(cluster, name):
+    return cluster.etcdctl(name, "get", KEY, "--print-value-only").strip() == VALUE
+
+
+def manifest(node):
+    return node.run(f"cat {ETCD_MANIFEST}")
+
+
+def ids(answer, host=None):
+    return {f["id"] for f in answer.json["findings"] if host in (None, f["host"])}
+
+
+def finding(answer, id):
+    return next(each for each in answer.json["findings"] if each["id"] == id)
+
+
+def states(answer):
+    return [(change["host"], change["state"]) for change in answer.json["changes"]]
+
+
+def command(cli, lab):
+    def run(verb, *arguments, inventory=None):
+        yes = ["--yes"] * (verb in ("fix", "apply", "rollback"))
+        source = ["-i", inventory or lab.inventory, "--only", "etcd"]
+        answer = cli(verb, *arguments, *source, "--json", *yes)
+        told = [x for key in ("findings", "unmended", "changes") for x in answer.json.get(key, [])]
+        # Past capsys, for a failure's report.
+        print(f"--- {verb} {arguments}", answer.err, *told, sep="\n", file=sys.__stderr__)
+        return answer
+
+    return run
+
+
+@contextmanager
+def writing(cluster, name, endpoints):
+    """Gives the keys whose write was acknowledged, and those whose write was not."""
+    acknowledged, refused, done = [], [], threading.Event()
+    urls = ",".join(f"https://{cluster.lab[each].address}:2379" for each in endpoints)
+
+    def write():
+        while not done.wait(0.1):
+            key = f"write/{len(acknowledged) + len(refused):05}"
+            try:
+                cluster.etcdctl(name, "put", key, key, f"--endpoints={urls}")
+                acknowledged.append(key)
+            except LabError:
+                refused.append(key)
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        yield acknowledged, refused
+    finally:
+        done.set()
+        thread.join()
+
+
+def written(cluster, name):
+    return set(cluster.etcdctl(name, "get", "write/", "--prefix", "--keys-only").split())
