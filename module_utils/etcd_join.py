@@ -56,11 +56,12 @@ def perform(work: Work) -> Dict[str, str]:
     listed = work.once("listed", lambda: _initial_cluster(work, cluster, own))
     pod = Pod(order)
     work.once("installed", lambda: work.install(order["text"].replace(order["list"], listed)))
-
     runs = json.loads(json.dumps(order["runs"]).replace(order["list"], listed))
 
     def is_wanted(process: Process) -> bool:
-        return etcd_pod.runs(process, runs, order["data"])
+        # Once it votes there is no way back, so an operator's own mend must not block the way on.
+        is_taken_over = "promoted" in work.progress and work.is_edited_by_another
+        return is_taken_over or etcd_pod.runs(process, runs, order["data"])
 
     work.once("started", lambda: pod.wait_until(is_wanted, Watch(order, cluster.id).complaint).pid)
     work.once("promoted", lambda: _promote(work, cluster, own))

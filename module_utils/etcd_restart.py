@@ -149,6 +149,12 @@ def _carry(work: Work, pod: Pod, before: Message) -> None:
             source = os.path.join(process.data_folder, "member")
             etcd_data.copy(source, os.path.join(order["data"], "member"))
             work.once("copied")
+    if etcd_data.store(order["wal"]) is None:
+        raise NodeError(
+            "no copy of the data is in {}. Restore {}".format(
+                order["data"], work.folder + "/snapshot.db"
+            )
+        )
     work.once("installed", lambda: work.install(order["text"]))
     if old:
         # First, so that the kubelet cannot start the old pod again, on an empty store.

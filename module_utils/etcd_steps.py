@@ -33,7 +33,7 @@ def perform(steps: List[Step], part: str) -> None:
         return
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     work = Work(steps[0])
-    if "undoing" in work.progress:
+    if "undoing" in work.progress or "withdrawn" in work.progress:
         raise NodeError("its undo had been interrupted")
     work.once("backed up", work.back_up)
     work.once("proofs", lambda: _ACTIONS[work.order["action"]].perform(work))

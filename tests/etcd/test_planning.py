@@ -233,10 +233,11 @@ def test_an_edit_that_the_kubelet_ignored_is_put_into_effect():
     assert (found(plan), ways(plan)) == ({("a", "manifest-not-in-effect")}, [("a", "restart")])
 
 
-def test_an_interrupted_change_is_finished_before_any_other():
+def test_only_a_member_that_is_down_goes_before_an_interrupted_change():
     change = NodeChange(change="r.1", run="r", state="armed", area="etcd", has_timer=False)
-    plan = planned({"a": stopped("a", **BAD), "b": replace(stopped("b"), changes=[change])})
-    assert [(step.host, step.resumes) for step in plan.steps] == [("b", "r.1")]
+    nodes = {"b": replace(stopped("b", **BAD), changes=[change]), "c": stopped("c", **BAD)}
+    plan = planned(nodes | {"a": running("a", "abc", NO_QUORUM | down("b", "c"), **MISSED)})
+    assert [(step.host, step.resumes) for step in plan.steps] == [("c", ""), ("b", "r.1")]
 
 
 def test_a_node_outside_the_limit_is_neither_reported_nor_changed():

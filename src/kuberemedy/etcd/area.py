@@ -50,23 +50,19 @@ def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination
         for host in found.unread
         if nodes[host].selected or inventory.roles(nodes[host].groups) & {"etcd", "control-plane"}
     ]
-    hold = ""
-    paused = [
-        (h, c) for h, n in nodes.items() for c in n.changes if c.is_paused and c.area == "etcd"
-    ]
-    for host, change in paused[:1]:
-        hold = f"Run {change.run} must be finished on {host} first."
-        hosts = sorted({host, *(member.host for member in found.members)})
-        result.steps.append(steps.resumption(host, change, options.etcd_wait, hosts))
+    paused = {h: c for h, n in nodes.items() for c in n.changes if c.is_paused and c.area == "etcd"}
     abandoned = {host: next(iter(f.stores.values())) for host, f in found.abandoned.items()}
     for members in _clusters(found.members):
         landscape = survey(members, abandoned, options.etcd_keep)
         context = Context(landscape, _time_of(snapshot), options.upgrade_target)
         result.findings += cluster.check(landscape, members)
         stored = {kubeadm.CONFIG_MAP: landscape.real.view.kubeadm} if landscape.real else {}
-        planner = Planner(context, options.etcd_wait, unread, hold)
+        planner = Planner(context, options.etcd_wait, unread, paused)
         _examine(members, planner, stored, result)
         result.assumptions += _unseen(landscape, members)
+    for host, change in paused.items():
+        hosts = sorted({host, *(member.host for member in found.members)})
+        result.steps.append(steps.resumption(host, change, options.etcd_wait, hosts))
     if found.members:
         hosts = list(dict.fromkeys(member.host for member in found.members))
         result.checked.append(

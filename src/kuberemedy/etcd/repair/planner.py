@@ -1,7 +1,7 @@
 """The steps for one cluster's members, in the order in which they are safest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kuberemedy.etcd.diagnosis import Context
 from kuberemedy.etcd.member import Member
@@ -9,6 +9,7 @@ from kuberemedy.etcd.problems import Problem
 from kuberemedy.etcd.repair import choices, mending, steps
 from kuberemedy.etcd.repair.mending import HeldError
 from kuberemedy.plan import Step, Unmended
+from kuberemedy.snapshot import NodeChange
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class Planner:
     wait: int
     # The nodes that may hold a cluster and could not be read.
     unread: Sequence[str] = ()
-    # Why nothing may be changed now, if that is so.
-    hold: str = ""
+    # By host, the changes that were interrupted.
+    paused: Mapping[str, NodeChange] = field(default_factory=dict)
 
     def plan(self, problems: Mapping[Member, list[Problem]]) -> tuple[list[Step], list[Unmended]]:
         found: list[Step] = []
@@ -33,7 +34,7 @@ class Planner:
             if not keys or not member.selected:
                 continue
             try:
-                self._require_free(member)
+                self._require_free(member, is_to_join=any(each.is_bootstrap for each in errors))
                 if member.stated:
                     found.append(steps.by_hand(member, self._pasted(member, errors), keys))
                     continue
@@ -44,9 +45,11 @@ class Planner:
                 unmended.append(Unmended(host=member.host, finding=keys[0], reason=str(held)))
         return found, unmended
 
-    def _require_free(self, member: Member) -> None:
-        if self.hold:
-            raise HeldError(self.hold)
+    def _require_free(self, member: Member, *, is_to_join: bool) -> None:
+        for host, change in self.paused.items():
+            # A member that is down, and has its data, may be what that change waits for.
+            if member.host == host or member.view or not member.store or is_to_join:
+                raise HeldError(f"Run {change.run} must be finished on {host} first.")
         if member.is_beside_broken_file:
             raise HeldError("A manifest beside it does not parse, so the folder is left untouched.")
 
