@@ -151,6 +151,8 @@ def test_one_wrong_value_is_one_fault_with_its_mend(flag, wrong, name, right):
         (["--turbo=1"], Edit(flags={"turbo": None})),
         (["--data-directory=/kv"], None),
         (["--max-wals"], None),
+        (["--election-timeout=60000"], None),
+        (["--heartbeat-interval=5000"], None),
     ],
 )
 def test_a_slip_is_one_fault(words, mend):

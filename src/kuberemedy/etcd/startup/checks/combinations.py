@@ -12,6 +12,8 @@ from kuberemedy.etcd.startup.urls import joined
 from kuberemedy.staticpod.pod import Edit
 
 _LONGEST_ELECTION = 50_000
+# A cluster is without a leader for up to twice this, so a longer one is the operator's choice.
+_LONGEST_MENDED_ELECTION = 10_000
 _STREAMS = ("default", "stderr", "stdout")
 
 
@@ -38,19 +40,20 @@ def _timing(settings: Settings) -> Iterator[Fault]:
         yield replace(_conflict(settings, flags[1:], summary, remedy, mend), id="etcd.flag-value")
         return
     if election > _LONGEST_ELECTION:
-        why, right = f"is over the limit of {_LONGEST_ELECTION} ms", _LONGEST_ELECTION
+        why = f"is over the limit of {_LONGEST_ELECTION} ms"
     elif election < 5 * heartbeat:
         why = f"is less than five times --heartbeat-interval, {heartbeat} ms"
-        # Ten heartbeats is etcd's own ratio.
-        right = min(10 * heartbeat, _LONGEST_ELECTION)
     else:
         return
     summary = f"--election-timeout, {election} ms, {why}, so etcd exits."
-    if right < 5 * heartbeat:
-        yield _conflict(settings, flags, summary, "Lower --heartbeat-interval; 100 is the default.")
-    else:
+    # Ten heartbeats is etcd's own ratio.
+    right = 10 * heartbeat
+    if election < right <= _LONGEST_MENDED_ELECTION:
         remedy = f"Set --election-timeout={right}, and the same on every member."
         yield _conflict(settings, flags, summary, remedy, setting(settings, flags[0], str(right)))
+    else:
+        remedy = "Choose both anew, in milliseconds. The defaults are 1000, and 100 a heartbeat."
+        yield _conflict(settings, flags, summary, remedy)
 
 
 def _advertising(settings: Settings) -> Iterator[Fault]:
