@@ -151,6 +151,8 @@ def test_one_wrong_value_is_one_fault_with_its_mend(flag, wrong, name, right):
         (["--turbo=1"], Edit(flags={"turbo": None})),
         (["--data-directory=/kv"], None),
         (["--max-wals"], None),
+        (["--election-timeout=60000"], None),
+        (["--heartbeat-interval=5000"], None),
     ],
 )
 def test_a_slip_is_one_fault(words, mend):
@@ -189,6 +191,12 @@ def test_a_variable_beside_its_flag_is_fatal_from_3_4():
     assert fault.mend == Edit(env={"ETCD_NAME": None})
     assert judged(member(env={"ETCD_NAME": "oak"}, version="3.3.27")) == []
     assert only(judged(member(env={"ETCD_DATA_DIR": "/elsewhere"}))).mend is None
+
+
+def test_a_variable_that_does_not_parse_is_fatal_from_3_3():
+    env = {"ETCD_MAX_WALS": "many"}
+    assert only(judged(member(env=env, version="3.3.0"))).is_fatal
+    assert not only(judged(member(env=env, version="3.2.32"))).is_fatal
 
 
 def test_a_wal_makes_the_list_irrelevant():
