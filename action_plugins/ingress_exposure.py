@@ -8,7 +8,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 
 from kuberemedy import render
 from kuberemedy.ingress import single_port
-from kuberemedy.run import calls, cluster, controller_steps, stages
+from kuberemedy.run import calls, cluster, connection, controller_steps, stages
 from kuberemedy.run.history import Run
 from kuberemedy.run.options import Options, Request
 
@@ -73,7 +73,7 @@ def _run(request: Request, channel: ModuleChannel) -> Run:
         for host in request.hosts:
             calls.observe(folder, host, channel, {})
         for wave in stages.decide(folder).values():
-            with cluster.connected(folder, channel):
+            with connection.connected(folder, channel):
                 controller_steps.perform(folder, wave.change, wave.steps[0])
         run = stages.finish(folder)
     finally:

@@ -9,7 +9,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 
 from kuberemedy import areas, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
-from kuberemedy.run import cluster, controller_steps, stages
+from kuberemedy.run import cluster, connection, controller_steps, stages
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run
@@ -31,7 +31,7 @@ class ActionModule(RemedyAction):
             if arguments["stage"] == "begin":
                 return self._begin(arguments, task_vars, caller)
             folder = RunFolder(arguments["run"])
-            with cluster.connected(folder, ModuleChannel(self, task_vars)):
+            with connection.connected(folder, ModuleChannel(self, task_vars)):
                 return _STAGES[arguments["stage"]](folder, arguments)
         except KuberemedyError as error:
             if caller:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Dict, List, Tuple
 
 # `proved`: the far end answered. `open`: a connection stays up, and nothing speaks first.
 # `broken`: something took the connection, and failed. `refused` and `silent` are the network's.
+# `unrouted`: the answer may be the controller's own.
 Outcome = Tuple[str, str]
 
 _KEXINIT, _KEX_INIT, _KEX_REPLY, _DISCONNECT = 20, 30, 31, 1
@@ -36,7 +37,7 @@ class _BrokenError(Exception):
 
 
 def knock(order: Dict[str, Any]) -> Dict[str, str]:
-    """`speaks` is ssh, tcp, dns or udp; or connect, for the handshake alone."""
+    """`speaks` is ssh, tcp, dns or udp; connect, for the handshake; or routed, for Traefik."""
     probe = _datagram if order["speaks"] in ("dns", "udp") else _stream
     try:
         state, detail = probe((order["host"], order["port"]), order["speaks"], order["seconds"])
@@ -69,6 +70,8 @@ def _stream(address: Tuple[str, int], speaks: str, seconds: float) -> Outcome:
                 try:
                     greeting = link.recv(4, socket.MSG_PEEK)
                 except socket.timeout:
+                    if speaks == "routed" and _is_traefiks_default(link):
+                        return "unrouted", "it gives the 404 of a Traefik that has no route for it"
                     return "open", "a connection was made, and stayed open"
                 if not greeting:
                     raise _BrokenError("the connection was closed at once")
@@ -81,6 +84,15 @@ def _stream(address: Tuple[str, int], speaks: str, seconds: float) -> Outcome:
             return "broken", "a connection was made, and no SSH key exchange followed"
         except (_BrokenError, OSError, struct.error) as error:
             return "broken", str(error)
+
+
+def _is_traefiks_default(link: socket.socket) -> bool:
+    """With no route, Traefik holds a connection open too, and waits for HTTP."""
+    try:
+        link.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        return link.recv(4096).endswith(b"\r\n\r\n404 page not found\n")
+    except OSError:
+        return False
 
 
 def _exchange_keys(link: socket.socket, stream: BinaryIO) -> Outcome:

@@ -77,6 +77,10 @@ class Cluster:
             "as_cluster": as_cluster,
         }
         self._variables.update({f"kuberemedy_{n}": v for n, v in stated.items() if v})
+        if (expose or unexpose) and "ingress" not in areas.names(_listed(only)):
+            raise InputError(
+                "--expose and --unexpose need the ingress area, which --only leaves out."
+            )
         is_live = inventory or context or self._variables.get("kuberemedy_kubeconfig")
         if as_cluster and (is_live or not self._files):
             raise InputError("--as-cluster goes with files alone.")

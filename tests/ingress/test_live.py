@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 import yaml
 
+from kuberemedy import Cluster
 from kuberemedy.kube.shared import port_probe
 from lab import ingress, programs
 from tests.support import DATA, playbook, wait_for
@@ -106,6 +108,15 @@ def test_a_port_that_does_not_work_is_undone(edge, live):
     assert "the port did not work" in failed.out
 
 
+def test_a_cancelled_run_is_undone(edge):
+    edge.run(*ingress.nginx())
+    before, cancel = state(edge), threading.Event()
+    nowhere = {"kuberemedy_expose_address": f"{ingress.BALANCER}:23"}
+    cluster = Cluster(kubeconfig=edge.api.kubeconfig, expose=SSH[1], variables=nowhere)
+    run = cluster.fix(on_event=lambda e: e.kind == "waiting" and cancel.set(), cancel=cancel)
+    assert ([change.state for change in run.changes], state(edge)) == (["undone"], before)
+
+
 def test_an_address_out_of_reach_is_applied_and_not_verified(edge, live):
     edge.run(*ingress.nginx())
     ranges = ("-e", "kuberemedy_source_ranges=10.22.76.11/32")
@@ -148,6 +159,8 @@ def test_ssh_through_a_gateway_that_traefik_serves(edge, live):
         its_class, gateway, *ingress.traefik("--providers.kubernetesgateway.experimentalChannel")
     )
     before = state(edge)
+    order = {"host": ingress.BALANCER, "port": 443, "speaks": "routed", "seconds": 20}
+    assert port_probe.knock(order)["state"] == "unrouted"
     assert "gateway/edge/gate (Gateway API)" in live("fix", *SSH).out
     chosen = ("-e", "kuberemedy_ingress_controller=gate", "-e", "kuberemedy_expose_timeout=40")
     fixed = live("fix", *SSH, *chosen)

@@ -30,6 +30,7 @@ from kuberemedy.ingress.steps import Planner
 from kuberemedy.ingress.wishes import Settings, Wish
 from kuberemedy.kube import files, manifests, view
 from kuberemedy.kube.objects import text
+from kuberemedy.plan import Unmended
 from kuberemedy.snapshot import Snapshot
 
 
@@ -94,6 +95,8 @@ def _grant(
         return [planner.grant(wish, each, result) for each in candidates if _has(each, wish)]
     if wish.target or chosen.id != "ingress.controller-missing":
         result.findings.append(reporting.of_hop(chosen, str(wish.port)))
+        key = f"{chosen.id}:{wish.port}"
+        result.unmended.append(Unmended(host=None, finding=key, reason=chosen.remedy))
     return []
 
 

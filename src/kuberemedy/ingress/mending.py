@@ -15,6 +15,7 @@ from kuberemedy.plan import Risk
 
 # What --allow names, beside the findings of the path itself.
 PUBLIC, DELETES, NARROWS = "ingress.public-port", "ingress.still-exposed", "ingress.source-ranges"
+FIRST = "First this must be settled"
 
 
 @dataclass
@@ -70,7 +71,7 @@ def _refusal(path: Path, stopping: list[hops.Hop]) -> str:
         return controller.why_not_mended
     if controller.workload and controller.workload.object.kind == "Pod":
         return f"{controller.workload.object} is a bare pod, whose ports cannot be changed."
-    return f"First this must be settled: {stopping[0].text}." if stopping else ""
+    return f"{FIRST}: {stopping[0].text}." if stopping else ""
 
 
 def _is_workload(ref: Ref) -> bool:

@@ -66,7 +66,7 @@ class Path:
         )
         for target in self.targets:
             found += self._backend(target).examine(
-                source, "--expose" if self.wanted else self.route.source
+                source, "the wish" if self.wanted else self.route.source
             )
         return found
 

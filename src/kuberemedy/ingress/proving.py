@@ -72,6 +72,7 @@ def _knock(api: Server, host: str, port: int, speaks: str) -> tuple[str, str]:
 
 def _prove_open(api: Server, trial: Trial, port: int) -> str:
     """A cloud load balancer takes minutes to open a port, so a failure counts only at the end."""
+    api.tell(f"trying port {port} of {trial.hosts[0]}, for up to {trial.seconds} s")
     start, is_in_reach = time.monotonic(), False
     while True:
         answers = []
@@ -81,9 +82,13 @@ def _prove_open(api: Server, trial: Trial, port: int) -> str:
                 return answers[-1][1]
         states, waited = {state for state, _ in answers}, time.monotonic() - start
         detail = next((text for state, text in answers if state != "silent"), answers[0][1])
-        is_in_reach = is_in_reach or "broken" in states or _answers_elsewhere(api, trial)
+        is_in_reach = (
+            is_in_reach or bool(states & {"broken", "unrouted"}) or _answers_elsewhere(api, trial)
+        )
         # With no other port to try, a refusal is the best sign that the address is in reach.
         is_in_reach = is_in_reach or ("refused" in states and not trial.other_ports)
+        if "unrouted" in states and waited >= min(_REACH_SECONDS, trial.seconds):
+            return f"{NOT_VERIFIED}: {detail}"
         is_mute = trial.speaks == "udp" and states == {"silent"}
         if (is_mute or not is_in_reach) and waited >= min(_REACH_SECONDS, trial.seconds):
             why = "UDP need not answer" if is_mute else "the address cannot be reached from here"
@@ -95,7 +100,7 @@ def _prove_open(api: Server, trial: Trial, port: int) -> str:
             raise KuberemedyError(
                 f"the port did not work within {trial.seconds} s. {detail}.{hint}"
             )
-        time.sleep(1)
+        api.pause(1)
 
 
 def _answers_elsewhere(api: Server, trial: Trial) -> bool:
@@ -116,4 +121,4 @@ def _prove_closed(api: Server, trial: Trial) -> str:
             return (
                 f"{NOT_VERIFIED}: the objects no longer have it, and something answers ({detail})"
             )
-        time.sleep(1)
+        api.pause(1)

@@ -46,5 +46,7 @@ def problem(run: Run, port: str, *, check: bool) -> str:
     has_path = any(f.evidence for f in own)
     stopping = [f for f in own if f.severity == "error" or (f.unchecked and not has_path)]
     if stopping:
-        return " ".join([stopping[0].summary, *(reasons[:1] or [stopping[0].remedy])])
+        is_refused = any(reason.startswith(mending.FIRST) for reason in reasons)
+        advice = stopping[0].remedy if is_refused or not reasons else reasons[0]
+        return f"{stopping[0].summary} {advice}"
     return reasons[0] if reasons else ""

@@ -16,9 +16,6 @@ from kuberemedy.kube.objects import Object, dig
 from kuberemedy.kube.view import View
 from kuberemedy.snapshot import Snapshot
 
-# The kinds that the charts make. Routes and Gateways are the user's own.
-_CHARTED = ("ConfigMap", "Deployment", "DaemonSet", "Service", "NetworkPolicy")
-
 
 @dataclass
 class Placement:
@@ -74,12 +71,12 @@ class Sources:
             by_file[placement.values.file] = [change]
         for change in mend.changes:
             home = homes.get(_key(change.ref))
-            if change.create and not (is_charted and change.ref.kind in _CHARTED):
+            if change.create and not (is_charted and controller.is_charted(change.ref.kind)):
                 is_route = change.ref.kind != "ConfigMap"
                 home = (homes.get(("Service", beside)) if is_route else None) or own_home
             if home:
                 by_file.setdefault(home, []).append(change)
-            elif not (placement.values and change.ref.kind in _CHARTED):
+            elif not (placement.values and controller.is_charted(change.ref.kind)):
                 placement.left.append(change)
         texts = {each.name: each.text for each in self.snapshot.documents}
         for name, changes in by_file.items():

@@ -46,6 +46,8 @@ class Planner:
         found = list(self._findings(wish, path, mend, placement))
         result.findings += found
         due = [f for f in found if f.severity == "error" or f.id == "ingress.source-behind"]
+        if not due and self.objects.server and any(hop.stops for hop in path.hops):
+            due = [each for each in found if each.unchecked]
         mends = [f"{each.id}:{each.subject}" for each in due]
         steps = []
         if mend.changes and self.objects.server:

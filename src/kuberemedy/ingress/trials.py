@@ -13,6 +13,7 @@ _MOST_NODES, _MOST_OTHER_PORTS = 3, 2
 _MEANS = {
     "ssh": "an SSH key exchange, with no login",
     "tcp": "a connection",
+    "routed": "a connection",
     "dns": "a DNS query",
     "udp": "a datagram",
 }
@@ -68,7 +69,9 @@ def _speaks(path: Path, settings: Settings) -> str:
         return settings.expose_probe
     if is_udp:
         return "dns" if path.speaks == "DNS" else "udp"
-    return "ssh" if path.speaks == "SSH" else "tcp"
+    if path.speaks == "SSH":
+        return "ssh"
+    return "routed" if path.controller.serves_http_unrouted else "tcp"
 
 
 def _nodes(path: Path) -> list[str]:

@@ -12,6 +12,7 @@ _POLL_SECONDS = 0.5
 
 def wait(api: Server, ref: Ref, seconds: float) -> str:
     """Why the pods will not be replaced, if they will not. Raises if the rollout fails."""
+    api.tell(f"waiting for {ref} to roll out")
     give_up = time.monotonic() + seconds
     while True:
         body = api.get(ref) or {}
@@ -22,7 +23,7 @@ def wait(api: Server, ref: Ref, seconds: float) -> str:
             return ""
         if time.monotonic() > give_up or _is_stuck(body):
             raise KuberemedyError(f"{ref} did not roll out in {seconds:.0f} s: {waiting}")
-        time.sleep(_POLL_SECONDS)
+        api.pause(_POLL_SECONDS)
 
 
 def _why_not_rolling(body: Json) -> str:

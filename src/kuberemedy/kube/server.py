@@ -1,5 +1,6 @@
 """The API server of the run in progress, for the executors that change its objects."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,13 @@ class Server:
     # The control-plane node that requests and probes go through, if any.
     relay: str = ""
     knock: Callable[[dict[str, Any]], dict[str, str]] = port_probe.knock
+    tell: Callable[[str], None] = lambda _: None
+    is_cancelled: Callable[[], bool] = lambda: False
+
+    def pause(self, seconds: float) -> None:
+        if self.is_cancelled():
+            raise KuberemedyError("the run was cancelled")
+        time.sleep(seconds)
 
     def require(self, uid: str) -> None:
         try:

@@ -4,26 +4,20 @@ A node reads the API server in the call that reads the node itself, so that cost
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 from kuberemedy import areas, inventory, storage
-from kuberemedy.kube import kinds, kubeconfig, server
+from kuberemedy.errors import InputError
+from kuberemedy.kube import kinds, kubeconfig
 from kuberemedy.kube.objects import Json
 from kuberemedy.kube.shared import api_reading
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.options import Command, Options, Request
 from kuberemedy.snapshot import ClusterState
 
-if TYPE_CHECKING:
-    from kuberemedy.run.calls import Channel
-
 # With two control-plane nodes down, most clusters have no quorum to answer with.
 _READERS = 2
 _READ_SECONDS = 300
-_CALL_SECONDS = 120
 
 
 def named(options: Options) -> str | None:
@@ -53,16 +47,21 @@ def scoped(request: Request) -> Request:
         kept = [] if named(options) or options.offline else _control_plane(request)
         selected = [host for host in request.selected if host in kept] or kept
         request = replace(request, hosts={host: hosts[host] for host in kept}, selected=selected)
-    if (paths := named(options)) and (_wants(request) or request.command == "rollback"):
-        request = replace(request, server=kubeconfig.locate(paths, options.context)[0])
+    if (paths := named(options)) and (wants(request) or request.command == "rollback"):
+        try:
+            request = replace(request, server=kubeconfig.locate(paths, options.context)[0])
+        except InputError:
+            # A stale KUBECONFIG must not keep anyone from mending the nodes.
+            if options.kubeconfig or not request.hosts:
+                raise
     return request if hosts else replace(request, inventory=[request.server] * bool(request.server))
 
 
 def order(folder: RunFolder, host: str) -> Json:
     """What to add to the call that reads a node."""
     request = folder.request
-    is_wanted = _wants(request) or request.command == "rollback"
-    return {"api": {"wants": _wants(request)}} if is_wanted and host in _readers(request) else {}
+    is_wanted = wants(request) or request.command == "rollback"
+    return {"api": {"wants": wants(request)}} if is_wanted and host in _readers(request) else {}
 
 
 def keep(folder: RunFolder, host: str, seen: Json | None) -> None:
@@ -72,13 +71,10 @@ def keep(folder: RunFolder, host: str, seen: Json | None) -> None:
 
 def state(folder: RunFolder, variables: Json) -> ClusterState | None:
     request, options = folder.request, folder.request.options
-    if not _wants(request):
+    if not wants(request):
         return None
     if paths := named(options):
-        address, context = kubeconfig.locate(paths, options.context)
-        with kubeconfig.opened(paths, context) as send:
-            seen = api_reading.read_cluster(send, _wants(request), _READ_SECONDS)
-        found: ClusterState | None = ClusterState(**seen, server=address, context=context)
+        found: ClusterState | None = _read(paths, request)
     else:
         found = _from_nodes(folder)
     if found and not found.error and not folder.has("cluster-told"):
@@ -99,56 +95,17 @@ def relay(folder: RunFolder) -> str | None:
     return found.through if found and not found.error else None
 
 
-@contextmanager
-def connected(folder: RunFolder, channel: "Channel") -> Iterator[None]:
-    """Lets executors reach the API server. The channel is to the relay, if there is one."""
-    options = folder.request.options
-    if paths := named(options):
-        with kubeconfig.opened(paths, options.context) as send, server.using(server.Server(send)):
-            yield
-    elif host := relay(folder):
-        node = _Relay(channel, host)
-        with server.using(server.Server(node.send, host, node.knock)):
-            yield
-        if node.was_used and _wants(folder.request):
-            keep(folder, host, node.read(_wants(folder.request)))
-    else:
-        yield
+def _read(paths: str, request: Request) -> ClusterState:
+    try:
+        address, context = kubeconfig.locate(paths, request.options.context)
+    except InputError as error:
+        return ClusterState(server="of KUBECONFIG", context="unknown", error=str(error))
+    with kubeconfig.opened(paths, context) as send:
+        seen = api_reading.read_cluster(send, wants(request), _READ_SECONDS)
+    return ClusterState(**seen, server=address, context=context)
 
 
-class _Relay:
-    def __init__(self, channel: "Channel", host: str) -> None:
-        self._channel, self._host = channel, host
-        self.was_used = False
-
-    def send(self, method: str, path: str, body: Json | None, seconds: float) -> api_reading.Reply:
-        self.was_used = True
-        answer = self._call(operation="api", method=method, path=path, body=body, seconds=seconds)
-        if "error" in answer:
-            raise api_reading.UnreachableError(f"through {self._host}: {answer['error']}")
-        return api_reading.Reply(*answer["reply"])
-
-    def knock(self, probe: Json) -> dict[str, str]:
-        answer = self._call(operation="knock", **probe)
-        return {"state": "silent", "detail": answer["error"]} if "error" in answer else answer
-
-    def read(self, wants: list[Json]) -> Json:
-        answer = self._call(operation="observe", areas=[], api={"wants": wants})
-        return answer.get("api") or {
-            "server": self._host,
-            "error": answer.get("error", "no answer"),
-        }
-
-    def _call(self, **request: Any) -> Json:
-        from kuberemedy.run.calls import CallError
-
-        try:
-            return self._channel.call(request, seconds=_CALL_SECONDS)
-        except CallError as error:
-            return {"error": str(error)}
-
-
-def _wants(request: Request) -> list[Json]:
+def wants(request: Request) -> list[Json]:
     if request.command in ("rollback", "status"):
         return []
     wanted = (k for name in areas.names(request.options.only) for k in areas.load(name).kinds)

@@ -132,6 +132,8 @@ def has_failed(request: Request, result: Report) -> bool:
             f.id.endswith(".unreadable") and f.host in request.selected for f in result.findings
         )
         unread |= any(f.id == "cluster.unreachable" and f.unchecked for f in result.findings)
+        # A wish that could not even be checked is not granted.
+        unread |= isinstance(result, Run) and any(item.host is None for item in result.unmended)
         return unread or result.exit_code not in (ExitCode.OK, ExitCode.UNCHECKED)
     return request.options.fail_on_error and bool(result.errors)
 

@@ -79,6 +79,11 @@ class Controller:
     def owner(self) -> owners.Owner:
         return owners.of((self.workload.object if self.workload else None) or self.object)
 
+    @property
+    def serves_http_unrouted(self) -> bool:
+        """Whether a port with no route takes a connection all the same."""
+        return False
+
     def ports(self) -> list[Port]:
         """The listening ports that something is configured for."""
         return []
@@ -118,6 +123,10 @@ class Controller:
     def values(self, listen: Port, goal: Goal | None, route: Route) -> list[Value]:
         """The chart's values that give this port, or with no goal take it away."""
         return []
+
+    def is_charted(self, kind: str) -> bool:
+        """Whether its chart makes that kind of object. Routes are the user's own."""
+        return kind in ("ConfigMap", "Deployment", "DaemonSet", "Service", "NetworkPolicy")
 
     def change(self, item: Object, kind: Kind, made: Sequence[Edit]) -> list[ObjectChange]:
         heir = owners.manager(item)

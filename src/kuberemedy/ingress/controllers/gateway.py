@@ -17,7 +17,7 @@ from kuberemedy.ingress.kinds import (
     REFERENCE_GRANT,
 )
 from kuberemedy.ingress.wishes import Port, Target
-from kuberemedy.kube import edits, selectors
+from kuberemedy.kube import edits, owners, selectors
 from kuberemedy.kube.edits import ObjectChange, Part
 from kuberemedy.kube.objects import Json, Object, dig, mapping, mappings, number, text
 from kuberemedy.kube.workloads import Workload
@@ -30,14 +30,19 @@ def listener(name: str, port: Port, namespace: str) -> Json:
     """It takes routes from the backend's namespace alone."""
     selector = {"matchLabels": {selectors.NAME_LABEL: namespace}}
     allowed = {
-        "kinds": [{"kind": GATEWAY_ROUTES[port.protocol].kind}],
+        "kinds": [{"group": GATEWAY_GROUP, "kind": GATEWAY_ROUTES[port.protocol].kind}],
         "namespaces": {"from": "Selector", "selector": selector},
     }
     return {"name": name, "protocol": port.protocol, "port": port.number, "allowedRoutes": allowed}
 
 
 def route_spec(namespace: str, name: str, section: str, backend: Json) -> Json:
-    parent = {"name": name, "namespace": namespace, "sectionName": section}
+    """With the server's defaults spelt out, so that a GitOps tool sees no drift."""
+    gateway = {"group": GATEWAY_GROUP, "kind": GATEWAY.kind, "namespace": namespace, "name": name}
+    parent, backend = (
+        {**gateway, "sectionName": section},
+        {"group": "", "kind": "Service", **backend},
+    )
     return {"parentRefs": [parent], "rules": [{"backendRefs": [backend]}]}
 
 
@@ -53,6 +58,10 @@ class Gateway(Controller):
     @cached_property
     def workload(self) -> Workload | None:
         return self.traefik.workload if self.traefik else None
+
+    @property
+    def serves_http_unrouted(self) -> bool:
+        return self.traefik is not None
 
     def reserved(self) -> set[int]:
         others = (e for e in self._listeners() if text(e, "protocol") not in GATEWAY_ROUTES)
@@ -132,7 +141,31 @@ class Gateway(Controller):
         return changes + (self.traefik.close_entry_point(listen) if self.traefik else [])
 
     def values(self, listen: Port, goal: Goal | None, route: Route) -> list[Value]:
-        return self.traefik.values(listen, goal, route) if self.traefik else []
+        own = self.traefik.values(listen, goal, route) if self.traefik else []
+        if not own or not self.is_charted(self.object.kind):
+            return own
+        found = self._listener(listen)
+        path: list[Part] = [
+            "gateway",
+            "listeners",
+            text(found, "name") or self.port_name(goal.public if goal else listen),
+        ]
+        if goal is None:
+            return [*own, (path, None)]
+        allowed = mapping(
+            found or listener("", listen, goal.target.namespace), "allowedRoutes", "namespaces"
+        )
+        return [
+            *own,
+            (
+                path,
+                {"port": listen.number, "protocol": listen.protocol, "namespacePolicy": allowed},
+            ),
+        ]
+
+    def is_charted(self, kind: str) -> bool:
+        is_charts_own = owners.of(self.object).release == self.owner.release != ""
+        return super().is_charted(kind) or (kind == GATEWAY.kind and is_charts_own)
 
     def _listeners(self) -> list[Json]:
         return mappings(self.object.spec, "listeners")

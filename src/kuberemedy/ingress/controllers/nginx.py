@@ -181,7 +181,11 @@ class Nginx(Controller):
         """Under Helm it must be the chart's own, so that the next upgrade takes it over."""
         name = f"{protocol.lower()}-services"
         if self.owner.release:
-            name = f"{self.object.name.removesuffix('-controller')}-{protocol.lower()}"
+            # Its deployment is FULLNAME-controller, unless controller.name says otherwise.
+            full, _, last = self.object.name.rpartition("-")
+            elected = self.flags.get("election-id", "").removesuffix("-leader")
+            is_renamed = last != "controller" and self.object.name.startswith(f"{elected}-")
+            name = f"{elected if is_renamed else full or last}-{protocol.lower()}"
         elif self.objects.get(kinds.CONFIG_MAP, self.object.namespace, name):
             name = f"{self.object.name}-{name}"
         return f"{self.object.namespace}/{name}"

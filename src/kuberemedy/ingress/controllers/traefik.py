@@ -32,6 +32,10 @@ class Traefik(Controller):
     def static(self) -> traefik_settings.Static:
         return traefik_settings.read(self)
 
+    @property
+    def serves_http_unrouted(self) -> bool:
+        return True
+
     def entry_point(self, listen: Port) -> str | None:
         return next((n for n, port in self.static.entry_points().items() if port == listen), None)
 
