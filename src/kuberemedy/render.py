@@ -84,8 +84,16 @@ def _run(run: Run) -> Iterator[str]:
         yield from _steps(run.steps)
     yield from _unmended(run.unmended)
     yield from _basis(run)
+    on_nodes = [step for step in run.steps if step.id in made and step.runs_on == "node"]
+    for step in run.steps:
+        # These go on over several lines, with values that are to be pasted.
+        if step.id in made and step.runs_on == "controller" and step.cautions:
+            yield from [
+                f"! {step.host}  {step.cautions[0]}",
+                *(f"  {x}" for x in step.cautions[1:]),
+            ]
     for same in _grouped(
-        [(step.host, text) for step in run.steps if step.id in made for text in step.cautions],
+        [(step.host, text) for step in on_nodes for text in step.cautions],
         lambda pair: pair[1],
     ):
         yield f"! {_hosts(host for host, _ in same)}  {same[0][1]}"

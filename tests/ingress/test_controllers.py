@@ -89,6 +89,17 @@ def test_what_needs_leave(spec, annotations, variables, expected):
     assert ids(world.plan(**variables)) == []
 
 
+def test_a_node_port_is_not_the_wished_port_and_is_where_the_proof_goes():
+    world = World("flag-missing").add(node("10.0.0.5"))
+    world.door["spec"]["type"] = "NodePort"
+    world.door["spec"]["ports"][1]["nodePort"] = 30022
+    probe = world.mend().steps[0].proofs[0].probe
+    assert (probe["hosts"], probe["port"]) == (["10.0.0.5"], 30022)
+    assert ids(world.plan(), "warning") == ["port-not-outside"]
+    assert ids(world.plan("tcp/30022=lab/shell:ssh"), "warning") == []
+    assert ids(world.plan(), "info") == ["path-open", "idle-timeout"]
+
+
 def test_host_ports_and_the_controllers_own_policy_get_the_port():
     world = World().drop("Service", "door").add(node("203.0.113.4", "ExternalIP"))
     world.container["ports"] = [{"containerPort": 443, "hostPort": 443}]

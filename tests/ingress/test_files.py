@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from kuberemedy import Cluster
 from kuberemedy.kube.files import FileEditor
@@ -51,6 +52,10 @@ def edited(text, *, encoding="utf-8", **wish):
             'controller:\n  tcp:\n    "22": lab/shell:2222\n',
             'controller:\n  tcp: {}\ntcp:\n  "22": lab/shell:2222\n',
         ),
+        (
+            "controller:\n  kind: A\n  apiVersion: b\ntcp:\n",
+            'controller:\n  kind: A\n  apiVersion: b\ntcp:\n  "22": lab/shell:2222\n',
+        ),
         ('{"tcp": {"23": "a/b:1"}}', '{"tcp": {"23": "a/b:1", "22": "lab/shell:2222"}}'),
     ],
 )
@@ -77,7 +82,7 @@ def test_traefiks_values_get_the_port_and_the_route_is_printed(cli):
     Path("a.yaml").write_text("ports:\n  web: {port: 8000}\n")
     step = cli("plan", "a.yaml", "--expose", SSH, "--json").json["steps"][0]
     assert "+   ports.tcp-22.exposedPort: 22" in step["diff"]
-    assert "+ IngressRouteTCP lab/shell-tcp-22" in step["cautions"]
+    assert yaml.safe_load("\n".join(step["cautions"][2:]))["spec"]["entryPoints"] == ["tcp-22"]
 
 
 def test_controller_tcp_is_an_error_and_its_real_keys_are_not(cli):

@@ -161,9 +161,7 @@ def test_ssh_through_a_gateway_that_traefik_serves(edge, live):
     before = state(edge)
     order = {"host": ingress.BALANCER, "port": 443, "speaks": "routed", "seconds": 20}
     assert port_probe.knock(order)["state"] == "unrouted"
-    assert "gateway/edge/gate (Gateway API)" in live("fix", *SSH).out
-    chosen = ("-e", "kuberemedy_ingress_controller=gate", "-e", "kuberemedy_expose_timeout=40")
-    fixed = live("fix", *SSH, *chosen)
+    fixed = live("fix", *SSH, "-e", "kuberemedy_expose_timeout=40")
     assert (fixed.code, edge.log_in()) == (0, "worker-c"), fixed.out + edge.log()
     assert (live("rollback").code, state(edge)) == (0, before)
 

@@ -55,7 +55,6 @@ def examine(snapshot: Snapshot) -> Examination:
     for controller in () if wishes else choosing.named(found, settings.ingress_controller):
         paths += _check(controller, found, planner, result)
     served = {target.service for path in paths for target in path.targets}
-    served |= {wish.target.service for wish in wishes if wish.target}
     result.findings += reporting.http_ingresses(objects, served)
     if not wishes and found.unsupported:
         said = f"{hops.choices(found.unsupported)} is unsupported, so its ports were not checked"

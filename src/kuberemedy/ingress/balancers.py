@@ -8,8 +8,9 @@ from ipaddress import ip_address, ip_network
 from kuberemedy.ingress import hops
 from kuberemedy.ingress.hops import Hop
 from kuberemedy.ingress.wishes import Port
-from kuberemedy.kube import kinds
+from kuberemedy.kube import kinds, services
 from kuberemedy.kube.objects import Object, Objects, mappings, text, texts
+from kuberemedy.kube.workloads import protocol_of
 
 AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 _RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
@@ -131,6 +132,12 @@ class Balancer:
             if is_classic and (self.addresses or backend):
                 said = f"{self.service} has a classic AWS load balancer, which carries no UDP"
                 yield fault(said, "Use a Service with a network load balancer for it.")
+            elif self._is_built_in and "TCP" in map(protocol_of, services.ports(self.service)):
+                said = (
+                    f"{self.service} would mix TCP and UDP, which AWS's own cloud provider refuses"
+                )
+                remedy = "Use the AWS Load Balancer Controller, or a Service for UDP alone."
+                yield Hop("balancer", said, "warning", "ingress.balancer-not-raw", remedy)
             return
         if is_classic and (backend == "http" or (backend == "https" and ends_tls)):
             yield fault(
@@ -146,6 +153,12 @@ class Balancer:
                 f" on {port}",
                 f'Set {AWS}ssl-ports to the TLS ports alone, such as "443".',
             )
+
+    @property
+    def _is_built_in(self) -> bool:
+        """Made by the cloud provider, and not by the AWS Load Balancer Controller."""
+        has_class = bool(self.service.spec.get("loadBalancerClass"))
+        return self.annotation("type") in ("", "nlb") and not has_class
 
     def _matching(self, patterns: dict[str, str]) -> str | None:
         annotations = self.service.annotations

@@ -3,6 +3,7 @@
 from kuberemedy.ingress import fronts, hops
 from kuberemedy.ingress.controllers import Found
 from kuberemedy.ingress.controllers.base import Controller
+from kuberemedy.ingress.controllers.gateway import Gateway
 from kuberemedy.ingress.hops import Hop
 from kuberemedy.ingress.wishes import Port
 from kuberemedy.kube import kinds
@@ -24,6 +25,10 @@ def named(found: Found, name: str) -> list[Controller]:
 
 def choose(found: Found, objects: Objects, port: Port, name: str) -> Controller | Hop:
     candidates = named(found, name)
+    if len(candidates) > 1:
+        hosts = [c.traefik for c in candidates if isinstance(c, Gateway) and c.traefik]
+        idle = [each for each in hosts if not each.static.has("providers.kubernetescrd")]
+        candidates = [each for each in candidates if each not in idle]
     if len(candidates) > 1:
         # Without being told, it is the one that has the port already.
         ways = {each: fronts.for_public(each, port) for each in candidates}

@@ -1,7 +1,7 @@
 """How a port gets to the controller's pods: a Service, a host port, or a Gateway's own address."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kuberemedy.ingress import hops
@@ -25,6 +25,7 @@ class Front:
     # The Service's port or the container's, if it is there.
     port: Json | None = None
     is_there: bool = True
+    is_asked_by_node_port: bool = False
 
 
 def services_of(controller: Controller) -> list[Object]:
@@ -84,7 +85,7 @@ def for_public(controller: Controller, public: Port) -> Front:
     for front in existing(controller):
         is_node_port = number(front.port, "nodePort") == public.number
         if front.public == public or (is_node_port and front.public.protocol == public.protocol):
-            return front
+            return replace(front, is_asked_by_node_port=is_node_port)
     return _missing(controller, public, controller.listen_port(public))
 
 

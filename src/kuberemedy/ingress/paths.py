@@ -68,7 +68,7 @@ class Path:
             found += self._backend(target).examine(
                 source, "the wish" if self.wanted else self.route.source
             )
-        return found
+        return [*found, *self._limits(found)]
 
     def having(self, *states: State) -> list[Hop]:
         return [hop for hop in self.hops if hop.state in states and hop.id]
@@ -184,6 +184,20 @@ class Path:
                 found.meant() and not found.port
             )
             yield hops.mendable("entry", "ingress.entry-wrong", said + why)
+
+    def _limits(self, found: list[Hop]) -> Iterator[Hop]:
+        """What may surprise on a path that is whole, or will be."""
+        controller, front = self.controller, self.front
+        if self.wanted and front.way == "service" and front.service:
+            reach = fronts.reach(front.service)
+            if reach < 2 and not front.is_asked_by_node_port:
+                only = "on its nodePort" if reach else "inside the cluster"
+                said = f"{front.service} is no LoadBalancer, so {front.public} answers only {only}"
+                remedy = "Connect there, or put a load balancer in front of it."
+                yield Hop("service", said, "warning", "ingress.port-not-outside", remedy)
+        is_whole = not any(hop.state == "broken" for hop in found)
+        if is_whole and self.speaks == "SSH" and isinstance(controller, Nginx):
+            yield from controller.idle_limit()
 
     def _framing(self) -> Iterator[Hop]:
         """What each side puts before the client's first byte, and what the next one expects."""

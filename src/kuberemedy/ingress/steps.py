@@ -22,7 +22,7 @@ from kuberemedy.ingress.mending import Mend
 from kuberemedy.ingress.paths import Path
 from kuberemedy.ingress.sources import Placement, Sources
 from kuberemedy.ingress.wishes import Settings, Wish
-from kuberemedy.kube import edits, files, kinds, owners
+from kuberemedy.kube import edits, files, kinds, owners, yaml_edits
 from kuberemedy.kube.objects import Json, Objects
 from kuberemedy.plan import Proof, Step, Unmended
 
@@ -227,10 +227,9 @@ class Planner:
             not is_live
         )
         if placement.left and not is_live:
-            cautions += [
-                "No file takes this part, so apply it yourself:",
-                *edits.diff(placement.left),
-            ]
+            made = "---\n".join(yaml_edits.dump(c.create) for c in placement.left if c.create)
+            cautions.append("No file takes this part, so apply it yourself:")
+            cautions += [*made.splitlines(), *edits.diff(c for c in placement.left if c.edits)]
         return Step(
             id=f"{AREA}:{path.front.public}:files",
             area=AREA,

@@ -13,6 +13,7 @@ from kuberemedy.errors import InputError
 from kuberemedy.kube.objects import Object, Origin, mappings, text
 
 _KIND = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?kind["']?[ \t]*:\s*["']?([A-Z]\w*)""", re.MULTILINE)
+_TOP_KEY = re.compile(r"""^["']?([A-Za-z]\w*)["']?[ \t]*:(?=\s|$)""", re.MULTILINE)
 _API_VERSION = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?apiVersion["']?[ \t]*:""", re.MULTILINE)
 # A pasted prompt with its command, a Markdown fence, and what `helm get values` begins with.
 _NOT_YAML = re.compile(
@@ -52,6 +53,9 @@ class Parsed:
 
 def kinds_in(content: str) -> set[str]:
     """Without parsing, so that a broken manifest is still known for one."""
+    outermost = set(_TOP_KEY.findall(content))
+    if outermost and not outermost & {"apiVersion", "kind", "items"}:
+        return set()  # Helm values may name kinds further in.
     return set(_KIND.findall(content)) if _API_VERSION.search(content) else set()
 
 

@@ -261,6 +261,16 @@ class Nginx(Controller):
             remedy = f"{GRAMMAR} PROXY is for TCP alone."
             route.hops.append(Hop("entry", said, "warning", "ingress.entry-ignored-part", remedy))
 
+    def idle_limit(self) -> Iterator[Hop]:
+        limit = self.setting("proxy-stream-timeout")
+        if limit is not None and re.fullmatch(r"(\d{1,3}s?|[1-9]m|10m)?", limit):
+            said = (
+                f"proxy-stream-timeout of {self.object} cuts an SSH session that is idle for"
+                f" {limit or '600s'}"
+            )
+            remedy = "Set ServerAliveInterval in the client, or raise it in the ConfigMap."
+            yield Hop("idle", said, "note", "ingress.idle-timeout", remedy)
+
     def _one_reply(self, listen: Port) -> Hop:
         return Hop(
             "replies",
