@@ -91,6 +91,7 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
             {
                 "name": name,
                 "on_controller": len(on_nodes) < len(wave.steps),
+                "target": next((step.host for step in wave.steps), ""),
                 "apply": assign(hosts),
                 "probe": assign(list(sources)),
                 "settle": assign([*hosts, *wave.rollbacks]),

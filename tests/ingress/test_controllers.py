@@ -65,6 +65,15 @@ def test_the_controllers_own_ports_are_never_closed():
         assert world.plan([], unexpose="tcp/443").steps == []
 
 
+def test_a_listener_that_another_port_leads_to_stays():
+    world = World()
+    assert world.plan([], unexpose="tcp/2022").steps == []
+    world.door["spec"]["ports"].append({"name": "other", "port": 2200, "targetPort": 2022})
+    world.mend([], unexpose="tcp/22")
+    assert [port["port"] for port in world.door["spec"]["ports"]] == [443, 2200]
+    assert ids(world.plan("tcp/2200=lab/shell:ssh", unexpose="tcp/22")) == []
+
+
 def test_a_new_entry_decodes_proxy_where_the_balancer_sends_it():
     world = World("http-ingress-for-ssh").annotate(proxy_protocol="*")
     world.mend()

@@ -107,6 +107,15 @@ def test_a_reserved_port_is_refused(port, flag):
     assert (plan.steps, f"keeps port {port} for itself" in plan.unmended[0].reason) == ([], True)
 
 
+def test_entries_that_no_controller_reads(cli):
+    head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: tcp-services}\n"
+    Path("a.yaml").write_text(text := f"{head}data: {{22: 'lab/shell:2222'}}\n")
+    assert cli("diagnose", "a.yaml").code == 3
+    assert "entries-unread" in ids(World("traefik").add(text).plan([]), "warning")
+    Path("a.yaml").write_text(f"{head}data: {{22: 'shell:2222'}}\n")
+    assert '"22" of ConfigMap default/tcp-services is not' in cli("diagnose", "a.yaml").out
+
+
 def test_a_port_that_serves_another_is_taken_only_with_leave():
     world = World().add("{apiVersion: v1, kind: Service, metadata: {name: git, namespace: lab}}")
     plan = world.entries(_2022="lab/git:22").plan()

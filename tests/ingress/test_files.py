@@ -113,6 +113,18 @@ def test_what_a_chart_rendered_is_not_edited(cli):
     assert '"22": lab/shell:2222' in answer.out
 
 
+def test_of_a_folders_values_none_is_guessed_at():
+    Path("in").mkdir()
+    Path("in/app.yaml").write_text("image: {tag: a}\n")
+    Path("in/argo.yaml").write_text("controller: {replicas: 1}\n")
+    Path("in/nginx.yaml").write_text("controller: {replicaCount: 1}\n")
+    assert Cluster(files="in", expose=SSH).plan().steps == []
+    Path("in/nginx.yaml").write_text("tcp: {}\n")
+    assert [Path(s.host).name for s in Cluster(files="in", expose=SSH).plan().steps] == [
+        "nginx.yaml"
+    ]
+
+
 def test_an_anchor_is_not_edited_through(cli):
     Path("a.yaml").write_text("tcp: &both\n  23: a/b:1\nudp: *both\n")
     plan = cli("plan", "a.yaml", "--expose", SSH, "--json").json

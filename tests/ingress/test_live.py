@@ -12,7 +12,7 @@ import yaml
 from kuberemedy import Cluster
 from kuberemedy.kube.shared import port_probe
 from lab import ingress, programs
-from tests.support import DATA, playbook, wait_for
+from tests.support import BIN, DATA, playbook, wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -115,6 +115,38 @@ def test_a_cancelled_run_is_undone(edge):
     cluster = Cluster(kubeconfig=edge.api.kubeconfig, expose=SSH[1], variables=nowhere)
     run = cluster.fix(on_event=lambda e: e.kind == "waiting" and cancel.set(), cancel=cancel)
     assert ([change.state for change in run.changes], state(edge)) == (["undone"], before)
+
+
+def test_a_killed_run_is_in_the_journal_and_is_rolled_back(edge, live):
+    edge.run(*ingress.nginx())
+    before = state(edge)
+    given = {
+        "kubeconfig": edge.api.kubeconfig,
+        "expose": SSH[1],
+        "expose_address": "10.22.76.13:23",
+    }
+    options = [f"-ekuberemedy_{name}={value}" for name, value in given.items()]
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    command = [BIN / "ansible-playbook", "kuberemedy.k8s.fix", "-i", "/dev/null", *options]
+    # The process namespace ends Ansible's workers together with it.
+    with subprocess.Popen(
+        ["unshare", "--pid", "--mount-proc", "--kill-child", *command], **quiet
+    ) as run:
+        wait_for(lambda: "22-tcp" in str(state(edge)["Service", "door"]))
+        run.kill()
+    assert "not known whether the change is in place" in live("status").out
+    assert (live("rollback").code, state(edge)) == (0, before)
+
+
+def test_manifests_are_edited_with_the_cluster_and_give_the_same_objects(edge, live):
+    Path("door.yaml").write_text(text := f"# Ours.\n{yaml.safe_dump_all(ingress.nginx())}")
+    edge.api.kubectl("apply", "--server-side", "-f-", stdin=text)
+    edge.wait()
+    assert live("fix", "door.yaml", *SSH).code == 0
+    exposed = state(edge)
+    edge.api.kubectl("apply", "--server-side", "-f-", stdin=Path("door.yaml").read_text())
+    assert (state(edge), edge.log_in()) == (exposed, "worker-c")
+    assert (live("rollback").code, Path("door.yaml").read_text()) == (0, text)
 
 
 def test_an_address_out_of_reach_is_applied_and_not_verified(edge, live):
@@ -227,6 +259,10 @@ def test_the_module_checks_diffs_mends_and_closes(edge, tmp_path):
     def task(name, arguments, **more):
         return {"kuberemedy.k8s.ingress_exposure": arguments, "register": name, **more}
 
+    wishes = {
+        "kuberemedy_kubeconfig": port["kubeconfig"],
+        "kuberemedy_expose": ["tcp/2200=lab/shell:ssh"],
+    }
     facts = [
         "dry.changed and dry.run is none and '--tcp-services-configmap' in dry.diff.prepared",
         "first.changed and first.verified and not second.changed",
@@ -237,6 +273,7 @@ def test_the_module_checks_diffs_mends_and_closes(edge, tmp_path):
         task("dry", present, check_mode=True, diff=True),
         task("first", present),
         task("second", present),
+        {"ansible.builtin.import_role": {"name": "kuberemedy.k8s.ingress"}, "vars": wishes},
         task("wrong", {**present, "port": 23, "service": "lab/shel"}, ignore_errors=True),
         task("closed", {**port, "state": "absent"}),
         task("again", {**port, "state": "absent"}),
@@ -247,3 +284,5 @@ def test_the_module_checks_diffs_mends_and_closes(edge, tmp_path):
     )
     code, output, _ = playbook("play.yml", "localhost,")
     assert code == 0, output
+    assert "from the controller, on https://10.22.76.11:6443" in output
+    assert (edge.log_in(), edge.log_in(2200)) == ("", "worker-c")

@@ -17,10 +17,11 @@ from kuberemedy.ingress import (
     proving,
     reporting,
     security_groups,
+    strays,
     values,
 )
 from kuberemedy.ingress.backends import Backend
-from kuberemedy.ingress.controllers.base import NGINX_FLAGS, Controller
+from kuberemedy.ingress.controllers.base import Controller
 from kuberemedy.ingress.controllers.nginx import Nginx
 from kuberemedy.ingress.controllers.traefik import Traefik
 from kuberemedy.ingress.hops import Hop
@@ -54,6 +55,7 @@ def examine(snapshot: Snapshot) -> Examination:
     # With a wish, the answer is about that wish.
     for controller in () if wishes else choosing.named(found, settings.ingress_controller):
         paths += _check(controller, found, planner, result)
+    result.findings += () if wishes else strays.unread_config_maps(objects, found.controllers)
     served = {target.service for path in paths for target in path.targets}
     result.findings += reporting.http_ingresses(objects, served)
     if not wishes and found.unsupported:
@@ -117,8 +119,8 @@ def _check(
     if not paths and controller.object.kind != "Gateway":
         result.findings += (reporting.of_hop(hop, key) for hop in controller.faults())
     if isinstance(controller, Nginx):
-        result.findings += reporting.bad_keys(controller, planner.sources.snapshot.documents)
-        result.findings += _leading_nowhere(controller)
+        result.findings += strays.bad_keys(controller, planner.sources.snapshot.documents)
+        result.findings += strays.leading_nowhere(controller)
     if isinstance(controller, Traefik):
         # With several, a route may be meant for another one.
         others = [c for c in found.controllers if isinstance(c, Traefik) and c is not controller]
@@ -138,30 +140,6 @@ def _as_wish(path: Path) -> Iterator[str]:
         target = replace(target, port=text(meant, "port"))
     if not any(hop.stops for hop in replace(path, wanted=target).hops):
         yield f"`fix` mends it with --expose {path.front.public}={target}."
-
-
-def _leading_nowhere(controller: Nginx) -> Iterator[Finding]:
-    has_sidecar = controller.workload and len(controller.workload.containers) > 1
-    for front in () if has_sidecar else fronts.existing(controller):
-        is_own = (
-            front.listen.number in controller.reserved() or front.listen.protocol not in NGINX_FLAGS
-        )
-        if is_own or front.listen in controller.ports() or front.service is None:
-            continue
-        if missing := [
-            h for h in controller.route(front.listen, None).hops if h.id == "ingress.entry-missing"
-        ]:
-            said = (
-                f"{front.service} has the port {front.public}, which leads nowhere:"
-                f" {missing[0].text}"
-            )
-            remedy = (
-                f"Run `fix` with --expose {front.public}=NAMESPACE/SERVICE:PORT, or --unexpose"
-                f" {front.public}."
-            )
-            yield reporting.of_hop(
-                Hop("", said, "warning", "ingress.entry-missing", remedy), str(front.public)
-            )
 
 
 def _recognises(content: str) -> bool:

@@ -7,7 +7,8 @@ from kuberemedy.findings import Finding, Report
 from kuberemedy.ingress import choosing, controllers, fronts, hops, reporting
 from kuberemedy.ingress.balancers import Balancer
 from kuberemedy.ingress.controllers import base, gateway
-from kuberemedy.ingress.controllers.nginx import GRAMMAR, Entry, Nginx, data_of
+from kuberemedy.ingress.controllers.nginx import Nginx
+from kuberemedy.ingress.entries import GRAMMAR, Entry, data_of
 from kuberemedy.ingress.hops import Hop
 from kuberemedy.ingress.kinds import GATEWAY, GATEWAY_CLASS, GATEWAY_GROUP, GATEWAY_ROUTES
 from kuberemedy.ingress.wishes import Port, is_port

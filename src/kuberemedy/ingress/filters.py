@@ -5,7 +5,7 @@ from typing import Any
 from kuberemedy import storage
 from kuberemedy.errors import InputError
 from kuberemedy.ingress import area, conversion, wishes
-from kuberemedy.ingress.controllers.nginx import GRAMMAR, Entry
+from kuberemedy.ingress.entries import GRAMMAR, Entry
 from kuberemedy.kube import view, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
 

@@ -50,6 +50,8 @@ def closing(path: Path, *, keep_flag: bool) -> Mend:
     unknown = [hop for hop in path.route.hops if hop.stops and hop.state == "unknown"]
     if refusal := _refusal(path, unknown):
         return Mend(refusal=refusal)
+    if _is_shared(path):
+        return Mend(list(_unpublishing(path)))
     changes = controller.closing(front.listen, path.route, keep_flag=keep_flag)
     if front.listen.number not in controller.reserved():
         changes = [*_unpublishing(path), *changes]
@@ -62,7 +64,14 @@ def is_exposed(path: Path) -> bool:
     """Whether any part of an exposure is there. The controller's own HTTP ports are none."""
     front, controller = path.front, path.controller
     is_published = front.port is not None and front.listen.number not in controller.reserved()
-    return is_published or front.listen in controller.ports()
+    return is_published or (front.listen in controller.ports() and not _is_shared(path))
+
+
+def _is_shared(path: Path) -> bool:
+    """Whether another public port leads to the same listener, which must then stay."""
+    own = path.front
+    others = (each for each in fronts.existing(path.controller) if each.way == "service")
+    return any(each.listen == own.listen and each.public != own.public for each in others)
 
 
 def _refusal(path: Path, stopping: list[hops.Hop]) -> str:
@@ -156,17 +165,15 @@ def _service_port(public: Port) -> list[Part]:
 
 
 def _unpublishing(path: Path) -> Iterator[ObjectChange]:
-    controller, listen = path.controller, path.front.listen
+    controller, listen, public = path.controller, path.front.listen, path.front.public
     for service in fronts.services_of(controller):
         made = [
-            Edit(_service_port(Port(listen.protocol, number(port, "port") or 0)), port, None)
+            Edit(_service_port(public), port, None)
             for port in services.ports(service)
-            if (protocol_of(port), services.target_number(port, controller.workload))
-            == (listen.protocol, listen.number)
-            or port is path.front.port
+            if Port(protocol_of(port), number(port, "port") or 0) == public
         ]
         yield from controller.change(service, kinds.SERVICE, made)
-    if declared := _declared(path, listen):
+    if (declared := _declared(path, listen)) and not _is_shared(path):
         selector = {"containerPort": listen.number, "protocol": listen.protocol}
         yield from controller.change_workload(
             [Edit(controller.in_container("ports", selector), declared, None)]

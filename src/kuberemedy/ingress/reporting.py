@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kuberemedy.findings import Finding, Severity
 from kuberemedy.ingress import backends, hops
-from kuberemedy.ingress.controllers import nginx
-from kuberemedy.ingress.controllers.base import NGINX_FLAGS
 from kuberemedy.ingress.hops import Hop
 from kuberemedy.ingress.paths import Path
-from kuberemedy.ingress.wishes import is_port
 from kuberemedy.kube import kinds, manifests, services
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
 from kuberemedy.kube.workloads import protocol_of
@@ -67,28 +64,6 @@ def of_path(path: Path, remedy: Sequence[str]) -> Iterator[Finding]:
     )
     for hop in path.having("warning", "note"):
         yield of_hop(hop, str(port))
-
-
-def bad_keys(controller: nginx.Nginx, documents: Iterable[Document]) -> Iterator[Finding]:
-    """Keys that are no port, and ports that are there twice."""
-    texts = {each.name: each.text for each in documents}
-    for config_map in filter(None, map(controller.config_map, NGINX_FLAGS)):
-        keys = list(nginx.data_of(config_map))
-        numbers = [int(key) for key in keys if is_port(key)]
-        twice = [str(n) for n in dict.fromkeys(numbers) if numbers.count(n) > 1]
-        if (origin := config_map.origin) and origin.file in texts:
-            remarks = manifests.parse(texts[origin.file], origin.file).repeated
-            twice += [r.key for r in remarks if r.document == origin.document and r.key in keys]
-        for key in keys:
-            if not is_port(key):
-                said = f"the key {key!r} of {config_map} is no port number, so its entry is skipped"
-                yield of_hop(
-                    hops.broken("", "ingress.entry-invalid", said, nginx.GRAMMAR), config_map.key
-                )
-        for key in twice:
-            said = f"{config_map} has port {key} twice, and a port can lead to one Service alone"
-            hop = hops.broken("", "ingress.port-collision", said, "Give each a port of its own.")
-            yield of_hop(hop, config_map.key)
 
 
 def http_ingresses(objects: Objects, served: set[str]) -> Iterator[Finding]:

@@ -66,7 +66,9 @@ class Sources:
             workload and (workload.kind, workload.key) in homes
         )
         if is_charted:
-            placement.values = values.for_chart(self.values, controller.chart, mend.values)
+            placement.values = values.for_chart(
+                self.values, controller.chart, mend.values, self.snapshot.files
+            )
         if placement.values and (change := placement.values.change(mend.values)).edits:
             by_file[placement.values.file] = [change]
         for change in mend.changes:

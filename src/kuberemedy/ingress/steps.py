@@ -1,7 +1,7 @@
 """From one wish to its findings and steps: one for the cluster, and one for the files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kuberemedy import storage
 from kuberemedy.areas import Examination
@@ -80,12 +80,7 @@ class Planner:
         if mend.refusal:
             return Placement()
         if self.objects.server and editable:
-            in_files = {(each.kind, each.key) for each in editable}
-            has_own = (controller.object.kind, controller.object.key) in in_files
-            # What we would make is left out, so that a file which lacks it gets it.
-            made = path.route.holder if has_own and wish.target else None
-            live = [each for each in self.objects.every() if each is not made]
-            objects = replace(self.objects, _by_kind={}).add([*live, *editable])
+            objects = self.objects.overlaid(editable)
             alike = choosing.named(controllers.find(objects), choosing.name_of(controller))
             if alike:
                 mend = self._mend(self._path(wish, alike[0]), needs_pods=False)

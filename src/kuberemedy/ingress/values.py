@@ -70,11 +70,18 @@ def read(documents: Iterable[Document], objects: Objects) -> list[Values]:
     return found + [values for each in objects.every() for values in _in_object(each)]
 
 
-def for_chart(given: Sequence[Values], chart: str, wanted: Sequence[Value]) -> Values | None:
-    """In Helm the last file wins: so the last that has the section, or else the last."""
-    fitting = [v for v in given if v.chart == chart] or [v for v in given if not v.chart]
-    having = [v for v in fitting if wanted and edits.value_at(v.data, wanted[0][0][:1])]
-    return (having or fitting)[-1] if fitting else None
+def for_chart(
+    given: Sequence[Values], chart: str, wanted: Sequence[Value], named: Sequence[str]
+) -> Values | None:
+    """In Helm the last file wins: so the last that has the section, or else the last.
+
+    A folder may hold other charts' values too, so one of its files is taken only if it stands out.
+    """
+    own = [v for v in given if os.path.abspath(v.file) in named or not named]
+    fitting = [v for v in own if v.chart == chart] or [v for v in own if not v.chart]
+    found = fitting or [v for v in given if v.chart == chart]
+    found = [v for v in found if edits.value_at(v.data, wanted[0][0][:1]) is not None] or found
+    return found[-1] if fitting or len(found) == 1 else None
 
 
 def printed(wanted: Sequence[Value]) -> list[str]:

@@ -1,7 +1,7 @@
 """API objects, from a cluster or from files. Any field of a file's object may be anything."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kuberemedy.kube.kinds import Kind
@@ -129,6 +129,9 @@ class Objects:
         for each in objects:
             self._by_kind.setdefault((each.group, each.kind), {})[each.key] = each
         return self
+
+    def overlaid(self, others: Iterable[Object]) -> "Objects":
+        return replace(self, _by_kind={}).add([*self.every(), *others])
 
     def of(self, kind: Kind, namespace: str | None = None) -> list[Object]:
         found = self._by_kind.get((kind.group, kind.kind), {}).values()

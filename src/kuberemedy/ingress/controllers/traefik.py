@@ -168,12 +168,16 @@ class Traefik(Controller):
         if goal is None:
             return [(["ports", name], None)] if name and name not in _ITS_OWN else []
         path: list[Part] = ["ports", name or self.port_name(goal.public)]
-        return [
+        stated: list[Value] = [
             ([*path, "port"], listen.number),
-            ([*path, "exposedPort"], goal.public.number),
             ([*path, "expose", "default"], True),
-            ([*path, "protocol"], listen.protocol),
-        ] * (name not in _ITS_OWN)
+        ]
+        # What the chart assumes is left unsaid, as it may be in the user's own values.
+        if goal.public.number != listen.number:
+            stated.append(([*path, "exposedPort"], goal.public.number))
+        if listen.protocol != "TCP":
+            stated.append(([*path, "protocol"], listen.protocol))
+        return [] if name in _ITS_OWN else stated
 
     def _spelt(self, name: str | None) -> str:
         found = (re.match(r"entrypoints\.([^.]+)\.", flag, re.IGNORECASE) for flag in self.flags)
