@@ -163,13 +163,15 @@ class Kubeadm:
         self._install_etcd(first, {})
         self.wait_for_etcd(first)
         for count, name in enumerate(self.members[1:], 2):
-            self._join_etcd(name, self.members[:count])
+            self.join_etcd(name, self.members[:count])
 
     def _install_etcd(self, name: str, flags: Mapping[str, str]) -> None:
-        self.lab[name].run("mkdir -m 700 /var/lib/etcd")
+        self.lab[name].run("mkdir -p -m 700 /var/lib/etcd")
         kubelets.write(self.lab[name], ETCD_MANIFEST, self.etcd_manifest(name, flags), "600")
 
-    def _join_etcd(self, name: str, members: Sequence[str]) -> None:
+    def join_etcd(self, name: str, members: Sequence[str]) -> None:
+        """`members` is the whole list, with this node in it."""
+
         def member(*arguments: str) -> str:
             return self._retry(name, lambda: self.etcdctl(members[0], "member", *arguments))
 

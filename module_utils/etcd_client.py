@@ -93,6 +93,8 @@ class Endpoint:
             connection, response = self._send(path, body, seconds)
             with closing(connection):
                 yield response
+        except http.client.BadStatusLine:
+            raise SilenceError("{} does not answer in HTTP/1".format(self.url)) from None
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise SilenceError("{}: {}".format(self.url, error)) from None
 

@@ -20,6 +20,8 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIF
 _CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I)
 _USUAL_DATA = "/var/lib/etcd"
 _KUBEADM_FILES = ("/etc/kubernetes/kubeadm-config.yaml",)
+# etcd makes an empty database before it looks at its list of members.
+_EMPTY_DATABASE_BYTES = 32 * 1024
 _MOST_BYTES = 1 << 20
 
 
@@ -62,7 +64,7 @@ def _observe() -> Facts:
         node_name=kubelet.flag("hostname-override") or socket.gethostname(),
         node_ip=kubelet.flag("node-ip"),
         kubelet_runs=kubelet.pid() is not None,
-        pods=_pods(),
+        pods=_pods(text),
         kubeadm={p: etcd_views.etcd_section(read(p)) for p in _KUBEADM_FILES if _is_small(p)},
     )
 
@@ -70,7 +72,7 @@ def _observe() -> Facts:
 def _process(process: etcd_processes.Process) -> Facts:
     found = {
         "arguments": withheld.hide_arguments(process.arguments),
-        "env": {k: "WITHHELD" if "PASSWORD" in k else v for k, v in process.env.items()},
+        "env": withheld.hide_variables(process.env),
         "pod_uid": process.pod_uid,
         "store": etcd_data.store(process.wal_folder),
         "view": etcd_views.view(process),
@@ -112,7 +114,9 @@ def _stores(paths: Set[str], volumes: Set[str]) -> Facts:
 
 def _describe(path: str) -> Facts:
     if os.path.isdir(path):
-        return {"exists": True, "has_database": os.path.exists(path + "/member/snap/db")}
+        database = path + "/member/snap/db"
+        size = os.path.getsize(database) if os.path.exists(database) else 0
+        return {"exists": True, "has_database": size > _EMPTY_DATABASE_BYTES}
     is_public = _is_small(path) and not re.search(r"(\.|-)key(\.pem)?$", path)
     certificates = _CERTIFICATE.findall(read(path)) if is_public else []
     return {"exists": os.path.exists(path), "certificates": "".join(certificates)}
@@ -122,10 +126,11 @@ def _is_small(path: str) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) < _MOST_BYTES
 
 
-def _pods() -> List[Facts]:
+def _pods(manifests: str) -> List[Facts]:
     found = []
-    for uid, name in kubelet.static_pods().items():
-        files = kubelet.log_files(uid) if "etcd" in name else []
+    for uid, name in kubelet.logged_pods().items():
+        is_static = kubelet.is_hash(uid) or uid in manifests
+        files = kubelet.log_files(uid) if is_static and "etcd" in name else []
         with suppress(OSError, IndexError):
             found.append(
                 {

@@ -19,6 +19,7 @@ class Watch:
     def __init__(self, order: Message, cluster: Optional[str]) -> None:
         self._probes = order["probes"]
         self._cluster = cluster
+        self._may_lack_quorum = order["may_lack_quorum"]
         self._good_since: Dict[str, float] = {}
         self.verdict = ""
 
@@ -39,6 +40,8 @@ class Watch:
         voters = etcd_cluster.voters(view["members"])
         running = [member for member in voters if member["id"] not in view["silent"]]
         if len(running) < etcd_cluster.quorum(len(voters)):
+            if not self._may_lack_quorum:
+                return "it reaches too few of its peers: " + "; ".join(view["silent"].values())
             self.verdict = "it answers its peers' port, and waits for more of them: no quorum yet"
             return ""
         if "problem" in view:

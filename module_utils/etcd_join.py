@@ -42,12 +42,17 @@ def check(work: Work) -> None:
             raise NodeError("this member's own cluster has been given data since it was read")
 
 
+def has_begun(work: Work) -> bool:
+    return "stopped" in work.progress
+
+
 def perform(work: Work) -> Dict[str, str]:
     order, cluster = work.order, Cluster(work.order)
     path = os.path.join(work.folder, "snapshot.db")
     saved = work.once("snapshot", lambda: etcd_snapshot.take(cluster.sponsor(), path))
     if order["own_snapshot"]:
         work.once("own snapshot", lambda: _snapshot_own(work))
+    work.once("stopping")
     work.once("stopped", lambda: _stop(work))
     aside = work.once("set aside", lambda: _set_aside(work, work.name))
     work.once("changing the list")
@@ -59,9 +64,7 @@ def perform(work: Work) -> Dict[str, str]:
     runs = json.loads(json.dumps(order["runs"]).replace(order["list"], listed))
 
     def is_wanted(process: Process) -> bool:
-        # Once it votes there is no way back, so an operator's own mend must not block the way on.
-        is_taken_over = "promoted" in work.progress and work.is_edited_by_another
-        return is_taken_over or etcd_pod.runs(process, runs, order["data"])
+        return etcd_pod.runs(process, runs, order["data"])
 
     work.once("started", lambda: pod.wait_until(is_wanted, Watch(order, cluster.id).complaint).pid)
     work.once("promoted", lambda: _promote(work, cluster, own))
@@ -76,22 +79,33 @@ def perform(work: Work) -> Dict[str, str]:
 
 
 def undo(work: Work) -> str:
-    order, cluster = work.order, Cluster(work.order)
+    cluster = Cluster(work.order)
     is_unlisted = False
     if "changing the list" in work.progress:
         is_unlisted = work.once("withdrawn", lambda: _withdraw(work, cluster))
     work.once("undoing")
-    if "listed" in work.progress:
+    if "text" in work.progress:
         work.once("stopped again", lambda: _stop(work))
         work.once("cleared", lambda: _set_aside(work, work.name + "-learner"))
-    if is_unlisted and order["fallback"]:
-        # Nobody would contradict it any more, so its old self would found a cluster.
-        work.restore(order["fallback"])
-        return "its old place in the list is gone, so it stays down, with the state `existing`"
-    for folder in _folders(work):
-        etcd_data.bring_back(folder, work.name)
-    work.restore()
-    return "its old place in the list is gone" if is_unlisted else ""
+    return _put_back(work, is_unlisted) if "stopping" in work.progress else ""
+
+
+def _put_back(work: Work, is_unlisted: bool) -> str:
+    order = work.order
+    remarks = ["its old place in the list is gone"] * is_unlisted
+    # Nobody would contradict a ruined member any more, so it would go on as a cluster of its own.
+    if is_unlisted and not order["was_running"]:
+        remarks += ["its old data stays in " + p for p in [work.progress["set aside"]] if p]
+    else:
+        for folder in _folders(work):
+            etcd_data.bring_back(folder, work.name)
+    if order["own_snapshot"]:
+        remarks.append("what its container held is in {}/own-snapshot.db".format(work.folder))
+    would_found = order["fallback"] and etcd_data.store(order["wal"]) is None
+    work.restore(order["fallback"] if would_found else None)
+    if would_found:
+        remarks.append("it stays down, with the state `existing`, so that it founds no cluster")
+    return "; ".join(remarks)
 
 
 def _is_at_our_address(work: Work, member: Message) -> bool:

@@ -89,13 +89,11 @@ class Pod:
         return None
 
 
-def runs(process: Process, wanted: Message, data: str) -> bool:
+def runs(process: Process, wanted: Message, data: Optional[str] = None) -> bool:
     """Whether it has the wanted arguments and variables, and its data in the host's folder."""
-    if not has_arguments(withheld.hide_arguments(process.arguments), process.env, wanted):
-        return False
-    with suppress(OSError):
-        return os.path.samefile(process.data_folder, data)
-    return False
+    arguments = withheld.hide_arguments(process.arguments)
+    is_same = has_arguments(arguments, withheld.hide_variables(process.env), wanted)
+    return is_same and (data is None or process.keeps_data_in(data))
 
 
 def end(processes: List[Process]) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from typing import Dict, List, Optional
+from typing import Any, Dict, List, Optional
 from urllib.parse import urlsplit
 
 from . import kubelet
@@ -70,6 +70,12 @@ class Process:
         own = self.setting("wal-dir")
         return self.path(own) if own else os.path.join(self.data_folder, "member", "wal")
 
+    def keeps_data_in(self, folder: str) -> bool:
+        try:
+            return os.path.samefile(self.data_folder, folder)
+        except OSError:
+            return False
+
     def client(self, url: Optional[str] = None) -> Endpoint:
         ca = self._file("trusted-ca-file") or self._file("ca-file")
         beside = os.path.join(os.path.dirname(ca), "healthcheck-client")
@@ -78,7 +84,11 @@ class Process:
             [self._file("cert-file"), self._file("key-file")],
             [self._file("peer-cert-file"), self._file("peer-key-file")],
         ]
-        own = url or self._own_url("listen-client-urls", "advertise-client-urls")
+        # Where this is set, the usual client port serves gRPC alone.
+        http = "listen-client-http-urls"
+        own = url or self._own_url(
+            http if self.setting(http) else "listen-client-urls", "advertise-client-urls"
+        )
         return Endpoint(own, ca, [pair for pair in identities if all(map(os.path.isfile, pair))])
 
     def peer(self, url: Optional[str] = None) -> Endpoint:
@@ -126,10 +136,15 @@ def running() -> List[Process]:
     return [p for p in found if p.is_alive and p.arguments[:1] not in (["gateway"], ["grpc-proxy"])]
 
 
-def of_pod(pod: Dict[str, str]) -> List[Process]:
+def of_pod(pod: Dict[str, Any]) -> List[Process]:
     """With those that the kubelet has lost track of."""
-    uids, known = kubelet.uids_of(pod), kubelet.static_pods()
-    return [p for p in running() if p.pod_uid and (p.pod_uid in uids or p.pod_uid not in known)]
+    uids, known = [*pod["uids"], *kubelet.uids_of(pod)], kubelet.logged_pods()
+    return [
+        process
+        for process in running()
+        if process.pod_uid in uids
+        or (kubelet.is_hash(process.pod_uid) and process.pod_uid not in known)
+    ]
 
 
 def _stat(pid: str) -> List[str]:

@@ -23,13 +23,17 @@ def check(work: Work) -> None:
     if etcd_data.store(order["wal"]) != order["store"]:
         raise NodeError("the data in {} has changed since it was read".format(order["data"]))
     for process in running:
-        is_left = etcd_data.store(process.wal_folder) and not _is_at(process, order["data"])
+        is_left = etcd_data.store(process.wal_folder) and not process.keeps_data_in(order["data"])
         if is_left and not order["snapshot"]:
             raise NodeError("etcd now runs on data that is not in {}".format(order["data"]))
     if order["snapshot"] and len(running) != 1:
         raise NodeError("etcd is no longer running, so no snapshot can be taken")
     if order["carry"]:
         etcd_data.require_room(order["data"], etcd_data.size(running[0].data_folder))
+
+
+def has_begun(work: Work) -> bool:
+    return "text" in work.progress or "copied" in work.progress
 
 
 def require_spare(work: Work) -> None:
@@ -47,9 +51,9 @@ def require_spare(work: Work) -> None:
 def perform(work: Work) -> Dict[str, str]:
     order = work.order
     pod = Pod(order)
-    if "text" not in work.progress:
-        # An interruption may have come between the first check and now.
-        require_spare(work)
+    is_resumed = has_begun(work)
+    if not is_resumed:
+        work.forget("running", "snapshot")
     before = work.once("running", lambda: _running(pod))
     proofs = {}
     if order["snapshot"]:
@@ -69,6 +73,8 @@ def perform(work: Work) -> Dict[str, str]:
         )
 
     watch = Watch(order, order["expected_cluster"])
+    if is_resumed and not order["carry"] and not all(map(is_wanted, pod.processes())):
+        require_spare(work)
     pod.replace(is_wanted)
     process = pod.wait_until(is_wanted, watch.complaint)
     restart = ", once it was restarted" if pod.has_restarted_kubelet else ""
@@ -87,22 +93,29 @@ def undo(work: Work) -> str:
         )
     if "text" not in work.progress:
         return ""
-    work.once("undoing")
-    pod = Pod(order)
-    before = work.progress["running"]
+    pod, before = Pod(order), work.progress["running"]
+    is_alike = order["ran"] == order["runs"]
     ours = [process.pod_uid for process in pod.processes() if process.identity not in before]
-    newcomers = work.once("newcomers", lambda: ours)
+    new_pods = set(work.progress.get("undoing", ours)) - {each["pod"] for each in before.values()}
+
+    def is_old(process: Process) -> bool:
+        if process.identity in before:
+            return True
+        return process.pod_uid not in new_pods if is_alike else etcd_pod.runs(process, order["ran"])
+
+    if not all(map(is_old, pod.processes())):
+        try:
+            require_spare(work)
+        except NodeError as error:
+            raise PausedError(str(error)) from None
+    work.once("undoing", lambda: ours)
     remark = ""
     if order["founds_cluster"] and "proofs" not in work.progress:
         remark = work.once("cleared", lambda: _clear(work, pod))
     work.restore()
-
-    def is_old(process: Process) -> bool:
-        return process.pod_uid not in set(newcomers) - {each["pod"] for each in before.values()}
-
     pod.replace(is_old)
     if any(each["was_healthy"] for each in before.values()):
-        pod.wait_until(is_old, Watch(dict(order, probes=[]), None).complaint)
+        pod.wait_until(is_old, Watch(dict(order, probes=[], may_lack_quorum=False), None).complaint)
     return remark
 
 
@@ -121,10 +134,6 @@ def _old(pod: Pod, before: Message) -> Process:
         if process.identity in before:
             return process
     raise NodeError("the etcd that held the data has ended")
-
-
-def _is_at(process: Process, data: str) -> bool:
-    return os.path.isdir(data) and os.path.samefile(process.data_folder, data)
 
 
 def _clear(work: Work, pod: Pod) -> str:

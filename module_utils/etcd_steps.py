@@ -6,9 +6,9 @@ A step does its whole work, proof included, in one call, so it ends well without
 import signal
 from typing import Any, Dict, List, Optional
 
-from . import etcd_join, etcd_restart, kubelet
+from . import etcd_join, etcd_processes, etcd_restart, kubelet
 from .etcd_work import Work
-from .system import NodeError, PausedError
+from .system import NodeError, PausedError, TakenOverError
 
 Step = Dict[str, Any]
 
@@ -24,6 +24,10 @@ def prepare(steps: List[Step], part: str) -> Optional[Step]:
     work.require_unchanged()
     if kubelet.pid() is None:
         raise NodeError("the kubelet is not running")
+    own = [process.pid for process in etcd_processes.of_pod(work.order["pod"])]
+    for process in etcd_processes.running():
+        if process.pid not in own and process.keeps_data_in(work.order["data"]):
+            raise NodeError("process {} runs on its data, and is not its pod's".format(process.pid))
     _ACTIONS[work.order["action"]].check(work)
     return {key: step[key] for key in ("made_as", "change", "precondition")}
 
@@ -35,8 +39,14 @@ def perform(steps: List[Step], part: str) -> None:
     work = Work(steps[0])
     if "undoing" in work.progress or "withdrawn" in work.progress:
         raise NodeError("its undo had been interrupted")
+    action = _ACTIONS[work.order["action"]]
+    if "backed up" in work.progress and "proofs" not in work.progress:
+        # It was interrupted, and anything may have happened since.
+        _require_ours(work)
+        if not action.has_begun(work):
+            action.check(work)
     work.once("backed up", work.back_up)
-    work.once("proofs", lambda: _ACTIONS[work.order["action"]].perform(work))
+    work.once("proofs", lambda: action.perform(work))
 
 
 def obstacles(inverse: Optional[Step]) -> List[str]:
@@ -56,9 +66,13 @@ def undo(inverse: Optional[Step]) -> str:
     if work is None or "backed up" not in work.progress:
         return ""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    for obstacle in obstacles(inverse):
-        raise PausedError(obstacle)
-    return str(_ACTIONS[work.order["action"]].undo(work))
+    _require_ours(work)
+    try:
+        for obstacle in obstacles(inverse):
+            raise PausedError(obstacle)
+        return str(_ACTIONS[work.order["action"]].undo(work))
+    except PausedError as error:
+        raise PausedError("{}. {}".format(error, work.whereabouts)) from None
 
 
 def witnesses(step: Step) -> List[Any]:
@@ -70,3 +84,8 @@ def verify(steps: List[Step], results: Dict[str, Any], was_seen: Any) -> Dict[st
     if "proofs" not in work.progress:
         raise NodeError("it was not finished")
     return dict(work.progress["proofs"])
+
+
+def _require_ours(work: Work) -> None:
+    if work.is_edited_by_another:
+        raise TakenOverError("someone has changed {}. {}".format(work.manifest, work.whereabouts))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Dict, List
 
+from . import withheld
 from .etcd_client import EVERY_KEY, Endpoint, EtcdError, identifier, under
 from .etcd_processes import Process
 
@@ -37,8 +38,8 @@ def view(process: Process) -> Message:
 
 
 def etcd_section(configuration: str) -> str:
-    """kubeadm's configuration may hold tokens, but not in this part."""
-    return "".join(_ETCD_SECTION.findall(configuration + "\n")[:1])
+    """The rest of kubeadm's configuration may hold tokens."""
+    return withheld.hide("".join(_ETCD_SECTION.findall(configuration + "\n")[:1]))
 
 
 def _members(process: Process) -> Any:

@@ -38,6 +38,10 @@ class Work:
             self.progress = progress
         return self.progress[stage]
 
+    def forget(self, *stages: str) -> None:
+        """For what is out of date after an interruption, so that it is done again."""
+        self.progress = {name: v for name, v in self.progress.items() if name not in stages}
+
     def require_unchanged(self) -> None:
         for path, digest in self.digests.items():
             if manifest_files.digest(read(path)) != digest:
@@ -81,7 +85,19 @@ class Work:
         return read(self._backup(self.manifest))
 
     @property
+    def whereabouts(self) -> str:
+        places = ["The old manifest, and any snapshot, are in " + self.folder]
+        if os.path.lexists(self._parked):
+            places.append("the pod was stopped by renaming its manifest to " + self._parked)
+        if self.progress.get("set aside"):
+            places.append("its old data is in " + self.progress["set aside"])
+        return "; ".join(places)
+
+    @property
     def is_edited_by_another(self) -> bool:
+        stages = {"stopped", "text", "undoing"}.intersection(self.progress)
+        if stages == {"stopped"} and os.path.lexists(self.manifest):
+            return True
         fallback = withheld.restore(self.order.get("fallback") or self.original, self.original)
         ours = (
             self.digests[self.manifest],

@@ -1,7 +1,7 @@
 """A guarded change on a node: arm, change, prove, persist, disarm.
 
 A change's state is `armed` until it is `confirmed`, `undone`, `rolled-back` or `undo-failed`.
-One with no timer stays armed until a run takes it up again.
+One with no timer stays armed until a run takes it up again, or finds it `superseded`.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Tuple
 from . import node_journal, watchdog
 from .node_areas import STEP_KINDS
 from .node_journal import Record
-from .system import NodeError, PausedError, read, ssh_connection
+from .system import NodeError, PausedError, TakenOverError, read, ssh_connection
 
 Message = Dict[str, Any]
 
@@ -202,7 +202,7 @@ def _reverse(record: Record) -> str:
     for kind, inverse in reversed(record["undo"]):
         try:
             remarks.append(STEP_KINDS[kind].undo(inverse))
-        except PausedError:
+        except (PausedError, TakenOverError):
             raise
         except (NodeError, OSError) as error:
             # A file that cannot be written must not keep the running rules from being undone.
@@ -216,6 +216,8 @@ def _undo(record: Record, reason: str) -> None:
     record.pop("proofs", None)
     try:
         state, reason = "undone", "; ".join(filter(None, [reason, _reverse(record)]))
+    except TakenOverError as error:
+        state, reason = "superseded", str(error)
     except PausedError as error:
         state, reason = "armed", "{}; {}".format(reason, error)
     except (NodeError, OSError) as error:

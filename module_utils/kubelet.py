@@ -4,14 +4,12 @@ import glob
 import os
 import re
 from contextlib import suppress
-from typing import Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 from .system import NodeError, network_namespace, process_ids, read, run
 
 _LOGS = "/var/log/pods"
 _LOG_BYTES = 64 * 1024
-# A static pod's UID is a hash of its manifest. The API server's UIDs have dashes.
-_STATIC_UID = "[0-9a-f]{32}"
 _PROGRAMS = ("kubelet", "kubelite", "hyperkube", "k3s-server", "k3s-agent")
 
 
@@ -39,22 +37,28 @@ def restart() -> None:
 
 
 def pod_uid_of(process: str) -> str:
-    """Nothing, unless the process is in a static pod."""
     mounts = read("/proc/{}/mountinfo".format(process))
-    found = re.search(r"/pods/({})/etc-hosts /etc/hosts ".format(_STATIC_UID), mounts)
-    return found.group(1) if found else ""
+    return "".join(re.findall(r"/pods/([\w-]+)/etc-hosts /etc/hosts ", mounts)[:1])
 
 
-def static_pods() -> Dict[str, str]:
-    """Each UID with `NAMESPACE_NAME-NODE`, for as long as the pod's logs are kept."""
+def is_hash(uid: str) -> bool:
+    """A static pod's is, unless its manifest states one. The API server's UIDs have dashes."""
+    return bool(re.fullmatch("[0-9a-f]{32}", uid))
+
+
+def logged_pods() -> Dict[str, str]:
+    """Each UID with `NAMESPACE_NAME`, for as long as the pod's logs are kept."""
     names = os.listdir(_LOGS) if os.path.isdir(_LOGS) else []
-    matches = (re.fullmatch(r"(.+)_({})".format(_STATIC_UID), name) for name in names)
-    return {match.group(2): match.group(1) for match in matches if match}
+    return {name.rpartition("_")[2]: name.rpartition("_")[0] for name in names}
 
 
-def uids_of(pod: Dict[str, str]) -> List[str]:
-    """`pod["logs"]` matches the names that `static_pods` gives."""
-    return sorted(uid for uid, name in static_pods().items() if re.match(pod["logs"], name))
+def uids_of(pod: Dict[str, Any]) -> List[str]:
+    """`pod["logs"]` matches the names of a static pod, and `pod["uids"]` are those it states."""
+    return sorted(
+        uid
+        for uid, name in logged_pods().items()
+        if uid in pod["uids"] or (is_hash(uid) and re.match(pod["logs"], name))
+    )
 
 
 def is_kept(uid: str) -> bool:

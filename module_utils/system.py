@@ -24,6 +24,10 @@ class PausedError(NodeError):
     """A change cannot be undone from here. It rests in a safe state, and the next run goes on."""
 
 
+class TakenOverError(NodeError):
+    """Someone else has changed what an unfinished change works on, so it is left to them."""
+
+
 def which(program: str) -> Optional[str]:
     folders = [os.environ.get("PATH", ""), _MORE_FOLDERS, _BUNDLED_FOLDERS]
     return shutil.which(program, path=":".join(filter(None, folders)))

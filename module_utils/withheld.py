@@ -1,28 +1,62 @@
 """Keeps passwords in a file that is edited on the controller from leaving the node."""
 
 import re
-from typing import List
+from typing import Dict, List, Tuple
 
-_SECRET = re.compile(
-    r"""(password["']?(?:=|:[ \t]+|,?\s+(?:-[ \t]+|"?value"?:[ \t]+))["']?)"""
-    r"""([^\s"'$][^\s"',}\]]*)""",
-    re.I,
+_FLAG = r"(?<![\w/-])--(?:[\w-]*(?:password|secret|secret-key|access-key)|user)"
+# etcd's own cluster token and kind of auth token are no secrets.
+_NAME = (
+    r"(?<![\w/.-])\w*(?:PASSWORD|PASSWD|SECRET|ACCESS_KEY|CTL_USER|(?<!CLUSTER|CD_AUTH)_TOKEN)\w*"
 )
+_QUOTED = r""""(?P<a>(?:[^"\\\n]|\\.)+)"|'(?P<b>(?:[^'\n]|'')+)'"""
+_WORD = r"""(?:{}|(?P<c>[^\s"'$-][^\s"']*))""".format(_QUOTED)
+_SCALAR = (
+    r"""(?:{}|(?P<c>[|>][-+\d]*\r?\n(?P<indent> +).*(?:\n(?P=indent).*|\n(?=\n))*"""
+    r"""|[^\s"'$][^\r\n}}]*?(?=,?\s+name:|\s*[\r\n}}]|\Z)))"""
+).format(_QUOTED)
+_VALUE = r""""?value"?:[ \t]*""" + _SCALAR
+_FORMS = [
+    re.compile(form)
+    for form in (
+        _FLAG + r"[= ]" + _WORD,
+        _FLAG + r"""["']?(?:\s+-[ \t]+|,\s*)""" + _WORD,
+        _NAME + "=" + _WORD,
+        _NAME + r"""["']?,?\s+""" + _VALUE,
+        r"[-{]\s*" + _VALUE + r""",?\s+"?name"?:\s*["']?""" + _NAME,
+        r"""[\w-]*password["']?:[ \t]+""" + _SCALAR,
+    )
+]
 _MARK = re.compile(r"WITHHELD(\d+)")
 
 
 def hide(text: str) -> str:
-    numbers = iter(range(len(text)))
-    return _SECRET.sub(lambda found: "{}WITHHELD{}".format(found.group(1), next(numbers)), text)
+    for number, (start, end) in reversed(list(enumerate(_spans(text)))):
+        text = "{}WITHHELD{}{}".format(text[:start], number, text[end:])
+    return text
+
+
+def restore(edited: str, original: str) -> str:
+    secrets = [original[start:end] for start, end in _spans(original)]
+    return _MARK.sub(lambda found: secrets[int(found.group(1))], edited) if secrets else edited
 
 
 def hide_arguments(arguments: List[str]) -> List[str]:
     return [
-        "WITHHELD" if before.endswith("password") else _MARK.sub("WITHHELD", hide(argument))
+        "WITHHELD"
+        if re.fullmatch(_FLAG, before)
+        else re.sub("(?s)({}=).*".format(_FLAG), r"\1WITHHELD", argument)
         for before, argument in zip(["", *arguments], arguments)
     ]
 
 
-def restore(edited: str, original: str) -> str:
-    secrets = [found.group(2) for found in _SECRET.finditer(original)]
-    return _MARK.sub(lambda found: secrets[int(found.group(1))], edited) if secrets else edited
+def hide_variables(env: Dict[str, str]) -> Dict[str, str]:
+    return {name: "WITHHELD" if re.match(_NAME, name) else value for name, value in env.items()}
+
+
+def _spans(text: str) -> List[Tuple[int, int]]:
+    found = (max(map(each.span, "abc")) for form in _FORMS for each in form.finditer(text))
+    spans: List[Tuple[int, int]] = []
+    for start, end in sorted(found):
+        if not spans or start >= spans[-1][1]:
+            spans.append((start, end))
+    return spans

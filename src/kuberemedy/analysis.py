@@ -86,7 +86,7 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
                 remedy = f"Undo it now with `kuberemedy rollback {change.run}`."
                 if change.is_paused:
                     fate = change.detail or "It was interrupted, or is still being made."
-                    remedy = "`kuberemedy fix` finishes it, or undoes it if it cannot."
+                    remedy = "`kuberemedy fix` takes it up again, unless you mend the node by hand."
                 elif left and left > 0:
                     fate = f"The node undoes it in {left:.0f} s unless that run confirms it."
                 yield Finding(

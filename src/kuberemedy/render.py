@@ -16,6 +16,7 @@ _STATES = {
     "rolled-back": "✓ {}  rolled back",
     "undone": "✗ {}  the change failed, and was undone",
     "refused": "✗ {}  not changed",
+    "superseded": "! {}  left as it is",
     "armed": "? {}  changed, and not proved",
     "unknown": "? {}  it is not known whether the change is in place",
     "undo-failed": "✗ {}  the change failed, AND SO DID ITS UNDO",

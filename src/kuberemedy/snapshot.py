@@ -9,9 +9,9 @@ from kuberemedy import storage
 FORMAT = "kuberemedy.snapshot"
 
 # `refused`: never made. `armed`: begun, and not yet proved. With a timer, the node undoes it.
-# `unknown`: we lost touch before we saw it settle.
+# `unknown`: we lost touch before we saw it settle. `superseded`: someone else took it over.
 ChangeState = Literal[
-    "refused", "armed", "confirmed", "undone", "rolled-back", "undo-failed", "unknown"
+    "refused", "armed", "confirmed", "undone", "rolled-back", "undo-failed", "unknown", "superseded"
 ]
 
 

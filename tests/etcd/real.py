@@ -5,11 +5,20 @@ import sys
 import threading
 from contextlib import contextmanager
 
-from lab.boxes import LabError
+from lab.boxes import PYTHON, LabError
 from lab.etcd_faults import KEY, VALUE
 from lab.kubeadm import ETCD_MANIFEST, Kubeadm
 
 MEMBER, SPARE = ("kube_control_plane", "etcd"), ("kube_node",)
+# Kills the module when a stage is done, just before it would record that.
+DIE_AT_A_STAGE = """
+import json, os, sys
+def watch(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("progress.json"):
+        if list(json.load(open(arguments[0])))[-1] == os.environ["DIE_AT"]:
+            os.kill(os.getpid(), 9)
+sys.addaudithook(watch)
+"""
 
 
 def start(lab, **options):
@@ -56,6 +65,15 @@ def command(cli, lab):
         return answer
 
     return run
+
+
+def dying_at(lab, stage):
+    """An inventory under which the nodes' Python does that."""
+    python = f'#!/bin/sh\nDIE_AT="{stage}" PYTHONPATH=/run/hook exec {PYTHON} "$@"\n'
+    for node in lab.nodes.values():
+        node.run("install -D /dev/stdin /run/hook/sitecustomize.py", DIE_AT_A_STAGE)
+        node.run("install /dev/stdin /run/python", python)
+    return lab.write_inventory("mortal.json", ansible_python_interpreter="/run/python")
 
 
 @contextmanager

@@ -1,30 +1,20 @@
 """Joins under real kubelets, with kubeadm's manifests and TLS."""
 
-import shlex
 import time
 
 import pytest
 
 from lab import Lab, etcd_faults, programs
-from lab.boxes import PYTHON
 from tests.etcd import real
-from tests.etcd.real import MEMBER, SPARE, finding, ids, members, reads_the_key, states
+from tests.etcd.real import MEMBER, SPARE, dying_at, finding, ids, members, reads_the_key, states
+from tests.support import kill_the_controller_when, wait_for
 
 pytestmark = pytest.mark.cluster
 
 STAGES = (
-    "backed up", "snapshot", "stopped", "set aside", "changing the list", "removed", "added",
-    "listed", "text", "installed", "started", "promoted", "proofs",
+    "backed up", "snapshot", "stopping", "stopped", "set aside", "changing the list", "removed",
+    "added", "listed", "text", "installed", "started", "promoted", "proofs",
 )  # fmt: skip
-# Kills the module when a stage is done, just before it would record that.
-DIE_AT_A_STAGE = """
-import json, os, sys
-def watch(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith("progress.json"):
-        if list(json.load(open(arguments[0])))[-1] == open("/run/die-at").read():
-            os.kill(os.getpid(), 9)
-sys.addaudithook(watch)
-"""
 
 
 @pytest.mark.parametrize(("etcd", "stuck"), [("3.5", False), ("3.4", True)])
@@ -116,14 +106,9 @@ def test_interrupted_at_each_stage_the_quorum_holds_and_the_next_run_goes_on(cli
     with Lab({"a": MEMBER, "b": SPARE}) as lab:
         cluster, run = real.start(lab), real.command(cli, lab)
         etcd_faults.add_member_that_lists_itself(cluster, "b")
-        lab["b"].run("mkdir /run/hook; cat > /run/hook/sitecustomize.py", DIE_AT_A_STAGE)
-        python = f'#!/bin/sh\nPYTHONPATH=/run/hook exec {PYTHON} "$@"\n'
-        lab["b"].run("install /dev/stdin /run/python", python)
-        lab["a"].run(f"ln -s {PYTHON} /run/python")
-        inventory = lab.write_inventory("mortal.json", ansible_python_interpreter="/run/python")
 
         for stage in STAGES:
-            lab["b"].run(f"printf %s {shlex.quote(stage)} > /run/die-at")
+            inventory = dying_at(lab, stage)
             answer = run("fix", "--allow", "etcd.split-brain:b", inventory=inventory)
             assert (stage, answer.code, states(answer)) == (stage, 5, [("b", "unknown")])
             cluster.etcdctl("a", "put", stage, "x")
@@ -154,6 +139,33 @@ def test_a_learner_that_cannot_catch_up_is_removed_and_the_node_is_as_it_was(cli
         assert (real.manifest(lab["b"]), members(cluster, "b")) == before
 
 
+def test_a_failed_join_never_leaves_a_manifest_that_founds_a_cluster(cli):
+    with Lab({"a": MEMBER, "b": SPARE}) as lab:
+        cluster, run = real.start(lab, stuck_kubelets=True), real.command(cli, lab)
+        etcd_faults.add_crashing_member(cluster, "b")
+        etcd_faults.set_flag(lab["b"], "initial-cluster", f"b=https://{lab['b'].address}:2380")
+        lab["a"].run("iptables -A INPUT ! -i lo -p tcp --dport 2380 -j REJECT")
+
+        answer = run("fix")
+        assert (answer.code, states(answer)) == (4, [("b", "undone")])
+        assert "--initial-cluster-state=existing" in real.manifest(lab["b"])
+        assert members(cluster, "a")[1] == {"a": False}
+        assert not lab["b"].run("ls /var/lib/etcd/member/wal", check=False)
+
+
+def test_an_interrupted_join_that_was_finished_by_hand_is_left_alone(cli):
+    with Lab({"a": MEMBER, "b": SPARE}) as lab:
+        cluster, run = real.start(lab), real.command(cli, lab)
+        etcd_faults.add_crashing_member(cluster, "b")
+        assert states(run("fix", inventory=dying_at(lab, "snapshot"))) == [("b", "unknown")]
+        cluster.join_etcd("b", "ab")
+
+        answer = run("fix")
+        assert (answer.code, states(answer)) == (0, [("b", "superseded")])
+        cluster.etcdctl("b", "put", "two", "voters")
+        assert ids(run("diagnose")) == {"etcd.two-voters"}
+
+
 def test_a_voter_that_never_started_gives_the_quorum_back(cli):
     with Lab({"a": MEMBER, "b": SPARE}) as lab:
         cluster, run = real.start(lab), real.command(cli, lab)
@@ -161,6 +173,19 @@ def test_a_voter_that_never_started_gives_the_quorum_back(cli):
         cluster.etcdctl("a", "member", "add", "b", f"--peer-urls=https://{lab['b'].address}:2380")
         time.sleep(3)  # Until the leader has stepped down.
         assert "--force-new-cluster" in finding(run("diagnose"), "etcd.quorum-lost")["remedy"]
+
+        answer = run("fix")
+        assert (answer.code, states(answer)) == (0, [("b", "confirmed")])
+        assert reads_the_key(cluster, "b")
+
+
+def test_when_the_controller_is_killed_the_node_finishes_alone(cli):
+    with Lab({"a": MEMBER, "b": SPARE}) as lab:
+        cluster, run = real.start(lab), real.command(cli, lab)
+        etcd_faults.add_crashing_member(cluster, "b")
+        kill_the_controller_when(lambda: len(members(cluster, "a")[1]) == 2, lab.inventory)
+        wait_for(lambda: members(cluster, "a")[1] == {"a": False, "b": False}, 120)
+        assert "node.change-unsettled" in ids(run("diagnose"), "b")
 
         answer = run("fix")
         assert (answer.code, states(answer)) == (0, [("b", "confirmed")])

@@ -77,10 +77,22 @@ def test_a_member_is_read_and_its_snapshot_verified(box, version, is_old):
         "- --discovery-password=hunter2\n- --name=a\n",
         "- --discovery-password\n- 'hunter2'\n",
         "- name: ETCD_ROOT_PASSWORD\n  value: hunter2\n",
-        '{"name": "ETCD_ROOT_PASSWORD", "value": "hunter2"}',
+        '{"name": "ETCD_ROOT_PASSWORD", "value": "a \\"b\\" hunter2"}',
+        "- --discovery-password=ab,hunter2\n",
+        "- name: AWS_SECRET_ACCESS_KEY\n  value: |\n    one\n    hunter2\n- name: B\n",
+        "- value: two hunter2\n  name: ETCDCTL_USER\n",
+        "- {name: VAULT_TOKEN, value: hunter2}\n",
+        "- ETCDCTL_PASSWORD='a hunter2' etcdctl --user=root:hunter2 get x\n",
+        "discovery-password: hunter2\n",
     ],
 )
 def test_a_password_stays_on_the_node_and_survives_an_edit(text):
     hidden = withheld.hide(text)
     assert "hunter2" not in hidden
     assert withheld.restore("# edited\n" + hidden, text) == "# edited\n" + text
+
+
+def test_what_is_no_secret_is_left_to_be_judged():
+    text = manifest(initial_cluster_token="one", cert_file="/etc/secret", auth_token="simple")
+    text += "- {name: ETCD_INITIAL_CLUSTER_TOKEN, value: one}\n- --password=$(FROM_ENV)\n"
+    assert withheld.hide(text) == text

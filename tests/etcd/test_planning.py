@@ -144,6 +144,50 @@ def test_an_empty_cluster_never_outranks_data_that_is_not_running():
     assert not plan.steps
 
 
+@pytest.mark.parametrize(
+    "holder",
+    [
+        stopped("b"),
+        stopped("b", data_dir='"/var/lib/etcd"', **BAD),
+        stopped("b", facts={"manifests": {}}),
+    ],
+    ids=["down", "astray", "no manifest"],
+)
+@pytest.mark.parametrize("work", [0, 2])
+def test_nobody_joins_what_may_be_a_wiped_founder(holder, work):
+    nodes = {"a": running("a", "a", {"work": work}), "b": holder, "c": stopped("c", wal=None)}
+    assert "join" not in [way[1] for way in ways(planned(nodes))]
+
+
+def test_one_plan_founds_one_cluster_at_most_and_none_beside_data():
+    blank = {name: stopped(name, wal=None, **BAD) for name in "ab"}
+    assert [way[:2] for way in ways(planned(blank))] == [("a", "found")]
+    astray = stopped("c", data_dir="/var/lib/etcd/new")
+    assert [way[:2] for way in ways(planned(blank | {"c": astray}))] == [("c", "repoint")]
+
+
+def test_a_cluster_for_events_is_no_split_brain():
+    urls = dict.fromkeys(
+        ["listen_peer_urls", "initial_advertise_peer_urls"], "http://10.0.0.2:2382"
+    )
+    assert planned({"a": running("a", "a"), "b": running("b", "b", EMPTY, **urls)}).findings == []
+
+
+def test_a_manifest_that_states_its_uid_is_matched_with_its_process():
+    node = running("a", "a")
+    facts = node.facts["etcd"]
+    facts["manifests"][FILE] = manifest("a").replace("{name: etcd,", "{name: etcd, uid: 1-2,")
+    facts["processes"][0]["pod_uid"] = "1-2"
+    assert planned({"a": node}).findings == []
+
+
+def test_a_forced_cluster_is_an_error_only_among_peers():
+    forced = {"force_new_cluster": "true"}
+    assert found(planned({"a": running("a", "a", **forced)}), "error") == set()
+    plan = planned({"a": running("a", "abc", **forced), **{n: running(n, "abc") for n in "bc"}})
+    assert (found(plan, "error"), plan.steps) == ({("a", "force-new-cluster")}, [])
+
+
 def test_the_host_to_keep_must_be_a_node():
     with pytest.raises(InputError, match="not a node"):
         planned({"a": running("a", "a")}, keep="z")

@@ -126,8 +126,12 @@ def test_data_inside_the_container_is_never_lost(cli):
 
         node.run("mv /var/lib/etcd/member /var/lib/stale")
         with real.writing(cluster, "a", "a") as (acknowledged, _):
-            answer = run("fix", *allow)
+            for stage in ("snapshot", "copied"):
+                assert run("fix", *allow, inventory=real.dying_at(lab, stage)).code == 5
+                cluster.etcdctl("a", "put", f"after {stage}", "x")
+            answer = run("fix")
         assert outcome(answer) == MENDED
+        assert cluster.etcdctl("a", "get", "after copied")
         assert "a snapshot was verified first" in answer.json["changes"][0]["proofs"]
         assert node.run("ls /var/lib/etcd/member/wal/*.wal")
         assert cluster.etcdctl("a", "get", "only-inside")

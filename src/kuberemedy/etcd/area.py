@@ -51,7 +51,7 @@ def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination
         if nodes[host].selected or inventory.roles(nodes[host].groups) & {"etcd", "control-plane"}
     ]
     paused = {h: c for h, n in nodes.items() for c in n.changes if c.is_paused and c.area == "etcd"}
-    abandoned = {host: next(iter(f.stores.values())) for host, f in found.abandoned.items()}
+    abandoned = {host: list(facts.stores.values()) for host, facts in found.abandoned.items()}
     for members in _clusters(found.members):
         landscape = survey(members, abandoned, options.etcd_keep)
         context = Context(landscape, _time_of(snapshot), options.upgrade_target)
@@ -118,15 +118,19 @@ def _examine(
 
 
 def _clusters(members: Sequence[Member]) -> list[list[Member]]:
-    """Nodes that run several etcds, as for events apart, give each cluster a port of its own."""
-    static = [member.host for member in members if member.file]
-    if len(set(static)) == len(static) and len({m.host for m in members}) == len(members):
+    """A second cluster that is meant, as for events, has a peer port of its own."""
+    is_shared = len({member.host for member in members}) < len(members)
+    running = {(_port(member), member.view.cluster) for member in members if member.view}
+    if not is_shared and not any(p != q and c != d for p, c in running for q, d in running):
         return [list(members)] if members else []
     by_port: dict[object, list[Member]] = {}
     for member in members:
-        ports = (url.port for url in member.settings.urls("listen-peer-urls"))
-        by_port.setdefault(min(ports, default=None), []).append(member)
+        by_port.setdefault(_port(member), []).append(member)
     return list(by_port.values())
+
+
+def _port(member: Member) -> int | None:
+    return min((url.port for url in member.settings.urls("listen-peer-urls")), default=None)
 
 
 def _of_nodes(found: Found, answered: set[str]) -> Iterator[Finding]:

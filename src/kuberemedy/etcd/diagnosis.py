@@ -26,6 +26,7 @@ class Context:
 
 def diagnose(member: Member, context: Context) -> list[Problem]:
     found = [*files.strays(member), *in_manifest(member, context), *_place(member, context)]
+    found = [_if_it_has_peers(member, each, context) for each in found]
     if context.upgrade_target and (member.file or member.stated):
         refused = upgrade_faults(member.settings, context.upgrade_target)
         found += [of_fault(member, fault, is_now=False) for fault in refused]
@@ -73,6 +74,15 @@ def _place(member: Member, context: Context) -> Iterator[Problem]:
             yield from joining.with_wal(member, listed)
         else:
             yield from joining.without_wal(member, listed)
+
+
+def _if_it_has_peers(member: Member, found: Problem, context: Context) -> Problem:
+    """--force-new-cluster is harmless to a sole member, and splits any other cluster."""
+    real = context.landscape.real
+    listed = member.stated.members if member.stated else real.listed if real else None
+    if found.finding.id == "etcd.force-new-cluster" and len(listed or ()) > 1:
+        return Problem(replace(found.finding, severity="error"))
+    return found
 
 
 def _with_certificates_remedy(

@@ -63,6 +63,11 @@ class Process:
     store: Store | None = None
     view: View = field(default_factory=View)
 
+    @property
+    def is_in_static_pod(self) -> bool:
+        """The API server's UIDs have dashes."""
+        return bool(self.pod_uid) and "-" not in self.pod_uid
+
 
 @dataclass(frozen=True)
 class PathFacts:

@@ -57,7 +57,8 @@ class Member:
     @cached_property
     def settings(self) -> Settings:
         """The manifest's, which may not be those that it runs with."""
-        source = self.container or self.process or Process([])
+        is_hidden = self.container is None or (self.container.doubt and self.process)
+        source = (self.process if is_hidden else self.container) or Process([])
         settings = read_settings(source.arguments, source.env, self.version)
         if settings.config_file:
             text = self.facts.configs.get(self.on_host(settings.config_file) or "")
@@ -127,6 +128,12 @@ class Member:
 
     def is_at(self, entry: Listed) -> bool:
         return bool(set(map(str, urls_of(entry.peer_urls))) & set(self.peer_urls))
+
+    @property
+    def stated_uids(self) -> list[str]:
+        """As in a manifest that was copied from its mirror pod. The kubelet keeps them."""
+        pods = filter(None, [self.pod, self.as_it_runs.pod])
+        return sorted({str(uid) for pod in pods if (uid := pod.content["metadata"].get("uid"))})
 
     @property
     def pods(self) -> list[PodLogs]:

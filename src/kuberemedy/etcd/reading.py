@@ -56,7 +56,8 @@ def from_nodes(nodes: Mapping[str, Node]) -> Found:
         members += [
             Member(host=host, facts=facts, process=process, selected=node.selected)
             for process in facts.processes
-            if process not in taken and (is_for_etcd or process.pod_uid)
+            if process not in taken
+            and (process.is_in_static_pod or (is_for_etcd and not process.pod_uid))
         ]
         if not members and facts.stores and (is_for_etcd or host in found.broken):
             found.abandoned[host] = facts
@@ -116,8 +117,11 @@ def _static_pods(blank: Member, found: Found) -> Iterator[Member]:
 
 
 def _process_of(member: Member, *, is_alone: bool) -> Process | None:
-    uids = {pod.uid for pod in member.pods}
-    in_pods = [process for process in member.facts.processes if process.pod_uid]
-    own = [process for process in in_pods if is_alone or process.pod_uid in uids]
+    uids = {*member.stated_uids, *(pod.uid for pod in member.pods)}
+    own = [
+        process
+        for process in member.facts.processes
+        if process.pod_uid in uids or (is_alone and process.is_in_static_pod)
+    ]
     # Two run at once only while a new one fails on the old one's ports.
     return max(own, key=lambda process: bool(process.store), default=None)

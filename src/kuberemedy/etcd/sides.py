@@ -1,6 +1,6 @@
 """Which clusters the members form, and which of them holds the real data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -41,6 +41,11 @@ class Side:
         return any(view.healthy or (view.leader and view.alarms) for view in self.views)
 
     @property
+    def is_established(self) -> bool:
+        """A wiped founder has the old cluster's id, and soon some workloads too, but no peers."""
+        return bool(self.view.work) and len(self.listed) > 1
+
+    @property
     def oldest_version(self) -> Version | None:
         told = (
             Version.parse(member.view.version) or member.version
@@ -74,6 +79,8 @@ class Landscape:
     real: Side | None
     # By host, data that nothing runs and that no running cluster lists.
     unclaimed: dict[str, Store] = field(default_factory=dict)
+    # By host, data that is no sign of a fault, but that could be the real cluster's.
+    doubts: dict[str, Store] = field(default_factory=dict)
 
     @property
     def is_unclear(self) -> bool:
@@ -83,17 +90,26 @@ class Landscape:
         return next((side for side in self.sides if member in side.members), None)
 
 
-def survey(members: Sequence[Member], abandoned: dict[str, Store], keep: str | None) -> Landscape:
+def survey(
+    members: Sequence[Member], abandoned: Mapping[str, list[Store]], keep: str | None
+) -> Landscape:
     sides = _sides([member for member in members if member.view])
-    stopped = {m.host: m.store for m in members if not m.view and m.store}
+    stopped = [member for member in members if not member.view]
+    in_use = [process.store for member in members for process in member.facts.processes]
+
+    def unlisted(stores: Iterable[Store | None]) -> list[Store]:
+        return [s for s in stores if s and not any(side.lists(s) for side in sides)]
+
+    unclaimed = {m.host: store for m in stopped for store in unlisted([m.store])}
+    at_rest = {m.host: [s for s in m.facts.stores.values() if s not in in_use] for m in stopped}
+    idle = {h: s for h, stores in {**at_rest, **abandoned}.items() for s in unlisted(stores)}
     if not any(side.view.work for side in sides):
-        stopped |= abandoned
-    unclaimed = {h: s for h, s in stopped.items() if not any(side.lists(s) for side in sides)}
-    chosen = [side for side in sides if any(member.host == keep for member in side.members)]
-    real = chosen[0] if chosen else _real(sides, list(unclaimed.values()))
-    if real and keep and not chosen and (len(sides) > 1 or unclaimed):
-        real = None
-    return Landscape(sides, real, unclaimed)
+        unclaimed = idle | unclaimed
+    if chosen := [side for side in sides if any(member.host == keep for member in side.members)]:
+        return Landscape(sides, chosen[0], unclaimed)
+    is_contested = len(sides) > 1 or unclaimed
+    real = None if keep and is_contested else _real(sides, list(unclaimed.values()))
+    return Landscape(sides, real, unclaimed, {} if real and real.is_established else idle)
 
 
 def _sides(running: Sequence[Member]) -> list[Side]:
@@ -121,7 +137,9 @@ def _real(sides: list[Side], unclaimed: list[Store]) -> Side | None:
     if real is None:
         return None
     # What is in data that nothing runs cannot be seen, unless its member was removed from here.
-    is_left_behind = [real.view.work and store.cluster == real.view.cluster for store in unclaimed]
+    is_left_behind = [
+        real.is_established and store.cluster == real.view.cluster for store in unclaimed
+    ]
     return real if all(is_left_behind) else None
 
 

@@ -79,7 +79,7 @@ def review(folder: RunFolder) -> list[str] | None:
     """The hosts to read again for another round, or None if the run is over."""
     progress = folder.get(_PROGRESS, _Progress)
     changes = history.changes_in(folder.journal.events()).values()
-    confirmed = sum(change.state == "confirmed" for change in changes)
+    confirmed = sum(change.state in ("confirmed", "superseded") for change in changes)
     is_worthwhile = confirmed > progress.confirmed and progress.round < MOST_ROUNDS
     if folder.request.command != "fix" or calls.has_stopped(folder) or not is_worthwhile:
         return None

@@ -115,8 +115,7 @@ def _repoint(member: Member, after: Member, side: Side | None) -> Repair:
 
 def _found(member: Member, context: Context, unread: Sequence[str]) -> Repair:
     """It has no WAL, and no cluster runs. Whatever lets it start makes a new one."""
-    if unread or context.landscape.unclaimed:
-        hosts = ", ".join([*context.landscape.unclaimed, *unread])
+    if hosts := ", ".join([*context.landscape.unclaimed, *unread]):
         raise HeldError(
             f"It has no WAL, and a cluster may exist on {hosts}. Starting it could make a second"
             " one, so bring those back first."
@@ -143,6 +142,16 @@ def _join(
     others = [each for each in real.listed if each is not entry]
     if unread and not real.view.work:
         raise HeldError(f"{', '.join(unread)} could not be read, and may hold the real cluster.")
+    doubts = context.landscape.doubts
+    if hosts := [
+        host for host, store in doubts.items() if host != member.host or store == after.store
+    ]:
+        raise HeldError(
+            f"{', '.join(hosts)} has etcd data that nothing runs, which may be the real cluster's."
+            f" If that of {real.hosts} is, say so: -e kuberemedy_etcd_keep={real.members[0].host}"
+        )
+    if any(each.settings.value("listen-client-http-urls") for each in (after, *real.members)):
+        raise HeldError("With --listen-client-http-urls, the members serve no gateway to others.")
     _require_reachable(after, entry, others, real)
     after = mending.mended(mending.joining(after, others), context, with_bootstrap=True)
     if not real.has_quorum:

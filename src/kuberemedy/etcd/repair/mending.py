@@ -1,11 +1,13 @@
 """Edits a manifest until nothing that would stop etcd is left."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kuberemedy.etcd import by_hand
 from kuberemedy.etcd.diagnosis import Context, in_manifest
 from kuberemedy.etcd.facts import Listed
 from kuberemedy.etcd.member import Member
+from kuberemedy.etcd.startup.faults import faults
 from kuberemedy.etcd.startup.model import setting
 from kuberemedy.etcd.startup.settings import DISCOVERY
 from kuberemedy.staticpod.manifest import ManifestError
@@ -47,10 +49,17 @@ def joining(member: Member, others: Sequence[Listed]) -> Member:
     return _with(member, wanted)
 
 
-def unable_to_found(member: Member) -> Member:
-    """With this state and no WAL, it joins a cluster or exits."""
-    forced = dict.fromkeys(filter(member.settings.is_set, ["force-new-cluster"]))
-    return _with(member, {"initial-cluster-state": "existing", **forced})
+def unable_to_found(member: Member) -> str | None:
+    """The manifest with a state in which it joins or exits, if with no WAL it could do worse."""
+
+    def could_found(each: Member) -> bool:
+        found = faults(each.settings, replace(each.surroundings, has_wal=False))
+        exits = any(fault.is_fatal and not fault.depends_on for fault in found)
+        return not exits and each.settings.value("initial-cluster-state") == "new"
+
+    if could_found(member) or could_found(member.as_it_runs):
+        return _with(member, {"initial-cluster-state": "existing"}).text
+    return None
 
 
 def _with(member: Member, flags: dict[str, str | None]) -> Member:

@@ -39,6 +39,8 @@ class Planner:
                     found.append(steps.by_hand(member, self._pasted(member, errors), keys))
                     continue
                 repair = choices.choose(member, errors, self.context, self.unread)
+                if repair.way == "found" and any(s.change["founds_cluster"] for s in found):
+                    raise HeldError("Another member founds the cluster first. This one then joins.")
                 voters += repair.way == "join" and (not repair.entry or repair.entry.learner)
                 found.append(steps.write(repair, keys, real, self.wait, hosts, voters))
             except HeldError as held:

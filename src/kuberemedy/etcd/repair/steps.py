@@ -133,24 +133,26 @@ def _most_seconds(wait: int) -> int:
 
 def _order(repair: Repair, real: Side | None, wait: int) -> dict[str, Any]:
     before, after = repair.before, repair.after
-    assert before.container is not None
-    assert after.container is not None
-    names = sorted(
-        n for n in {*before.container.env, *after.container.env} if n.startswith("ETCD_")
-    )
-    env = {n: after.container.env.get(n, "") for n in names if "PASSWORD" not in n}
+    old, new = before.as_it_runs.container, after.container
+    assert old is not None
+    assert new is not None
+    names = sorted(name for name in {*old.env, *new.env} if name.startswith("ETCD_"))
     expected = after.store.cluster if after.store else None
     return {
         "action": "join" if repair.way == "join" else "restart",
         "manifest": before.file,
         "text": after.text,
         "strays": before.strays,
-        "pod": {"logs": before.logs_pattern},
-        "runs": {"arguments": after.container.arguments, "env": env},
+        "pod": {"logs": before.logs_pattern, "uids": before.stated_uids},
+        "ran": {"arguments": old.arguments, "env": {n: old.env.get(n, "") for n in names}},
+        "runs": {"arguments": new.arguments, "env": {n: new.env.get(n, "") for n in names}},
         "data": after.data,
         "wal": after.wal,
         "store": storage.plain(after.store),
-        "expected_cluster": real.view.cluster if real and repair.way == "seat" else expected,
+        "expected_cluster": real.view.cluster
+        if real and repair.way in ("seat", "carry")
+        else expected,
+        "may_lack_quorum": real is None or not real.has_quorum,
         "probes": probes.urls_probed(after),
         "snapshot": repair.way in ("carry", "repoint") and before.view is not None,
         "carry": repair.way == "carry",
@@ -183,7 +185,6 @@ def _join_order(repair: Repair, real: Side | None) -> dict[str, Any]:
         for entry in real.voters
         if entry is not repair.entry
     ]
-    has_to_fall_back = repair.entry is not None and before.view is None
     return {
         "cluster": {"id": real.view.cluster, "voters": voters},
         "tls": {"ca": ca, "identities": [pair for pair in identities if all(pair)]},
@@ -193,7 +194,8 @@ def _join_order(repair: Repair, real: Side | None) -> dict[str, Any]:
         "replaces": [repair.entry.id] if repair.entry else [],
         "must_be_idle": before.view is not None and before.view.work == 0,
         "own_snapshot": before.view is not None and before.as_it_runs.data is None,
-        "fallback": mending.unable_to_found(before).text if has_to_fall_back else None,
+        "was_running": before.view is not None,
+        "fallback": mending.unable_to_found(before),
     }
 
 
