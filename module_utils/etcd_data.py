@@ -5,7 +5,7 @@ import glob
 import os
 import shutil
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Dict, Iterator, Optional, Tuple
 
 from .etcd_client import identifier
@@ -14,6 +14,9 @@ from .system import NodeError, sync_folder
 # In the name of every folder of data that was set aside.
 ASIDE = ".kuberemedy-"
 
+_BOLT_MAGIC = 0xED0CDAED
+# The first two pages, after their header: the magic number, the page size, the pages in use.
+_BOLT_META = struct.Struct("=16xI4xI28xQ")
 _METADATA_RECORD = 1
 _FRAME_LENGTH = (1 << 56) - 1
 
@@ -29,6 +32,16 @@ def store(wal_folder: str) -> Optional[Dict[str, Any]]:
     except (OSError, IndexError, TypeError, struct.error):
         ids = {}
     return {"member": identifier(ids.get(1)), "cluster": identifier(ids.get(2))}
+
+
+def database_extent(path: str) -> Tuple[int, int]:
+    """The size of a page, and how many are in use. Both are 0 if it is no database."""
+    with suppress(OSError, struct.error), open(path, "rb") as file:
+        magic, page_size, pages = _BOLT_META.unpack(file.read(_BOLT_META.size))
+        if magic == _BOLT_MAGIC:
+            file.seek(page_size)
+            return page_size, max(pages, _BOLT_META.unpack(file.read(_BOLT_META.size))[2])
+    return 0, 0
 
 
 def wal_folders(under: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ _CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I
 _USUAL_DATA = "/var/lib/etcd"
 _KUBEADM_FILES = ("/etc/kubernetes/kubeadm-config.yaml",)
 # etcd makes an empty database before it looks at its list of members.
-_EMPTY_DATABASE_BYTES = 32 * 1024
+_PAGES_OF_AN_EMPTY_DATABASE = 8
 _MOST_BYTES = 1 << 20
 
 
@@ -114,9 +114,8 @@ def _stores(paths: Set[str], volumes: Set[str]) -> Facts:
 
 def _describe(path: str) -> Facts:
     if os.path.isdir(path):
-        database = path + "/member/snap/db"
-        size = os.path.getsize(database) if os.path.exists(database) else 0
-        return {"exists": True, "has_database": size > _EMPTY_DATABASE_BYTES}
+        used = etcd_data.database_extent(path + "/member/snap/db")[1]
+        return {"exists": True, "has_database": used > _PAGES_OF_AN_EMPTY_DATABASE}
     is_public = _is_small(path) and not re.search(r"(\.|-)key(\.pem)?$", path)
     certificates = _CERTIFICATE.findall(read(path)) if is_public else []
     return {"exists": os.path.exists(path), "certificates": "".join(certificates)}

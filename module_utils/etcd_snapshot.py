@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import struct
 from contextlib import suppress
 
 from . import etcd_data
@@ -12,9 +11,6 @@ from .system import NodeError, sync_folder
 
 _SECONDS_A_PART = 60
 _HASH_BYTES = 32
-_BOLT_MAGIC = 0xED0CDAED
-# After a page's header: the magic number, the page size, and the number of pages in use.
-_BOLT_META = struct.Struct("=16xI4xI28xQ")
 
 
 def take(endpoint: Endpoint, path: str) -> str:
@@ -44,14 +40,12 @@ def verify(path: str) -> None:
     length = left = os.path.getsize(path) - _HASH_BYTES
     digest = hashlib.sha256()
     with open(path, "rb") as file:
-        head = file.read(_BOLT_META.size).ljust(_BOLT_META.size, b"\0")
-        file.seek(0)
         while left > 0:
             block = file.read(min(left, 1 << 20))
             digest.update(block)
             left -= len(block) or left
         if file.read() != digest.digest():
             raise NodeError("the snapshot does not have the checksum that etcd sent")
-    magic, page_size, pages = _BOLT_META.unpack(head)
-    if magic != _BOLT_MAGIC or page_size * pages > length:
+    page_size, pages = etcd_data.database_extent(path)
+    if not 0 < page_size * pages <= length:
         raise NodeError("the snapshot is not a whole database")

@@ -51,7 +51,7 @@ def test_a_member_is_read_and_its_snapshot_verified(box, version, is_old):
     box.run(f"setsid {programs.etcd(version)} --config-file /run/etcd.conf <&- >/dev/null 2>&1 &")
     etcdctl = f"{programs.path('etcdctl')} --endpoints=127.0.0.1:12379"
     wait_for(lambda: box.run(f"{etcdctl} put /registry/secrets/a/b hunter2", check=False))
-    box.run(f"{etcdctl} put /registry/deployments/a/b x")
+    box.run(f"{etcdctl} put /registry/deployments/a/b {'x' * 50000}")
     flags = {"cert_file": "/etc/kubernetes/pki/etcd/both.pem", "discovery_password": "hunter2"}
     box.run("install -D /dev/stdin /etc/kubernetes/manifests/etcd.yaml", manifest(**flags))
     box.run(f"install -D /dev/stdin {flags['cert_file']}", KEY + CERTIFICATE)
@@ -67,6 +67,7 @@ def test_a_member_is_read_and_its_snapshot_verified(box, version, is_old):
     assert "PRIVATE" not in json.dumps(facts)
 
     assert len(ask(box, python, SNAPSHOT)) == 3
+    assert ask(box, python, OBSERVE)["paths"]["/var/lib/etcd"]["has_database"]
     status = box.run(f"{programs.path('etcdutl')} snapshot status /run/s.db -w json")
     assert json.loads(status)["revision"] == process["view"]["revision"]
 
@@ -96,3 +97,14 @@ def test_what_is_no_secret_is_left_to_be_judged():
     text = manifest(initial_cluster_token="one", cert_file="/etc/secret", auth_token="simple")
     text += "- {name: ETCD_INITIAL_CLUSTER_TOKEN, value: one}\n- --password=$(FROM_ENV)\n"
     assert withheld.hide(text) == text
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("version", ["3.4", "3.5"])
+def test_what_a_failed_first_start_leaves_is_not_taken_for_data(box, version):
+    box.make_files_private()
+    box.run("install -D /dev/stdin /etc/kubernetes/manifests/etcd.yaml", manifest())
+    start = f"{programs.etcd(version)} --data-dir=/var/lib/etcd --initial-cluster=x=http://x:1"
+    box.run(f"for _ in 1 2 3 4 5; do ! {start}; done; ls /var/lib/etcd/member/snap/db")
+    facts = ask(box, sys.executable, OBSERVE)
+    assert (facts["stores"], facts["paths"]["/var/lib/etcd"]["has_database"]) == ({}, False)

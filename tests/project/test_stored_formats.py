@@ -8,6 +8,8 @@ import pytest
 
 from kuberemedy import Cluster, InputError, Plan, storage
 from kuberemedy.analysis import steps_still_due
+from module_utils import etcd_steps, guard, node_journal
+from module_utils.system import NodeError
 from tests.support import DATA
 
 FORMATS = DATA / "formats"
@@ -48,3 +50,21 @@ def test_a_newer_version_is_refused():
     Path("newer.json").write_text(json.dumps({**stored, "version": 99}))
     with pytest.raises(InputError, match="Upgrade kuberemedy"):
         Plan.load("newer.json")
+
+
+def test_a_snapshot_of_etcd_is_planned_from():
+    (step,) = Cluster(files=FORMATS / "snapshot-1-etcd.json", only="etcd").plan().steps
+    assert (step.host, step.change["action"]) == ("b", "join")
+
+
+def test_a_nodes_record_of_a_join_keeps_its_proofs_and_is_not_rolled_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(node_journal, "FOLDER", str(tmp_path))
+    change = json.loads((FORMATS / "node-journal-1-etcd.json").read_text())["change"]
+    shutil.copy(FORMATS / "node-journal-1-etcd.json", tmp_path / f"{change}.json")
+    (tmp_path / f"{change}.etcd").mkdir()
+    progress = tmp_path / f"{change}.etcd" / "progress.json"
+    shutil.copy(FORMATS / "node-journal-1-etcd-progress.json", progress)
+    (record,) = node_journal.records()
+    assert etcd_steps.verify(record["steps"], {}, None) == guard.summary(record)["proofs"] != {}
+    with pytest.raises(NodeError, match="it is a voter now"):
+        guard.undo({"change": change, "rollback": True})

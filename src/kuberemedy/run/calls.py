@@ -228,7 +228,7 @@ def _roll_back(folder: RunFolder, host: str, changes: list[NodeChange], channel:
             history.record(folder, host, kept, kept.detail)
             if not change.has_timer:
                 # It may rest on earlier changes, as a new etcd voter does on an opened port.
-                folder.journal.write("failed", "the run's earlier changes stay too", host)
+                folder.journal.write("failed", "so any earlier change of that run stays too", host)
             return False
         _record(folder, host, answer)
     return True
