@@ -1,7 +1,6 @@
 """Reads an API server, the same way from the controller and from a control-plane node."""
 
 import json
-import re
 import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 from urllib.parse import urlencode
@@ -154,8 +153,5 @@ def _slimmed(item: Json, want: Json) -> Json:
     for entry in item["metadata"].get("managedFields", []):
         entry.pop("fieldsV1", None)
     if want["kind"] == "ConfigMap":
-        item.pop("binaryData", None)
-        for key, value in item.get("data", {}).items():
-            if not any(re.match(entry, key + "=" + value) for entry in want["entries"]):
-                item["data"][key] = api_secrets.CONCEALED
+        api_secrets.conceal_entries(item, want["entries"])
     return api_secrets.concealed(item, want["kind"])

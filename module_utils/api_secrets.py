@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import Any, Dict
+from typing import Any, Dict, Sequence
 
 CONCEALED = "(concealed)"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -10,8 +10,17 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CERTIFICATE = re.compile(
     rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----\n?"
 )
-_SENSITIVE = r"[\w.-]*(?:passw|token|secret|credential|api[_-]?key)[\w.-]*"
-_SENSITIVE_WORD = re.compile(r"(\b{0}=|^--?{0} )\S+".format(_SENSITIVE), re.IGNORECASE)
+_SENSITIVE = r"[\w.-]*(?:passw|requirepass|token|secret|credential|api[_-]?key)[\w.-]*"
+_SENSITIVE_WORDS = [
+    re.compile(r"(\b{0}=|(?:^|\s)--?{0} )[^\s-]\S*".format(_SENSITIVE), re.IGNORECASE),
+    re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
+]
+_SECRET_KEY = r"[\w.-]*(?:passw(?:or)?d|token|secret|key-data|(?:api|access|certificate)[_-]?key)"
+_SECRET_LINE = re.compile(
+    r"""({}["']?[ \t]*[:=][ \t]*)("[^"]*"|[^\s,}}]+)""".format(_SECRET_KEY), re.I
+)
+# These hold names, whatever their keys are called.
+_NAMES = ("metadata", "selector", "matchLabels", "nodeSelector")
 # Settings that a diagnosis needs, and that only the environment may hold.
 _PLAIN_VARIABLES = re.compile(r"TRAEFIK_(ENTRYPOINTS|PROVIDERS_KUBERNETES(CRD|GATEWAY))(?!.*TOKEN)")
 
@@ -23,7 +32,8 @@ def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
     if isinstance(annotations, dict):
         for name in annotations:
             # Several tools keep a copy of the whole object in an annotation.
-            if name == LAST_APPLIED or (kind == "Secret" and "{" in str(annotations[name])):
+            is_copy = re.search(r"/(last-applied.*|original.*|applied)$", name)
+            if is_copy or (kind == "Secret" and "{" in str(annotations[name])):
                 annotations[name] = CONCEALED
     if kind == "Secret":
         for section in ("data", "stringData"):
@@ -33,7 +43,38 @@ def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
             elif values:
                 item[section] = CONCEALED
     _conceal_containers(item.get("spec"))
+    if kind not in ("Secret", "ConfigMap"):
+        _conceal_by_key(item)
     return item
+
+
+def conceal_entries(config_map: Dict[str, Any], kept: Sequence[str]) -> None:
+    """All but those whose `key=value` matches one of the patterns."""
+    config_map.pop("binaryData", None)
+    data = config_map.get("data")
+    for key, value in data.items() if isinstance(data, dict) else ():
+        if not any(re.match(pattern, "{}={}".format(key, value)) for pattern in kept):
+            config_map["data"][key] = CONCEALED
+        elif "\n" in str(value) or "{" in str(value):
+            config_map["data"][key] = _SECRET_LINE.sub(r'\1"{}"'.format(CONCEALED), str(value))
+
+
+def masked(words: str) -> str:
+    for pattern in _SENSITIVE_WORDS:
+        words = pattern.sub(r"\1" + CONCEALED, words)
+    return words
+
+
+def _conceal_by_key(value: Any) -> None:
+    for each in value if isinstance(value, list) else ():
+        _conceal_by_key(each)
+    for key, each in value.items() if isinstance(value, dict) else ():
+        if key == "httpHeaders":
+            value[key] = []
+        elif isinstance(each, str) and re.fullmatch(_SECRET_KEY, str(key), re.IGNORECASE):
+            value[key] = CONCEALED
+        elif key not in _NAMES:
+            _conceal_by_key(each)
 
 
 def _public(value: str, is_encoded: bool) -> str:
@@ -58,13 +99,16 @@ def _conceal_containers(spec: Any) -> None:
                 _conceal_container(container)
 
 
+def _concealed_word(before: str, word: Any) -> Any:
+    is_value = re.fullmatch("--?" + _SENSITIVE, before, re.IGNORECASE) and str(word)[:1] != "-"
+    return CONCEALED if is_value else masked(word) if isinstance(word, str) else word
+
+
 def _conceal_container(container: Dict[str, Any]) -> None:
     for key in ("command", "args"):
         if isinstance(container.get(key), list):
-            container[key] = [
-                _SENSITIVE_WORD.sub(r"\1" + CONCEALED, word) if isinstance(word, str) else word
-                for word in container[key]
-            ]
+            pairs = zip(["", *container[key]], container[key])
+            container[key] = [_concealed_word(str(before), word) for before, word in pairs]
     words = str([container.get("command"), container.get("args")])
     for variable in container["env"] if isinstance(container.get("env"), list) else ():
         if isinstance(variable, dict) and "value" in variable:

@@ -5,8 +5,10 @@ from copy import deepcopy
 import yaml
 
 from kuberemedy.analysis import make_plan
+from kuberemedy.ingress import controllers
 from kuberemedy.kube import edits, manifests
 from kuberemedy.kube.changes import changes_of
+from kuberemedy.kube.objects import Object, Objects
 from kuberemedy.snapshot import ClusterState, Document, Snapshot
 from tests.support import DATA
 
@@ -85,6 +87,9 @@ class World:
             if not change.delete:
                 self.objects.append(edits.applied(old or change.create, change.edits, "it")[0])
         return plan
+
+    def controllers(self):
+        return controllers.find(Objects().add(map(Object, self.objects))).controllers
 
     def text(self):
         return yaml.safe_dump_all(self.objects, sort_keys=False)

@@ -117,7 +117,6 @@ def test_of_a_folders_values_none_is_guessed_at():
     Path("in").mkdir()
     Path("in/app.yaml").write_text("image: {tag: a}\n")
     Path("in/argo.yaml").write_text("controller: {replicas: 1}\n")
-    Path("in/nginx.yaml").write_text("controller: {replicaCount: 1}\n")
     assert Cluster(files="in", expose=SSH).plan().steps == []
     Path("in/nginx.yaml").write_text("tcp: {}\n")
     assert [Path(s.host).name for s in Cluster(files="in", expose=SSH).plan().steps] == [

@@ -119,6 +119,7 @@ def _check(
     if not paths and controller.object.kind != "Gateway":
         result.findings += (reporting.of_hop(hop, key) for hop in controller.faults())
     if isinstance(controller, Nginx):
+        result.findings += (reporting.of_hop(hop, key) for hop in controller.flag_faults())
         result.findings += strays.bad_keys(controller, planner.sources.snapshot.documents)
         result.findings += strays.leading_nowhere(controller)
     if isinstance(controller, Traefik):
@@ -150,7 +151,7 @@ def _recognises(content: str) -> bool:
 
 def _concealed(content: str) -> str:
     if manifests.kinds_in(content):
-        return view.concealed(content)
+        return view.concealed(content, kinds.ENTRIES, values.conceal_within)
     if dockerfiles.recognises(content):
         return dockerfiles.concealed(content)
     return values.concealed(content) if values.recognises(content) else content

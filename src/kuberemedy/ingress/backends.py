@@ -23,6 +23,7 @@ _BY_NAME = {
     "postgresql": "PostgreSQL", "vnc": "VNC", "redis": "Redis", "mongodb": "MongoDB",
 }  # fmt: skip
 _WEB = {"http", "https", "http2", "h2c", "grpc", "web", "ws", "wss", "ui", "metrics", "dashboard"}
+_FRONT_ENDS = {"admin", "api", "commander", "console", "exporter", "express", "insight", "webui"}
 
 
 def words_of(port: Json | None) -> set[str]:
@@ -36,6 +37,9 @@ def speaks(port: Json | None, *numbers: object) -> str:
     if words & _WEB:
         return ""
     named = (_BY_NAME[word] for word in sorted(words) if word in _BY_NAME)
+    # Such as redis-commander, which is a web page.
+    if not words.isdisjoint(_FRONT_ENDS):
+        return ""
     given = [text(port, "targetPort"), text(port, "port"), *map(str, numbers)]
     return next(named, "") or next((_BY_NUMBER[n] for n in given if n in _BY_NUMBER), "")
 

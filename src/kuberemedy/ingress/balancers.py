@@ -90,6 +90,9 @@ class Balancer:
     @property
     def is_public(self) -> bool:
         """An address that is not known yet counts as public."""
+        given = mappings(self.service.status, "loadBalancer", "ingress")
+        if ips := [text(each, "ip") for each in given if text(each, "ip")]:
+            return not all(map(is_private, ips))
         is_internal = self._matching(_INTERNAL) is not None
         return not (is_internal or (self.addresses and all(map(is_private, self.addresses))))
 
@@ -103,6 +106,11 @@ class Balancer:
         if str(port.number) in listed(self.annotation("proxy-protocol-per-target-group")):
             return f"{AWS}proxy-protocol-per-target-group"
         own = f"{AWS}target-group-attributes.{port.number}"
+        if re.search(
+            r"proxy_protocol_v2\.enabled\s*=\s*false", self.service.annotations.get(own, "")
+        ):
+            general = {k: v for k, v in _SENDS_PROXY.items() if not own.startswith(k)}
+            return self._matching(general)
         return self._matching({**_SENDS_PROXY, own: _SENDS_PROXY[f"{AWS}target-group-attributes"]})
 
     def examine(self, port: Port, name: str, *, is_plain: bool) -> Iterator[Hop]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kuberemedy.findings import Finding
+from kuberemedy.kube.shared import api_secrets
 from kuberemedy.snapshot import Document
 
 _HEREDOC = re.compile(r"""<<-?["']?([A-Za-z_]\w*)""")
@@ -29,7 +30,11 @@ def recognises(content: str) -> bool:
 
 def concealed(content: str) -> str:
     """ENV and RUN lines may hold passwords, and are not needed."""
-    kept = {each.line: str(each) for each in _instructions(content) if each.verb in _KEPT}
+    kept = {
+        each.line: api_secrets.masked(str(each))
+        for each in _instructions(content)
+        if each.verb in _KEPT
+    }
     return "".join(f"{kept.get(line, '')}\n" for line in range(1, max(kept) + 1))
 
 

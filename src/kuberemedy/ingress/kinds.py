@@ -23,7 +23,7 @@ GLOBAL_CONFIGURATION = Kind("GlobalConfiguration", "globalconfigurations", "k8s.
 TRANSPORT_SERVER = Kind("TransportServer", "transportservers", "k8s.nginx.org")
 
 # Other ConfigMap values are none of our business, and may be large or private.
-_ENTRIES = (
+ENTRIES = (
     r"\+?\d{1,5}=.{0,200}$",
     r"[^=]*=[a-z0-9-]+/[a-z0-9-]+:[\w:-]+$",
     r"(use-proxy-protocol|proxy-stream-[a-z-]+)=",
@@ -33,7 +33,7 @@ _OF_A_POD = ("spec.containers", "spec.hostNetwork", "spec.nodeName")
 _OF_ITS_STATUS = ("status.conditions", "status.hostIP", "status.phase", "status.podIP")
 
 WANTED = (
-    replace(kinds.CONFIG_MAP, entries=_ENTRIES),
+    replace(kinds.CONFIG_MAP, entries=ENTRIES),
     kinds.NAMESPACE,
     replace(kinds.NODE, fields=("spec.providerID", "status.addresses")),
     replace(kinds.POD, fields=(*_OF_A_POD, *_OF_ITS_STATUS)),

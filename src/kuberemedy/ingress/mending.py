@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from kuberemedy.ingress import balancers, fronts, hops, node_ssh, paths, reporting
+from kuberemedy.ingress import fronts, hops, node_ssh, paths, publicity, reporting
 from kuberemedy.ingress.controllers.base import Value
+from kuberemedy.ingress.controllers.nginx import Nginx
 from kuberemedy.ingress.paths import Path
 from kuberemedy.ingress.wishes import Port
 from kuberemedy.kube import edits, kinds, services
@@ -35,20 +36,20 @@ def opening(path: Path, *, needs_pods: bool) -> Mend:
     excused = () if needs_pods else ("ingress.no-endpoints", "ingress.controller-down")
     if refusal := _refusal(path, [h for h in path.hops if h.stops and h.id not in excused]):
         return Mend(refusal=refusal)
-    if not path.having("broken") and path.route.holder:
-        return Mend(values=controller.values(goal.listen, goal, path.route))
-    own = controller.opening(goal, path.route)
-    changes = _joined([*own, *_publishing(path, restarts=any(_is_workload(c.ref) for c in own))])
     values = controller.values(goal.listen, goal, path.route)
     if path.source_ranges and values:
         values.append((list(controller.ranges_value), path.source_ranges))
+    if not path.having("broken") and path.route.holder:
+        return Mend(values=values)
+    own = controller.opening(goal, path.route)
+    changes = _joined([*own, *_publishing(path, restarts=any(_is_workload(c.ref) for c in own))])
     return Mend(changes, values, list(_risks(path)))
 
 
 def closing(path: Path, *, keep_flag: bool) -> Mend:
     controller, front = path.controller, path.front
     unknown = [hop for hop in path.route.hops if hop.stops and hop.state == "unknown"]
-    if refusal := _refusal(path, unknown):
+    if refusal := _refusal(path, unknown) or _why_not_closed(path):
         return Mend(refusal=refusal)
     if _is_shared(path):
         return Mend(list(_unpublishing(path)))
@@ -72,6 +73,22 @@ def _is_shared(path: Path) -> bool:
     own = path.front
     others = (each for each in fronts.existing(path.controller) if each.way == "service")
     return any(each.listen == own.listen and each.public != own.public for each in others)
+
+
+def _why_not_closed(path: Path) -> str:
+    controller, front = path.controller, path.front
+    objects = controller.objects
+    if objects.server and not objects.has_all(kinds.SERVICE):
+        return f"{FIRST}: Services could not be read, so what publishes it is not known."
+    if front.listen.number in controller.reserved() and not isinstance(controller, Nginx):
+        return f"{front.public} is one of the controller's own ports. Remove the route by hand."
+    if sharers := publicity.sharers(controller, front.listen.protocol):
+        return f"{sharers[0].object} reads the same entries, and would lose the port too."
+    for service in fronts.services_of(controller):
+        ports = [Port(protocol_of(p), number(p, "port") or 0) for p in services.ports(service)]
+        if ports == [front.public]:
+            return f"It is the only port of {service}, which must have one. Delete that first."
+    return ""
 
 
 def _refusal(path: Path, stopping: list[hops.Hop]) -> str:
@@ -196,11 +213,16 @@ def _risks(path: Path) -> Iterator[Risk]:
     for hop in path.having("broken", "warning"):
         if hop.id in (paths.TAKEN, node_ssh.TAKEN_OVER):
             yield Risk(f"{hop.id}:{port}", reporting.sentence(hop.text))
-    if where := _public_place(path):
+    if where := publicity.place(path.controller, path.front, path.source_ranges):
         hint = " kuberemedy_source_ranges would limit who may connect." * bool(
             balancer and balancer.is_cloud and path.front.way == "service"
         )
         yield Risk(f"{PUBLIC}:{port}", f"It opens {port} to everyone, on {where}.{hint}")
+    for front in (fronts.for_listen(path.controller, listen) for listen in woken(path)):
+        where = publicity.place(path.controller, front, path.source_ranges)
+        if where and front.is_there:
+            reason = f"The flag also opens the entry for {front.public} to everyone, on {where}"
+            yield Risk(f"{PUBLIC}:{front.public}", reason)
     if balancer and any(hop.id == NARROWS for hop in path.hops):
         others = [p for p in services.ports(balancer.service) if p is not path.front.port]
         if others:
@@ -209,20 +231,9 @@ def _risks(path: Path) -> Iterator[Risk]:
             yield Risk(f"{NARROWS}:{port}", reason)
 
 
-def _public_place(path: Path) -> str:
-    balancer, front = path.balancer, path.front
-    if balancer and fronts.reach(balancer.service) == 2:
-        ranges = (path.source_ranges or balancer.source_ranges) * balancer.is_cloud
-        is_limited = ranges and not any(each.endswith("/0") for each in ranges)
-        return f"the public address of {balancer.service}" * (balancer.is_public and not is_limited)
-    if balancer and not fronts.reach(balancer.service):
-        return ""
-    return next(
-        (
-            f"the public address of the node {node.name}"
-            for node in path.controller.objects.of(kinds.NODE)
-            for each in mappings(node.status, "addresses")
-            if text(each, "type").endswith("IP") and not balancers.is_private(text(each, "address"))
-        ),
-        "",
-    ) * (front.way != "gateway")
+def woken(path: Path) -> list[Port]:
+    """The other entries that take effect once the flag is there."""
+    listen = path.front.listen
+    lacks_flag = path.wanted and any(hop.id == "ingress.flag-missing" for hop in path.hops)
+    ports = path.controller.ports() if lacks_flag else []
+    return [port for port in ports if port.protocol == listen.protocol and port != listen]

@@ -33,9 +33,20 @@ class Trial:
     other_ports: list[int] = field(default_factory=list)
     needs_proxy_header: bool = False
     is_closing: bool = False
+    # It led to another backend, which goes on answering until the controller has reloaded.
+    is_taken_over: bool = False
 
 
 class Exposer(changes.ObjectEditor):
+    _old_answer = ""
+
+    def perform(self, step: Step) -> None:
+        api, trial = server.current(), storage.typed(step.proofs[0].probe, Trial, "The step")
+        self._old_answer = ""
+        if trial.is_taken_over and trial.hosts:
+            self._old_answer = _knock(api, trial.hosts[0], _port(api, trial), trial.speaks)[1]
+        super().perform(step)
+
     def verify(self, step: Step) -> str:
         api = server.current()
         trial = storage.typed(step.proofs[0].probe, Trial, "The step")
@@ -49,7 +60,12 @@ class Exposer(changes.ObjectEditor):
             return f"{NOT_VERIFIED}: it has no address to try. Set kuberemedy_expose_address"
         if trial.needs_proxy_header and (api.relay or trial.node_port_of):
             return f"{NOT_VERIFIED}: a probe from here would pass the load balancer by"
-        return _prove_open(api, trial, _port(api, trial))
+        give_up = time.monotonic() + min(_CLOSING_SECONDS, trial.seconds)
+        while (answer := _prove_open(api, trial, _port(api, trial))) == self._old_answer:
+            if time.monotonic() > give_up or trial.speaks != "ssh":
+                return f"{NOT_VERIFIED}: it answers just as the old backend did ({answer})"
+            api.pause(1)
+        return answer
 
 
 def _port(api: Server, trial: Trial) -> int:
@@ -114,7 +130,7 @@ def _prove_closed(api: Server, trial: Trial) -> str:
     give_up = time.monotonic() + min(_CLOSING_SECONDS, trial.seconds)
     while True:
         state, detail = _knock(api, trial.hosts[0], trial.port, trial.speaks)
-        if state not in ("proved", "open"):
+        if state in ("refused", "silent"):
             return f"the objects no longer have it. {detail}"
         if time.monotonic() > give_up:
             # It may be the node's own sshd. Opening the port again would help nobody.

@@ -67,7 +67,7 @@ class Sources:
         )
         if is_charted:
             placement.values = values.for_chart(
-                self.values, controller.chart, mend.values, self.snapshot.files
+                self.values, controller, mend.values, self.snapshot.files
             )
         if placement.values and (change := placement.values.change(mend.values)).edits:
             by_file[placement.values.file] = [change]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from kuberemedy import storage
 from kuberemedy.areas import Examination
@@ -21,7 +22,7 @@ from kuberemedy.ingress.controllers.base import Controller
 from kuberemedy.ingress.mending import Mend
 from kuberemedy.ingress.paths import Path
 from kuberemedy.ingress.sources import Placement, Sources
-from kuberemedy.ingress.wishes import Settings, Wish
+from kuberemedy.ingress.wishes import Port, Settings, Wish
 from kuberemedy.kube import edits, files, kinds, owners, yaml_edits
 from kuberemedy.kube.objects import Json, Objects
 from kuberemedy.plan import Proof, Step, Unmended
@@ -42,6 +43,8 @@ class Planner:
     def grant(self, wish: Wish, controller: Controller, result: Examination) -> Path:
         path = self._path(wish, controller)
         mend = self._mend(path, needs_pods=bool(self.objects.server))
+        if earlier := self._sharing_its_listener(wish, path):
+            mend = Mend(refusal=f"It needs the same listener as {earlier}. Run them one by one.")
         placement = self._place(wish, path, mend)
         found = list(self._findings(wish, path, mend, placement))
         result.findings += found
@@ -65,6 +68,14 @@ class Planner:
         front = fronts.for_public(controller, wish.port)
         ranges = self.settings.source_ranges if wish.target else []
         return Path(controller, front, wish.target, self.groups, ranges)
+
+    def _sharing_its_listener(self, wish: Wish, path: Path) -> Port | None:
+        """Each step is planned from the same objects, so it cannot allow for an earlier one."""
+        earlier = takewhile(lambda other: other != wish, self.settings.wishes())
+        paths = (self._path(other, path.controller) for other in earlier)
+        alike = (each for each in paths if each.front.listen == path.front.listen)
+        due = (each for each in alike if self._mend(each, needs_pods=False).changes)
+        return next((each.front.public for each in due), None)
 
     def _mend(self, path: Path, *, needs_pods: bool) -> Mend:
         if path.wanted:
@@ -186,15 +197,8 @@ class Planner:
             f"The pods of {ref} are replaced, which ends their open connections."
             for ref in restarted
         ]
-        if any(hop.id == "ingress.flag-missing" for hop in path.hops) and path.wanted:
-            woken = [
-                str(p)
-                for p in path.controller.ports()
-                if p.protocol == path.front.listen.protocol and p != path.front.listen
-            ]
-            effect += [
-                f"With the flag, these entries take effect too: {hops.choices(woken)}."
-            ] * bool(woken)
+        if woken := [str(port) for port in mending.woken(path)]:
+            effect.append(f"With the flag, these entries take effect too: {hops.choices(woken)}.")
         return Step(
             id=f"{AREA}:{path.front.public}",
             area=AREA,

@@ -9,7 +9,7 @@ from kuberemedy.ingress.backends import Backend
 from kuberemedy.ingress.controllers.base import NGINX_FLAGS, Controller
 from kuberemedy.ingress.controllers.nginx import Nginx
 from kuberemedy.ingress.entries import GRAMMAR, Entry, data_of
-from kuberemedy.ingress.hops import Hop
+from kuberemedy.ingress.hops import Hop, State
 from kuberemedy.ingress.reporting import of_hop
 from kuberemedy.ingress.wishes import is_port
 from kuberemedy.kube import kinds, manifests
@@ -60,9 +60,13 @@ def leading_nowhere(controller: Nginx) -> Iterator[Finding]:
                 f"Run `fix` with --expose {front.public}=NAMESPACE/SERVICE:PORT, or --unexpose"
                 f" {front.public}."
             )
-            yield of_hop(
-                Hop("", said, "warning", "ingress.entry-missing", remedy), str(front.public)
+            protocol = front.listen.protocol
+            # A spare port may be meant. A flag that names nothing is not.
+            is_misnamed = controller.named_config_map(protocol) and not controller.config_map(
+                protocol
             )
+            state: State = "broken" if is_misnamed else "warning"
+            yield of_hop(Hop("", said, state, "ingress.entry-missing", remedy), str(front.public))
 
 
 def unread_config_maps(objects: Objects, controllers: Sequence[Controller]) -> Iterator[Finding]:

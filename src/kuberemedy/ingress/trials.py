@@ -1,7 +1,7 @@
 """Chooses the address at which a path is to be tried."""
 
 from kuberemedy.ingress import fronts
-from kuberemedy.ingress.paths import Path
+from kuberemedy.ingress.paths import TAKEN, Path
 from kuberemedy.ingress.proving import Trial
 from kuberemedy.ingress.wishes import Settings
 from kuberemedy.kube import kinds, selectors, services
@@ -28,7 +28,7 @@ def of(path: Path, settings: Settings) -> Trial:
         service and fronts.reach(service) == 1 and not stated_port
     )
     if not hosts and (is_by_node_port or front.way.startswith("host")):
-        hosts = _nodes(path)
+        hosts = _nodes(path, only_its_own=not is_by_node_port)
     key = "nodePort" if is_by_node_port else "port"
     workload = path.controller.workload
     others = (
@@ -53,6 +53,7 @@ def of(path: Path, settings: Settings) -> Trial:
             goal and goal.decodes and path.controller.requires_proxy and not stated
         ),
         is_closing=goal is None,
+        is_taken_over=any(hop.id == TAKEN for hop in path.hops),
     )
 
 
@@ -74,7 +75,7 @@ def _speaks(path: Path, settings: Settings) -> str:
     return "routed" if path.controller.serves_http_unrouted else "tcp"
 
 
-def _nodes(path: Path) -> list[str]:
+def _nodes(path: Path, *, only_its_own: bool) -> list[str]:
     """Those that run the controller first, and a node's external address before its internal."""
     objects, workload = path.controller.objects, path.controller.workload
     assert workload is not None
@@ -83,6 +84,9 @@ def _nodes(path: Path) -> list[str]:
         text(p.spec, "nodeName") for p in pods if selectors.has_labels(workload.labels, p.labels)
     }
     nodes = sorted(objects.of(kinds.NODE), key=lambda node: node.name not in running)
+    # On any other node, the port may be that of the node's own sshd.
+    if only_its_own and (running or path.front.public.number == 22):
+        nodes = [node for node in nodes if node.name in running]
     found = []
     for node in nodes[:_MOST_NODES]:
         addresses = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Finding
-from kuberemedy.ingress.controllers.base import Value
+from kuberemedy.ingress.controllers.base import Controller, Value
 from kuberemedy.kube import edits, files, manifests, yaml_edits
 from kuberemedy.kube.edits import Edit, ObjectChange, Ref
 from kuberemedy.kube.objects import Json, Object, Objects, dig, mapping, text
@@ -29,6 +29,11 @@ _IN_OBJECTS = {
     "HelmRelease": (("spec", "values"), ("spec", "chart", "spec", "chart")),
     "Application": (("spec", "source", "helm", "valuesObject"), ("spec", "source", "chart")),
 }
+_ALL_VALUES = [
+    ("spec", "values"),
+    *(("spec", "source", "helm", key) for key in ("valuesObject", "values", "parameters")),
+    ("spec", "sources"),
+]
 _NEEDED = {*_OWN_KEYS["ingress-nginx"], *_NESTED, "ports", "service", "hostNetwork", "providers"}
 _OF_A_CONTROLLER = {"tcp", "udp", "service", "hostNetwork", "hostPort", "scope", "kind"}
 
@@ -42,6 +47,9 @@ class Values:
     body: Any
     prefix: tuple[str, ...] = ()
     ref: Ref = files.WHOLE_FILE
+    # Only an object says which release it is for.
+    release: str = ""
+    namespace: str = ""
 
     @property
     def data(self) -> Json:
@@ -71,15 +79,21 @@ def read(documents: Iterable[Document], objects: Objects) -> list[Values]:
 
 
 def for_chart(
-    given: Sequence[Values], chart: str, wanted: Sequence[Value], named: Sequence[str]
+    given: Sequence[Values], controller: Controller, wanted: Sequence[Value], named: Sequence[str]
 ) -> Values | None:
     """In Helm the last file wins: so the last that has the section, or else the last.
 
     A folder may hold other charts' values too, so one of its files is taken only if it stands out.
     """
+    chart = controller.chart
+    given = [v for v in given if v.release in ("", controller.owner.release)]
+    beside = [v for v in given if v.release and v.namespace == controller.object.namespace]
+    given = [v for v in given if not v.release or v in beside or not beside]
+    if len({v.ref for v in given if v.release}) > 1:
+        return None
     own = [v for v in given if os.path.abspath(v.file) in named or not named]
     fitting = [v for v in own if v.chart == chart] or [v for v in own if not v.chart]
-    found = fitting or [v for v in given if v.chart == chart]
+    found = fitting or [v for v in given if v.chart == chart and _stands_out(v)]
     found = [v for v in found if edits.value_at(v.data, wanted[0][0][:1]) is not None] or found
     return found[-1] if fitting or len(found) == 1 else None
 
@@ -93,18 +107,33 @@ def printed(wanted: Sequence[Value]) -> list[str]:
 
 def concealed(content: str) -> str:
     """Values often hold passwords, so only what is diagnosed stays."""
-
-    def needed(body: Json) -> Json:
-        kept = {key: value for key, value in body.items() if key in _NEEDED}
-        if controller := mapping(kept, "controller"):
-            kept["controller"] = {k: v for k, v in controller.items() if k in _OF_A_CONTROLLER}
-        kept.update({key: {} for key in ("providers", "defaultBackend") if key in kept})
-        return {
-            k: needed(v) if k in _NESTED and isinstance(v, dict) else v for k, v in kept.items()
-        }
-
     documents = manifests.parse(content, "A values file").documents
-    return yaml_edits.dump(needed(next((d for d in documents if isinstance(d, dict)), {})))
+    return yaml_edits.dump(_needed(next((d for d in documents if isinstance(d, dict)), {})))
+
+
+def conceal_within(body: Json) -> None:
+    """The same for the values inside an object, which is changed in place."""
+    for *path, key in _ALL_VALUES * (body["kind"] in _IN_OBJECTS):
+        if key in (holder := mapping(body, *path)):
+            holder[key] = _needed(holder[key]) if isinstance(holder[key], dict) else {}
+
+
+def _needed(body: Json) -> Json:
+    kept = {key: value for key, value in body.items() if key in _NEEDED}
+    if controller := mapping(kept, "controller"):
+        kept["controller"] = {k: v for k, v in controller.items() if k in _OF_A_CONTROLLER}
+    kept.update({key: {} for key in ("providers", "defaultBackend") if key in kept})
+    return {k: _needed(v) if k in _NESTED and isinstance(v, dict) else v for k, v in kept.items()}
+
+
+def _stands_out(found: Values) -> bool:
+    """Many charts have a `controller`."""
+    keys = {*found.data, *mapping(found.data, "controller")}
+    signs = {"tcp", "udp", "ingressClassResource", "admissionWebhooks", "ports"}
+    is_named = re.search("nginx|ingress|traefik", os.path.basename(found.file))
+    return bool(
+        found.prefix or is_named or keys & signs or dig(found.data, "controller", "service")
+    )
 
 
 def findings(values: Values) -> Iterator[Finding]:
@@ -138,4 +167,10 @@ def _in_object(item: Object) -> Iterator[Values]:
         chart = text(item.body, *chart_path).rpartition("/")[2] or item.name
         if chart in _OWN_KEYS:
             ref = Ref(item.api_version, item.kind, "", item.namespace, item.name)
-            yield Values(item.origin.file, chart, item.body, prefix, ref)
+            target = text(item.spec, "targetNamespace")
+            stated = text(item.spec, "releaseName") or text(
+                item.spec, "source", "helm", "releaseName"
+            )
+            release = stated or (f"{target}-{item.name}" if target else item.name)
+            namespace = target or text(item.spec, "destination", "namespace") or item.namespace
+            yield Values(item.origin.file, chart, item.body, prefix, ref, release, namespace)

@@ -1,7 +1,7 @@
 """The API objects in a snapshot: a live cluster's, or those of its files."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kuberemedy import variables
@@ -9,7 +9,7 @@ from kuberemedy.errors import InputError
 from kuberemedy.findings import Finding
 from kuberemedy.kube import manifests, yaml_edits
 from kuberemedy.kube.kinds import Kind
-from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.objects import Json, Object, Objects
 from kuberemedy.kube.shared import api_secrets
 from kuberemedy.snapshot import ClusterState, Snapshot
 
@@ -80,7 +80,9 @@ def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Fin
         )
 
 
-def concealed(content: str) -> str:
+def concealed(
+    content: str, entries: Sequence[str] = (), also: Callable[[Json], None] | None = None
+) -> str:
     """A manifest as a snapshot may hold it. Its text stays unless something must go."""
     if manifests.kinds_in(content) == {"Pod"}:
         return content  # A static pod is diagnosed by its variables, and by its very bytes.
@@ -89,7 +91,14 @@ def concealed(content: str) -> str:
     except InputError:
         return "# It could not be parsed, so it is not kept.\napiVersion: v1\nkind: List\n{{\n"
     copies = json.loads(json.dumps(documents))
-    bodies = [api_secrets.concealed(body, body["kind"]) for body in manifests.bodies(copies)]
+    bodies = list(manifests.bodies(copies))
+    for body in bodies:
+        if also:
+            also(body)
+        if body["kind"] == "ConfigMap":
+            # The etcd area reads kubeadm's.
+            api_secrets.conceal_entries(body, [*entries, "ClusterConfiguration="])
+        api_secrets.concealed(body, body["kind"])
     if bodies == list(manifests.bodies(documents)):
         return content
     return "---\n".join(map(yaml_edits.dump, bodies))

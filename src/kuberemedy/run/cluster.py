@@ -43,6 +43,8 @@ def hosts_of(groups: Json, command: Command, options: Options) -> dict[str, list
 def scoped(request: Request) -> Request:
     """Without the nodes that the run has no business with."""
     options, hosts = request.options, request.hosts
+    if options.context and not named(options):
+        raise InputError("A context needs a kubeconfig: give --kubeconfig, or set KUBECONFIG.")
     if hosts and not _needs_nodes(options):
         kept = [] if named(options) or options.offline else _control_plane(request)
         selected = [host for host in request.selected if host in kept] or kept

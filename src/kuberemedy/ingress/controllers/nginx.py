@@ -49,6 +49,15 @@ class Nginx(Controller):
         others = self.objects.of(kinds.CONFIG_MAP, self.object.namespace)
         return next((each for each in others if self._is_meant_for(each) == protocol), None)
 
+    def named_config_map(self, protocol: str) -> str:
+        return self.flags.get(NGINX_FLAGS[protocol], "")
+
+    def flag_faults(self) -> Iterator[Hop]:
+        """For a controller that no port leads through, since its flag is wrong."""
+        for protocol in filter(self.named_config_map, NGINX_FLAGS):
+            if (hop := self._flag(protocol, None)).id:
+                yield hop
+
     def ports(self) -> list[Port]:
         return [
             Port(protocol, int(key))
@@ -61,6 +70,14 @@ class Nginx(Controller):
         if "global-configuration" in self.flags:
             said = f"{self.object} is ingress-nginx, and exits on F5's -global-configuration"
             yield hops.broken("flag", "ingress.foreign-flag", said, "Take that flag out.")
+        for flag in NGINX_FLAGS.values():
+            if any(word.partition("=")[0] == f"-{flag}" for word in self.words):
+                said = f"{self.object} has -{flag} with one dash, on which ingress-nginx exits"
+                yield hops.broken("flag", "ingress.flag-invalid", said, f"Write --{flag}.")
+        if "," in (watched := self.flags.get("watch-namespace", "")):
+            said = f"--watch-namespace={watched} of {self.object} may name only one namespace"
+            remedy = "Use --watch-namespace-selector for several."
+            yield hops.broken("watch", "ingress.namespace-not-watched", said, remedy)
 
     def route(self, listen: Port, wanted: Target | None) -> Route:
         config_map, route = self.config_map(listen.protocol), Route()

@@ -81,6 +81,7 @@ class Traefik(Controller):
             said = f"{self.object} lacks --{_CRD}, so it reads no IngressRouteTCP"
             remedy = "Turn that provider on, or choose a Gateway that it serves."
             route.hops.append(hops.broken("provider", "ingress.provider-off", said, remedy))
+        route.hops += self._unbidden(listen, wanted)
         rules = [(o, rule) for o in self._bound(listen) for rule in mappings(o.spec, "routes")]
         ours = [pair for pair in rules if wanted and wanted.service in _services(*pair)]
         # With TLS, many routes share an entry point, each under its own name.
@@ -107,6 +108,12 @@ class Traefik(Controller):
     def stray_routes(self) -> Iterator[Hop]:
         """Routes that name an entry point which this Traefik lacks."""
         known = self.static.entry_points()
+        for protocol, old in OLD_TRAEFIK_ROUTES.items():
+            moved = {each.key for each in self._routes(protocol)}
+            for each in () if old in self._kinds(protocol) else self.objects.of(old):
+                if each.key not in moved:
+                    said = f"{each} is in traefik.containo.us, which Traefik 3 does not read"
+                    yield hops.broken(each.key, "ingress.kind-not-served", said, "Use traefik.io.")
         for protocol in TRAEFIK_ROUTES if self.static.source else ():
             for each in self._routes(protocol):
                 names = [name.lower() for name in texts(each.spec, "entryPoints")]
@@ -212,6 +219,20 @@ class Traefik(Controller):
             or (is_default and not each.spec.get("entryPoints"))
         ]
 
+    def _unbidden(self, listen: Port, wanted: Target | None) -> Iterator[Hop]:
+        """Routes that a new entry point would serve too."""
+        has_defaults = any(
+            self.static.has(f"entrypoints.{name}.asdefault") for name in self.static.entry_points()
+        )
+        is_new = wanted and not has_defaults and self.entry_point(listen) is None
+        for each in self._routes(listen.protocol) if is_new else ():
+            takes_all = "tls" not in each.spec and any(
+                map(_is_catch_all, mappings(each.spec, "routes"))
+            )
+            if takes_all and not each.spec.get("entryPoints"):
+                said = f"{each} names no entry point, so it would take a new one on {listen} too"
+                yield hops.broken("route", "ingress.port-collision", said, "Give it entryPoints.")
+
     def _no_route(self, listen: Port, wanted: Target | None) -> Iterator[Hop]:
         kind = self._kinds(listen.protocol)[0]
         said = f"no {kind.kind} is bound to {listen} of {self.object}"
@@ -275,7 +296,7 @@ class Traefik(Controller):
 
 
 def _needs_sni(holder: Object, rule: Json) -> bool:
-    names_a_host = re.search(r"HostSNI(Regexp)?\((?!`\*`)", text(rule, "match"))
+    names_a_host = re.search(r"""Host(SNI|SNIRegexp)?\((?![`"]\*[`"])""", text(rule, "match"))
     return bool(names_a_host) and "tls" not in holder.spec
 
 
@@ -293,4 +314,4 @@ def _services(holder: Object, rule: Json) -> list[str]:
 
 
 def _is_catch_all(rule: Json) -> bool:
-    return text(rule, "match").strip() in ("", _EVERY_NAME)
+    return text(rule, "match").strip().replace('"', "`") in ("", _EVERY_NAME)
