@@ -28,6 +28,10 @@ def path(name: str) -> Path:
     raise LabError(_lacking(name))
 
 
+def every(name: str) -> list[Path]:
+    return list(_candidates(name))
+
+
 def etcd(version: str) -> Path:
     """The server of that minor version, such as "3.5"."""
     for found in _candidates("etcd"):

@@ -1,0 +1,48 @@
+"""Opens the Secrets and ConfigMaps in which Helm records releases, and keeps no value of them."""
+
+import base64
+import gzip
+import json
+import re
+import zlib
+from typing import Any, Callable, Dict, List, Optional
+
+Json = Dict[str, Any]
+# Manifests into objects without their values. It needs a YAML parser, which a node may lack.
+Outline = Callable[[str], Optional[List[Json]]]
+
+_METADATA = re.compile(r"^metadata:[ \t]*\r?\n(([ \t]+)\S.*\n?(?:(?:[ \t#].*)?\n)*)", re.MULTILINE)
+
+
+def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]:
+    """None if the object is no record, or one of a revision that a later one has replaced."""
+    labels = item["metadata"].get("labels") or {}
+    packed = (item.get("data") or {}).get("release")
+    if labels.get("owner") != "helm" or not packed or labels.get("status") == "superseded":
+        return None
+    try:
+        data = base64.b64decode(base64.b64decode(packed) if kind == "Secret" else packed)
+        record = json.loads((gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode())
+        hooks = record.get("hooks") or []
+        manifests = [record.get("manifest") or "", *(hook["manifest"] for hook in hooks)]
+        return {
+            "began": record["info"].get("last_deployed") or "",
+            "hooks": [_hook(hook) for hook in hooks],
+            "objects": outline("\n---\n".join(manifests)) if outline and hooks else None,
+        }
+    except (ValueError, OSError, EOFError, zlib.error, KeyError, TypeError, AttributeError):
+        return {"is_damaged": True}
+
+
+def _hook(hook: Json) -> Json:
+    block = _METADATA.search(hook["manifest"] + "\n")
+    pattern = r"^{}namespace:[ \t]*[\"']?([a-z0-9-]+)"
+    found = re.search(pattern.format(block.group(2)), block.group(1), re.M) if block else None
+    return {
+        "kind": hook["kind"],
+        "name": hook["name"],
+        "namespace": found.group(1) if found else "",
+        "events": hook.get("events") or [],
+        "policies": hook.get("delete_policies") or [],
+        "last_run": (hook.get("last_run") or {}).get("phase") or "",
+    }

@@ -1,0 +1,1 @@
+"""A release's life under each version of Helm."""

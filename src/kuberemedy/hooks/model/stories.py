@@ -1,0 +1,99 @@
+"""The courses that a release's life can take: without mishap, and with one at each hook."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kuberemedy.hooks.model.life import MISHAPS, Accident, Attempt, Life
+from kuberemedy.hooks.model.release import Release
+from kuberemedy.hooks.model.versions import OPERATIONS, Helm
+
+# What each story does first, what it then does, and the words for that.
+_PLAIN = (
+    ((), "install", "install"),
+    (("install",), "upgrade", "upgrade"),
+    (("install", "upgrade"), "upgrade", "second upgrade"),
+    (("install", "upgrade"), "rollback", "rollback"),
+    (("install",), "uninstall", "uninstall"),
+    (("install", "upgrade"), "uninstall", "uninstall after an upgrade"),
+)
+_OCCASIONAL = (
+    (("install", "upgrade", "rollback"), "rollback", "second rollback"),
+    (("install", "uninstall"), "install", "install after an uninstall"),
+    (("install",), "test", "helm test"),
+    (("install", "test"), "test", "second helm test"),
+)
+_EARLIER = {
+    "install": (),
+    "upgrade": ("install",),
+    "rollback": ("install", "upgrade"),
+    "uninstall": ("install",),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A release as it is installed, and as it is once upgraded."""
+
+    first: Release
+    later: Release
+
+    @classmethod
+    def of(cls, release: Release) -> "Subject":
+        return cls(release, release)
+
+    @property
+    def releases(self) -> list[Release]:
+        return list(dict.fromkeys([self.first, self.later]))
+
+
+@dataclass(frozen=True)
+class Story:
+    title: str
+    helm: Helm
+    # It happens in normal use, with nothing gone wrong before.
+    is_plain: bool
+    earlier: list[Attempt]
+    last: Attempt
+    accident: Accident | None = None
+
+
+def told(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Story]:
+    """The steps before a story's own always pass over faults: other stories tell of those."""
+    for row in (*_PLAIN, *_OCCASIONAL):
+        steps, operation, title = row
+        life, earlier = _after(subject, helm, steps, operation)
+        yield Story(title, helm, row in _PLAIN, earlier, life.run(operation, goes_on=goes_on))
+    for operation in ("install", "upgrade"):
+        life, earlier = _after(subject, helm, _EARLIER[operation], operation)
+        last = life.run(operation, wait=True, goes_on=goes_on)
+        yield Story(f"{operation} with --wait or --atomic", helm, False, earlier, last)
+    for operation, accident in _accidents(subject, helm):
+        for then in (operation, *["uninstall"] * (operation == "install")):
+            life, earlier = _after(subject, helm, _EARLIER[operation], operation)
+            failed = life.run(operation, accident=accident)
+            if failed.stop and failed.stop.verb == accident.mishap:
+                title = f"{'retry' if then == operation else then} after {accident.hook}"
+                title += f" {accident.mishap} in {accident.phase}"
+                last = life.run(then, goes_on=goes_on)
+                yield Story(title, helm, False, [*earlier, failed], last, accident)
+
+
+def _after(
+    subject: Subject, helm: Helm, steps: tuple[str, ...], then: str
+) -> tuple[Life, list[Attempt]]:
+    life, attempts = Life(subject.first, helm), []
+    for index, operation in enumerate((*steps, then)):
+        if operation in ("upgrade", "rollback", "install"):
+            life.release = subject.later if operation == "upgrade" else subject.first
+        if index < len(steps):
+            attempts.append(life.run(operation, goes_on=True))
+    return life, attempts
+
+
+def _accidents(subject: Subject, helm: Helm) -> Iterator[tuple[str, Accident]]:
+    for operation, phases in OPERATIONS.items():
+        release = subject.later if operation == "upgrade" else subject.first
+        for phase in phases:
+            for key in dict.fromkeys(hook.key for hook in release.phase(phase, helm)):
+                if key.kind in helm.waits_for:
+                    yield from ((operation, Accident(phase, key, each)) for each in MISHAPS)

@@ -1,0 +1,1 @@
+"""Edits to a chart, and changes to a cluster."""
