@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from kuberemedy import areas, variables
 from kuberemedy.run.options import Options
 from tests.support import ROOT
@@ -7,9 +9,10 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
-def test_the_readmes_example_is_what_the_command_prints(cli, monkeypatch):
+@pytest.mark.parametrize("page", ["README.md", "docs/ingress.md"])
+def test_the_example_is_what_the_command_prints(cli, monkeypatch, page):
     monkeypatch.chdir(ROOT)
-    example = (ROOT / "README.md").read_text().partition("$ kuberemedy ")[2].partition("```")[0]
+    example = (ROOT / page).read_text().partition("$ kuberemedy ")[2].partition("```")[0]
     command, _, output = example.partition("\n")
     assert cli(*command.split()).out.startswith(output)
 
@@ -24,4 +27,6 @@ def test_every_variable_is_documented_and_no_other():
 def test_every_finding_is_listed_and_no_other():
     source = "".join(path.read_text() for path in ROOT.glob("src/kuberemedy/**/*.py"))
     listed = re.findall(r"^\| `([\w.-]+)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
-    assert set(listed) == set(re.findall(r'"((?:etcd|firewall|node)\.[a-z-]+)"', source))
+    assert set(listed) == set(
+        re.findall(r'"((?:cluster|etcd|firewall|ingress|node)\.[a-z-]+)"', source)
+    )
