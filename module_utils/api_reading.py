@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 from urllib.parse import urlencode
 
-from . import api_secrets
+from . import api_secrets, helm_records
 
 Json = Dict[str, Any]
 
@@ -144,6 +144,8 @@ def _every_page(get: Callable[[str], Reply], path: str, want: Json) -> Reply:
 
 
 def _slimmed(item: Json, want: Json) -> Json:
+    is_store = want["kind"] in ("Secret", "ConfigMap")
+    record = helm_records.summary(item, want["kind"], want.get("outline")) if is_store else None
     if want["fields"]:
         kept = {"metadata": item["metadata"]}
         for field in want["fields"]:
@@ -151,6 +153,8 @@ def _slimmed(item: Json, want: Json) -> Json:
             if key in item.get(section, {}):
                 kept.setdefault(section, {})[key] = item[section][key]
         item = kept
+    if record:
+        item["helmRecord"] = record
     for entry in item["metadata"].get("managedFields", []):
         entry.pop("fieldsV1", None)
     if want["kind"] == "ConfigMap":

@@ -87,8 +87,8 @@ class Cluster:
         if self._files and is_live:
             if not sources.go_with_a_cluster(self._files):
                 raise InputError(
-                    "Give files or a live cluster, not both. Only manifests, Helm values, security"
-                    " groups and Dockerfiles go with a cluster."
+                    "Give files or a live cluster, not both. Only manifests, charts, Helm values"
+                    " and logs, security groups and Dockerfiles go with a cluster."
                 )
             self._variables["kuberemedy_files"] = [os.path.abspath(f) for f in self._files]
             self._files = []

@@ -9,13 +9,14 @@ from kuberemedy.errors import InputError
 from kuberemedy.findings import Finding
 from kuberemedy.kube.kinds import Kind
 from kuberemedy.plan import Step, Unmended
-from kuberemedy.snapshot import Snapshot
+from kuberemedy.snapshot import Document, Snapshot
 
 # In the order in which they are mended. Each module has an `AREA`.
 MODULES = {
     "firewall": "kuberemedy.firewall.area",
     "etcd": "kuberemedy.etcd.area",
     "ingress": "kuberemedy.ingress.area",
+    "hooks": "kuberemedy.hooks.area",
 }
 
 
@@ -58,6 +59,8 @@ class Area:
     kinds: tuple[Kind, ...] = ()
     # A file that it recognises, without what a saved snapshot must not hold.
     conceal: Callable[[str], str] = str
+    # The parts of a file that it recognises, if they are of different kinds.
+    split: Callable[[Document], list[Document]] | None = None
 
 
 def names(only: Iterable[str] = ()) -> list[str]:

@@ -59,6 +59,27 @@ class Document:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Chart:
+    """A Helm chart, how it was rendered, and what came of that."""
+
+    path: str
+    values: list[str] = field(default_factory=list)
+    helm: str = "helm"
+    release: str = "release-name"
+    namespace: str = "default"
+    # False if it was only found in a folder.
+    is_named: bool = True
+    # With the documents that Helm drops. `upgrade` is empty if Helm refused to render one.
+    install: str = ""
+    upgrade: str = ""
+    # By their names within the chart.
+    templates: dict[str, str] = field(default_factory=dict)
+    # The unknown events for which Helm dropped a document that `install` lacks.
+    skipped: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ClusterState:
     """What an API server said, without the values of Secrets."""
 
@@ -92,6 +113,7 @@ class Snapshot:
     cluster: ClusterState | None = None
     # Where the documents were read from, if they are files that a step may edit.
     files: list[str] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(path, storage.stamped(FORMAT, self))

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from kuberemedy import areas, snapshot, storage
 from kuberemedy.errors import InputError
+from kuberemedy.kube import charts, manifests, view
 from kuberemedy.snapshot import Document, Snapshot
 
 STANDARD_INPUT = "standard input"
@@ -36,12 +37,23 @@ def read_document(path: str | os.PathLike[str]) -> Document:
 
 
 def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
+    found, values = _charts(paths)
     documents = list(_documents(paths))
     saved = [document for document in documents if _own_format(document)]
     if not saved:
         files = [] if "-" in map(str, paths) else [os.path.abspath(path) for path in paths]
-        return Snapshot(taken=now(), documents=documents, variables=dict(variables), files=files)
-    if len(documents) > 1:
+        loaded_charts = [
+            charts.load(path, values * is_named, variables, is_named=is_named)
+            for path, is_named in found.items()
+        ]
+        return Snapshot(
+            taken=now(),
+            documents=[part for document in documents for part in _parts(document)],
+            variables=dict(variables),
+            files=files,
+            charts=loaded_charts,
+        )
+    if len(documents) > 1 or found:
         raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
     loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
     return replace(loaded, variables={**loaded.variables, **variables})
@@ -55,7 +67,11 @@ def concealed(whole: Snapshot) -> Snapshot:
             replace(each, text=area.conceal(each.text)) if area.recognises(each.text) else each
             for each in documents
         ]
-    return replace(whole, documents=documents, files=[])
+    rendered = [
+        replace(c, install=view.concealed(c.install), upgrade=view.concealed(c.upgrade), templates={})
+        for c in whole.charts
+    ]
+    return replace(whole, documents=documents, files=[], charts=rendered)
 
 
 def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:
@@ -76,8 +92,24 @@ def read_node_facts(path: str | os.PathLike[str]) -> dict[str, Any]:
     return storage.typed(facts, dict[str, Any], document.name)
 
 
-def _documents(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Document]:
+def _charts(paths: Sequence[str | os.PathLike[str]]) -> tuple[dict[Path, bool], list[str]]:
+    """Each chart and whether it was named itself, and the files of values named beside one."""
+    given = [Path(path) for path in paths]
+    found = {chart: chart in given for path in given for chart in charts.under(path)}
+    return found, [str(path) for path in given if any(found.values()) and charts.are_values(path)]
+
+
+def _parts(document: Document) -> list[Document]:
+    splits = (area.split for area in areas.every() if area.split and area.recognises(document.text))
+    split = next(splits, None)
+    return split(document) if split else [document]
+
+
+def _documents(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document]:
     known = areas.every()
+    found_charts, values = _charts(paths)
+    # Helm reads these, and the areas get its rendering.
+    templates = {chart / name for chart in found_charts for name in ("templates", "charts", "crds")}
     kinds = "; ".join(area.reads for area in known)
 
     def is_known(document: Document) -> bool:
@@ -86,12 +118,19 @@ def _documents(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Document]:
     for path in dict.fromkeys(paths):
         if Path(path).is_dir():
             # A folder may hold anything beside what we read. A file that was named may not.
-            found = list(filter(is_known, map(read_document, _files_in(Path(path)))))
-            if not found:
+            files = [file for file in _files_in(Path(path)) if templates.isdisjoint(file.parents)]
+            found = list(filter(is_known, map(read_document, files)))
+            if not found and not charts.under(Path(path)):
                 raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")
             yield from found
+        elif Path(path) in found_charts:
+            continue
         elif is_known(document := read_document(path)):
-            yield document
+            # Values may hold whole objects, and are still no manifest.
+            if not (str(Path(path)) in values and manifests.kinds_in(document.text)):
+                yield document
+        elif str(Path(path)) in values:
+            continue
         elif not document.text.strip():
             raise InputError(f"{document.name} is empty. If a command made it, run that as root.")
         else:

@@ -32,6 +32,8 @@ def _answer(argv: Sequence[str]) -> int:
         from kuberemedy.cli.trace import run
     elif arguments.command == "convert":
         from kuberemedy.cli.convert import run  # type: ignore[assignment]
+    elif arguments.command == "timeline":
+        from kuberemedy.cli.timeline import run  # type: ignore[assignment]
     else:
         from kuberemedy.cli.commands import run  # type: ignore[assignment]
     from kuberemedy.storage import document

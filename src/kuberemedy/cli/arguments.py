@@ -38,6 +38,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--node-facts", metavar="FILE", help=about)
             about = "the files are a cluster's whole state: what they lack does not exist"
             sub.add_argument("--as-cluster", action="store_true", help=about)
+            _of_charts(sub)
         if name != "trace":
             _common(sub)
         return sub
@@ -61,6 +62,7 @@ def parser() -> argparse.ArgumentParser:
     snapshot.add_argument("-o", "--output", metavar="PATH", required=True)
     convert = command("convert", "print ingress-nginx's ports as Gateway API objects", files=True)
     convert.add_argument("--gateway-class", metavar="NAME", help="default: the only one there is")
+    command("timeline", "set a release's life under each Helm version side by side", files=True)
     _trace(command("trace", "follow one packet through one host's rules"))
     return main
 
@@ -92,6 +94,14 @@ def _common(sub: argparse.ArgumentParser) -> None:
         "--allow", action="append", default=[], metavar="ID:SUBJECT",
         help="permit one risky step; --yes does not",
     )  # fmt: skip
+
+
+def _of_charts(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("--values", action="append", default=[], metavar="FILE", help="values for a chart")
+    add("--helm-version", metavar="V", help="judge hooks on this Helm (default: 3.2 and later)")
+    add("--release", metavar="NAME", help="a chart's release, or the one to look at in a cluster")
+    add("-n", "--namespace", metavar="NAME", help="of that release, and of objects that name none")
 
 
 def _trace(sub: argparse.ArgumentParser) -> None:

@@ -31,6 +31,10 @@ def run(arguments: Namespace) -> tuple[Report, list[str]]:
 
 def cluster_of(arguments: Namespace) -> Cluster:
     files, given = getattr(arguments, "files", []), _variables(arguments.extra_vars)
+    files = [*files, *getattr(arguments, "values", [])]
+    for name in ("helm_version", "release", "namespace"):
+        if value := getattr(arguments, name, None):
+            given[f"kuberemedy_{name}"] = value
     is_named = arguments.kubeconfig or given.get("kuberemedy_kubeconfig") or os.getenv("KUBECONFIG")
     if hasattr(arguments, "files") and not (files or arguments.inventory or is_named):
         command = arguments.command

@@ -1,10 +1,11 @@
 """The model's events as lines of text."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from kuberemedy.hooks.model.life import RESOURCES, Attempt, Event
-from kuberemedy.hooks.model.release import RUNNERS, names
+from kuberemedy.hooks.model.release import BEFORE, RUNNERS, names
 from kuberemedy.hooks.model.stories import Story
 
 _MOST_NAMES = 6
@@ -42,6 +43,15 @@ def of_attempt(attempt: Attempt, until: Event | None = None) -> list[str]:
         e
         for e in events
         if e.verb not in ("creates", "applies over") or not e.item or e.item.key.kind not in RUNNERS
+    ]
+    # So does a hook's that it was deleted first.
+    made_anew = {(e.phase, e.item) for e in events if e.detail == BEFORE}
+    events = [
+        replace(e, detail="deleting the old first")
+        if e.verb == "creates" and (e.phase, e.item) in made_anew
+        else e
+        for e in events
+        if e.detail != BEFORE or not e.item or e.item.key.kind in RUNNERS
     ]
     lines = [f"helm {attempt.operation}"]
     for (phase, *_), alike in groupby(events, lambda e: (e.phase, e.verb, e.detail)):

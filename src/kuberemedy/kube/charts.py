@@ -53,14 +53,17 @@ def under(path: Path) -> list[Path]:
 
 def are_values(path: Path) -> bool:
     """Whether a file that was named beside a chart is for its --values."""
-    if path.suffix not in (".yaml", ".yml") or not path.is_file():
+    if not path.is_file() or is_chart(path):
         return False
     content = storage.read_bytes(path).decode(errors="replace")
+    is_yaml = path.suffix in (".yaml", ".yml")
     try:
         documents = manifests.parse(content, str(path)).documents
     except InputError:
-        return not manifests.kinds_in(content)
-    return not any(manifests.bodies(documents))
+        return is_yaml and not manifests.kinds_in(content)
+    is_mapping = len(documents) == 1 and isinstance(documents[0], dict)
+    is_log = "[debug]" in content or content.startswith("Error: ")
+    return (is_yaml or (is_mapping and not is_log)) and not any(manifests.bodies(documents))
 
 
 def load(path: Path, values: Sequence[str], given: Mapping[str, Any], *, is_named: bool) -> Chart:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -60,11 +60,18 @@ class Server:
 
     def delete(self, ref: Ref, seen: Json, *, dry_run: bool = False) -> None:
         guard = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
-        self._call("DELETE", ref, {"preconditions": guard, "dryRun": ["All"] * dry_run})
+        # By default, a Job's pods would outlive it.
+        options = {"propagationPolicy": "Background", "dryRun": ["All"] * dry_run}
+        self._call("DELETE", ref, {"preconditions": guard, **options})
+
+    def labelled(self, ref: Ref, selector: str) -> list[Json]:
+        """The objects of that kind and namespace that a label selector picks."""
+        query = f"?{urlencode({'labelSelector': selector})}"
+        return list(self._call("GET", replace(ref, name=""), query=query).get("items") or [])
 
     def _call(self, method: str, ref: Ref, body: Json | None = None, query: str = "") -> Json:
         parts = [*(["namespaces", ref.namespace] if ref.namespace else []), ref.plural]
-        parts += [ref.name] * (method != "POST")
+        parts += [ref.name] * (method != "POST" and bool(ref.name))
         path = "/".join([api_reading.base_path(ref.api_version), *(quote(p, "") for p in parts)])
         try:
             reply = api_reading.request(self.send, method, path + query, body)

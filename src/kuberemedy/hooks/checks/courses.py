@@ -7,7 +7,7 @@ from kuberemedy.findings import Severity
 from kuberemedy.hooks import timeline
 from kuberemedy.hooks.checks import provision
 from kuberemedy.hooks.checks.trouble import Trouble, deleted_before_creation, on, trouble
-from kuberemedy.hooks.model import stories, versions
+from kuberemedy.hooks.model import needs, stories, versions
 from kuberemedy.hooks.model.life import RESOURCES, Event
 from kuberemedy.hooks.model.release import DEFINITION, HOLDS_DATA, POLICY, Item, Key, names
 from kuberemedy.hooks.model.stories import Story, Subject
@@ -51,7 +51,7 @@ class _Group:
 
     @property
     def condition(self) -> str:
-        return f"at every {self.story.title}" if self.story.is_plain else f"on {self.story.title}"
+        return f"at every {self.story.title}" if self.story.is_plain else f"on the {self.story.title}"
 
     @property
     def timeline(self) -> list[str]:
@@ -163,10 +163,21 @@ def _leftover(group: _Group) -> Trouble:
         remedy = "Helm never deletes a definition. Move it to crds/, without the annotations."
     elif not is_mendable:
         remedy = "Make it an ordinary resource. Deleting it before creation would lose its data."
-    changes = [change] * is_mendable
-    return trouble(
-        "hooks.retry-blocked", group.severity, item, summary, remedy, group.timeline, changes
-    )
+    evidence, changes = [*_left_behind(group), *group.timeline], [change] * is_mendable
+    return trouble("hooks.retry-blocked", group.severity, item, summary, remedy, evidence, changes)
+
+
+def _left_behind(group: _Group) -> Iterator[str]:
+    """What a failed run leaves, which is where the versions differ."""
+    alike: dict[tuple[Key, ...], list[Helm]] = {}
+    for story in (each.story for each in group.all if each.story.title == group.story.title):
+        if story.accident:
+            alike.setdefault(tuple(story.earlier[-1].left), []).append(story.helm)
+    account = needs.account(group.item)
+    for left, helms in alike.items():
+        yield f"On {versions.named(helms)}, the failed run leaves {names(left)}."
+        if account not in left and any(account in others for others in alike):
+            yield f'  Its account is gone, so a new pod fails: serviceaccount "{account.name}" not found.'
 
 
 def _without_policy(groups: list[_Group]) -> Trouble:

@@ -19,8 +19,8 @@ _PLAIN = (
 _OCCASIONAL = (
     (("install", "upgrade", "rollback"), "rollback", "second rollback"),
     (("install", "uninstall"), "install", "install after an uninstall"),
-    (("install",), "test", "helm test"),
-    (("install", "test"), "test", "second helm test"),
+    (("install",), "test", "run of helm test"),
+    (("install", "test"), "test", "second run of helm test"),
 )
 _EARLIER = {
     "install": (),

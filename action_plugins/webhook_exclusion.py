@@ -1,0 +1,72 @@
+"""One journalled change to a webhook's namespaceSelector, made from the controller."""
+
+from typing import Any
+
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
+
+from kuberemedy import render
+from kuberemedy.errors import InputError, KuberemedyError
+from kuberemedy.hooks.repair import exclusion
+from kuberemedy.plan import Step
+from kuberemedy.run import cluster, controller_steps, history, stages
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.options import Options, Request
+
+_ARGUMENTS = {
+    "name": {"type": "str", "required": True},
+    "kind": {"type": "str", "default": "mutating", "choices": ["mutating", "validating"]},
+    "webhooks": {"type": "list", "elements": "str", "default": []},
+    "namespaces": {"type": "list", "elements": "str", "required": True},
+    "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
+    "by": {"type": "str", "default": "auto", "choices": ["auto", "name", "label"]},
+    "label": {"type": "str"},
+    "kubeconfig": {"type": "path"},
+    "context": {"type": "str"},
+}
+
+
+class ActionModule(RemedyAction):
+    def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
+        access = {name: arguments.pop(name, None) for name in ("kubeconfig", "context")}
+        options, wish = Options(only=["hooks"], **access), exclusion.Wish(**arguments)
+        if not cluster.named(options):
+            raise InputError("Give kubeconfig, or set KUBECONFIG on the controller.")
+        request = Request(
+            command="fix",
+            options=options,
+            hosts={},
+            selected=[],
+            play_hosts=[str(task_vars["inventory_hostname"])],
+            pid=self.playbook_pid(),
+        )
+        folder = stages.begin(request)
+        try:
+            with cluster.connected(folder, ModuleChannel(self, task_vars)):
+                step = exclusion.plan(wish, by := exclusion.way(wish))
+                is_made = step is not None and not self._task.check_mode
+                if step and is_made:
+                    _make(folder, step)
+                selecting = exclusion.selecting(wish)
+        finally:
+            folder.tidy()
+        result = {
+            "changed": bool(step),
+            "msg": step.summary if step else "There is nothing to change.",
+            "by": by,
+            "selected_by": selecting,
+            "cautions": step.cautions if step else [],
+            "run": folder.id if is_made else None,
+            "diff": {"prepared": render.diff([step])} if step else {},
+        }
+        return dict(core.text(result))
+
+
+def _make(folder: RunFolder, step: Step) -> None:
+    is_made = controller_steps.perform(folder, f"{folder.id}.0001", step)
+    folder.journal.write("ended", "run finished", sync=True, state="finished")
+    if not is_made:
+        changes = history.changes_in(folder.journal.events()).values()
+        raise KuberemedyError("\n".join(render.changes(changes)))

@@ -1,0 +1,25 @@
+---
+DOCUMENTATION:
+  name: hook_timeline
+  short_description: Step through a release's life under each version of Helm
+  version_added: 0.1.0
+  description:
+    - Gives what C(kuberemedy timeline --json) would for one release.
+  options:
+    _input:
+      description: Rendered manifests, as a text, an object, or a list of those.
+      type: raw
+      required: true
+    namespace:
+      description: Of the objects that name none.
+      type: str
+
+EXAMPLES: |
+  - name: Require that it installs on Helm 4
+    ansible.builtin.assert:
+      that: (rendered | kuberemedy.k8s.hook_timeline)['install']['4'].outcome == 'ok'
+
+RETURN:
+  _value:
+    description: By story and then by version, the C(outcome), what was C(left), and the C(timeline).
+    type: dict

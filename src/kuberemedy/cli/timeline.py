@@ -1,0 +1,34 @@
+"""The timeline command: a release's life under each version of Helm."""
+
+import tempfile
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+
+from kuberemedy import render
+from kuberemedy.cli.commands import cluster_of
+from kuberemedy.errors import InputError
+from kuberemedy.findings import Report
+from kuberemedy.hooks import area, comparison
+from kuberemedy.hooks.settings import Settings
+from kuberemedy.snapshot import Snapshot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timelines(Report):
+    releases: list[comparison.Comparison]
+
+
+def run(arguments: Namespace) -> tuple[Timelines, list[str]]:
+    arguments.only = ["hooks"]
+    with tempfile.TemporaryDirectory(prefix="kuberemedy-") as folder:
+        unread = cluster_of(arguments).snapshot(Path(folder, "snapshot.json")).findings
+        snapshot = Snapshot.load(Path(folder, "snapshot.json"))
+    unread += [each for each in area.examine(snapshot).findings if each.id == "hooks.unread"]
+    found = [comparison.of(name, subject) for name, subject in area.subjects(snapshot)]
+    if not found:
+        raise InputError(unread[0].summary if unread else "No release with a Helm hook was found.")
+    judged = Settings.read(snapshot.variables).judged
+    lines = [line for each in found for line in (*comparison.lines(each, judged), "")]
+    result = Timelines(findings=unread, releases=found)
+    return result, lines + render.result(result) if unread else lines[:-1]

@@ -1,0 +1,41 @@
+"""What the area's Jinja filters compute."""
+
+import json
+from typing import Any
+
+from kuberemedy import sources, storage
+from kuberemedy.errors import InputError
+from kuberemedy.findings import by_urgency
+from kuberemedy.hooks import area, comparison, inputs, logs
+from kuberemedy.hooks.model import versions
+from kuberemedy.snapshot import Document, Snapshot
+
+
+def findings(value: object, helm_version: str | None = None, namespace: str | None = None) -> Any:
+    snapshot = _snapshot(value, helm_version=helm_version, namespace=namespace)
+    return storage.plain(by_urgency(area.examine(snapshot).findings))
+
+
+def order(value: object, phase: str, helm_version: str | None = None) -> list[dict[str, Any]]:
+    if phase not in (phases := (*versions.PHASES, "test")):
+        raise InputError(f"{phase!r} is no phase. The phases: {', '.join(phases)}.")
+    release = inputs.of_documents(_snapshot(value).documents[-1:], None).subject.first
+    hooks = release.phase(phase, versions.judged(str(helm_version or ""))[-1])
+    return [{"kind": hook.key.kind, "name": hook.key.name, "weight": hook.weight} for hook in hooks]
+
+
+def timeline(value: object, namespace: str | None = None) -> Any:
+    given = inputs.of_documents(_snapshot(value).documents[-1:], namespace)
+    return storage.plain(comparison.of(given.name, given.subject).stories)
+
+
+def _snapshot(value: object, **options: object) -> Snapshot:
+    parts = value if isinstance(value, list) else [value]
+    content = "\n---\n".join(p if isinstance(p, str) else json.dumps(p, indent=1) for p in parts)
+    if not area.AREA.recognises(content):
+        raise InputError("The input is neither rendered manifests nor the log of `helm --debug`.")
+    return Snapshot(
+        taken=sources.now(),
+        documents=logs.split(Document("The input", content)),
+        variables={f"kuberemedy_{name}": each for name, each in options.items()},
+    )

@@ -1,0 +1,150 @@
+"""The releases that Helm has recorded in a cluster, and the state of their hooks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kuberemedy.hooks import kinds
+from kuberemedy.hooks.model import needs
+from kuberemedy.hooks.model.release import RUNNERS, Item, Key, Release
+from kuberemedy.hooks.model.stories import Subject
+from kuberemedy.kube.kinds import CONFIG_MAP, POD, SECRET
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
+
+_OPERATIONS = {
+    "pending-install": "install",
+    "pending-upgrade": "upgrade",
+    "pending-rollback": "rollback",
+    "uninstalling": "uninstall",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A release, by the objects that hold its revisions, the oldest first."""
+
+    revisions: list[Object]
+
+    @property
+    def latest(self) -> Object:
+        return self.revisions[-1]
+
+    @property
+    def name(self) -> str:
+        return self.latest.labels["name"]
+
+    @property
+    def namespace(self) -> str:
+        return self.latest.namespace
+
+    @property
+    def status(self) -> str:
+        return self.latest.labels.get("status", "")
+
+    @property
+    def summary(self) -> Json:
+        return mapping(self.latest.body, "helmRecord")
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status in _OPERATIONS
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.is_pending or self.status == "failed"
+
+    @property
+    def last_good(self) -> Object | None:
+        good = [each for each in self.revisions if each.labels.get("status") == "deployed"]
+        return good[-1] if good else None
+
+    @property
+    def hooks(self) -> dict[Key, Json]:
+        return {
+            Key.of(text(h, "kind"), text(h, "namespace") or self.namespace, text(h, "name")): h
+            for h in mappings(self.summary, "hooks")
+        }
+
+    @property
+    def operations(self) -> list[str]:
+        """Those that resuming it takes."""
+        if self.status == "uninstalling":
+            return ["uninstall"]
+        if not self.last_good:
+            return ["install"]
+        return ["rollback", "upgrade"] if self.is_pending else ["upgrade"]
+
+    @property
+    def resume(self) -> str:
+        """CHART stands for the chart, with the flags and values of the run that failed."""
+        name, where = self.name, f"-n {self.namespace}"
+        if self.status == "uninstalling":
+            return f"helm uninstall {name} {where}"
+        if not (good := self.last_good):
+            if self.is_pending:
+                return f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
+            return f"helm install {name} CHART {where} --replace"
+        back = f"helm rollback {name} {good.labels['version']} {where}"
+        if self.status == "pending-rollback":
+            return back
+        return f"{back} && " * self.is_pending + f"helm upgrade {name} CHART {where}"
+
+    def subject(self) -> Subject | None:
+        """None if its manifests were not read."""
+        later = self._release(self.latest)
+        good = self.last_good
+        first = self._release(good) if good and good is not self.latest else None
+        return Subject(first or later, later) if later else None
+
+    def _release(self, revision: Object) -> Release | None:
+        bodies = mappings(revision.body, "helmRecord", "objects")
+        source = f"revision {revision.labels['version']} of the release {self}"
+        items = [Item(Object(body, None, self.namespace), source) for body in bodies]
+        return Release(str(self), items) if items else None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def of(cluster: Objects) -> list[Record]:
+    found: dict[tuple[str, str], list[Object]] = {}
+    for each in (*cluster.of(SECRET), *cluster.of(CONFIG_MAP)):
+        labels = each.labels
+        if labels.get("owner") == "helm" and "name" in labels and number(labels, "version"):
+            found.setdefault((each.namespace, labels["name"]), []).append(each)
+    return [
+        Record(sorted(revisions, key=lambda each: int(each.labels["version"])))
+        for _, revisions in sorted(found.items())
+    ]
+
+
+def hooks_in(cluster: Objects) -> Iterator[Item]:
+    """Not the pods of a Job, which may have copied its annotations."""
+    for each in (each for kind in kinds.WANTED for each in cluster.of(kind)):
+        item = Item(each)
+        if item.is_hook and not mappings(each.body, "metadata", "ownerReferences"):
+            yield item
+
+
+def pods_of(job: Object, cluster: Objects) -> list[Object]:
+    uid = text(job.body, "metadata", "uid")
+    return [
+        pod
+        for pod in cluster.of(POD, job.namespace)
+        if uid in (text(o, "uid") for o in mappings(pod.body, "metadata", "ownerReferences"))
+    ]
+
+
+def is_running(hook: Object, cluster: Objects) -> bool:
+    """In doubt, it is. A Job that has no pod, and no account to make one with, is not."""
+    if hook.kind not in RUNNERS:
+        return False
+    if hook.kind == "Pod":
+        is_over = text(hook.status, "phase") in ("Succeeded", "Failed")
+        return not is_over and not hook.spec.get("schedulingGates")
+    if hook.status.get("active") or any(is_running(p, cluster) for p in pods_of(hook, cluster)):
+        return True
+    true = {text(c, "type") for c in mappings(hook.status, "conditions") if c["status"] == "True"}
+    if true & {"Complete", "Failed"}:
+        return False
+    can_start = kinds.exists(needs.account(Item(hook)), cluster) is not False
+    return not cluster.has_all(POD) or (can_start and not hook.spec.get("suspend"))

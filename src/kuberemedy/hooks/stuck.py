@@ -1,0 +1,179 @@
+"""Releases that are stuck in a cluster, and the leftover hooks that are in their way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from kuberemedy.areas import Examination
+from kuberemedy.findings import Finding, Severity
+from kuberemedy.hooks import kinds, records
+from kuberemedy.hooks.model import needs, versions
+from kuberemedy.hooks.model.release import (
+    BEFORE,
+    HOLDS_DATA,
+    POLICY,
+    RUNNERS,
+    SUCCEEDED,
+    Item,
+    Key,
+    listed,
+    names,
+)
+from kuberemedy.hooks.model.versions import Helm
+from kuberemedy.hooks.records import Record
+from kuberemedy.hooks.repair import removal
+from kuberemedy.kube.kinds import SECRET
+from kuberemedy.kube.objects import Objects, text, texts
+from kuberemedy.plan import Unmended
+
+_DEFAULT_TIMEOUT = timedelta(minutes=5)
+_UNINSTALL_TOO = ("upgrade", "rollback", "uninstall")
+
+
+@dataclass(frozen=True)
+class Inspector:
+    cluster: Objects
+    judged: Sequence[Helm]
+    # When the cluster was read.
+    now: str
+    result: Examination
+
+    def release(self, record: Record) -> None:
+        present = {
+            key: Item(found) for key in record.hooks if (found := kinds.find(key, self.cluster))
+        }
+        running = [key for key, i in present.items() if records.is_running(i.object, self.cluster)]
+        operations = record.operations if record.status != "deployed" else _UNINSTALL_TOO
+        phases = {phase for each in operations for phase in versions.OPERATIONS[each]}
+        blocking = {
+            key: [event for event in texts(hook, "events") if event in phases]
+            for key, hook in record.hooks.items()
+            if phases & {*texts(hook, "events")} and BEFORE not in (hook["policies"] or [BEFORE])
+        }
+        if record.is_stuck and (record.hooks or record.is_pending):
+            unread = [key for key in blocking if kinds.exists(key, self.cluster) is None]
+            self._stuck(record, running, unread)
+        for key in running if record.is_stuck else ():
+            self._running(present[key])
+        for key in (key for key in blocking if key in present and key not in running):
+            self._leftover(present[key], blocking[key], record, running)
+
+    def orphans(self, known: Sequence[Record], namespace: str | None) -> None:
+        """`helm uninstall` and --atomic remove a release's record, and none of its hooks."""
+        owned = {key for record in known for key in record.hooks}
+        hooks = [hook for hook in records.hooks_in(self.cluster) if hook.key not in owned]
+        running = [hook for hook in hooks if records.is_running(hook.object, self.cluster)]
+        for hook in hooks:
+            phases = [event for event in hook.events if event in versions.PHASES]
+            # Argo CD runs Helm's hooks itself, and records no release.
+            is_argos = any(name.startswith("argocd.argoproj.io/") for name in hook.annotations)
+            is_elsewhere = namespace and hook.key.namespace not in (namespace, "")
+            if BEFORE in listed(hook.annotations.get(POLICY, BEFORE)) or is_argos or is_elsewhere:
+                continue
+            if hook in running:
+                self._running(hook)
+            elif phases:
+                near = [r.key for r in running if hook.key.namespace in (r.key.namespace, "")]
+                self._leftover(hook, phases, None, near)
+
+    def _stuck(self, record: Record, running: list[Key], unread: list[Key]) -> None:
+        last = [k for k, h in record.hooks.items() if h["last_run"] not in ("", "Succeeded")]
+        summary = f"The release {record} is {record.status}" + f", at {names(last)}" * bool(last)
+        remedy = f"{record.resume}"
+        if record.is_pending:
+            summary += ". Helm refuses to install or upgrade it while it is."
+            if running or self._is_recent(record):
+                summary += " A `helm` may still be at work on it."
+                remedy = f"Once no `helm` is at work on it: {remedy}"
+        else:
+            summary += "."
+        if "CHART" in remedy:
+            remedy += "\nCHART is the chart, with the same values and flags as before."
+        evidence = [
+            f"revision {each.labels['version']}: {each.labels.get('status')}"
+            for each in record.revisions[-3:]
+        ]
+        evidence += [f"Not read, and in the way if it exists: {key}" for key in unread]
+        self._say("hooks.release-stuck", "warning", str(record), summary, evidence, remedy, unread)
+
+    def _is_recent(self, record: Record) -> bool:
+        try:
+            began = datetime.fromisoformat(text(record.summary, "began"))
+            return datetime.fromisoformat(self.now) - began < _DEFAULT_TIMEOUT
+        except (ValueError, TypeError):
+            return True
+
+    def _running(self, hook: Item) -> None:
+        key = hook.key
+        pods = records.pods_of(hook.object, self.cluster)
+        self._say(
+            "hooks.still-running",
+            "warning",
+            key.path,
+            f"The hook {key} in {key.namespace} has not ended, so it is left alone, with all that"
+            " it may use.",
+            [f"Pod {pod.name}: {text(pod.status, 'phase')}" for pod in pods],
+            f"Wait, and run `fix` again. `kubectl describe {key.kind.lower()} {key.name} -n"
+            f" {key.namespace}` shows what holds it. If it can never end, delete it yourself.",
+        )
+
+    def _leftover(
+        self, hook: Item, phases: list[str], record: Record | None, running: list[Key]
+    ) -> None:
+        key = hook.key
+        where = f" in {key.namespace}" * bool(key.namespace)
+        owner = f"the release {record}" if record else "a run whose release is not recorded"
+        summary = f"{key}{where} is left from {owner}. On Helm 2 and 3, the next {names(phases)}"
+        summary += ' fails with "already exists".'
+        if key.kind in RUNNERS:
+            summary += " Helm 4 applies over it, and does not run it again."
+        is_felt = key.kind in RUNNERS or any(not helm.applies_over for helm in self.judged)
+        is_now = record and record.is_stuck and not running
+        severity: Severity = "info" if not is_felt else "error" if is_now else "warning"
+        policy = hook.annotations.get(POLICY, SUCCEEDED)
+        evidence = [f"{POLICY}: {policy}, without {BEFORE}"]
+        if key.kind == "Job" and kinds.exists(needs.account(hook), self.cluster) is False:
+            evidence.append(f"Its {needs.account(hook)} does not exist, so it can make no pod.")
+        then = record.resume if record and record.is_stuck else "the Helm command that failed"
+        name = f"hooks.leftover:{key.path}"
+        remedy = f"`kuberemedy fix --allow {name}` saves it and removes it. Then run: {then}"
+        refusal = self._refusal(hook, record, running)
+        self._say("hooks.leftover", severity, key.path, summary, evidence, refusal or remedy)
+        if refusal and is_felt:
+            self.result.unmended.append(Unmended(host=None, finding=name, reason=refusal))
+        elif is_felt:
+            self.result.steps.append(removal.step(hook, name, record, self.cluster, then))
+
+    def _refusal(self, hook: Item, record: Record | None, running: list[Key]) -> str:
+        if running:
+            return f"{names(running)} is still running, and may use it. Try again when it ends."
+        if hook.key.kind in HOLDS_DATA:
+            return "It holds data that cannot be saved. Make it an ordinary resource."
+        if not self.cluster.server:
+            return "It was read from a file. Save it, and delete it with kubectl."
+        if not record and not self.cluster.has_all(SECRET):
+            return "Helm's records could not be read, so a release may be at work with it."
+        return ""
+
+    def _say(
+        self,
+        identifier: str,
+        severity: Severity,
+        subject: str,
+        summary: str,
+        evidence: list[str],
+        remedy: str,
+        unread: Sequence[Key] = (),
+    ) -> None:
+        self.result.findings.append(
+            Finding(
+                id=identifier,
+                severity=severity,
+                host=None,
+                subject=subject,
+                summary=summary,
+                evidence=evidence,
+                remedy=remedy,
+                unchecked=bool(unread),
+            )
+        )
