@@ -65,6 +65,15 @@ def test_the_controllers_own_ports_are_never_closed():
         assert world.plan([], unexpose="tcp/443").steps == []
 
 
+def test_a_listener_that_another_port_leads_to_stays():
+    world = World()
+    assert world.plan([], unexpose="tcp/2022").steps == []
+    world.door["spec"]["ports"].append({"name": "other", "port": 2200, "targetPort": 2022})
+    world.mend([], unexpose="tcp/22")
+    assert [port["port"] for port in world.door["spec"]["ports"]] == [443, 2200]
+    assert ids(world.plan("tcp/2200=lab/shell:ssh", unexpose="tcp/22")) == []
+
+
 def test_a_new_entry_decodes_proxy_where_the_balancer_sends_it():
     world = World("http-ingress-for-ssh").annotate(proxy_protocol="*")
     world.mend()
@@ -87,6 +96,17 @@ def test_what_needs_leave(spec, annotations, variables, expected):
     world.door["spec"].update(spec)
     assert risks(world.mend(**variables)) == [f"ingress.{each}:tcp/22" for each in expected]
     assert ids(world.plan(**variables)) == []
+
+
+def test_a_node_port_is_not_the_wished_port_and_is_where_the_proof_goes():
+    world = World("flag-missing").add(node("10.0.0.5"))
+    world.door["spec"]["type"] = "NodePort"
+    world.door["spec"]["ports"][1]["nodePort"] = 30022
+    probe = world.mend().steps[0].proofs[0].probe
+    assert (probe["hosts"], probe["port"]) == (["10.0.0.5"], 30022)
+    assert ids(world.plan(), "warning") == ["port-not-outside"]
+    assert ids(world.plan("tcp/30022=lab/shell:ssh"), "warning") == []
+    assert ids(world.plan(), "info") == ["path-open", "idle-timeout"]
 
 
 def test_host_ports_and_the_controllers_own_policy_get_the_port():
