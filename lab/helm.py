@@ -81,8 +81,8 @@ class Bench:
         self.kubeconfig = kubeconfig
         settings = client.Configuration()
         config.load_kube_config(str(kubeconfig), client_configuration=settings)
-        self._host = settings.host
-        self._pool = client.rest.RESTClientObject(settings, maxsize=32).pool_manager
+        self._host, settings.connection_pool_maxsize = settings.host, 32
+        self._pool = client.rest.RESTClientObject(settings).pool_manager
         self._spaces: dict[str, _Watched] = {}
         for kind in _PATHS:
             threading.Thread(target=self._watch, args=(kind,), daemon=True).start()
@@ -152,7 +152,9 @@ class Bench:
         if change == "MODIFIED" and metadata.get("finalizers") and "deletionTimestamp" in metadata:
             # As the claims' controller does, a little later.
             path = _path(kind, metadata["namespace"], metadata["name"])
-            threading.Timer(2, self._call, ("PATCH", path, {"metadata": {"finalizers": None}})).start()
+            threading.Timer(
+                2, self._call, ("PATCH", path, {"metadata": {"finalizers": None}})
+            ).start()
         if change != "ADDED":
             return
         space.added.append((int(metadata["resourceVersion"]), kind, metadata["name"]))

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from lab import Lab, etcd_faults, faults, ingress, why_unavailable
+from lab import Lab, etcd_faults, faults, helm_faults, ingress, why_unavailable
 
 _LIFETIME_SECONDS = 1800
 _FAULTS: dict[str, Callable[[Lab], object]] = {
@@ -19,6 +19,7 @@ _FAULTS: dict[str, Callable[[Lab], object]] = {
     "firewall": faults.accept_below_drop,
     "firewalld_iptables": lambda lab: faults.calico_on_firewalld(lab, "iptables"),
     "firewalld_nftables": lambda lab: faults.calico_on_firewalld(lab, "nftables"),
+    "hooks": helm_faults.install_timed_out,
     "ingress": ingress.ssh_is_not_exposed,
 }
 

@@ -4,7 +4,7 @@ DOCUMENTATION = r"""
 module: webhook_exclusion
 short_description: Keep namespaces out of an admission webhook
 version_added: 0.1.0
-author: The kuberemedy contributors
+author: The kuberemedy maintainers
 description:
   - Adds the namespaces to each webhook's C(namespaceSelector), and leaves the rest of it alone.
   - From Kubernetes 1.21 it selects on C(kubernetes.io/metadata.name), and touches no namespace.

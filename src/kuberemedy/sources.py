@@ -68,7 +68,9 @@ def concealed(whole: Snapshot) -> Snapshot:
             for each in documents
         ]
     rendered = [
-        replace(c, install=view.concealed(c.install), upgrade=view.concealed(c.upgrade), templates={})
+        replace(
+            c, install=view.concealed(c.install), upgrade=view.concealed(c.upgrade), templates={}
+        )
         for c in whole.charts
     ]
     return replace(whole, documents=documents, files=[], charts=rendered)

@@ -38,7 +38,9 @@ def job(name, events, weight=None, policy=BOTH, namespace=None, **of_pod):
 def deployment(name, **of_pod):
     labels = {"app": name}
     template = {"metadata": {"labels": labels}, "spec": pod(**of_pod, restartPolicy="Always")}
-    return thing("Deployment", name, spec={"selector": {"matchLabels": labels}, "template": template})
+    return thing(
+        "Deployment", name, spec={"selector": {"matchLabels": labels}, "template": template}
+    )
 
 
 def role(name, *hook, resource="configmaps", verbs=("get", "list"), kind="Role"):

@@ -154,7 +154,7 @@ def with_plugin(api, script):
 
 
 def test_the_shipped_roles_suffice_and_what_is_forbidden_is_not_checked(api, cli, home):
-    for name in ("reader", "mender"):
+    for name in ("reader", "mender", "helm"):
         api.kubectl("apply", "-f-", stdin=(ROOT / f"rbac/{name}.yaml").read_text())
     api.kubectl("create", "serviceaccount", "ops")
     token = api.kubectl("create", "token", "ops").strip()
@@ -175,6 +175,7 @@ def test_the_shipped_roles_suffice_and_what_is_forbidden_is_not_checked(api, cli
     blind = cli("diagnose", *access, *SSH)
     assert (blind.code, "were not checked: configmaps" in blind.out) == (3, True), blind.out
     bind("clusterrolebinding", "reader")
+    bind("clusterrolebinding", "helm-reader")
     refused = cli("fix", *access, *SSH, "--yes", "--json").json
     assert [(c["state"], "HTTP 403" in c["detail"]) for c in refused["changes"]] == [
         ("refused", True)

@@ -81,7 +81,9 @@ class Record:
             return f"helm uninstall {name} {where}"
         if not (good := self.last_good):
             if self.is_pending:
-                return f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
+                return (
+                    f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
+                )
             return f"helm install {name} CHART {where} --replace"
         back = f"helm rollback {name} {good.labels['version']} {where}"
         if self.status == "pending-rollback":

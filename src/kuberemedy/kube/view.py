@@ -75,7 +75,7 @@ def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Fin
             subject=", ".join(unread),
             summary=f"These could not be read, so they were not checked: {', '.join(unread)}.",
             evidence=list(unread.values()),
-            remedy="rbac/reader.yaml has the ClusterRole that reading needs.",
+            remedy="rbac/reader.yaml and rbac/helm.yaml have the ClusterRoles that reading needs.",
             unchecked=True,
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kuberemedy import areas, inventory, storage
 from kuberemedy.errors import InputError
-from kuberemedy.kube import kinds, kubeconfig
+from kuberemedy.kube import kinds, kubeconfig, releases
 from kuberemedy.kube.objects import Json
 from kuberemedy.kube.shared import api_reading
 from kuberemedy.run.folder import RunFolder
@@ -101,7 +101,8 @@ def _read(paths: str, request: Request) -> ClusterState:
     except InputError as error:
         return ClusterState(server="of KUBECONFIG", context="unknown", error=str(error))
     with kubeconfig.opened(paths, context) as send:
-        seen = api_reading.read_cluster(send, wants(request), _READ_SECONDS)
+        wanted = [{**want, "outline": releases.outline} for want in wants(request)]
+        seen = api_reading.read_cluster(send, wanted, _READ_SECONDS)
     return ClusterState(**seen, server=address, context=context)
 
 

@@ -51,7 +51,9 @@ class _Group:
 
     @property
     def condition(self) -> str:
-        return f"at every {self.story.title}" if self.story.is_plain else f"on the {self.story.title}"
+        return (
+            f"at every {self.story.title}" if self.story.is_plain else f"on the {self.story.title}"
+        )
 
     @property
     def timeline(self) -> list[str]:

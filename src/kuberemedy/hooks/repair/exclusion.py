@@ -46,7 +46,9 @@ def way(wish: Wish) -> Literal["name", "label"]:
     if wish.by == "label":
         return "label"
     try:
-        version = text(api_reading.request(server.current().send, "GET", "/version").body, "gitVersion")
+        version = text(
+            api_reading.request(server.current().send, "GET", "/version").body, "gitVersion"
+        )
     except api_reading.UnreachableError as error:
         raise KuberemedyError(f"The API server did not answer: {error}") from None
     if not (found := re.match(r"v(\d+)\.(\d+)", version)):
@@ -61,7 +63,9 @@ def way(wish: Wish) -> Literal["name", "label"]:
 def plan(wish: Wish, by: str) -> Step | None:
     """None if all is so already."""
     api = server.current()
-    if bad := [n for n in wish.namespaces if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{,61}[a-z0-9])?", n)]:
+    if bad := [
+        n for n in wish.namespaces if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{,61}[a-z0-9])?", n)
+    ]:
         raise InputError(f"{bad[0]!r} is not a namespace's name.")
     if not wish.namespaces:
         raise InputError("namespaces is empty.")

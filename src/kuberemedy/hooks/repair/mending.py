@@ -80,4 +80,6 @@ def _annotated(item: Item, values: dict[str, str]) -> Item:
         return item
     metadata = mapping(item.object.body, "metadata")
     metadata = {**metadata, "annotations": {**mapping(metadata, "annotations"), **values}}
-    return replace(item, object=replace(item.object, body={**item.object.body, "metadata": metadata}))
+    return replace(
+        item, object=replace(item.object, body={**item.object.body, "metadata": metadata})
+    )

@@ -94,7 +94,10 @@ class Remover:
         return f"the API server no longer has it, and a copy is in {runs_folder().parent}/saved"
 
     def undo(self, inverse: dict[str, Any]) -> None:
-        expected, api = storage.typed(inverse["expected"], _Expected, "The journal"), server.current()
+        expected, api = (
+            storage.typed(inverse["expected"], _Expected, "The journal"),
+            server.current(),
+        )
         api.require(expected.cluster)
         if found := api.get(expected.ref):
             if text(found, "metadata", "deletionTimestamp"):
