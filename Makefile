@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
 AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test test-systemd quick lint system-packages programs clean
+.PHONY: demo test test-helm test-systemd quick lint system-packages programs clean
 
 demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
@@ -11,6 +11,9 @@ demo: .venv/runtime ## Break a throw-away lab, and mend it
 
 test: lint system-packages programs ## Every tier
 	$(AS_ROOT) pytest -p no:cacheprovider
+
+test-helm: .venv/development system-packages programs ## The hook model against real Helm, in full
+	$(AS_ROOT) HOOK_SEEDS=0:100 pytest -p no:cacheprovider tests/hooks/test_against_helm.py
 
 test-systemd: .venv/development system-packages ## A Debian 13 node that boots, and reboots
 	scripts/as-root env DEBIAN_MIRROR="$$DEBIAN_MIRROR" scripts/build-systemd-image

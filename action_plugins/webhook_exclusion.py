@@ -10,7 +10,7 @@ from kuberemedy import render
 from kuberemedy.errors import InputError, KuberemedyError
 from kuberemedy.hooks.repair import exclusion
 from kuberemedy.plan import Step
-from kuberemedy.run import cluster, controller_steps, history, stages
+from kuberemedy.run import cluster, connection, controller_steps, history, stages
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.options import Options, Request
 
@@ -44,7 +44,7 @@ class ActionModule(RemedyAction):
         )
         folder = stages.begin(request)
         try:
-            with cluster.connected(folder, ModuleChannel(self, task_vars)):
+            with connection.connected(folder, ModuleChannel(self, task_vars)):
                 step = exclusion.plan(wish, by := exclusion.way(wish))
                 is_made = step is not None and not self._task.check_mode
                 if step and is_made:

@@ -48,7 +48,7 @@ _MOMENT = "2020-01-01T00:00:00Z"
 def program(version: str) -> Path:
     for found in programs.every("helm"):
         done = subprocess.run([found, "version", "--short"], capture_output=True, check=False)
-        if done.stdout.decode().startswith(f"v{version}."):
+        if done.stdout.decode().startswith((f"v{version}.", f"v{version}+")):
             return found
     raise LabError(f"the lab needs Helm {version}, which `make programs` fetches")
 

@@ -143,15 +143,21 @@ def _every_page(get: Callable[[str], Reply], path: str, want: Json) -> Reply:
             return Reply(200, {"items": items})
 
 
+def _copy(path: List[str], source: Json, target: Json) -> None:
+    key = path[0]
+    if key in source and path[1:]:
+        _copy(path[1:], source[key], target.setdefault(key, {}))
+    elif key in source:
+        target[key] = source[key]
+
+
 def _slimmed(item: Json, want: Json) -> Json:
     is_store = want["kind"] in ("Secret", "ConfigMap")
     record = helm_records.summary(item, want["kind"], want.get("outline")) if is_store else None
     if want["fields"]:
         kept = {"metadata": item["metadata"]}
         for field in want["fields"]:
-            section, _, key = field.partition(".")
-            if key in item.get(section, {}):
-                kept.setdefault(section, {})[key] = item[section][key]
+            _copy(field.split("."), item, kept)
         item = kept
     if record:
         item["helmRecord"] = record

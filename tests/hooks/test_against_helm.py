@@ -1,4 +1,4 @@
-"""The model against real Helm, on a real API server. HOOK_SEEDS=0:100 names the generated charts."""
+"""The model against real Helm, on a real API server. HOOK_SEEDS=0:100 widens it."""
 
 import os
 import random

@@ -21,7 +21,7 @@ metadata:
   name: {{ .Release.Name }}-runner
   annotations:
     'helm.sh/hook': pre-install   # é
-    'helm.sh/hook-delete-policy': before-hook-creation
+    'helm.sh/hook-delete-policy': before-hook-creation,hook-succeeded
 ---
 apiVersion: batch/v1
 kind: Job
@@ -120,7 +120,8 @@ def test_what_rendering_drops_is_found_in_a_folder_and_in_an_archive(cli, tmp_pa
         findings = cli("diagnose", source, "--json").json["findings"]
         assert [(each["severity"], each["subject"]) for each in findings] == [
             ("error", "CustomResourceDefinition/kettles.example.test"),
-            ("info", "templates/unused.yaml:6"),
+            ("info", "CustomResourceDefinition/kettles.example.test"),
+            ("info", "templates/unused.yaml:7"),
         ]
 
 

@@ -43,6 +43,7 @@ def test_a_case(cli, name):
         assert {each["severity"] for each in findings} <= {"info"}
         return
     assert ranks.index(findings[0]["severity"]) >= ranks.index(check["finds"])
+    assert any(line.startswith("Timeline on Helm") for line in findings[0]["evidence"])
     assert any(word in findings[0]["summary"] for word in check["naming"])
     mended = cli("diagnose", CASES / f"fixed/{name}.yaml", "--json").json["findings"]
     assert {each["severity"] for each in mended} <= {"info"}
@@ -51,40 +52,111 @@ def test_a_case(cli, name):
 @pytest.mark.parametrize(
     ("objects", "expected"),
     [
-        ([thing("ConfigMap", "settings"), job("j", "pre-install", **USES_SETTINGS)], "need-missing error"),
-        ([thing("ConfigMap", "settings"), job("j", "post-delete", **USES_SETTINGS)], "need-missing error"),
+        (
+            [thing("ConfigMap", "settings"), job("j", "pre-install", **USES_SETTINGS)],
+            "need-missing error",
+        ),
+        (
+            [thing("ConfigMap", "settings"), job("j", "post-delete", **USES_SETTINGS)],
+            "need-missing error",
+        ),
         ([thing("ConfigMap", "settings"), job("j", "post-install", **USES_SETTINGS)], ""),
         ([thing("ConfigMap", "settings"), job("j", "pre-upgrade", **USES_SETTINGS)], ""),
         ([job("j", "pre-install", **USES_SETTINGS)], "need-undefined info"),
-        ([thing("PersistentVolumeClaim", "store"), job("j", "pre-install", **CLAIM)], "need-missing error"),
-        ([thing("Secret", "token"), job("j", "pre-install", container={"env": [TOKEN]})], "need-missing error"),
-        ([thing("Certificate", "c", spec={"secretName": "token"}),
-          job("j", "pre-install", container={"env": [TOKEN]})], "need-missing error"),
-        ([thing("Secret", "s"), job("j", "pre-install", container={
-            "envFrom": [{"secretRef": {"name": "s", "optional": True}}]})], ""),
-        ([thing("ServiceAccount", "runner", *EARLY), role("r", *EARLY), binding("b", "r", "runner"),
-          job("j", "pre-install", **KUBECTL)], "need-missing error"),
-        ([thing("ServiceAccount", "runner", *EARLY), role("r"), binding("b", "r", "runner", *EARLY),
-          job("j", "pre-install", account="runner")], "need-missing warning"),
-        ([thing("Service", "db"), job("j", "pre-install", command="nc -z db 5432")], "need-missing warning"),
-        ([thing("ServiceAccount", "a", "pre-install", 0, BOTH), job("j", "pre-install", account="a")],
-         "order-by-accident warning"),
+        (
+            [thing("PersistentVolumeClaim", "store"), job("j", "pre-install", **CLAIM)],
+            "need-missing error",
+        ),
+        (
+            [thing("Secret", "token"), job("j", "pre-install", container={"env": [TOKEN]})],
+            "need-missing error",
+        ),
+        (
+            [
+                thing("Certificate", "c", spec={"secretName": "token"}),
+                job("j", "pre-install", container={"env": [TOKEN]}),
+            ],
+            "need-missing error",
+        ),
+        (
+            [
+                thing("Secret", "s"),
+                job(
+                    "j",
+                    "pre-install",
+                    container={"envFrom": [{"secretRef": {"name": "s", "optional": True}}]},
+                ),
+            ],
+            "",
+        ),
+        (
+            [
+                thing("ServiceAccount", "runner", *EARLY),
+                role("r", *EARLY),
+                binding("b", "r", "runner"),
+                job("j", "pre-install", **KUBECTL),
+            ],
+            "need-missing error",
+        ),
+        (
+            [
+                thing("ServiceAccount", "runner", *EARLY),
+                role("r"),
+                binding("b", "r", "runner", *EARLY),
+                job("j", "pre-install", account="runner"),
+            ],
+            "need-missing warning",
+        ),
+        (
+            [thing("Service", "db"), job("j", "pre-install", command="nc -z db 5432")],
+            "need-missing warning",
+        ),
+        (
+            [
+                thing("ServiceAccount", "a", "pre-install", 0, BOTH),
+                job("j", "pre-install", account="a"),
+            ],
+            "order-by-accident warning",
+        ),
         ([job("j", "pre-upgrade", policy="hook-failed")], "retry-blocked error"),
         ([job("j", "pre-upgrade", policy=None)], "helm2-leftover info"),
-        ([thing("ConfigMap", "settings", *EARLY), deployment("d", **USES_SETTINGS)], "workload-starved error"),
-        ([thing("ConfigMap", "settings", "post-install", 0, "before-hook-creation"),
-          deployment("d", **USES_SETTINGS)], "wait-deadlock warning"),
-        ([thing("ServiceAccount", "a", "pre-install,pre-upgrade", 0, "before-hook-creation"),
-          deployment("d", account="a")], "recreated warning"),
+        (
+            [thing("ConfigMap", "settings", *EARLY), deployment("d", **USES_SETTINGS)],
+            "workload-starved error",
+        ),
+        (
+            [
+                thing("ConfigMap", "settings", "post-install", 0, "before-hook-creation"),
+                deployment("d", **USES_SETTINGS),
+            ],
+            "wait-deadlock warning",
+        ),
+        (
+            [
+                thing("ServiceAccount", "a", "pre-install,pre-upgrade", 0, "before-hook-creation"),
+                deployment("d", account="a"),
+            ],
+            "recreated warning",
+        ),
         ([job("j", "pre-install,post-instal")], "event-unknown error"),
         ([job("j", "pre-install,pre-install")], "event-repeated warning"),
         ([job("j", "PRE-INSTALL, post-install")], ""),
         ([job("j", "pre-install", "1.5")], "weight-misread warning"),
         ([job("j", "pre-install", policy=f"{BOTH},hook-faild")], "policy-unknown warning"),
-        ([thing("Job", "j", spec={"template": {"metadata": {"annotations": {"helm.sh/hook": "pre-install"}}}})],
-         "annotation-ignored warning"),
+        (
+            [
+                thing(
+                    "Job",
+                    "j",
+                    spec={
+                        "template": {"metadata": {"annotations": {"helm.sh/hook": "pre-install"}}}
+                    },
+                )
+            ],
+            "annotation-ignored warning",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_is_found(objects, expected):
     assert found(*objects) == ({tuple(expected.split())} if expected else set())
 

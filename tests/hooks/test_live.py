@@ -18,10 +18,17 @@ from tests.support import ROOT, playbook
 pytestmark = pytest.mark.cluster
 PASSWORD = "hunter2-hunter2"
 HOOKS = [
-    thing("Secret", "login", "pre-install,pre-upgrade", -1, "hook-succeeded", stringData={"p": PASSWORD}),
+    thing(
+        "Secret",
+        "login",
+        "pre-install,pre-upgrade",
+        -1,
+        "hook-succeeded",
+        stringData={"p": PASSWORD},
+    ),
     job("migrate", "pre-install,pre-upgrade", 0, "hook-succeeded", command=f"migrate -p{PASSWORD}"),
     thing("Secret", "body", stringData={"p": PASSWORD}),
-]  # fmt: skip
+]
 KILLED = ("Job", "migrate", "is interrupted")
 
 

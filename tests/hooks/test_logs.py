@@ -43,3 +43,13 @@ def test_the_manifests_in_a_log_are_modelled_and_its_values_are_not_kept(cli, tm
     for source in ("log", "saved"):
         findings = cli("diagnose", source, "--json").json["findings"]
         assert [each["id"] for each in findings] == ["hooks.retry-blocked", "hooks.log-success"]
+
+
+def test_the_debug_lines_of_helm_template_are_no_run(cli, tmp_path):
+    hooks = written([job("mark", "pre-install", policy="hook-succeeded")])
+    (tmp_path / "it").write_text(f'install.go:2: [debug] Original chart version: ""\n---\n{hooks}')
+    plan = cli("plan", "it", "--json").json
+    assert ([each["id"] for each in plan["findings"]], plan["steps"]) == (
+        ["hooks.retry-blocked"],
+        [],
+    )

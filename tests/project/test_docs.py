@@ -28,5 +28,5 @@ def test_every_finding_is_listed_and_no_other():
     source = "".join(path.read_text() for path in ROOT.glob("src/kuberemedy/**/*.py"))
     listed = re.findall(r"^\| `([\w.-]+)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
     assert set(listed) == set(
-        re.findall(r'"((?:cluster|etcd|firewall|ingress|node)\.[a-z-]+)"', source)
+        re.findall(r'"((?:cluster|etcd|firewall|hooks|ingress|node)\.[a-z-]+)"', source)
     )

@@ -30,7 +30,8 @@ def examine(snapshot: Snapshot) -> Examination:
         result.findings += _of_source(given, settings)
         if given.chart or found or given.subject.first.hooks:
             modelled.append((given.name, given.subject))
-            editing.plan(given, found, settings, bool(snapshot.files), result)
+            are_files = not any(each.name.endswith(logs.PART) for each in given.documents)
+            editing.plan(given, found, settings, bool(snapshot.files) and are_files, result)
         if chart := given.chart:
             result.assumptions.append(
                 f"{given.name} is installed as {chart.release} in {chart.namespace}. It was"
@@ -81,7 +82,7 @@ def _of_cluster(
 
 
 def _of_a_release(finding: Finding, record: Record) -> Finding:
-    """A release that is deployed has come through, perhaps with help that is no longer to be seen."""
+    """A deployed release has come through, perhaps with help that can no longer be seen."""
     is_past = record.status in ("deployed", "uninstalled") and finding.severity == "error"
     return replace(
         finding,
@@ -98,7 +99,7 @@ def _unread_release(record: Record, snapshot: Snapshot) -> Finding:
             " may hold secrets, so they do not leave the node."
         )
         remedy = "With --kubeconfig, the model is run on them too."
-        is_asked = snapshot.cluster.is_needed
+        is_asked = record.is_stuck or Settings.read(snapshot.variables).release == record.name
         note = _note("hooks.unread", "info", str(record), summary, remedy)
         return replace(note, unchecked=is_asked)
     summary = f"Helm's record of the release {record} cannot be decoded, so it was not checked."

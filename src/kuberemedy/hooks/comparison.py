@@ -124,8 +124,8 @@ def lines(life: Comparison, shown: Sequence[Helm]) -> Iterator[str]:
     for title in (t for t in life.stories if t.startswith("retry") and " times out " in t):
         yield from ("", f"Left behind when {title.removeprefix('retry after ')}:")
         yield from _by_version(life.stories[title])
-    for title in ("install", "upgrade", "rollback", "uninstall"):
-        yield from ("", f"On Helm {shown[-1]}:")
+    yield from ("", f"Step by step, on Helm {shown[-1]}:")
+    for title in versions.OPERATIONS:
         told = life.stories[title][str(shown[-1])].timeline
         yield from told[max(i for i, line in enumerate(told) if line.startswith("helm ")) :]
 

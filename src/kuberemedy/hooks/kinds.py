@@ -19,7 +19,9 @@ _NAMES_ONLY = (
     Kind("ClusterRole", "clusterroles", _RBAC, namespaced=False),
     Kind("ClusterRoleBinding", "clusterrolebindings", _RBAC, namespaced=False),
 )
-_OF_A_JOB = ("spec.suspend", "spec.template", "status.active", "status.conditions")
+# Not its containers, whose arguments may hold a chart's values.
+_ITS_ACCOUNT = "spec.template.spec.serviceAccountName"
+_OF_A_JOB = ("spec.suspend", _ITS_ACCOUNT, "status.active", "status.conditions")
 JOB = Kind("Job", "jobs", "batch", fields=_OF_A_JOB)
 WANTED = (
     JOB,

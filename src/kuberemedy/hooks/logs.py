@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 
 from kuberemedy.findings import Finding, Severity
 from kuberemedy.hooks.model.release import names
+from kuberemedy.kube import manifests
 from kuberemedy.snapshot import Document
+
+PART = ", its manifests"
 
 _OWN_LINE = re.compile(
     r"\w+\.go:\d+: .*\[debug\] |level=[A-Z]+ msg=|\[(?:tiller|kube)\] \d{4}/|\[debug\] "
@@ -26,7 +29,8 @@ _DONE = re.compile(
 _START = re.compile(r"Original chart version|uninstall: Deleting|preparing rollback of")
 _WATCH = re.compile(
     r"Watching for changes to (Job|Pod) (\S+)"
-    r'|msg="waiting for resource".* name=(?P<name>\S+) kind=(?P<kind>Job|Pod) expectedStatus=Current'
+    r'|msg="waiting for resource".* name=(?P<name>\S+) kind=(?P<kind>Job|Pod)'
+    r" expectedStatus=Current"
 )
 _DELETE = re.compile(
     r'Starting delete for "(\S+)" (\w+)|starting delete resource.* name=(\S+) kind=(\w+)'
@@ -112,12 +116,17 @@ def concealed(content: str) -> str:
 def split(document: Document) -> list[Document]:
     """--debug, --dry-run and `helm get all` print manifests amid text that is no YAML."""
     found = _MANIFESTS.findall(document.text)
-    if not found or "\nMANIFEST:" not in found[-1].replace("MANIFEST:", "\nMANIFEST:", 1):
+    if not found and recognises(document.text) and manifests.kinds_in(document.text):
+        # As from `helm template --debug`.
+        found = re.findall(r"(?ms)^---.*", document.text) or [""]
+    if not found:
         return [document]
     lines = re.sub(r"(?m)^MANIFEST:", "---", found[-1]).splitlines()
-    manifests = "".join(f"{line}\n" for line in lines if not _SIGN.search(line))
-    log = [Document(document.name, concealed(document.text))] * recognises(document.text)
-    return [*log, Document(f"{document.name}, its manifests", manifests)]
+    objects = "".join(f"{line}\n" for line in lines if not _SIGN.search(line))
+    log = concealed(document.text)
+    has_run = recognises(log) and (_CREATE.search(log) or _DELETE.search(log) or "Error: " in log)
+    parts = [Document(document.name, log)] * bool(has_run)
+    return [*parts, Document(document.name + PART, objects)]
 
 
 def findings(document: Document) -> Iterator[Finding]:
@@ -169,7 +178,9 @@ def _failure(run: _Run, name: str) -> tuple[str, str]:
     cause, remedy = next(known, ("see its error", "Diagnose the chart, or the cluster."))
     phase = re.search(r"(pre|post)-(install|upgrade|rollback|delete)", run.error)
     blocker = re.search(r'[\w.]+ "[^"]+"(?= already exists)', run.error)
-    at = blocker[0] if blocker else run.awaited
+    unready = re.search(r"(Job|Pod)/\S+/(\S+) not ready|\b(job|pod) (\S+) failed", run.error)
+    named = f"{(unready[1] or unready[3]).title()} {unready[2] or unready[4]}" if unready else ""
+    at = blocker[0] if blocker else named or run.awaited
     where = (f" in {phase[0]}" if phase else "") + f", at {at}" * bool(at)
     return f"{name} shows a failure{where}: {cause}.{_podless(run)}", remedy
 

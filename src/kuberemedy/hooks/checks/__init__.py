@@ -1,9 +1,11 @@
 """Findings about a release, from the model and from its annotations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kuberemedy.hooks.checks import courses, design, outside, spelling
 from kuberemedy.hooks.checks.trouble import Trouble
+from kuberemedy.hooks.model.release import Release
 from kuberemedy.hooks.model.stories import Subject
 from kuberemedy.hooks.model.versions import Helm
 from kuberemedy.kube.objects import Objects
@@ -17,5 +19,14 @@ def every(subject: Subject, judged: Sequence[Helm], cluster: Objects) -> list[Tr
             *design.troubles(release, judged),
             *outside.troubles(release, cluster),
         ):
-            found[each.name] = each
+            found[each.name] = _with_timeline(each, release, judged[-1])
     return [*found.values(), *courses.troubles(subject, judged)]
+
+
+def _with_timeline(trouble: Trouble, release: Release, helm: Helm) -> Trouble:
+    finding = trouble.finding
+    if finding.severity == "info" or any(line.startswith("Timeline") for line in finding.evidence):
+        return trouble
+    phase = next((event for event in trouble.item.events if event in helm.events), "pre-install")
+    evidence = [*design.story(release, helm, phase), *finding.evidence]
+    return replace(trouble, finding=replace(finding, evidence=evidence))

@@ -51,9 +51,7 @@ class _Group:
 
     @property
     def condition(self) -> str:
-        return (
-            f"at every {self.story.title}" if self.story.is_plain else f"on the {self.story.title}"
-        )
+        return f"at any {self.story.title}" if self.story.is_plain else f"on the {self.story.title}"
 
     @property
     def timeline(self) -> list[str]:
@@ -179,7 +177,7 @@ def _left_behind(group: _Group) -> Iterator[str]:
     for left, helms in alike.items():
         yield f"On {versions.named(helms)}, the failed run leaves {names(left)}."
         if account not in left and any(account in others for others in alike):
-            yield f'  Its account is gone, so a new pod fails: serviceaccount "{account.name}" not found.'
+            yield f'  A new pod then fails: serviceaccount "{account.name}" not found.'
 
 
 def _without_policy(groups: list[_Group]) -> Trouble:

@@ -60,7 +60,7 @@ def _order(runner: Item, release: Release, judged: Sequence[Helm]) -> Iterator[T
     by_name = [hook for hook in lucky if hook.key.name != runner.key.name]
     tied = [helm for helm in versions.ALL if not helm.breaks_ties]
     summary = (
-        f"In {names(lucky.values())}, {names(hook.key for hook in by_name or lucky)} is made before"
+        f"In {names(lucky.values())}, {names(hook.key for hook in by_name or lucky)} will precede"
         f" {runner.key} only by "
     ) + (
         "accident of names, on every Helm version: the weights are equal, so renaming either can"
@@ -154,17 +154,17 @@ def _labelling(runners: list[Item]) -> Iterator[Trouble]:
     found = {runner: spaces for runner in runners if (spaces := _labelled(runner))}
     if not found:
         return
-    spaces = names(name for each in found.values() for name in each)
+    named = names(name for each in found.values() for name in each)
     summary = (
         f"{names(runner.key for runner in found)}: all that is done, in"
         f" {names(event for runner in found for event in runner.events)}, is to label the namespace"
-        f" {spaces}. If that is to keep it out of a webhook, no hook is needed on any Helm version."
+        f" {named}. If that is to keep it out of a webhook, no hook is needed on any Helm version."
     )
     remedy = (
         "From Kubernetes 1.21, drop these hooks and their RBAC, and give the webhook this"
         " namespaceSelector:\n"
         f"  matchExpressions: [{{key: kubernetes.io/metadata.name, operator: NotIn, values:"
-        f" [{spaces}]}}]\n"
+        f" [{named}]}}]\n"
         "The module kuberemedy.k8s.webhook_exclusion does that in a cluster, and uses a label"
         " before 1.21."
     )

@@ -13,6 +13,7 @@ Change = tuple[Item, str, str]
 @dataclass(frozen=True)
 class Trouble:
     finding: Finding
+    item: Item
     # The document, the annotation, and its new value.
     changes: list[Change] = field(default_factory=list)
 
@@ -39,7 +40,7 @@ def trouble(
         evidence=[*evidence, *[f"In {item.source}."] * bool(item.source)],
         remedy=remedy,
     )
-    return Trouble(finding, list(changes))
+    return Trouble(finding, item, list(changes))
 
 
 def on(versions: Iterable[Helm], judged: Sequence[Helm], severity: Severity) -> Severity:

@@ -208,7 +208,8 @@ class Life:
 
     def _delete(self, phase: str, hooks: list[Item], policy: str) -> None:
         for hook in hooks:
-            if hook.is_deleted(self.helm, policy) and self.objects.pop(hook.key, None):
+            if hook.is_deleted(self.helm, policy) and hook.key in self.objects:
+                del self.objects[hook.key]
                 self._attempt.events.append(Event(phase, "deletes", hook, policy))
 
     def _stop(self, event: Event) -> None:

@@ -13,7 +13,7 @@ from kuberemedy.errors import InputError, KuberemedyError
 from kuberemedy.hooks import checks, inputs
 from kuberemedy.hooks.checks.trouble import Trouble
 from kuberemedy.hooks.inputs import Input
-from kuberemedy.hooks.model.release import Item
+from kuberemedy.hooks.model.release import EVENTS, Item
 from kuberemedy.hooks.model.stories import Subject
 from kuberemedy.hooks.repair import mending, templates
 from kuberemedy.hooks.repair.mending import Wanted
@@ -143,14 +143,12 @@ def _would_touch(content: str, item: Item, values: dict[str, str], placed: list[
 
 def _outline(subject: Subject) -> list[str]:
     """Other fields cannot be compared, since a chart may generate them anew at each rendering."""
-    return [
-        line
-        for release in (subject.first, subject.later)
-        for line in sorted(
-            f"{item.key.path} {sorted(a for a in item.annotations.items() if 'helm.sh/hook' in a[0])}"
-            for item in release.items
-        )
-    ]
+
+    def line(item: Item) -> str:
+        stated = sorted(pair for pair in item.annotations.items() if pair[0].startswith(EVENTS))
+        return f"{item.key.path} {stated}"
+
+    return [*sorted(map(line, subject.first.items)), *sorted(map(line, subject.later.items))]
 
 
 class Editor:

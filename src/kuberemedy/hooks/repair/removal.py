@@ -35,9 +35,13 @@ class _Expected:
 
 def step(hook: Item, finding: str, record: Record | None, cluster: Objects, then: str) -> Step:
     ref = Ref.to(hook.object, kinds.BY_NAME[hook.key.kind])
-    latest = record and (
-        Ref.to(record.latest, kinds.BY_NAME[record.latest.kind]),
-        text(record.latest.body, "metadata", "resourceVersion"),
+    latest = (
+        None
+        if record is None
+        else (
+            Ref.to(record.latest, kinds.BY_NAME[record.latest.kind]),
+            text(record.latest.body, "metadata", "resourceVersion"),
+        )
     )
     uid = text(hook.object.body, "metadata", "uid")
     risk = f"It deletes {ref}" + ", with its pods and their logs" * (ref.kind == "Job")

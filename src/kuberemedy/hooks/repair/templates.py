@@ -134,11 +134,11 @@ def _metadata(content: str, item: Item) -> list[_Entry]:
             candidates += [_within(document, e) for e in top if e.found["key"] == "metadata"]
     candidates = [each for each in candidates if each[1:] and _is_named(each, item)]
     if len(candidates) > 1:
-        events = item.annotations.get(EVENTS)
+        events = item.annotations.get(EVENTS, "")
         candidates = [
             each
             for each in candidates
-            if events in ([e.value for e in each if e.found["key"] == EVENTS] or [None])
+            if events in ([e.value for e in each if e.found["key"] == EVENTS] or [""])
         ]
     if len(candidates) != 1:
         raise UnplacedError("it cannot be told which lines of the template make it")
