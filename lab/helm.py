@@ -117,12 +117,16 @@ class Bench:
 
     def _settled(self, namespace: str) -> set[tuple[str, str]]:
         """The hooks that exist, once the watches have caught up with them."""
-        found = {
-            (kind, item["metadata"]["name"])
+        hooks = [
+            (kind, item["metadata"])
             for kind in _PATHS
             for item in self._call("GET", _path(kind, namespace))["items"]
-            if _is_hook(item) and "deletionTimestamp" not in item["metadata"]
-        }
+            if _is_hook(item)
+        ]
+        if any("deletionTimestamp" in metadata for _, metadata in hooks):
+            time.sleep(0.5)
+            return self._settled(namespace)
+        found = {(kind, metadata["name"]) for kind, metadata in hooks}
         for _ in range(200):
             time.sleep(0.05)
             if self._spaces[namespace].hooks == found:

@@ -34,7 +34,14 @@ class Trial:
             operation, accident=accident, wait=wait, hooks="--no-hooks" not in flags
         )
         verb = expected.stop and expected.stop.verb
-        flags += ("--wait",) * wait + ("--timeout=5s",) * (verb in ("times out", "deadlock"))
+        flags += ("--wait",) * wait
+        flags += ("--timeout=4s" if verb in ("times out", "deadlock") else "--timeout=30s",)
+        if verb == "hangs":
+            # The stand-in does not let it hang, but ends it in failure.
+            self.life.objects.update(
+                {k: "failed" for k, s in self.life.objects.items() if s == "stuck"}
+            )
+        self.is_forgotten = expected.forgets_the_release
         operands = {"rollback": ["1"], "uninstall": []}.get(operation, [self.chart])
         if self.is_quick and self.chart in operands:
             flags += ("--disable-openapi-validation",)
@@ -73,6 +80,9 @@ class Trial:
         return self.history
 
     def retry(self, operation):
+        if self.is_forgotten:
+            assert "not found" in self.bench.helm(self.version, self.namespace, "status", "it").log
+            return self.step("install") or self.step("uninstall")
         if self.history[-1][-1] == "is interrupted" and operation != "uninstall":
             self.step("uninstall" if operation == "install" else "rollback", "--no-hooks")
         return self.step(operation, *["--replace"] * (operation == "install"))

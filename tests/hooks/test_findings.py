@@ -119,7 +119,7 @@ def test_a_case(cli, name):
             "order-by-accident warning",
         ),
         ([job("j", "pre-upgrade", policy="hook-failed")], "retry-blocked error"),
-        ([job("j", "pre-upgrade", policy=None)], "helm2-leftover info"),
+        ([job("j", "pre-upgrade", policy=None)], "no-policy info"),
         (
             [thing("ConfigMap", "settings", *EARLY), deployment("d", **USES_SETTINGS)],
             "workload-starved error",
@@ -137,6 +137,20 @@ def test_a_case(cli, name):
                 deployment("d", account="a"),
             ],
             "recreated warning",
+        ),
+        (
+            [thing("PersistentVolumeClaim", "store"), job("j", "post-install", **CLAIM)],
+            "wait-deadlock warning",
+        ),
+        ([thing("Namespace", "n"), job("j", "pre-install", namespace="n")], "need-missing warning"),
+        (
+            [
+                job("j", "post-install", policy="before-hook-creation"),
+                deployment(
+                    "d", initContainers=[{"command": ["kubectl", "get", "job", "-n", "x", "j"]}]
+                ),
+            ],
+            "wait-deadlock warning",
         ),
         ([job("j", "pre-install,post-instal")], "event-unknown error"),
         ([job("j", "pre-install,pre-install")], "event-repeated warning"),

@@ -47,9 +47,9 @@ def test_the_manifests_in_a_log_are_modelled_and_its_values_are_not_kept(cli, tm
 
 def test_the_debug_lines_of_helm_template_are_no_run(cli, tmp_path):
     hooks = written([job("mark", "pre-install", policy="hook-succeeded")])
-    (tmp_path / "it").write_text(f'install.go:2: [debug] Original chart version: ""\n---\n{hooks}')
+    (tmp_path / "it").write_text(f"install.go:2: [debug] Original chart version:\n---\n{hooks}")
     plan = cli("plan", "it", "--json").json
-    assert ([each["id"] for each in plan["findings"]], plan["steps"]) == (
+    assert ([f["id"] for f in plan["findings"]], plan["steps"]) == (
         ["hooks.retry-blocked"],
         [],
     )

@@ -104,12 +104,12 @@ class _Run:
 
 
 def recognises(content: str) -> bool:
-    return bool(_SIGN.search(content))
+    return bool(_SIGN.search(content.replace("\xa0", " ")))
 
 
 def concealed(content: str) -> str:
     """Without the values and the manifests that --debug prints."""
-    lines = _MANIFESTS.sub("", content).splitlines()
+    lines = _MANIFESTS.sub("", content).replace("\xa0", " ").splitlines()
     return "".join(f"{line}\n" for line in lines if _OWN_LINE.search(line) or _START.search(line))
 
 

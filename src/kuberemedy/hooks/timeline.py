@@ -26,7 +26,7 @@ def of_story(story: Story, until: Event | None = None) -> list[str]:
     """Earlier operations are told briefly, unless they failed."""
     lines = []
     for attempt in story.earlier:
-        if story.accident and attempt is story.earlier[-1]:
+        if story.accident and attempt.stop and attempt.stop.verb == story.accident.mishap:
             lines += of_attempt(attempt)
         else:
             lines.append(f"helm {attempt.operation}")

@@ -172,7 +172,8 @@ def _left_behind(group: _Group) -> Iterator[str]:
     alike: dict[tuple[Key, ...], list[Helm]] = {}
     for story in (each.story for each in group.all if each.story.title == group.story.title):
         if story.accident:
-            alike.setdefault(tuple(story.earlier[-1].left), []).append(story.helm)
+            failed = next(attempt for attempt in reversed(story.earlier) if attempt.stop)
+            alike.setdefault(tuple(failed.left), []).append(story.helm)
     account = needs.account(group.item)
     for left, helms in alike.items():
         yield f"On {versions.named(helms)}, the failed run leaves {names(left)}."
@@ -187,4 +188,4 @@ def _without_policy(groups: list[_Group]) -> Trouble:
         f' "already exists" {first.condition}: {names(group.item.key for group in groups)}.'
     )
     remedy = f"If Helm 2 matters, give each {POLICY}: before-hook-creation."
-    return trouble("hooks.helm2-leftover", "info", first.item, summary, remedy, first.timeline)
+    return trouble("hooks.no-policy", "info", first.item, summary, remedy, first.timeline)

@@ -35,6 +35,8 @@ def troubles(release: Release, judged: Sequence[Helm]) -> Iterator[Trouble]:
         yield from _sidecar(runner)
     for hook in release.hooks:
         yield from _recreated(hook, release, judged)
+    for claim in (each for each in release.resources if each.key.kind == CLAIM):
+        yield from _unbound(claim, release)
     yield from _labelling(runners)
 
 
@@ -122,6 +124,23 @@ def _recreated(hook: Item, release: Release, judged: Sequence[Helm]) -> Iterator
     shown = next((helm for helm in reversed(judged) if helm in where), where[-1])
     evidence = story(release, shown, phases[0])
     yield trouble("hooks.recreated", on(where, judged, "warning"), hook, summary, remedy, evidence)
+
+
+def _unbound(claim: Item, release: Release) -> Iterator[Trouble]:
+    users = [
+        each
+        for each in release.items
+        if any(claim.key in need.keys for need in needs.of(each, release))
+    ]
+    late = [each for each in users if "post-install" in each.events]
+    if late and all(each.is_hook for each in users) and not claim.object.spec.get("volumeName"):
+        summary = (
+            f"With --wait or --atomic, Helm starts post-install only once {claim.key} is bound, and"
+            f" only the hook {names(each.key for each in late)} uses it. If its StorageClass waits"
+            " for a first consumer, that is a deadlock, on every Helm version."
+        )
+        remedy = "Make the claim a post-install hook of a lower weight, or the Job an ordinary one."
+        yield trouble("hooks.wait-deadlock", "warning", claim, summary, remedy)
 
 
 def _sidecar(runner: Item) -> Iterator[Trouble]:

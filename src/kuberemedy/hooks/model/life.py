@@ -56,6 +56,12 @@ class Attempt:
     # The hooks that exist afterwards.
     left: list[Key] = field(default_factory=list)
 
+    @property
+    def forgets_the_release(self) -> bool:
+        """Helm removes its record although post-delete fails, so there is nothing to retry."""
+        stop = self.stop
+        return stop is not None and stop.phase == "post-delete" and stop.verb != "is interrupted"
+
 
 class _StopError(Exception):
     pass

@@ -71,6 +71,7 @@ def _references(item: Item) -> Iterator[tuple[str, str, str, bool]]:
     pod, name = pod_of(item), account(item).name
     yield "ServiceAccount", name, f'no pod is made: serviceaccount "{name}" not found', True
     yield "PriorityClass", text(pod, "priorityClassName"), "no pod is made", True
+    yield "Namespace", item.key.namespace * item.is_hook, "Helm cannot make it", False
     for secret in mappings(pod, "imagePullSecrets"):
         yield "Secret", text(secret, "name"), "a private image cannot be pulled", False
     sources = []
@@ -162,8 +163,20 @@ def _awaited(item: Item, release: Release) -> Iterator[Need]:
         words = _words(container)
         for job in release.of("Job"):
             name = re.escape(job.key.name)
-            if job.is_hook and re.search(rf"{_BEFORE_A_JOB}{name}(?![\w-])", words):
+            is_named = re.search(rf"{_BEFORE_A_JOB}{name}(?![\w-])", words)
+            if job.is_hook and (is_named or _asks_for(container, job)):
                 yield Need(((job.key,),), f"its init container {text(container, 'name')} waits")
+
+
+def _asks_for(container: Json, job: Item) -> bool:
+    """With kubectl, by its name or by its labels."""
+    found = re.search(r"(?:-l|--selector)[ =][\"']?([\w./=,-]+)", commands.line(container))
+    labels = dict(pair.partition("=")[::2] for pair in found[1].split(",")) if found else {}
+    is_picked = bool(labels) and labels.items() <= job.object.labels.items()
+    return any(
+        call.resource == "jobs" and (is_picked or job.key.name in call.operands)
+        for call in commands.calls(container)
+    )
 
 
 def subjects(binding: Json) -> set[str]:

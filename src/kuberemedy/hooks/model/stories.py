@@ -72,10 +72,12 @@ def told(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Story]:
             life, earlier = _after(subject, helm, _EARLIER[operation], operation)
             failed = life.run(operation, accident=accident)
             if failed.stop and failed.stop.verb == accident.mishap:
-                title = f"{'retry' if then == operation else then} after {accident.hook}"
-                title += f" {accident.mishap} in {accident.phase}"
-                last = life.run(then, goes_on=goes_on)
-                yield Story(title, helm, False, [*earlier, failed], last, accident)
+                what, earlier = "retry" if then == operation else then, [*earlier, failed]
+                if failed.forgets_the_release:
+                    what = "next uninstall"
+                    earlier.append(life.run("install", goes_on=True))
+                title = f"{what} after {accident.hook} {accident.mishap} in {accident.phase}"
+                yield Story(title, helm, False, earlier, life.run(then, goes_on=goes_on), accident)
 
 
 def _after(
