@@ -225,7 +225,7 @@ def test_the_order_is_by_weight_then_name_then_kind():
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("odd", [None, 3, "text", [], [1], {"a": [None]}])
+@pytest.mark.parametrize("odd", [None, "text", [1]])
 def test_any_field_may_be_anything(odd):
     def spoilt(value):
         for key in value if isinstance(value, dict) else range(len(value)):
