@@ -110,8 +110,6 @@ def _parts(document: Document) -> list[Document]:
 def _documents(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document]:
     known = areas.every()
     found_charts, values = _charts(paths)
-    # Helm reads these, and the areas get its rendering.
-    templates = {chart / name for chart in found_charts for name in ("templates", "charts", "crds")}
     kinds = "; ".join(area.reads for area in known)
 
     def is_known(document: Document) -> bool:
@@ -120,7 +118,7 @@ def _documents(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document]:
     for path in dict.fromkeys(paths):
         if Path(path).is_dir():
             # A folder may hold anything beside what we read. A file that was named may not.
-            files = [file for file in _files_in(Path(path)) if templates.isdisjoint(file.parents)]
+            files = [f for f in _files_in(Path(path)) if not charts.is_helms(f, found_charts)]
             found = list(filter(is_known, map(read_document, files)))
             if not found and not charts.under(Path(path)):
                 raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")

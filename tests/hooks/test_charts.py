@@ -55,6 +55,7 @@ def ids(answer):
 )
 def test_fix_changes_only_the_annotations_and_rollback_restores_every_byte(cli, tmp_path, end):
     folder = chart(tmp_path / "shop", hooks=TEMPLATE.replace("\n", end))
+    (folder / "README.md").write_text("Use it: so:\napiVersion: v1\nkind: Secret\n")
     (tmp_path / "on.yaml").write_text("migrate: true\n")
     before = contents(folder)
     assert ids(cli("diagnose", "shop", "--json")) == []

@@ -8,7 +8,7 @@ import subprocess
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -49,6 +49,12 @@ def under(path: Path) -> list[Path]:
         return [path] * is_chart(path)
     folders = (each for each in sorted(path.iterdir()) if each.is_dir() and not each.is_symlink())
     return [chart for each in folders if not each.name.startswith(".") for chart in under(each)]
+
+
+def is_helms(file: Path, found: Collection[Path]) -> bool:
+    """Of a chart's files, only its values mean anything unrendered. Its README may quote YAML."""
+    is_within = any(folder in found for folder in file.parents)
+    return is_within and not (file.parent in found and re.fullmatch(r"values.*\.ya?ml", file.name))
 
 
 def are_values(path: Path) -> bool:
