@@ -47,7 +47,7 @@ _CAUSES = (
         "Quote it: helm.sh/hook-weight is the usual one.",
     ),
     (
-        r"BackoffLimitExceeded|DeadlineExceeded|(job|pod) \S+ failed|Job Failed",
+        r"BackoffLimitExceeded|DeadlineExceeded|(job|pod) \S+ failed|[Jj]ob [Ff]ailed",
         "the hook's own work failed",
         "Read its pod's log with `kubectl logs`.",
     ),
@@ -182,7 +182,8 @@ def _failure(run: _Run, name: str) -> tuple[str, str]:
     named = f"{(unready[1] or unready[3]).title()} {unready[2] or unready[4]}" if unready else ""
     at = blocker[0] if blocker else named or run.awaited
     where = (f" in {phase[0]}" if phase else "") + f", at {at}" * bool(at)
-    return f"{name} shows a failure{where}: {cause}.{_podless(run)}", remedy
+    podless = _podless(run) * ("waiting" in cause)
+    return f"{name} shows a failure{where}: {cause}.{podless}", remedy
 
 
 def _podless(run: _Run) -> str:
