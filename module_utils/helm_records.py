@@ -28,7 +28,7 @@ def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]
         return {
             "began": record["info"].get("last_deployed") or "",
             "hooks": [_hook(hook) for hook in hooks],
-            "objects": outline("\n---\n".join(manifests)) if outline and hooks else None,
+            "objects": outline("\n---\n".join(manifests)) if outline else None,
         }
     except (ValueError, OSError, EOFError, zlib.error, KeyError, TypeError, AttributeError):
         return {"is_damaged": True}

@@ -7,6 +7,7 @@ from kuberemedy import variables
 from kuberemedy.areas import Area, Examination
 from kuberemedy.findings import Finding, Severity
 from kuberemedy.hooks import checks, comparison, inputs, kinds, logs, records, stuck
+from kuberemedy.hooks.checks import courses
 from kuberemedy.hooks.inputs import Input
 from kuberemedy.hooks.model import versions
 from kuberemedy.hooks.model.release import EVENTS, listed, names
@@ -28,6 +29,7 @@ def examine(snapshot: Snapshot) -> Examination:
         found = checks.every(given.subject, judged, cluster if cluster.is_whole else Objects())
         result.findings += (each.finding for each in found)
         result.findings += _of_source(given, settings)
+        result.findings += _as_an_upgrade(given, {each.name for each in found}, cluster, settings)
         if given.chart or found or given.subject.first.hooks:
             modelled.append((given.name, given.subject))
             are_files = not any(each.name.endswith(logs.PART) for each in given.documents)
@@ -65,7 +67,7 @@ def _of_cluster(
     chosen = _chosen(known, settings)
     for record in chosen:
         inspector.release(record)
-        if subject := record.subject():
+        if record.hooks and (subject := record.subject()):
             modelled.append((f"the release {record}", subject))
             found = checks.every(subject, settings.judged, cluster)
             result.findings += (_of_a_release(each.finding, record) for each in found)
@@ -79,6 +81,20 @@ def _of_cluster(
     if cluster.server:
         result.checked.append(f"Helm releases ({len(chosen)}), and hooks that were left behind.")
     return modelled
+
+
+def _as_an_upgrade(
+    given: Input, said: set[str], cluster: Objects, settings: Settings
+) -> Iterator[Finding]:
+    """What the chart's hooks will lack, if it replaces the revision that is deployed."""
+    for record in _chosen(records.of(cluster), settings) if settings.release else ():
+        if deployed := record.deployed():
+            later = given.subject.later
+            for each in courses.troubles(Subject(deployed, later), settings.judged):
+                is_new = each.item in later.hooks and each.name not in said
+                if is_new and each.finding.id == "hooks.need-missing":
+                    summary = f"As an upgrade of {record}: {each.finding.summary}"
+                    yield replace(each.finding, summary=summary)
 
 
 def _of_a_release(finding: Finding, record: Record) -> Finding:

@@ -97,6 +97,9 @@ class Record:
         first = self._release(good) if good and good is not self.latest else None
         return Subject(first or later, later) if later else None
 
+    def deployed(self) -> Release | None:
+        return self._release(self.last_good) if self.last_good else None
+
     def _release(self, revision: Object) -> Release | None:
         bodies = mappings(revision.body, "helmRecord", "objects")
         source = f"revision {revision.labels['version']} of the release {self}"
