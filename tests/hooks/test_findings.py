@@ -212,6 +212,15 @@ def test_a_chart_that_labels_a_namespace_gets_the_whole_answer(cli, tmp_path):
     assert "Left behind when Job mark times out" in cli("timeline", "it.yaml").out
 
 
+def test_a_claim_that_is_a_hook_fares_differently_on_each_version():
+    upgrade = filters.timeline((CASES / "pvc-hook-recreated.yaml").read_text())["upgrade"]
+    assert [upgrade[name]["outcome"] for name in ("3.2-3.13", "3.19", "4")] == [
+        "blocked",
+        "ok",
+        "loses",
+    ]
+
+
 def test_a_job_that_does_more_than_label_is_not_called_needless():
     assert ("only-labels-namespace", "info") not in found(*labelling(before="migrate; "))
 

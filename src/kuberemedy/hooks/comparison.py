@@ -23,6 +23,7 @@ _LEGEND = {
     "blocked": 'a leftover fails it with "already exists"',
     "fails": "Helm takes an old failure for a new one, or the object is refused",
     "skips": "it succeeds, and a hook does not run",
+    "loses": "it succeeds, and a claim is gone afterwards",
     "drops": "a document is dropped for its unknown event",
     "starves": "it succeeds, and a workload's pods cannot start",
     "chance": "it depends on an order that this version does not define",
@@ -31,7 +32,7 @@ _LEGEND = {
 _RULES = (
     ("With no delete policy, deletes a hook before making it", "has_default_policy"),
     ("Orders hooks of one weight and name by kind", "breaks_ties"),
-    ("Waits until a deleted hook is gone", "waits_for_deletion"),
+    ("Without --wait, waits until a deleted hook is gone", "waits_for_deletion"),
     ("After a failure, deletes the earlier hook-succeeded hooks", "cleans_after_failure"),
     ("Applies over a hook that exists", "applies_over"),
 )
@@ -77,7 +78,7 @@ def _outcome(story: Story, subject: Subject) -> str:
     )
     if last.stop:
         return _OUTCOMES[last.stop.verb]
-    for verb, word in (("skips", "skips"), ("starved", "starves")):
+    for verb, word in (("skips", "skips"), ("loses", "loses"), ("starved", "starves")):
         if any(event.verb == verb for event in last.events):
             return word
     if is_dropping and last.operation == "install":

@@ -18,6 +18,7 @@ _SENTENCES = {
     "skips": "! takes the old, finished {} for a success, and runs nothing",
     "stale": "✗ takes the old, failed {} for a new failure",
     "races": "✗ {} is still being deleted when Helm makes it again",
+    "loses": "! applies over {}, which is still being deleted, and is then gone",
     "refused": "✗ {} is refused: an annotation is not a string",
 }
 

@@ -109,8 +109,9 @@ def _recreated(hook: Item, release: Release, judged: Sequence[Helm]) -> Iterator
         return
     if hook.key.kind == CLAIM:
         cost += (
-            " Helm 3 before 3.14 does not wait for the deletion, and fails. Later versions wait:"
+            " Helm 3 before 3.14 does not wait for the deletion, and fails. Later ones wait:"
             " until --timeout if a pod uses the claim, and otherwise they replace it silently."
+            " Helm 4 waits only under --wait. Without it, it succeeds, and the claim is then gone."
         )
     summary = (
         f"{hook.key} is deleted and made again at each {names(phases)}, on"

@@ -24,7 +24,7 @@ MISHAPS: tuple[Mishap, ...] = ("fails", "times out", "is interrupted")
 Verb = Literal[
     "creates", "applies over", "deletes", "runs", "resources", "fails", "times out",
     "is interrupted", "hangs", "doubts", "exists", "skips", "stale", "races", "refused",
-    "deadlock", "starved",
+    "loses", "deadlock", "starved",
 ]  # fmt: skip
 RESOURCES = "resources"
 
@@ -77,7 +77,7 @@ class Life:
         self._installed: set[Key] = set()
         self._attempt = Attempt("")
         self._accident: Accident | None = None
-        self._goes_on = False
+        self._goes_on = self._waits = False
 
     def run(
         self,
@@ -90,7 +90,7 @@ class Life:
     ) -> Attempt:
         """With `goes_on`, a fault is noted and passed over, so that it hides no later one."""
         self._attempt = attempt = Attempt(operation)
-        self._accident, self._goes_on = accident, goes_on
+        self._accident, self._goes_on, self._waits = accident, goes_on, wait
         try:
             self._operate(operation, wait, hooks)
         except _StopError:
@@ -168,7 +168,11 @@ class Life:
                 return False
             self._stop(Event(phase, "exists", hook))
         elif is_lingering and not self.helm.waits_for_deletion:
-            self._stop(Event(phase, "races", hook))
+            if not self.helm.applies_over:
+                self._stop(Event(phase, "races", hook))
+            elif not self._waits:
+                self._attempt.events.append(Event(phase, "loses", hook))
+                return False
         self.objects[hook.key] = "hook"
         self._attempt.events.append(Event(phase, "creates", hook))
         return True

@@ -38,6 +38,7 @@ class Helm:
     has_default_policy: bool = True
     # Hooks of one weight and one name go in the order of their kinds, and not by chance.
     breaks_ties: bool = True
+    # Without --wait. With it, Helm 4 does too.
     waits_for_deletion: bool = True
     deletes_definitions: bool = False
     # A hook's failure deletes the earlier hooks that are marked hook-succeeded.
@@ -67,7 +68,7 @@ ALL = (
     Helm(since=(3, 2), until="3.13", waits_for_deletion=False),
     Helm(since=(3, 14), until="3.18"),
     _LATEST_3,
-    replace(_LATEST_3, since=(4, 0), applies_over=True),
+    replace(_LATEST_3, since=(4, 0), applies_over=True, waits_for_deletion=False),
 )
 
 
