@@ -13,7 +13,7 @@ from typing import Any
 
 from kuberemedy import areas, snapshot, storage
 from kuberemedy.errors import InputError
-from kuberemedy.kube import charts, manifests, view
+from kuberemedy.kube import charts, manifests, releases, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
 
 STANDARD_INPUT = "standard input"
@@ -68,12 +68,15 @@ def concealed(whole: Snapshot) -> Snapshot:
             for each in documents
         ]
     rendered = [
-        replace(
-            c, install=view.concealed(c.install), upgrade=view.concealed(c.upgrade), templates={}
-        )
+        replace(c, install=_outline(c.install), upgrade=_outline(c.upgrade), templates={})
         for c in whole.charts
     ]
     return replace(whole, documents=documents, files=[], charts=rendered)
+
+
+def _outline(rendering: str) -> str:
+    """A chart's values may be anywhere in what it renders."""
+    return "---\n".join(map(yaml_edits.dump, releases.outline(rendering) or ()))
 
 
 def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:

@@ -53,3 +53,19 @@ def test_the_debug_lines_of_helm_template_are_no_run(cli, tmp_path):
         ["hooks.retry-blocked"],
         [],
     )
+
+
+def test_a_log_that_ends_in_a_wait_is_no_success():
+    waiting = "wait.go:48: [debug] beginning wait for 4 resources with timeout of 5m0s\n"
+    (finding,) = filters.findings(BEGINNING + CLEANING + GOING_ON + waiting)
+    assert finding["id"] == "hooks.log-unfinished"
+
+
+def test_values_and_notes_are_neither_errors_nor_kept():
+    rest = (
+        "STATUS: deployed\nUSER-SUPPLIED VALUES:\na: x Error: hunter2\nNOTES:\nSee Error: hunter2\n"
+    )
+    (finding,) = filters.findings(BEGINNING + GOING_ON + rest)
+    assert finding["id"] == "hooks.log-success"
+    refused = 'Error: UPGRADE FAILED: Invalid value: "{\\"data\\":{\\"p\\":\\"hunter2\\"}}": no\n'
+    assert "hunter2" not in str(filters.findings(BEGINNING + refused))

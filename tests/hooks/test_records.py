@@ -91,3 +91,20 @@ def test_a_leftover_claim_is_never_deleted_and_an_orphaned_job_needs_allow():
     assert [risk.allow for step in result.steps for risk in step.risks] == [
         "hooks.leftover:Job/default/j"
     ]
+
+
+@pytest.mark.parametrize("before", [("superseded", "failed"), ("failed", "failed")])
+def test_an_interrupted_upgrade_is_never_resumed_by_uninstalling(before):
+    revisions = [record(n, status) for n, status in enumerate((*before, "pending-upgrade"), 1)]
+    (finding,) = examined(*revisions).findings
+    assert "helm rollback it" in finding.remedy
+    assert "uninstall" not in finding.remedy
+
+
+def test_what_a_running_hook_or_a_deployed_release_may_use_is_not_removed():
+    account = thing("ServiceAccount", "a", "pre-install", 0, "hook-succeeded", "default")
+    running = {**job("old", "pre-install", namespace="default"), "status": {"active": 1}}
+    stuck = record(1, "failed", hooks=[account])
+    assert (len(examined(stuck, account).steps), examined(stuck, account, running).steps) == (1, [])
+    secret = thing("Secret", "s", "pre-install", 0, "hook-failed", "default")
+    assert (len(examined(secret).steps), examined(secret, record(2, "deployed")).steps) == (1, [])

@@ -185,7 +185,8 @@ def _recognises(content: str) -> bool:
 
 
 def _concealed(content: str) -> str:
-    return logs.concealed(content) if logs.recognises(content) else view.concealed(content)
+    """Manifests are concealed by the ingress area, which needs the most of them."""
+    return logs.concealed(content) if logs.recognises(content) else content
 
 
 AREA = Area(

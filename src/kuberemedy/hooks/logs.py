@@ -23,6 +23,10 @@ _SIGN = re.compile(
     re.MULTILINE,
 )
 _MANIFESTS = re.compile(r"^HOOKS:\r?\n(.*?)(?=^NOTES:|^NAME: |\Z)", re.MULTILINE | re.DOTALL)
+_CHARTS_OWN = re.compile(r"(USER-SUPPLIED VALUES|COMPUTED VALUES|NOTES):")
+# The API server quotes the object that it refuses.
+_BODY = re.compile(r'\{\\*".*\}|map\[.*\]')
+_UNREADY = re.compile(r"beginning wait for|is not ready|waiting for resource.*kind=(?!Job|Pod)")
 _DONE = re.compile(
     r"^STATUS: (deployed|DEPLOYED)|^release \S+ (uninstalled|deleted)|^Rollback was a success"
 )
@@ -92,6 +96,9 @@ class _Run:
         elif _DONE.search(line):
             self.is_done = True
             self._go_on("reports success", "done")
+        elif _UNREADY.search(line):
+            if self.last != "ready":
+                self._go_on("waits for the release's resources", "ready")
         elif self.last == "delete" and (found := _ABSENT.search(line)):
             self.harmless.append(f'{found[1]} "{found[2]}" not found')
             self.steps[-1] += ", which is not there"
@@ -110,7 +117,15 @@ def recognises(content: str) -> bool:
 def concealed(content: str) -> str:
     """Without the values and the manifests that --debug prints."""
     lines = _MANIFESTS.sub("", content).replace("\xa0", " ").splitlines()
-    return "".join(f"{line}\n" for line in lines if _OWN_LINE.search(line) or _START.search(line))
+    kept, is_the_charts = [], False
+    for line in lines:
+        if _CHARTS_OWN.match(line):
+            is_the_charts = True
+        elif _SIGN.search(line) or line.startswith("NAME: "):
+            is_the_charts = False
+        if not is_the_charts and (_OWN_LINE.search(line) or _START.search(line)):
+            kept.append(_BODY.sub("(concealed)", line))
+    return "".join(f"{line}\n" for line in kept)
 
 
 def split(document: Document) -> list[Document]:
@@ -153,13 +168,14 @@ def _finding(run: _Run, name: str, *, is_last: bool) -> Finding:
         identifier, severity = "hooks.log-failure", "error" if is_last else "warning"
         summary, remedy = _failure(run, name)
         notes.append(f"Error: {run.error[:400]}")
-    elif run.is_done or (run.finished and not run.awaited):
+    elif run.is_done or (run.finished and not run.awaited and run.last != "ready"):
         ran = f"{names(run.finished)} completed, and Helm went on" if run.finished else "it ended"
         summary = f"{name} shows a success: {ran} with no error."
         notes += ["The log stops before Helm's closing status."] * (not run.is_done)
     else:
         identifier, severity = "hooks.log-unfinished", "warning"
-        where = f"while Helm waits for {run.awaited}" if run.awaited else "with no outcome"
+        awaited = run.awaited or "the release's resources" * (run.last == "ready")
+        where = f"while Helm waits for {awaited}" if awaited else "with no outcome"
         summary, remedy = f"{name} ends {where}.{_podless(run)}", _RETRY
     return Finding(
         id=identifier,

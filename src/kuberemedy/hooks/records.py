@@ -54,8 +54,10 @@ class Record:
 
     @property
     def last_good(self) -> Object | None:
-        good = [each for each in self.revisions if each.labels.get("status") == "deployed"]
-        return good[-1] if good else None
+        for status in ("deployed", "superseded"):
+            if good := [each for each in self.revisions if each.labels.get("status") == status]:
+                return good[-1]
+        return None
 
     @property
     def hooks(self) -> dict[Key, Json]:
@@ -69,7 +71,7 @@ class Record:
         """Those that resuming it takes."""
         if self.status == "uninstalling":
             return ["uninstall"]
-        if not self.last_good:
+        if not self.last_good and self.status not in ("pending-upgrade", "pending-rollback"):
             return ["install"]
         return ["rollback", "upgrade"] if self.is_pending else ["upgrade"]
 
@@ -79,13 +81,14 @@ class Record:
         name, where = self.name, f"-n {self.namespace}"
         if self.status == "uninstalling":
             return f"helm uninstall {name} {where}"
-        if not (good := self.last_good):
-            if self.is_pending:
-                return (
-                    f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
-                )
+        good = self.last_good
+        if self.operations == ["install"] and not self.is_pending:
             return f"helm install {name} CHART {where} --replace"
-        back = f"helm rollback {name} {good.labels['version']} {where}"
+        if self.operations == ["install"]:
+            return f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
+        # To uninstall would delete whatever the earlier revisions brought up.
+        revision = good.labels["version"] if good else int(self.latest.labels["version"]) - 1
+        back = f"helm rollback {name} {revision} {where}"
         if self.status == "pending-rollback":
             return back
         return f"{back} && " * self.is_pending + f"helm upgrade {name} CHART {where}"

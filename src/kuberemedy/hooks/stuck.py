@@ -22,7 +22,7 @@ from kuberemedy.hooks.model.release import (
 from kuberemedy.hooks.model.versions import Helm
 from kuberemedy.hooks.records import Record
 from kuberemedy.hooks.repair import removal
-from kuberemedy.kube.kinds import SECRET
+from kuberemedy.kube.kinds import POD, SECRET
 from kuberemedy.kube.objects import Objects, text, texts
 from kuberemedy.plan import Unmended
 
@@ -147,12 +147,29 @@ class Inspector:
     def _refusal(self, hook: Item, record: Record | None, running: list[Key]) -> str:
         if running:
             return f"{names(running)} is still running, and may use it. Try again when it ends."
+        if hook.key.kind not in RUNNERS and (doubt := self._why_it_may_be_used(hook, record)):
+            return doubt
         if hook.key.kind in HOLDS_DATA:
             return "It holds data that cannot be saved. Make it an ordinary resource."
         if not self.cluster.server:
             return "It was read from a file. Save it, and delete it with kubectl."
         if not record and not self.cluster.has_all(SECRET):
             return "Helm's records could not be read, so a release may be at work with it."
+        return ""
+
+    def _why_it_may_be_used(self, hook: Item, record: Record | None) -> str:
+        key, cluster = hook.key, self.cluster
+        if cluster.server and not cluster.has_all(POD, kinds.BY_NAME["Job"]):
+            return "Jobs or Pods could not be read, so a hook that uses it may be running."
+        near = (h for h in records.hooks_in(cluster) if key.namespace in (h.key.namespace, ""))
+        if running := [h.key for h in near if records.is_running(h.object, cluster)]:
+            return f"{names(running)} is still running, and may use it. Try again when it ends."
+        if record is None and key.kind in ("ConfigMap", "Secret"):
+            beside = [
+                r for r in records.of(cluster) if r.namespace == key.namespace and r.last_good
+            ]
+            if beside:
+                return f"An earlier revision of {names(beside)} may have made it, and still use it."
         return ""
 
     def _say(

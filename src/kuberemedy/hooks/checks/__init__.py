@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kuberemedy.hooks.checks import courses, design, outside, spelling
+from kuberemedy.hooks.checks import clashes, courses, design, outside, spelling
 from kuberemedy.hooks.checks.trouble import Trouble
 from kuberemedy.hooks.model.release import Release
 from kuberemedy.hooks.model.stories import Subject
@@ -16,6 +16,7 @@ def every(subject: Subject, judged: Sequence[Helm], cluster: Objects) -> list[Tr
     for release in subject.releases:
         for each in (
             *spelling.troubles(release, judged),
+            *clashes.troubles(release, judged[-1]),
             *design.troubles(release, judged),
             *outside.troubles(release, cluster),
         ):

@@ -9,7 +9,7 @@ from kuberemedy.hooks.checks import provision
 from kuberemedy.hooks.checks.trouble import Trouble, deleted_before_creation, on, trouble
 from kuberemedy.hooks.model import needs, stories, versions
 from kuberemedy.hooks.model.life import RESOURCES, Event
-from kuberemedy.hooks.model.release import DEFINITION, HOLDS_DATA, POLICY, Item, Key, names
+from kuberemedy.hooks.model.release import DEFINITION, POLICY, Item, Key, names
 from kuberemedy.hooks.model.stories import Story, Subject
 from kuberemedy.hooks.model.versions import Helm
 
@@ -77,7 +77,7 @@ def troubles(subject: Subject, judged: Sequence[Helm]) -> Iterator[Trouble]:
         elif family == "deadlock" and not _is_starved(group, groups.get(("starved", key))):
             yield _deadlock(group)
         elif family == "leftover" and (group not in old or group.severity != "info"):
-            yield _leftover(group)
+            yield _leftover(group, subject)
     if old := [group for group in old if group.severity == "info"]:
         yield _without_policy(old)
 
@@ -140,7 +140,7 @@ def _deadlock(group: _Group) -> Trouble:
     )
 
 
-def _leftover(group: _Group) -> Trouble:
+def _leftover(group: _Group, subject: Subject) -> Trouble:
     item, effects = group.item, []
     for verb, effect in (
         ("exists", 'it fails with "already exists"'),
@@ -156,13 +156,13 @@ def _leftover(group: _Group) -> Trouble:
     remedy = f"Give it {POLICY}: {change[2]}."
     if POLICY in item.annotations:
         remedy += " Naming any policy takes away the default, before-hook-creation."
-    is_mendable = item.is_hook and item.key.kind not in HOLDS_DATA
+    is_mendable = item.is_hook and needs.is_remakable(item, subject.later)
     if not item.is_hook:
         remedy = "A hook has the same name. Rename one, or give the hook hook-succeeded."
     elif item.key.kind == DEFINITION:
         remedy = "Helm never deletes a definition. Move it to crds/, without the annotations."
     elif not is_mendable:
-        remedy = "Make it an ordinary resource. Deleting it before creation would lose its data."
+        remedy = "Make it an ordinary resource. Deleting it before creation can lose data."
     evidence, changes = [*_left_behind(group), *group.timeline], [change] * is_mendable
     return trouble("hooks.retry-blocked", group.severity, item, summary, remedy, evidence, changes)
 

@@ -21,11 +21,22 @@ from kuberemedy.hooks.model.release import (
 from kuberemedy.hooks.model.versions import Helm
 from kuberemedy.kube.objects import Json, mapping, mappings, text
 
-_SERVES = ("Deployment", "DaemonSet", "Service", "Ingress")
-_ENDLESS = re.compile(r"sleep (inf|infinity)\b|tail -f /dev/null|while (true|:)(?!.*(break|exit))")
-_PROXY = re.compile(r"proxy|sidecar|envoy|fluent|vault-agent")
+_SERVES = (
+    "Deployment", "DaemonSet", "Service", "Ingress", "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+)  # fmt: skip
+_ENDLESS = re.compile(
+    r"sleep (inf|infinity)\b|tail (-\S+ )*-[fF]\b|while (true|:)(?!.*(break|exit))"
+)
+_PROXY = re.compile(r"proxy|sidecar|envoy|fluent|vault-agent|redis|nginx")
 _QUITS = re.compile(r"quitquitquit|/shutdown|pkill|\bkill |scuttle|linkerd-await")
-_INJECTED = {"sidecar.istio.io/inject": "true", "linkerd.io/inject": "enabled"}
+_VAULT = "vault.hashicorp.com/agent-inject"
+_INJECTED = {
+    "sidecar.istio.io/inject": "true",
+    "linkerd.io/inject": "enabled",
+    "dapr.io/enabled": "true",
+    _VAULT: "true",
+}
 
 
 def troubles(release: Release, judged: Sequence[Helm]) -> Iterator[Trouble]:
@@ -105,12 +116,15 @@ def _recreated(hook: Item, release: Release, judged: Sequence[Helm]) -> Iterator
         cost = f"The tokens of the running pods of {names(users)} stop being valid."
     elif users:
         cost = f"{names(users)} uses it: a generated value changes, and no rollback restores it."
+    elif "." in hook.object.group and not hook.object.group.endswith(".k8s.io"):
+        cost = "Its operator may delete all that it made for it."
     else:
         return
     if hook.key.kind == CLAIM:
         cost += (
-            " Helm 3 before 3.14 does not wait for the deletion, and fails. Later versions wait:"
+            " Helm 3 before 3.14 does not wait for the deletion, and fails. Later ones wait:"
             " until --timeout if a pod uses the claim, and otherwise they replace it silently."
+            " Helm 4 waits only under --wait. Without it, it succeeds, and the claim is then gone."
         )
     summary = (
         f"{hook.key} is deleted and made again at each {names(phases)}, on"
@@ -150,8 +164,13 @@ def _sidecar(runner: Item) -> Iterator[Trouble]:
     endless = [f"its container {text(c, 'name')}" for c in containers if _is_endless(c, containers)]
     metadata = mapping(mapping(runner.object.spec, "template") or runner.object.body, "metadata")
     marks = {**mapping(metadata, "labels"), **mapping(metadata, "annotations")}
+    if text(marks, "vault.hashicorp.com/agent-pre-populate-only") == "true":
+        marks.pop(_VAULT, None)
     endless += [f"the proxy that {k} asks for" for k, v in _INJECTED.items() if text(marks, k) == v]
-    if endless:
+    if runner.object.spec.get("suspend") is True:
+        summary = f"{runner.key} is suspended, so {names(runner.events)} hangs until it is resumed."
+        yield trouble("hooks.never-ends", "warning", runner, summary, "Take `suspend` out.")
+    elif endless:
         summary = (
             f"{runner.key} ends only when all its containers do. If {names(endless)} never exits,"
             f" {names(runner.events)} hangs until --timeout, on every Helm version that awaits it."

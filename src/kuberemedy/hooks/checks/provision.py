@@ -1,6 +1,5 @@
 """Why a hook lacks an object that the chart does define, and how to have it there in time."""
 
-import json
 from collections.abc import Iterable
 
 from kuberemedy.hooks.checks.trouble import Change
@@ -10,9 +9,8 @@ from kuberemedy.hooks.model.release import BEFORE, EVENTS, POLICY, SUCCEEDED, WE
 from kuberemedy.hooks.model.stories import Subject
 from kuberemedy.hooks.model.versions import Helm
 
-_RIGHTS = ("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
 # These can be made afresh for each phase, and nothing is lost.
-_REMAKABLE = ("ServiceAccount", "ConfigMap", "Secret", *_RIGHTS)
+_REMAKABLE = ("ServiceAccount", "ConfigMap", "Secret", *needs.RIGHTS)
 
 
 def of(
@@ -71,19 +69,17 @@ def _of_a_resource(runner: Item, maker: Item, subject: Subject) -> tuple[str, li
     events = ",".join(dict.fromkeys(event for user in users for event in user.events))
     weight = str(min(user.weight for user in users) - 1)
     values = {EVENTS: events, WEIGHT: weight, POLICY: f"{BEFORE},{SUCCEEDED}"}
-    changes = [(maker, name, value) for name, value in values.items()]
+    # With other values a workload may read it, and as a hook it would be deleted.
+    is_data = maker.key.kind in ("ConfigMap", "Secret")
+    changes = [] if is_data else [(maker, name, value) for name, value in values.items()]
     return f"{said} Only hooks use it: make it a hook of {events}, at weight {weight}.", changes
 
 
 def _serves_only_hooks(maker: Item, subject: Subject) -> bool:
-    """Anything but RBAC that so much as names it may be using it, as may any pod that reads it."""
     release = subject.later
     others = [each for each in release.resources if each.key != maker.key]
-    if maker.key.kind not in _RIGHTS:
-        name = json.dumps(maker.key.name)
-        users = [each.object.body for each in others if each.key.kind not in _RIGHTS]
-        said = json.dumps([{k: v for k, v in body.items() if k != "metadata"} for body in users])
-        return name not in said
+    if maker.key.kind not in needs.RIGHTS:
+        return not needs.is_named_by_others(maker, release)
     hooks_own = {needs.account(hook).name for hook in release.hooks if needs.pod_of(hook)}
     hooks_own -= {needs.account(each).name for each in others if needs.pod_of(each)}
     bindings = [

@@ -1,6 +1,7 @@
 """Events, weights and policies that Helm drops or misreads."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 
 from kuberemedy.hooks.checks.trouble import Trouble, on, trouble
@@ -35,7 +36,9 @@ def troubles(release: Release, judged: Sequence[Helm]) -> Iterator[Trouble]:
 def _meant(words: list[str], known: Sequence[str]) -> str | None:
     """With the slips put right. None if one is too far from any known word, or near two."""
     meant = []
-    for word in filter(None, words):
+    for written in filter(None, words):
+        # Its nearest neighbour in spelling is its opposite.
+        word = re.sub(r"uninst\w*", "delete", written)
         close = [each for each in known if each == word] or [
             each for each in known if difflib.SequenceMatcher(None, word, each).ratio() >= 0.88
         ]

@@ -1,15 +1,19 @@
 """What a pod cannot do without."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 from kuberemedy.hooks.model import commands
-from kuberemedy.hooks.model.release import CLAIM, Item, Key, Release
+from kuberemedy.hooks.model.release import CLAIM, RUNNERS, Item, Key, Release
 from kuberemedy.kube.objects import Json, dig, mapping, mappings, text, texts
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod")
+RIGHTS = ("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
+_HOLD_NOTHING = (*RUNNERS, *RIGHTS, "NetworkPolicy", "PodSecurityPolicy")
+_OPEN_TO_ALL = ("api-resources", "api-versions", "auth", "config", "explain", "version")
 # Kubernetes makes these itself.
 _EVER_THERE = (
     ("ServiceAccount", "default"),
@@ -102,6 +106,7 @@ def _permissions(item: Item, release: Release) -> Iterator[Need]:
     bindings = release.of("RoleBinding", "ClusterRoleBinding")
     grants = [(each.key, role_of(each)) for each in bindings if _binds(each, account(item))]
     calls = [call for container in containers(item) for call in commands.calls(container)]
+    calls = [call for call in calls if call.command not in _OPEN_TO_ALL]
     # A script may go on after a refusal, so only the plain case is certain.
     is_forgiving = any("||" in commands.line(container) for container in containers(item))
     is_explained = False
@@ -124,9 +129,14 @@ def role_of(binding: Item) -> Key:
 
 
 def _binds(binding: Item, wanted: Key) -> bool:
+    aliases = [
+        ("Group", f"system:serviceaccounts:{wanted.namespace}"),
+        ("User", f"system:serviceaccount:{wanted.namespace}:{wanted.name}"),
+    ]
     return any(
         (text(each, "kind"), text(each, "namespace") or binding.key.namespace, text(each, "name"))
         == wanted
+        or (text(each, "kind"), text(each, "name")) in aliases
         for each in mappings(binding.object.body, "subjects")
     )
 
@@ -152,20 +162,23 @@ def _services(item: Item, release: Release) -> Iterator[Need]:
     words = " ".join(map(_words, containers(item)))
     for service in release.of("Service"):
         name = re.escape(service.key.name)
-        as_host = rf"(?://|@|HOST\w*=|\s-h |\bnc (?:-\w+ )*){name}(?![\w-])|(?<![\w./-]){name}:\d"
-        if re.search(as_host, words):
+        as_host = rf"(?://|@|HOST\w*=|\s-h |\bnc (?:-\w+ )*){name}(?![\w-])"
+        if re.search(rf"{as_host}|(?<![\w./-]){name}(:\d|\.[\w-]+\.svc)", words):
             yield Need(((service.key,),), "it cannot reach that Service", False)
 
 
 def _awaited(item: Item, release: Release) -> Iterator[Need]:
-    """The hook Jobs that an init container names."""
-    for container in mappings(pod_of(item), "initContainers"):
+    """The hook Jobs that an init container names, or that another one waits for."""
+    first = mappings(pod_of(item), "initContainers")
+    for container in containers(item):
+        if container not in first and all(c.command != "wait" for c in commands.calls(container)):
+            continue
         words = _words(container)
         for job in release.of("Job"):
             name = re.escape(job.key.name)
             is_named = re.search(rf"{_BEFORE_A_JOB}{name}(?![\w-])", words)
             if job.is_hook and (is_named or _asks_for(container, job)):
-                yield Need(((job.key,),), f"its init container {text(container, 'name')} waits")
+                yield Need(((job.key,),), f"its container {text(container, 'name')} waits")
 
 
 def _asks_for(container: Json, job: Item) -> bool:
@@ -177,6 +190,28 @@ def _asks_for(container: Json, job: Item) -> bool:
         call.resource == "jobs" and (is_picked or job.key.name in call.operands)
         for call in commands.calls(container)
     )
+
+
+def is_remakable(item: Item, release: Release) -> bool:
+    """Whether deleting it, and making it again from its manifest, is known to lose nothing."""
+    if item.key.kind not in ("ConfigMap", "Secret", "ServiceAccount"):
+        return item.key.kind in _HOLD_NOTHING
+    return not is_named_by_others(item, release)
+
+
+def is_named_by_others(item: Item, release: Release) -> bool:
+    """Anything that so much as names it may be using it, but for RBAC and hooks that end."""
+    if item.annotations.get("helm.sh/resource-policy") == "keep":
+        return True
+    word = re.compile(rf"(?<![\w.-]){re.escape(item.key.name)}(?![\w.-])")
+    for other in release.items:
+        is_passing = other.is_hook and other.key.kind in (*RUNNERS, "ServiceAccount", "ConfigMap")
+        if other.key != item.key and other.key.kind not in RIGHTS and not is_passing:
+            said = {k: v for k, v in other.object.body.items() if k != "metadata"}
+            own = {k: v for k, v in other.annotations.items() if not k.startswith("helm.sh/")}
+            if word.search(json.dumps([said, own], default=str)):
+                return True
+    return False
 
 
 def subjects(binding: Json) -> set[str]:

@@ -76,6 +76,8 @@ def plan(wish: Wish, by: str) -> Step | None:
     is_absent = wish.state == "absent"
     found = list(_labels(wish)) if by == "label" or is_absent else []
     own = [edit for hook in _chosen(wish, body) for edit in _selector(wish, by, hook)]
+    if by == "label" and not is_absent:
+        _require_only_the_wished(wish, body, is_labelling=bool(found), is_selecting=bool(own))
     is_helms = Object(body or {}).labels.get("app.kubernetes.io/managed-by") == "Helm"
     found += [ObjectChange(wish.ref, own, heir="helm" * is_helms)] * bool(own)
     if not found:
@@ -104,6 +106,22 @@ def plan(wish: Wish, by: str) -> Step | None:
         ],
         cautions=["Put the same selector in the chart, or `helm upgrade` may undo it."] * is_helms,
     )
+
+
+def _require_only_the_wished(
+    wish: Wish, body: Json | None, *, is_labelling: bool, is_selecting: bool
+) -> None:
+    """One label puts every namespace that has it out of every webhook that selects on it."""
+    key, value = wish.mark
+    marked = (Object(n).name for n in server.current().labelled(_namespace(""), f"{key}={value}"))
+    others = [name for name in marked if name not in wish.namespaces] * is_selecting
+    others += [
+        text(hook, "name")
+        for hook in mappings(body, "webhooks") * is_labelling
+        if hook not in _chosen(wish, body) and not _selector(wish, "label", hook)
+    ]
+    if others:
+        raise InputError(f"{key}={value} would affect {others[0]} too. Give another `label`.")
 
 
 def _chosen(wish: Wish, body: Json | None) -> list[Json]:

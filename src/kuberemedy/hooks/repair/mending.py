@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from kuberemedy.hooks.checks.trouble import Trouble
-from kuberemedy.hooks.model.release import Item, Key, Release
+from kuberemedy.hooks.checks.trouble import Change, Trouble
+from kuberemedy.hooks.model import needs
+from kuberemedy.hooks.model.release import POLICY, Item, Key, Release
 from kuberemedy.hooks.model.stories import Subject
 from kuberemedy.kube.objects import mapping
 
@@ -40,7 +41,7 @@ def choose(
         # One change can call for another, as an account that becomes a hook does for its rights.
         for _ in range(_MOST_ROUNDS):
             changes = [c for each in due if each in after for c in after[each].changes]
-            if not changes:
+            if not changes or not all(_is_harmless(change, tried) for change in changes):
                 break
             trial = {place: dict(values) for place, values in trial.items()}
             for item, annotation, value in changes:
@@ -64,6 +65,12 @@ def edited(subject: Subject, wanted: Wanted) -> Subject:
 
 def place_in(release: Release, item: Item) -> Place:
     return item.key, release.makers(item.key).index(item)
+
+
+def _is_harmless(change: Change, subject: Subject) -> bool:
+    """A delete policy that is added, or just spelt right, makes Helm delete the object."""
+    item, annotation, _ = change
+    return annotation != POLICY or all(needs.is_remakable(item, r) for r in subject.releases)
 
 
 def _place(item: Item, subject: Subject) -> Place:

@@ -136,6 +136,11 @@ def _checked(expected: _Expected) -> Json:
         name = needs.account(Item(Object(body))).name
         account = api.get(Ref("v1", "ServiceAccount", "serviceaccounts", ref.namespace, name))
         around.add([Object(account)] if account else [])
+    elif ref.namespace:
+        for pod in api.labelled(Ref("v1", "Pod", "pods", ref.namespace, ""), "job-name"):
+            is_user = json.dumps(ref.name) in json.dumps(pod["spec"]) and ref.kind != "Pod"
+            if is_user and records.is_running(Object({**pod, "kind": "Pod"}), around):
+                raise KuberemedyError(f"the running pod {Object(pod).name} uses {ref}")
     if records.is_running(Object(body), around):
         raise KuberemedyError(f"{ref} is running")
     return body
