@@ -185,7 +185,8 @@ def _recognises(content: str) -> bool:
 
 
 def _concealed(content: str) -> str:
-    return logs.concealed(content) if logs.recognises(content) else view.concealed(content)
+    """Every manifest goes through the ingress area, which knows the entries that must stay."""
+    return logs.concealed(content) if logs.recognises(content) else content
 
 
 AREA = Area(
