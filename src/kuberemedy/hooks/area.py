@@ -185,7 +185,7 @@ def _recognises(content: str) -> bool:
 
 
 def _concealed(content: str) -> str:
-    """Manifests are concealed by the ingress area, which needs the most of them."""
+    """Every manifest goes through the ingress area, which knows the entries that must stay."""
     return logs.concealed(content) if logs.recognises(content) else content
 
 
