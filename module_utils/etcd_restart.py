@@ -20,7 +20,7 @@ def check(work: Work) -> None:
     order = work.order
     running = etcd_processes.of_pod(order["pod"])
     require_spare(work)
-    if etcd_data.store(order["wal"]) != order["store"]:
+    if etcd_data.store(order["wal"]) != order["store"] and "copying" not in work.progress:
         raise NodeError("the data in {} has changed since it was read".format(order["data"]))
     for process in running:
         is_left = etcd_data.store(process.wal_folder) and not process.keeps_data_in(order["data"])
@@ -52,7 +52,7 @@ def perform(work: Work) -> Dict[str, str]:
     order = work.order
     pod = Pod(order)
     is_resumed = has_begun(work)
-    if not is_resumed:
+    if not is_resumed and "copying" not in work.progress:
         work.forget("running", "snapshot")
     before = work.once("running", lambda: _running(pod))
     proofs = {}
@@ -91,6 +91,13 @@ def undo(work: Work) -> str:
                 order["data"]
             )
         )
+    if "copying" in work.progress:
+        if not any(p.identity in work.progress["running"] for p in Pod(order).processes()):
+            return "its container has ended, so any copy in {} is kept. {}".format(
+                order["data"], work.whereabouts
+            )
+        # A copy that was never used is out of date, and would pass for a second set of data.
+        etcd_data.set_aside(order["data"], "member", work.name + "-unused")
     if "text" not in work.progress:
         return ""
     pod, before = Pod(order), work.progress["running"]
@@ -150,6 +157,7 @@ def _carry(work: Work, pod: Pod, before: Message) -> None:
     old = [process for process in pod.processes() if process.identity in before]
     if "copied" not in work.progress or (old and "installed" not in work.progress):
         process = _old(pod, before)
+        work.once("copying")
         with _frozen(process):
             os.makedirs(order["data"], 0o700, exist_ok=True)
             # What an interrupted try copied is out of date.

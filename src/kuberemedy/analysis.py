@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kuberemedy import areas
 from kuberemedy.errors import InputError, StalePlanError
 from kuberemedy.findings import Finding, Report, by_urgency
-from kuberemedy.kube import view
+from kuberemedy.kube import manifests, view
 from kuberemedy.plan import Plan, Step
 from kuberemedy.snapshot import Node, Snapshot
 
@@ -15,6 +15,8 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
     examined = [areas.load(name).examine(snapshot) for name in names]
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     findings += view.findings(snapshot.cluster, (k for n in names for k in areas.load(n).kinds))
+    if not (findings or snapshot.nodes or snapshot.cluster or any(e.checked for e in examined)):
+        _refuse_lone_pods(snapshot)
     return Plan(
         findings=by_urgency(findings),
         assumptions=[text for each in examined for text in each.assumptions],
@@ -27,6 +29,16 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
         files=snapshot.files,
         server=snapshot.cluster.server if snapshot.cluster else "",
     )
+
+
+def _refuse_lone_pods(snapshot: Snapshot) -> None:
+    """No area had anything to check in them, which must not pass for health."""
+    documents = snapshot.documents
+    if documents and all(manifests.kinds_in(each.text) == {"Pod"} for each in documents):
+        raise InputError(
+            f"{documents[0].name} is not a file that kuberemedy reads by itself: it has only a Pod"
+            " that is neither etcd nor a Helm hook."
+        )
 
 
 def report_of(plan: Plan) -> Report:
