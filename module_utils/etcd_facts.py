@@ -135,7 +135,6 @@ def _pods(manifests: str) -> List[Facts]:
                 {
                     "uid": uid,
                     "name": name,
-                    "starts": kubelet.starts(uid),
                     "created": os.stat(os.path.dirname(os.path.dirname(files[-1]))).st_mtime,
                     "last_logged": os.stat(files[-1]).st_mtime,
                     "logs": [withheld.hide(kubelet.log_tail(path)) for path in files[-2:]],

@@ -50,7 +50,7 @@ class Work:
     def back_up(self) -> None:
         self.require_unchanged()
         for path in self.digests:
-            write(self._backup(path), _bytes(read(path)))
+            write(self._backup(path), manifest_files.encoded(read(path)))
             shutil.copystat(path, self._backup(path))
 
     def remove_strays(self) -> None:
@@ -77,7 +77,7 @@ class Work:
         self._put(withheld.restore(text, self.original) if text else self.original)
         for path in [] if text else self.order["strays"]:
             if not os.path.lexists(path):
-                write(path, _bytes(read(self._backup(path))))
+                write(path, manifest_files.encoded(read(self._backup(path))))
                 shutil.copystat(self._backup(path), path)
 
     @property
@@ -112,14 +112,10 @@ class Work:
     def _put(self, text: str) -> None:
         if self.is_edited_by_another:
             raise NodeError("someone has changed or removed {}".format(self.manifest))
-        write(self._present(), _bytes(text))
+        write(self._present(), manifest_files.encoded(text))
         if self._present() == self._parked:
             os.rename(self._parked, self.manifest)
         sync_folder(os.path.dirname(self.manifest))
 
     def _backup(self, path: str) -> str:
         return os.path.join(self.folder, "before-" + os.path.basename(path))
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")

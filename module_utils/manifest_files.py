@@ -27,7 +27,7 @@ _MOST_FOLDER_BYTES = 32 * 1024 * 1024
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(_encoded(text)).hexdigest()
+    return hashlib.sha256(encoded(text)).hexdigest()
 
 
 def manifests_folder() -> str:
@@ -95,7 +95,7 @@ def replace(path: str, text: str, sha256: str, backup_folder: str) -> str:
             if digest(old) != sha256:
                 raise NodeError("{} has changed since it was read".format(path))
             backup = _back_up(os.path.basename(path), old, backup_folder)
-            write(path, _encoded(text))
+            write(path, encoded(text))
             os.fsync(folder)
         finally:
             os.close(folder)
@@ -123,7 +123,7 @@ def _back_up(name: str, text: str, folder: str) -> str:
     prefix = "{}.{}.".format(name, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
     descriptor, backup = tempfile.mkstemp(dir=folder, prefix=prefix)
     with open(descriptor, "wb") as file:
-        file.write(_encoded(text))
+        file.write(encoded(text))
         file.flush()
         os.fsync(descriptor)
     sync_folder(folder)
@@ -148,5 +148,5 @@ def _read(path: str) -> str:
         raise NodeError("{} cannot be read: {}".format(path, error.strerror)) from None
 
 
-def _encoded(text: str) -> bytes:
+def encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")

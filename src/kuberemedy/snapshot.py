@@ -34,6 +34,10 @@ class NodeChange:
     ends_at_reboot: bool = False
 
     @property
+    def runs(self) -> list[str]:
+        return [self.run, *self.resumed_by]
+
+    @property
     def is_paused(self) -> bool:
         """It stays as it is until a run finishes or undoes it."""
         return self.state == "armed" and not self.has_timer

@@ -38,7 +38,7 @@ def read_document(path: str | os.PathLike[str]) -> Document:
 
 def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
     found, values = _charts(paths)
-    documents = list(_documents(paths))
+    documents = list(_documents(paths, found, values))
     saved = [document for document in documents if _own_format(document)]
     if not saved:
         files = [] if "-" in map(str, paths) else [os.path.abspath(path) for path in paths]
@@ -84,7 +84,7 @@ def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:
     readers = [area.recognises for area in areas.every() if area.kinds]
     return "-" not in map(str, paths) and all(
         not _own_format(each) and any(reads(each.text) for reads in readers)
-        for each in _documents(paths)
+        for each in _documents(paths, *_charts(paths))
     )
 
 
@@ -110,9 +110,10 @@ def _parts(document: Document) -> list[Document]:
     return split(document) if split else [document]
 
 
-def _documents(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document]:
+def _documents(
+    paths: Sequence[str | os.PathLike[str]], found_charts: dict[Path, bool], values: list[str]
+) -> Iterator[Document]:
     known = areas.every()
-    found_charts, values = _charts(paths)
     kinds = "; ".join(area.reads for area in known)
 
     def is_known(document: Document) -> bool:

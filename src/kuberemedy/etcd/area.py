@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from kuberemedy import inventory, storage, variables
+from kuberemedy import storage, variables
 from kuberemedy.areas import Area, Examination
 from kuberemedy.errors import InputError
 from kuberemedy.etcd import logs, reading
@@ -46,9 +46,7 @@ def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination
         raise InputError(f"kuberemedy_etcd_keep names {options.etcd_keep}, which is not a node.")
     result.findings += _of_nodes(found, {h for h, node in nodes.items() if not node.error})
     unread = [
-        host
-        for host in found.unread
-        if nodes[host].selected or inventory.roles(nodes[host].groups) & {"etcd", "control-plane"}
+        host for host in found.unread if nodes[host].selected or reading.is_for_etcd(nodes[host])
     ]
     paused = {h: c for h, n in nodes.items() for c in n.changes if c.is_paused and c.area == "etcd"}
     abandoned = {host: list(facts.stores.values()) for host, facts in found.abandoned.items()}

@@ -81,7 +81,6 @@ class PodLogs:
     uid: str
     # NAMESPACE_NAME-NODE
     name: str
-    starts: int = 0
     created: float = 0
     last_logged: float = 0
     # The ends of the last two starts' logs, oldest first.

@@ -42,6 +42,10 @@ def is_config_file(text: str) -> bool:
     return len(set(_CONFIG_KEY.findall(text))) > 1 and not _KIND.search(text)
 
 
+def is_for_etcd(node: Node) -> bool:
+    return bool(inventory.roles(node.groups) & {"etcd", "control-plane"})
+
+
 def from_nodes(nodes: Mapping[str, Node]) -> Found:
     found = Found()
     for host, node in nodes.items():
@@ -50,16 +54,15 @@ def from_nodes(nodes: Mapping[str, Node]) -> Found:
             found.unread[host] = node.error or facts.problem
             continue
         members = list(_static_pods(Member(host=host, facts=facts, selected=node.selected), found))
-        is_for_etcd = bool(inventory.roles(node.groups) & {"etcd", "control-plane"})
         taken = [member.process for member in members]
         # Elsewhere, an etcd that is no static pod belongs to some application.
         members += [
             Member(host=host, facts=facts, process=process, selected=node.selected)
             for process in facts.processes
             if process not in taken
-            and (process.is_in_static_pod or (is_for_etcd and not process.pod_uid))
+            and (process.is_in_static_pod or (is_for_etcd(node) and not process.pod_uid))
         ]
-        if not members and facts.stores and (is_for_etcd or host in found.broken):
+        if not members and facts.stores and (is_for_etcd(node) or host in found.broken):
             found.abandoned[host] = facts
         found.members += members
     return found

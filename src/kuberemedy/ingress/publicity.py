@@ -16,14 +16,14 @@ from kuberemedy.kube.objects import Objects, mappings, text, texts
 def place(controller: Controller, front: Front, source_ranges: list[str]) -> str:
     """The first of all the ways in. `source_ranges` are to be set on the front's own Service."""
     ways = [(controller, front)]
-    for each in (controller, *sharers(controller, front.listen.protocol)):
+    readers = (controller, *sharers(controller, front.listen.protocol))
+    for each in readers:
         ways += [(each, other) for other in fronts.existing(each) if other.listen == front.listen]
     found = [
         where
         for each, way in ways
         for where in _places(each, way, source_ranges * (way.service == front.service))
     ]
-    readers = (controller, *sharers(controller, front.listen.protocol))
     if any(each.workload and each.workload.on_host_network for each in readers):
         found.append(_on_nodes(controller.objects))
     return next(filter(None, found), "")

@@ -163,7 +163,7 @@ def process_start(pid: int) -> str | None:
 
 
 def _with_runs(node: Node) -> list[tuple[NodeChange, str]]:
-    return [(seen, run_id) for seen in node.changes for run_id in (seen.run, *seen.resumed_by)]
+    return [(seen, run_id) for seen in node.changes for run_id in seen.runs]
 
 
 def _change(host: str, seen: NodeChange, earlier: Change | None) -> Change:

@@ -55,7 +55,7 @@ def _waves(changes: list[tuple[str, NodeChange]]) -> list[Wave]:
 
 def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
     request = folder.request
-    on_nodes = {r for n in nodes.values() for c in n.changes for r in (c.run, *c.resumed_by)}
+    on_nodes = {r for n in nodes.values() for c in n.changes for r in c.runs}
     # Another cluster's hosts may well have the same names.
     ours = [r for r in history.runs(nodes) if r.id in on_nodes or _is_from_here(r, request)]
     if wanted := request.options.run_id:

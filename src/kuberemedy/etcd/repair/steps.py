@@ -11,6 +11,7 @@ from kuberemedy.etcd.member import Member, is_loopback, urls_of
 from kuberemedy.etcd.repair import mending
 from kuberemedy.etcd.repair.choices import Repair
 from kuberemedy.etcd.sides import Side
+from kuberemedy.etcd.startup.spelling import listed
 from kuberemedy.plan import Proof, Step
 from kuberemedy.snapshot import NodeChange
 
@@ -215,7 +216,7 @@ def _summary(repair: Repair, real: Side | None) -> str:
             "seat": "start etcd as the voter that the cluster is waiting for",
         }.get(repair.way, "restart etcd"),
     ]
-    sentence = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    sentence = listed(parts)
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
