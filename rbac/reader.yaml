@@ -12,7 +12,7 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
   - apiGroups: [""]
-    resources: [configmaps, namespaces, nodes, pods, services]
+    resources: [configmaps, namespaces, nodes, pods, serviceaccounts, services]
     verbs: [list]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, statefulsets]
@@ -31,4 +31,17 @@ rules:
     verbs: [list]
   - apiGroups: [k8s.nginx.org]
     resources: [globalconfigurations, transportservers]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+      - validatingwebhookconfigurations
+    verbs: [list]
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies, policies, policyexceptions]
+    verbs: [list]
+  - apiGroups: [policies.kyverno.io]
+    resources: [namespacedvalidatingpolicies, policyexceptions, validatingpolicies]
     verbs: [list]

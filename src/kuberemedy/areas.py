@@ -15,6 +15,8 @@ from kuberemedy.snapshot import Document, Snapshot
 MODULES = {
     "firewall": "kuberemedy.firewall.area",
     "etcd": "kuberemedy.etcd.area",
+    # It needs etcd. A wedged webhook would refuse the changes of the areas below.
+    "admission": "kuberemedy.admission.area",
     "ingress": "kuberemedy.ingress.area",
     "hooks": "kuberemedy.hooks.area",
 }

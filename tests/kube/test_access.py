@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kuberemedy import KuberemedyError, Step, storage
+from kuberemedy import KuberemedyError, Step, areas, storage
 from kuberemedy.ingress.kinds import WANTED
 from kuberemedy.kube import kinds, kubeconfig, server
 from kuberemedy.kube.changes import ObjectEditor
@@ -190,7 +190,8 @@ def test_the_shipped_roles_suffice_and_what_is_forbidden_is_not_checked(api, cli
 def test_the_reader_role_has_nothing_that_is_not_read():
     rules = yaml.safe_load((ROOT / "rbac/reader.yaml").read_text())["rules"]
     granted = {(g, r) for rule in rules for g in rule["apiGroups"] for r in rule["resources"]}
-    assert granted == {(kind.group, kind.plural) for kind in WANTED}
+    wanted = [*WANTED, *areas.load("admission").kinds]
+    assert granted == {(kind.group, kind.plural) for kind in wanted}
 
 
 def test_a_failing_plugin_and_a_wrong_context_are_named(api, cli):

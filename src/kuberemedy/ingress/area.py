@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kuberemedy import variables
+from kuberemedy import areas, variables
 from kuberemedy.areas import Area, Examination
 from kuberemedy.findings import Finding
 from kuberemedy.ingress import (
@@ -151,7 +151,8 @@ def _recognises(content: str) -> bool:
 
 def _concealed(content: str) -> str:
     if manifests.kinds_in(content):
-        return view.concealed(content, kinds.ENTRIES, values.conceal_within)
+        entries = [e for area in areas.every() for kind in area.kinds for e in kind.entries]
+        return view.concealed(content, entries, values.conceal_within)
     if dockerfiles.recognises(content):
         return dockerfiles.concealed(content)
     return values.concealed(content) if values.recognises(content) else content

@@ -1,4 +1,4 @@
-"""What this area reads from the API server. rbac/reader.yaml grants exactly this."""
+"""What this area reads from the API server. rbac/reader.yaml grants it."""
 
 from dataclasses import replace
 

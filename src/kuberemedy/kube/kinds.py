@@ -27,6 +27,7 @@ NODE = Kind("Node", "nodes", namespaced=False)
 POD = Kind("Pod", "pods")
 SECRET = Kind("Secret", "secrets")
 SERVICE = Kind("Service", "services")
+SERVICE_ACCOUNT = Kind("ServiceAccount", "serviceaccounts")
 # Only read from files. A live cluster has EndpointSlices for all of them.
 ENDPOINTS = Kind("Endpoints", "endpoints")
 ENDPOINT_SLICE = Kind("EndpointSlice", "endpointslices", "discovery.k8s.io")
@@ -36,6 +37,9 @@ STATEFUL_SET = Kind("StatefulSet", "statefulsets", "apps")
 INGRESS = Kind("Ingress", "ingresses", "networking.k8s.io")
 INGRESS_CLASS = Kind("IngressClass", "ingressclasses", "networking.k8s.io", namespaced=False)
 NETWORK_POLICY = Kind("NetworkPolicy", "networkpolicies", "networking.k8s.io")
+DEFINITION = Kind(
+    "CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io", False
+)
 
 WORKLOADS = (DEPLOYMENT, DAEMON_SET, STATEFUL_SET)
 

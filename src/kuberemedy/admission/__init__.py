@@ -1,0 +1,1 @@
+"""Admission: what policies really protect, and webhooks that can wedge a cluster."""

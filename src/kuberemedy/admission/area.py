@@ -1,0 +1,33 @@
+"""Examines admission control. Each part has `examine`, `KINDS`, `VARIABLES` and `EXECUTORS`."""
+
+from dataclasses import fields
+
+from kuberemedy.admission import protection
+from kuberemedy.areas import Area, Examination
+from kuberemedy.kube import kinds, manifests, view
+from kuberemedy.snapshot import Snapshot
+
+# In the order in which they are mended. A webhook is freed before anything else is changed.
+_PARTS = (protection,)
+
+
+def examine(snapshot: Snapshot) -> Examination:
+    result = Examination()
+    if snapshot.cluster and snapshot.cluster.error:
+        return result
+    for part in _PARTS:
+        examined = part.examine(snapshot)
+        for field in fields(result):
+            getattr(result, field.name).extend(getattr(examined, field.name))
+    return result
+
+
+# Every manifest is concealed by the ingress area, which keeps the entries that any area reads.
+AREA = Area(
+    recognises=lambda content: bool(manifests.kinds_in(content)),
+    reads="webhook configurations, admission policies, or Kyverno's objects",
+    examine=examine,
+    variables=tuple(dict.fromkeys([*(n for p in _PARTS for n in p.VARIABLES), *view.VARIABLES])),
+    executors={kind: executor for part in _PARTS for kind, executor in part.EXECUTORS.items()},
+    kinds=tuple(kinds.merged(kind for part in _PARTS for kind in part.KINDS)),
+)
