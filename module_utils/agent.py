@@ -56,5 +56,6 @@ _OPERATIONS: Dict[str, Callable[[Message], Message]] = {
     "confirm": _confirm,
     "undo": guard.undo,
     "api": api_relay.relay,
+    "dry-delete": api_relay.dry_delete,
     "knock": port_probe.knock,
 }

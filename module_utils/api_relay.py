@@ -10,7 +10,7 @@ import tempfile
 from typing import Any, Dict, Optional
 from urllib.parse import urlsplit
 
-from . import api_reading, system
+from . import api_dry_runs, api_reading, system
 from .api_reading import Json, Reply, UnreachableError
 
 # Those of kubeadm and Kubespray, k3s, RKE2 and k0s.
@@ -97,6 +97,14 @@ def relay(order: Json) -> Dict[str, Any]:
     except UnreachableError as error:
         return {"error": str(error)}
     return {"reply": list(reply)}
+
+
+def dry_delete(order: Json) -> Json:
+    path = _kubeconfig()
+    try:
+        return {"answers": api_dry_runs.deletes(_Server(path).send, order["paths"]) if path else {}}
+    except UnreachableError as error:
+        return {"error": str(error)}
 
 
 def _kubeconfig() -> Optional[str]:

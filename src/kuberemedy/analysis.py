@@ -21,6 +21,7 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
         findings=by_urgency(findings),
         assumptions=[text for each in examined for text in each.assumptions],
         checked=[text for each in examined for text in each.checked],
+        tables=[table for each in examined for table in each.tables],
         steps=[step for each in examined for step in each.steps],
         unmended=[item for each in examined for item in each.unmended],
         areas=names,
@@ -42,7 +43,12 @@ def _refuse_lone_pods(snapshot: Snapshot) -> None:
 
 
 def report_of(plan: Plan) -> Report:
-    return Report(findings=plan.findings, assumptions=plan.assumptions, checked=plan.checked)
+    return Report(
+        findings=plan.findings,
+        assumptions=plan.assumptions,
+        checked=plan.checked,
+        tables=plan.tables,
+    )
 
 
 def require_applicable(plan: Plan) -> None:

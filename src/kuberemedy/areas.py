@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from kuberemedy.errors import InputError
-from kuberemedy.findings import Finding
+from kuberemedy.findings import Finding, Table
 from kuberemedy.kube.kinds import Kind
 from kuberemedy.plan import Step, Unmended
 from kuberemedy.snapshot import Document, Snapshot
@@ -29,6 +29,7 @@ class Examination:
     unmended: list[Unmended] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
 
 
 class Executor(Protocol):
@@ -63,6 +64,8 @@ class Area:
     conceal: Callable[[str], str] = str
     # The parts of a file that it recognises, if they are of different kinds.
     split: Callable[[Document], list[Document]] | None = None
+    # The API paths whose deletion is to be tried dry, once the cluster has been read.
+    dry_deletes: Callable[[Snapshot], list[str]] | None = None
 
 
 def names(only: Iterable[str] = ()) -> list[str]:

@@ -24,11 +24,21 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Table:
+    id: str
+    title: str
+    columns: list[str]
+    # Each has a text for every column.
+    rows: list[dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     findings: list[Finding]
     assumptions: list[str] = field(default_factory=list)
     # What was looked at, so that an empty report says what it vouches for.
     checked: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:

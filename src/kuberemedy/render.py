@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from kuberemedy.findings import Finding, Report
+from kuberemedy.findings import Finding, Report, Table
 from kuberemedy.plan import NOT_VERIFIED, Plan, Step, Unmended
 from kuberemedy.run.history import Change, Run, Status
 
@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 _MARKS = {"error": "✗", "warning": "!", "info": "·"}
 _MOST_HOSTS = 8
+_MOST_ROWS = 40
 _STATES = {
     "confirmed": "✓ {}  mended",
     "rolled-back": "✓ {}  rolled back",
@@ -57,8 +58,20 @@ def diff(steps: Sequence[Step]) -> str:
 
 def _report(report: Report) -> Iterator[str]:
     yield from _findings(report.findings, with_remedies=True)
+    yield from (line for table in report.tables for line in _table(table))
     yield from _basis(report)
     yield _tally(report)
+
+
+def _table(table: Table) -> Iterator[str]:
+    lines = [[name.upper() for name in table.columns]]
+    lines += ([row[name] for name in table.columns] for row in table.rows[:_MOST_ROWS])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    yield table.title
+    yield from (f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines)
+    if more := len(table.rows[_MOST_ROWS:]):
+        yield f"  and {more} more, which --json has"
+    yield ""
 
 
 def _plan(plan: Plan) -> Iterator[str]:

@@ -83,6 +83,13 @@ class Chart:
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class DryRun:
+    # The HTTP status, or 0 if no answer came.
+    status: int
+    message: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterState:
     """What an API server said, without the values of Secrets."""
@@ -97,6 +104,8 @@ class ClusterState:
     # By resource: the version that is served, or why it could not be read.
     served: dict[str, str] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
+    # By API path.
+    dry_deletes: dict[str, DryRun] = field(default_factory=dict)
     error: str | None = None
     # False if nobody asked about it, and it was read only because a node belongs to it.
     is_needed: bool = True

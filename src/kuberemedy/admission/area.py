@@ -29,5 +29,6 @@ AREA = Area(
     examine=examine,
     variables=tuple(dict.fromkeys([*(n for p in _PARTS for n in p.VARIABLES), *view.VARIABLES])),
     executors={kind: executor for part in _PARTS for kind, executor in part.EXECUTORS.items()},
+    dry_deletes=protection.dry_deletes,
     kinds=tuple(kinds.merged(kind for part in _PARTS for kind in part.KINDS)),
 )

@@ -1,9 +1,10 @@
 """The code that runs both here and on a control-plane node."""
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
+    api_dry_runs,
     api_reading,
     api_secrets,
     port_probe,
 )
 
-__all__ = ["api_reading", "api_secrets", "port_probe"]
+__all__ = ["api_dry_runs", "api_reading", "api_secrets", "port_probe"]

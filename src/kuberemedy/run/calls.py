@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 from kuberemedy import areas, storage
 from kuberemedy.plan import Step
-from kuberemedy.run import cluster, history
+from kuberemedy.run import cluster, dry_runs, history
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.snapshot import Node, NodeChange
 
@@ -63,6 +64,9 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
     try:
         order = {"operation": "observe", "areas": _areas(folder), **cluster.order(folder, host)}
         answer = channel.call(order, seconds=_OBSERVE_SECONDS)
+        if answer.get("api"):
+            call = partial(channel.call, seconds=_OBSERVE_SECONDS)
+            answer["api"] = dry_runs.through_a_node(answer["api"], request, call)
     except CallError as error:
         answer = {"error": str(error)}
     _keep_observation(folder, host, node, answer)

@@ -5,12 +5,14 @@ A node reads the API server in the call that reads the node itself, so that cost
 
 import os
 from dataclasses import replace
+from functools import partial
 
 from kuberemedy import areas, inventory, storage
 from kuberemedy.errors import InputError
 from kuberemedy.kube import kinds, kubeconfig, releases
 from kuberemedy.kube.objects import Json
-from kuberemedy.kube.shared import api_reading
+from kuberemedy.kube.shared import api_dry_runs, api_reading
+from kuberemedy.run import dry_runs
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.options import Command, Options, Request
 from kuberemedy.snapshot import ClusterState
@@ -76,7 +78,7 @@ def state(folder: RunFolder, variables: Json) -> ClusterState | None:
     if not wants(request):
         return None
     if paths := named(options):
-        found: ClusterState | None = _read(paths, request)
+        found: ClusterState | None = _read(paths, request, variables)
     else:
         found = _from_nodes(folder)
     if found and not found.error and not folder.has("cluster-told"):
@@ -97,7 +99,7 @@ def relay(folder: RunFolder) -> str | None:
     return found.through if found and not found.error else None
 
 
-def _read(paths: str, request: Request) -> ClusterState:
+def _read(paths: str, request: Request, variables: Json) -> ClusterState:
     try:
         address, context = kubeconfig.locate(paths, request.options.context)
     except InputError as error:
@@ -105,7 +107,8 @@ def _read(paths: str, request: Request) -> ClusterState:
     with kubeconfig.opened(paths, context) as send:
         wanted = [{**want, "outline": releases.outline} for want in wants(request)]
         seen = api_reading.read_cluster(send, wanted, _READ_SECONDS)
-    return ClusterState(**seen, server=address, context=context)
+        found = ClusterState(**seen, server=address, context=context)
+        return dry_runs.added(found, request, variables, partial(api_dry_runs.deletes, send))
 
 
 def wants(request: Request) -> list[Json]:

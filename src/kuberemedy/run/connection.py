@@ -7,7 +7,7 @@ from typing import Any
 from kuberemedy.kube import kubeconfig, server
 from kuberemedy.kube.objects import Json
 from kuberemedy.kube.shared import api_reading
-from kuberemedy.run import cluster
+from kuberemedy.run import cluster, dry_runs
 from kuberemedy.run.calls import CANCEL, CallError, Channel
 from kuberemedy.run.folder import RunFolder
 
@@ -33,7 +33,8 @@ def connected(folder: RunFolder, channel: Channel) -> Iterator[None]:
         with server.using(server.Server(node.send, host, node.knock, **watched)):
             yield
         if node.was_used and cluster.wants(folder.request):
-            cluster.keep(folder, host, node.read(cluster.wants(folder.request)))
+            seen = node.read(cluster.wants(folder.request))
+            cluster.keep(folder, host, dry_runs.through_a_node(seen, folder.request, node.ask))
     else:
         yield
 
@@ -60,6 +61,9 @@ class _Relay:
             "server": self._host,
             "error": answer.get("error", "no answer"),
         }
+
+    def ask(self, request: Json) -> Json:
+        return self._call(**request)
 
     def _call(self, **request: Any) -> Json:
         try:

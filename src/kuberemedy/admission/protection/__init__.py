@@ -27,3 +27,7 @@ EXECUTORS: dict[str, Executor] = {}
 
 def examine(snapshot: Snapshot) -> Examination:
     return Examination()
+
+
+def dry_deletes(snapshot: Snapshot) -> list[str]:
+    return []
