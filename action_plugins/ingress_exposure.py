@@ -72,9 +72,12 @@ def _run(request: Request, channel: ModuleChannel) -> Run:
     try:
         for host in request.hosts:
             calls.observe(folder, host, channel, {})
-        for wave in stages.decide(folder).values():
-            with connection.connected(folder, channel):
-                controller_steps.perform(folder, wave.change, wave.steps[0])
+        while True:
+            for wave in stages.decide(folder).values():
+                with folder.at_work(), connection.connected(folder, channel):
+                    controller_steps.perform(folder, wave.change, wave.steps[0])
+            if stages.review(folder) is None:
+                break
         run = stages.finish(folder)
     finally:
         folder.tidy()

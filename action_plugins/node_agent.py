@@ -10,14 +10,21 @@ from kuberemedy import areas
 from kuberemedy.run import calls
 from kuberemedy.run.folder import RunFolder
 
-_CALLS = {"apply": calls.apply, "probe": calls.probe, "settle": calls.settle}
+_CALLS = {"claim": calls.claim, "apply": calls.apply, "probe": calls.probe, "settle": calls.settle}
 _VARIABLES = [name for area in areas.every() for name in (*area.variables, *area.node_variables)]
 
 
 class ActionModule(RemedyAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
         arguments = core.plain(self._task.args)
-        folder, host = RunFolder(arguments["run"]), arguments["host"]
+        folder = RunFolder(arguments["run"])
+        with folder.at_work():
+            return self._call(folder, arguments, task_vars)
+
+    def _call(
+        self, folder: RunFolder, arguments: dict[str, Any], task_vars: dict[str, Any]
+    ) -> dict[str, Any]:
+        host = arguments["host"]
         channel = ModuleChannel(self, task_vars)
         if arguments["call"] == "observe":
             is_own = host == task_vars["inventory_hostname"]

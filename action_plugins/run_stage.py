@@ -1,5 +1,6 @@
 """The controller's stages of a run."""
 
+from contextlib import suppress
 from typing import Any
 
 from ansible.plugins.loader import lookup_loader
@@ -31,11 +32,13 @@ class ActionModule(RemedyAction):
             if arguments["stage"] == "begin":
                 return self._begin(arguments, task_vars, caller)
             folder = RunFolder(arguments["run"])
-            with connection.connected(folder, ModuleChannel(self, task_vars)):
+            with folder.at_work(), connection.connected(folder, ModuleChannel(self, task_vars)):
                 return _STAGES[arguments["stage"]](folder, arguments)
         except KuberemedyError as error:
             if caller:
-                RunFolder(caller.run).put(stages.ERROR, (type(error).__name__, str(error)))
+                # The error may be that the disk is full.
+                with suppress(KuberemedyError):
+                    RunFolder(caller.run).put(stages.ERROR, (type(error).__name__, str(error)))
             elif run_id:
                 RunFolder(run_id).tidy()
             raise
@@ -87,11 +90,14 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
         hosts = list(dict.fromkeys(step.host for step in on_nodes))
         sources = dict.fromkeys(p.source for step in on_nodes for p in step.proofs if p.source)
         shown_on.update(host for step in wave.steps for host in step.shows_on)
+        claims = [host for host in wave.claims if host in folder.request.hosts]
+        shown_on.update(claims)
         waves.append(
             {
                 "name": name,
                 "on_controller": len(on_nodes) < len(wave.steps),
                 "target": next((step.host for step in wave.steps), ""),
+                "claim": claims,
                 "apply": assign(hosts),
                 "probe": assign(list(sources)),
                 "settle": assign([*hosts, *wave.rollbacks]),

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict
 
-from . import api_relay, guard, node_journal, port_probe
+from . import api_relay, guard, node_claim, node_journal, port_probe
 from .node_areas import OBSERVERS, STEP_KINDS
 from .system import NodeError
 
@@ -28,7 +28,9 @@ def require_root() -> None:
 
 
 def _observe(request: Message) -> Message:
+    lock = {"lock": guard.make_way(request["lock"])} if "lock" in request else {}
     return {
+        **lock,
         "facts": {area: OBSERVERS[area]() for area in request["areas"] if area in OBSERVERS},
         "changes": [guard.summary(record) for record in node_journal.records()],
         "api": api_relay.observe(request["api"]) if "api" in request else {},
@@ -51,6 +53,7 @@ def _confirm(request: Message) -> Message:
 
 _OPERATIONS: Dict[str, Callable[[Message], Message]] = {
     "observe": _observe,
+    "claim": node_claim.take,
     "apply": guard.apply,
     "probe": _probe,
     "confirm": _confirm,

@@ -4,14 +4,16 @@ import fcntl
 import json
 import os
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List, Optional
 
-from .system import NodeError
+from .system import NodeError, sync_folder
 
 Record = Dict[str, Any]
 
 FOLDER = "/var/lib/kuberemedy"
+# In memory, so it can be written when the disk is full.
+MEMORY = "/run/kuberemedy"
 FORMAT, VERSION = "kuberemedy.node-journal", 1
 
 
@@ -34,18 +36,52 @@ def locked() -> Iterator[None]:
 
 
 def save(record: Record) -> None:
-    draft = path(record["change"], ".new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump(dict(record, format=FORMAT, version=VERSION), file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path(record["change"]))
+    _write(path(record["change"]), record)
+    with suppress(FileNotFoundError):
+        os.remove(_in_memory(record["change"]))
+
+
+def note(record: Record) -> None:
+    """For news of an undo, which a full disk must not stop. After a reboot it is made again."""
+    try:
+        save(record)
+    except OSError:
+        os.makedirs(MEMORY, 0o700, exist_ok=True)
+        _write(_in_memory(record["change"]), record)
+
+
+def is_on_disk(change: str) -> bool:
+    return not os.path.exists(_in_memory(change))
+
+
+def _in_memory(change: str) -> str:
+    return os.path.join(MEMORY, os.path.basename(path(change)))
+
+
+def _write(target: str, record: Record) -> None:
+    draft = os.path.splitext(target)[0] + ".new"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            json.dump(dict(record, format=FORMAT, version=VERSION), file, indent=1)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+    sync_folder(os.path.dirname(target))
+
+
+def _read(change: str) -> str:
+    with suppress(FileNotFoundError, PermissionError), open(_in_memory(change)) as file:
+        return file.read()
+    with open(path(change)) as file:
+        return file.read()
 
 
 def load(change: str) -> Optional[Record]:
     try:
-        with open(path(change)) as file:
-            record = dict(json.load(file))
+        record = dict(json.loads(_read(change)))
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):

@@ -12,6 +12,7 @@ from .system import read
 
 _POLL_SECONDS = 0.25
 _MOST_SIGHTINGS = 10000
+_LONGEST_PAUSE, _RETRY_SECONDS = 15, 24 * 3600
 
 
 def start(
@@ -19,9 +20,12 @@ def start(
     witnesses: Sequence[Witness],
     sightings_path: str,
     is_settled: Callable[[], bool],
-    expire: Callable[[], object],
+    expire: Callable[[], bool],
 ) -> None:
-    """Returns once the watchdog runs. The deadline is on the monotonic clock."""
+    """Returns once the watchdog runs. The deadline is on the monotonic clock.
+
+    `expire` is called until it says that nothing is left to do.
+    """
     child = os.fork()
     if child:
         if os.waitpid(child, 0)[1]:
@@ -37,10 +41,21 @@ def start(
                 _watch(deadline, witnesses, sightings_path, is_settled)
             except Exception:
                 time.sleep(max(deadline - time.monotonic(), 0))
-            expire()
+            _insist(expire)
         status = 0
     finally:
         os._exit(status)
+
+
+def _insist(expire: Callable[[], bool]) -> None:
+    give_up, pause = time.monotonic() + _RETRY_SECONDS, 0.5
+    while time.monotonic() < give_up:
+        # Nobody is here to be told, and a lack of memory or of processes may pass too.
+        with suppress(Exception):
+            if expire():
+                return
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 def _detach(keep: Sequence[int]) -> None:

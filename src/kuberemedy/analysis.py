@@ -107,7 +107,7 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
                 unchecked=True,
             )
         for change in node.changes:
-            if change.state in ("armed", "undo-failed"):
+            if change.state in ("armed", "undo-failed", "unknown"):
                 left = change.seconds_left
                 fate = change.detail or "Its undo timer is not running."
                 remedy = f"Undo it now with `kuberemedy rollback {change.run}`."

@@ -28,6 +28,10 @@ class StalePlanError(InputError):
     """The nodes are no longer as the plan found them. Nothing was changed."""
 
 
+class BusyError(InputError):
+    """Another run is changing the same nodes, cluster or files. Nothing was changed."""
+
+
 class PlaybookError(KuberemedyError):
     """Ansible stopped before the run had a result."""
 

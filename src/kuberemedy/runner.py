@@ -16,8 +16,7 @@ from typing import Any
 from kuberemedy import errors, storage
 from kuberemedy.errors import CancelledError, InputError, PlaybookError
 from kuberemedy.run import approval, stages
-from kuberemedy.run.calls import CANCEL
-from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.journal import Event
 from kuberemedy.run.options import Caller, Command
 from kuberemedy.variables import PREFIX
@@ -65,13 +64,15 @@ def run_playbook(
         _follow(playbook, folder, listener)
         if folder.has(stages.RESULT):
             return
-        if folder.has(stages.ERROR):
-            name, message = folder.get(stages.ERROR, tuple[str, str])
-            raise getattr(errors, name)(message)
-        if any(event.kind == "applying" for event in folder.journal.events()):
+        name, message = folder.find(stages.ERROR, tuple[str, str]) or ("", "")
+        has_changed = any(e.kind in ("applying", "unknown") for e in folder.journal.events())
+        if name and not has_changed:
+            raise getattr(errors, name, errors.KuberemedyError)(message)
+        if has_changed:
             raise PlaybookError(
                 f"Ansible stopped in the middle of run {folder.id}. Nodes undo whatever was not"
-                f" confirmed; `kuberemedy status -i INVENTORY` tells. {playbook.complaint()}"
+                f" confirmed; `kuberemedy status -i INVENTORY` tells, and `fix` carries on."
+                f" {message or playbook.complaint()}"
             )
         if playbook.is_killed:
             raise CancelledError("Cancelled. Nothing was changed.")
@@ -184,7 +185,7 @@ def _relay(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
 
 def _cancel(playbook: _Playbook, folder: RunFolder) -> None:
     """Once a change may have begun, the playbook is left to undo it and end by itself."""
-    folder.put(CANCEL, True)
-    may_be_changing = ("planned", "applying", "rolled-back", "asking")
+    folder.cancel()
+    may_be_changing = ("planned", "applying", "unknown", "asking")
     is_reading = not any(event.kind in may_be_changing for event in folder.journal.events())
     playbook.is_killed = is_reading

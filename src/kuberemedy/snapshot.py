@@ -32,6 +32,8 @@ class NodeChange:
     seconds_left: float | None = None
     # It is in force, and was not saved.
     ends_at_reboot: bool = False
+    # The nodes on which it shows. They are claimed for its rollback.
+    shows_on: list[str] = field(default_factory=list)
 
     @property
     def runs(self) -> list[str]:

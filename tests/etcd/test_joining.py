@@ -46,6 +46,7 @@ def test_a_crash_loop_and_a_cluster_of_its_own_both_end_as_voters(cli, etcd, stu
 
         answer = run("rollback")
         assert "it is a voter now" in answer.json["changes"][0]["detail"]
+        assert (answer.code, states(answer)) == (1, [("b", "confirmed")])
         assert reads_the_key(cluster, "b")
 
         etcd_faults.add_member_that_lists_itself(cluster, "c")

@@ -8,6 +8,18 @@
   run_once: true
   when: engine_wave.on_controller
 
+- name: Keep other controllers off the nodes that depend on each other
+  kuberemedy.k8s.node_agent:
+    run: "{{ engine_round.run }}"
+    wave: "{{ engine_wave.name }}"
+    call: claim
+    host: "{{ engine_host }}"
+  delegate_to: "{{ engine_host }}"
+  run_once: true
+  loop: "{{ engine_wave.claim }}"
+  loop_control:
+    loop_var: engine_host
+
 - name: Arm the undo, and change
   kuberemedy.k8s.node_agent:
     run: "{{ engine_round.run }}"

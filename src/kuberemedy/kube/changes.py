@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kuberemedy import storage
 from kuberemedy.errors import KuberemedyError
 from kuberemedy.kube import edits, server
-from kuberemedy.kube.edits import ConflictError, Edit, ObjectChange
+from kuberemedy.kube.edits import ConflictError, Edit, ObjectChange, Part, Ref
 from kuberemedy.kube.objects import Json, mapping, mappings
 from kuberemedy.kube.server import MANAGER, RefusedError, Server
 from kuberemedy.plan import Step
@@ -17,19 +17,30 @@ _TRIES = 8
 _SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
 
 
+@dataclass(frozen=True)
+class _Shape:
+    """What we added, with the fields that the server filled in. Any other is someone else's."""
+
+    ref: Ref
+    path: list[Part]
+    fields: list[str]
+
+
 class ObjectEditor:
     """An area's executor adds its own `verify` to this."""
 
     def prepare(self, step: Step) -> dict[str, Any]:
         api = server.current()
         api.require(step.precondition["cluster"])
-        inverses = [_make(api, change, dry_run=True) for change in changes_of(step.change)]
+        shapes: list[_Shape] = []
+        inverses = [_make(api, change, shapes, dry_run=True) for change in changes_of(step.change)]
         undo = [inverse for inverse in reversed(inverses) if inverse]
-        return {"cluster": step.precondition["cluster"], "objects": storage.plain(undo)}
+        known = {"objects": storage.plain(undo), "shapes": storage.plain(shapes)}
+        return {"cluster": step.precondition["cluster"], **known}
 
     def perform(self, step: Step) -> None:
         for change in changes_of(step.change):
-            _make(server.current(), change)
+            _make(server.current(), change, [])
 
     def undo(self, inverse: dict[str, Any]) -> None:
         api = server.current()
@@ -40,9 +51,14 @@ class ObjectEditor:
         ]
         # An object that has gone has no field left to put back.
         changes = [change for change in changes if change.create or api.get(change.ref)]
+        for shape in storage.typed(inverse.get("shapes", []), list[_Shape], "The journal"):
+            now = _fields(edits.value_at(api.get(shape.ref), shape.path))
+            if added := sorted(set(now) - set(shape.fields)):
+                place = f"{edits.spelt(shape.path)} of {shape.ref}"
+                raise ConflictError(f"someone else has added {added[0][1:]} to {place}")
         for dry_run in (True, False):
             for change in changes:
-                _make(api, change, dry_run=dry_run)
+                _make(api, change, [], dry_run=dry_run)
 
 
 def changes_of(holder: dict[str, Any]) -> list[ObjectChange]:
@@ -54,9 +70,17 @@ def _has_dependants(api: Server, edit: Edit) -> bool:
     return bool(known and set(mapping(api.get(known.ref), "data")) - set(known.keys))
 
 
-def _make(api: Server, change: ObjectChange, *, dry_run: bool = False) -> ObjectChange | None:
+def _fields(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [f".{key}{rest}" for key, part in value.items() for rest in ("", *_fields(part))]
+    return [name for item in value for name in _fields(item)] if isinstance(value, list) else []
+
+
+def _make(
+    api: Server, change: ObjectChange, shapes: list[_Shape], *, dry_run: bool = False
+) -> ObjectChange | None:
     """Gives its inverse, or None if all is so already."""
-    inverse = _again_on_conflict(lambda: _try(api, change, dry_run))
+    inverse = _again_on_conflict(lambda: _try(api, change, shapes, dry_run))
     if change.heir and not dry_run:
         _again_on_conflict(lambda: _hand_over(api, change))
     return inverse
@@ -73,7 +97,9 @@ def _again_on_conflict(attempt: Callable[[], ObjectChange | None]) -> ObjectChan
     return attempt()
 
 
-def _try(api: Server, change: ObjectChange, dry_run: bool) -> ObjectChange | None:
+def _try(
+    api: Server, change: ObjectChange, shapes: list[_Shape], dry_run: bool
+) -> ObjectChange | None:
     ref, found = change.ref, api.get(change.ref)
     if found is None and change.create is None:
         if change.delete is not None:
@@ -89,7 +115,11 @@ def _try(api: Server, change: ObjectChange, dry_run: bool) -> ObjectChange | Non
         return ObjectChange(ref, create=_as_new(found), heir=change.heir)
     if found and not made:
         return None
-    api.write(ref, body, dry_run=dry_run)
+    stored = api.write(ref, body, dry_run=dry_run)
+    new: list[list[Part]] = [e.path for e in made if e.before is None] if found else [["spec"]]
+    for path in new:
+        if fields := _fields(edits.value_at(stored, path)):
+            shapes.append(_Shape(ref, path, sorted(set(fields))))
     undo = [edit.inverse() for edit in reversed(made)]
     return ObjectChange(ref, undo, delete=None if found else change.create, heir=change.heir)
 

@@ -22,6 +22,10 @@ class RefusedError(KuberemedyError):
         self.status = status
 
 
+class NoAnswerError(KuberemedyError):
+    """A write may or may not have been made."""
+
+
 @dataclass(frozen=True)
 class Server:
     send: api_reading.Send
@@ -40,7 +44,7 @@ class Server:
         try:
             found = api_reading.identity(self.send)
         except api_reading.UnreachableError as error:
-            raise KuberemedyError(f"the API server did not answer: {error}") from None
+            raise NoAnswerError(f"the API server did not answer: {error}") from None
         if uid and found and found != uid:
             raise InputError("this is another cluster than the one that the change is for")
 
@@ -76,7 +80,7 @@ class Server:
         try:
             reply = api_reading.request(self.send, method, path + query, body)
         except api_reading.UnreachableError as error:
-            raise KuberemedyError(f"the API server did not answer about {ref}: {error}") from None
+            raise NoAnswerError(f"the API server did not answer about {ref}: {error}") from None
         if not reply.is_ok:
             raise RefusedError(f"the API server refused {ref}: {reply.complaint}", reply.status)
         return reply.body
@@ -94,7 +98,11 @@ def using(server: Server) -> Iterator[None]:
         _current.reset(token)
 
 
+def if_any() -> Server | None:
+    return _current.get(None)
+
+
 def current() -> Server:
-    if server := _current.get(None):
+    if server := if_any():
         return server
     raise InputError("no API server answers: give --kubeconfig, or -i with a control-plane node")

@@ -3,8 +3,7 @@
 import time
 
 from kuberemedy.run import history
-from kuberemedy.run.calls import CANCEL
-from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.folder import CANCEL, RunFolder
 
 QUESTION, ANSWER = "question", "answer"
 
@@ -19,5 +18,5 @@ def is_given(folder: RunFolder, proposal: object) -> bool:
         while not (folder.has(ANSWER) or folder.has(CANCEL)) and history.process_start(caller.pid):
             time.sleep(0.05)
         if not (folder.has(ANSWER) and folder.get(ANSWER, bool)):
-            folder.put(CANCEL, True)
+            folder.cancel()
     return not folder.has(CANCEL)

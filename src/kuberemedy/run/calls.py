@@ -7,20 +7,21 @@ from typing import Any, Protocol
 
 from kuberemedy import areas, storage
 from kuberemedy.plan import Step
-from kuberemedy.run import cluster, dry_runs, history
-from kuberemedy.run.folder import RunFolder
+from kuberemedy.run import cluster, dry_runs, history, lock
+from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.snapshot import Node, NodeChange
 
 Message = dict[str, Any]
 
-CANCEL = "cancel"
 _OBSERVE_SECONDS = 180
+_CLAIM_SECONDS = 45
 _PROBE_SECONDS = 45
 # An undo may have to wait for a program to start.
 _ROLLBACK_SECONDS = 900
 _RETRY_SECONDS = 15
 # How long past the node's own deadline we keep trying to see that it undid the change.
 _GRACE_SECONDS = 30
+_BEGUN = "its rollback was begun, and has not ended"
 
 
 class CallError(Exception):
@@ -47,6 +48,16 @@ class Wave:
     def has_timer(self) -> bool:
         return any(step.undo == "timed" for step in self.steps)
 
+    @property
+    def claims(self) -> list[str]:
+        """The nodes that no other run may change meanwhile, in the order in which all runs ask.
+
+        A step that shows on other nodes, as a restart does on a quorum, is safe only alone.
+        """
+        made = [(s.host, s.shows_on) for s in self.steps if s.runs_on == "node"]
+        made += [(host, c.shows_on) for host, own in self.rollbacks.items() for c in own]
+        return sorted({each for host, others in made if others for each in (host, *others)})
+
     def seconds(self, undo_after: int) -> int:
         """How long a node may take over one call."""
         return max((step.most_seconds or undo_after for step in self.steps), default=undo_after)
@@ -55,7 +66,8 @@ class Wave:
 def has_stopped(folder: RunFolder) -> bool:
     states = {change.state for change in history.changes_in(folder.journal.events()).values()}
     failed = any(event.kind == "failed" for event in folder.journal.events())
-    return failed or folder.has(CANCEL) or bool(states & {"refused", "undone", "undo-failed"})
+    is_ended = folder.has(CANCEL) or not history.is_driven(folder)
+    return failed or is_ended or bool(states & {"refused", "undone", "undo-failed"})
 
 
 def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) -> None:
@@ -63,6 +75,9 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
     node = Node(groups=request.hosts[host], variables=variables, selected=host in request.selected)
     try:
         order = {"operation": "observe", "areas": _areas(folder), **cluster.order(folder, host)}
+        if request.may_change:
+            mends = request.command != "rollback"
+            order["lock"] = {**_signature(folder), "mends": mends, "is_selected": node.selected}
         answer = channel.call(order, seconds=_OBSERVE_SECONDS)
         if answer.get("api"):
             call = partial(channel.call, seconds=_OBSERVE_SECONDS)
@@ -74,6 +89,20 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
         folder.journal.write("unreadable", f"could not be read: {answer['error']}", host)
     else:
         folder.journal.write("observed", "read", host)
+
+
+def claim(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
+    """A node that is down is passed over: the step itself checks what it needs of the others."""
+    if not has_stopped(folder) and not folder.get(f"node-{host}", Node).error:
+        try:
+            answer = channel.call(
+                {"operation": "claim", **_signature(folder)}, seconds=_CLAIM_SECONDS
+            )
+        except CallError as error:
+            answer = {"error": str(error)}
+        if "error" in answer:
+            folder.journal.write("failed", f"could not be locked: {answer['error']}", host)
+    return False
 
 
 def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
@@ -95,7 +124,8 @@ def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     order = {
         "operation": "apply",
         "change": wave.change,
-        "run": folder.id,
+        **_signature(folder),
+        "is_claimed": bool(wave.claims),
         "undo_after": undo_after,
         "steps": storage.plain(steps),
     }
@@ -136,7 +166,7 @@ def probe(folder: RunFolder, wave: Wave, source: str, channel: Channel) -> None:
 def settle(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     """Confirms the host's change over a new connection, or sees that it is undone."""
     if host in wave.rollbacks:
-        return _roll_back(folder, host, wave.rollbacks[host], channel)
+        return _roll_back(folder, wave, host, channel)
     events = [event for event in folder.journal.events() if event.host == host]
     change = history.changes_in(events).get((host, wave.change))
     if change is None or change.state not in ("armed", "unknown"):
@@ -206,7 +236,9 @@ def _see_undone(folder: RunFolder, wave: Wave, host: str, channel: Channel, reas
         except CallError:
             answer = {"error": "no answer"}
         if "error" not in answer:
-            _record(folder, host, answer)
+            if _record(folder, host, answer).state == "confirmed":
+                # Only the answer to the confirmation was lost, and with it the new reading.
+                observe(folder, host, channel, folder.get(f"node-{host}", Node).variables)
             return
         if is_first:
             left = max(deadline - time.time(), 0)
@@ -218,23 +250,30 @@ def _see_undone(folder: RunFolder, wave: Wave, host: str, channel: Channel, reas
     history.record(folder, host, lost, f"not known to be undone: {detail}")
 
 
-def _roll_back(folder: RunFolder, host: str, changes: list[NodeChange], channel: Channel) -> bool:
-    for change in changes:
+def _roll_back(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
+    for change in wave.rollbacks[host]:
         if folder.has(CANCEL) or any(e.kind == "failed" for e in folder.journal.events()):
             return False
-        order = {"operation": "undo", "change": change.change, "reason": "", "rollback": True}
+        order: Message = {
+            "operation": "undo",
+            "change": change.change,
+            "reason": "",
+            "rollback": True,
+        }
+        order.update(_signature(folder), is_claimed=bool(wave.claims))
+        begun = replace(change, state="unknown", detail=_BEGUN)
+        _record(folder, host, storage.plain(begun))
         try:
             answer = channel.call(order, seconds=_ROLLBACK_SECONDS)
         except CallError as error:
-            answer = {"error": str(error)}
+            answer = storage.plain(replace(begun, detail=f"no answer to its rollback: {error}"))
         if "error" in answer:
-            kept = replace(change, detail=f"not rolled back: {answer['error']}")
-            history.record(folder, host, kept, kept.detail)
+            answer = storage.plain(replace(change, detail=f"not rolled back: {answer['error']}"))
+        if _record(folder, host, answer).state in history.IN_PLACE:
             if not change.has_timer:
                 # It may rest on earlier changes, as a new etcd voter does on an opened port.
                 folder.journal.write("failed", "so any earlier change of that run stays too", host)
             return False
-        _record(folder, host, answer)
     return True
 
 
@@ -251,10 +290,16 @@ def _record(folder: RunFolder, host: str, answer: Message, **data: object) -> No
         "rolled-back": "rolled back",
     }
     message = messages.get(change.state, f"{change.state}: {change.detail}")
+    if folder.request.command == "rollback" and change.state in history.IN_PLACE:
+        message = "rolling back" if change.detail == _BEGUN else change.detail
     history.record(folder, host, change, message, **data)
     if change.run != folder.id:
         history.learn_from({host: Node(groups=[], changes=[change])})
     return change
+
+
+def _signature(folder: RunFolder) -> Message:
+    return {"run": folder.id, "over": lock.runs_over(folder)}
 
 
 def _areas(folder: RunFolder) -> list[str]:
@@ -265,4 +310,5 @@ def _areas(folder: RunFolder) -> list[str]:
 def _keep_observation(folder: RunFolder, host: str, node: Node, answer: Message) -> None:
     seen = {"facts": {}, "changes": [], "error": None, **answer}
     cluster.keep(folder, host, seen.pop("api", None))
+    lock.keep(folder, host, seen.pop("lock", None))
     folder.put(f"node-{host}", {**storage.plain(node), **seen})

@@ -7,9 +7,9 @@ from typing import Any
 from kuberemedy.kube import kubeconfig, server
 from kuberemedy.kube.objects import Json
 from kuberemedy.kube.shared import api_reading
-from kuberemedy.run import cluster, dry_runs
-from kuberemedy.run.calls import CANCEL, CallError, Channel
-from kuberemedy.run.folder import RunFolder
+from kuberemedy.run import cluster, dry_runs, history
+from kuberemedy.run.calls import CallError, Channel
+from kuberemedy.run.folder import CANCEL, RunFolder
 
 _CALL_SECONDS = 120
 
@@ -20,7 +20,7 @@ def connected(folder: RunFolder, channel: Channel) -> Iterator[None]:
     options = folder.request.options
     watched: Json = {
         "tell": lambda message: folder.journal.write("waiting", message),
-        "is_cancelled": lambda: folder.has(CANCEL),
+        "is_cancelled": lambda: folder.has(CANCEL) or not history.is_driven(folder),
     }
     if paths := cluster.named(options):
         with (

@@ -1,76 +1,171 @@
 """Steps that the controller makes itself, on the API server or on files."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from kuberemedy import areas, storage
 from kuberemedy.areas import Executor
-from kuberemedy.errors import KuberemedyError
+from kuberemedy.errors import BusyError, KuberemedyError
+from kuberemedy.kube import lease
+from kuberemedy.kube.edits import ConflictError
+from kuberemedy.kube.server import NoAnswerError
 from kuberemedy.plan import Step
-from kuberemedy.run import calls, history
+from kuberemedy.run import calls, history, leftovers, lock
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Change
 from kuberemedy.snapshot import ChangeState, NodeChange
+
+SETTLED = "settled"
 
 
 def perform(folder: RunFolder, change_id: str, step: Step) -> bool:
     if calls.has_stopped(folder):
         return False
-    executor = _executor(step.area, step.kind)
-    change = NodeChange(
-        change=change_id, run=folder.id, state="unknown", steps={step.id: step.summary}
-    )
-
-    def record(state: ChangeState, detail: str = "") -> None:
-        settled = replace(change, state=state, detail=detail)
-        history.record(folder, step.host, settled, f"{state}: {detail or step.summary}")
-
-    try:
-        inverse = executor.prepare(step)
-    except KuberemedyError as error:
-        record("refused", str(error))
-        return False
-    undo = {"area": step.area, "kind": step.kind, "inverse": inverse}
-    folder.journal.write(
-        "applying", step.summary, step.host, sync=True, change=storage.plain(change), undo=undo
-    )
-    try:
-        executor.perform(step)
-        what = step.proofs[0].description if step.proofs else step.summary
-        change = replace(change, proofs={what: executor.verify(step)})
-    except KuberemedyError as error:
-        try:
-            executor.undo(inverse)
-            record("undone", str(error))
-        except KuberemedyError as second:
-            record("undo-failed", f"{error}; the undo failed too: {second}")
-        return False
-    record("confirmed")
-    return True
+    with lease.held(folder.id, lock.runs_over(folder)):
+        return _resume(folder, step) if step.resumes else _make(folder, change_id, step)
 
 
 def roll_back(folder: RunFolder, run_id: str, change: Change) -> bool:
     """False if the change is not the controller's."""
-    original = RunFolder(run_id)
-    undo = next(
-        (
-            event.data["undo"]
-            for event in original.journal.events()
-            if event.kind == "applying" and event.data["change"]["change"] == change.id
-            if "undo" in event.data
-        ),
-        None,
-    )
+    events = RunFolder(run_id).journal.events()
+    own = (e.data for e in events if e.kind == "applying" and history.change_of(e) == change.id)
+    undo = next((data["undo"] for data in own if "undo" in data), None)
     if undo is None:
         return False
-    after = NodeChange(change=change.id, run=run_id, state="rolled-back", steps=change.steps)
+    before = NodeChange(
+        change=change.id, run=run_id, state=change.state, steps=change.steps, proofs=change.proofs
+    )
+    entry = _Entry([folder, *history.runs_with(change.id, but=folder)], change.host, before)
+    entry.record("unknown", "its rollback was begun, and has not ended", is_undoing=True)
     try:
-        _executor(undo["area"], undo["kind"]).undo(undo["inverse"])
+        with lease.held(folder.id, lock.runs_over(folder)):
+            _executor(undo).undo(undo["inverse"])
+    except NoAnswerError as error:
+        entry.record("unknown", f"its rollback was cut short: {error}", is_undoing=True)
     except KuberemedyError as error:
-        after = replace(after, state=change.state, detail=f"not rolled back: {error}")
-    for each in (folder, original):
-        history.record(each, change.host, after, after.detail or "rolled back")
+        entry.record(change.state, f"not rolled back: {error}", is_undoing=True)
+    else:
+        entry.record("rolled-back")
     return True
 
 
-def _executor(area: str, kind: str) -> Executor:
-    return areas.load(area).executors[kind]
+class _Entry:
+    """One change, in the journal of each run that has had a hand in it."""
+
+    def __init__(self, folders: list[RunFolder], host: str, change: NodeChange) -> None:
+        self.folders, self.host, self.change = folders, host, change
+
+    def record(self, state: ChangeState, detail: str = "", **data: object) -> None:
+        now = replace(self.change, state=state, detail=detail)
+        message = f"{state}: {detail or ' '.join(now.steps.values())}"
+        for folder in self.folders:
+            history.record(folder, self.host, now, message, **data)
+
+    def begin(self, message: str, step: Step, undo: dict[str, Any], **data: object) -> None:
+        known = {"change": storage.plain(self.change), "step": storage.plain(step), "undo": undo}
+        self.folders[0].journal.write("applying", message, self.host, sync=True, **known, **data)
+
+
+def _make(folder: RunFolder, change_id: str, step: Step) -> bool:
+    entry = _Entry([folder], step.host, _intent(folder, change_id, step))
+    undo: dict[str, Any] = {"area": step.area, "kind": step.kind}
+    try:
+        undo["inverse"] = _executor(undo).prepare(step)
+    except KuberemedyError as error:
+        entry.record("refused", str(error))
+        return False
+    entry.begin(step.summary, step, undo)
+    return _carry_out(folder, entry, step, undo, is_due=True)
+
+
+def _resume(folder: RunFolder, settling: Step) -> bool:
+    """Settles what a run that is over has left."""
+    earlier = history.runs_with(settling.resumes, but=folder)
+    left = leftovers.find(earlier[0], settling.resumes)
+    assert left is not None
+    step, is_due = left.step, True
+    entry = _Entry(earlier, step.host, _intent(earlier[0], settling.resumes, step))
+    try:
+        if not left.is_undoing and _executor(left.undo).prepare(step) == left.undo["inverse"]:
+            entry.record("refused", "it was interrupted, and none of it is in place")
+            folder.journal.write(SETTLED, f"run {earlier[0].id} had changed nothing", step.host)
+            return False
+    except (NoAnswerError, BusyError) as error:
+        folder.journal.write("failed", f"not taken up: {error}", step.host)
+        return False
+    except ConflictError as error:
+        entry.folders = [folder, *earlier]
+        entry.record("superseded", str(error))
+        return False
+    except KuberemedyError:
+        # Some steps cannot be made twice, such as a deletion. The proof tells.
+        is_due = False
+    entry.folders = [folder, *earlier]
+    entry.begin(settling.summary, step, left.undo, is_undoing=left.is_undoing)
+    if not left.is_undoing:
+        return _carry_out(folder, entry, step, left.undo, is_due=is_due)
+    try:
+        _executor(left.undo).undo(left.undo["inverse"])
+    except ConflictError as error:
+        entry.record("superseded", str(error))
+        return False
+    except KuberemedyError as error:
+        entry.record("undo-failed", f"the undo failed again: {error}")
+        return False
+    entry.record("rolled-back")
+    folder.journal.write(SETTLED, f"run {earlier[0].id} has nothing left to undo", step.host)
+    return True
+
+
+def _carry_out(
+    folder: RunFolder, entry: _Entry, step: Step, undo: dict[str, Any], *, is_due: bool
+) -> bool:
+    executor = _executor(undo)
+    try:
+        if is_due:
+            executor.perform(step)
+        what = step.proofs[0].description if step.proofs else step.summary
+        entry.change = replace(entry.change, proofs={what: executor.verify(step)})
+    except KuberemedyError as error:
+        # A journal that cannot be written must not keep the change from being undone.
+        with suppress(KuberemedyError):
+            entry.record("unknown", f"it is being undone: {error}", is_undoing=True)
+        try:
+            _undo_patiently(folder, undo)
+        except KuberemedyError as second:
+            entry.record("undo-failed", f"{error}; the undo failed too: {second}")
+        else:
+            entry.record("undone", str(error))
+        return False
+    entry.record("confirmed")
+    return True
+
+
+def _undo_patiently(folder: RunFolder, undo: dict[str, Any]) -> None:
+    """Waits for an API server that has gone. As it starts, it refuses for all sorts of reasons."""
+    seconds = folder.request.options.undo_after
+    give_up, was_gone = time.monotonic() + seconds, False
+    while True:
+        try:
+            return _executor(undo).undo(undo["inverse"])
+        except KuberemedyError as error:
+            may_pass = isinstance(error, NoAnswerError) or (
+                was_gone and not isinstance(error, ConflictError)
+            )
+            if not may_pass or time.monotonic() > give_up or not history.is_driven(folder):
+                raise
+        if not was_gone:
+            with suppress(KuberemedyError):
+                folder.journal.write("waiting", f"waiting up to {seconds} s for the API server")
+        was_gone = True
+        time.sleep(1)
+
+
+def _intent(run: RunFolder, change_id: str, step: Step) -> NodeChange:
+    return NodeChange(change=change_id, run=run.id, state="unknown", steps={step.id: step.summary})
+
+
+def _executor(undo: dict[str, Any]) -> Executor:
+    return areas.load(undo["area"]).executors[undo["kind"]]

@@ -59,17 +59,17 @@ class Run(Report):
     @property
     def exit_code(self) -> ExitCode:
         states = {change.state for change in self.changes}
-        if states.intersection(IN_PLACE if self.command == "rollback" else _NOT_SETTLED):
-            return ExitCode.ERRORS if self._was_declined else ExitCode.UNDO_FAILED
+        if self.command == "rollback" and states.intersection(IN_PLACE):
+            # A rollback that is refused leaves all as it was: no undo has failed.
+            has_failed = self.state != "cancelled" and states & {"undo-failed", "unknown"}
+            return ExitCode.UNDO_FAILED if has_failed else ExitCode.ERRORS
+        if states.intersection(_NOT_SETTLED):
+            return ExitCode.UNDO_FAILED
         if "undone" in states and self.command != "rollback":
             return ExitCode.UNDONE
         if not self.errors and any(change.is_unverified for change in self.changes):
             return ExitCode.UNCHECKED
         return super().exit_code
-
-    @property
-    def _was_declined(self) -> bool:
-        return self.command == "rollback" and self.state == "cancelled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +92,32 @@ def record(folder: RunFolder, host: str, change: NodeChange, message: str, **dat
     )
 
 
+def change_of(event: Event) -> str | None:
+    return str(event.data["change"]["change"]) if "change" in event.data else None
+
+
+def runs_with(change_id: str, *, but: RunFolder) -> list[RunFolder]:
+    """The run that began a change, and those that took it up."""
+    later = (f for f in RunFolder.every() if f.id >= change_id.partition(".")[0] and f.id != but.id)
+    return [
+        folder
+        for folder in later
+        if any(e.kind == "applying" and change_of(e) == change_id for e in folder.journal.events())
+    ]
+
+
+def is_driven(folder: RunFolder) -> bool:
+    """Whether its playbook is alive."""
+    begun = next((event.data for event in folder.journal.events() if event.kind == "begun"), None)
+    return begun is not None and process_start(begun["pid"]) == begun["process_start"]
+
+
+def is_going(folder: RunFolder) -> bool:
+    if not folder.has("request") or any(e.kind == "ended" for e in folder.journal.events()):
+        return False
+    return is_driven(folder) or folder.is_at_work
+
+
 def changes_in(events: Iterable[Event]) -> dict[tuple[str, str], Change]:
     """By host and change id. An event with a change in it overrides all earlier ones."""
     changes: dict[tuple[str, str], Change] = {}
@@ -112,10 +138,9 @@ def read_run(folder: RunFolder) -> Run | None:
     if begun is None:
         return None
     ended = next((event for event in events if event.kind == "ended"), None)
-    is_alive = process_start(begun.data["pid"]) == begun.data["process_start"]
     fields = {
         "findings": [],
-        "state": "running" if is_alive else "interrupted",
+        "state": "running" if is_going(folder) else "interrupted",
         "steps": [step for e in events if e.kind == "planned" for step in e.data["steps"]],
         **(ended.data if ended else {}),
         "id": folder.id,
@@ -147,6 +172,23 @@ def learn_from(nodes: Mapping[str, Node]) -> None:
             ours = changes_in(folder.journal.events()).get((host, seen.change))
             if ours and ours.state != seen.state:
                 record(folder, host, seen, f"the node says: {seen.state}")
+
+
+def close_unsent(nodes: Mapping[str, Node], inventory: list[str]) -> None:
+    """A node journals a change before it makes it, so one that it lacks was never made."""
+    for folder in RunFolder.every():
+        events = folder.journal.events()
+        if not events or events[0].data.get("inventory") != inventory or is_going(folder):
+            continue
+        answered = {(e.host, change_of(e)) for e in events if "undo" in e.data}
+        for (host, change_id), change in changes_in(events).items():
+            node = nodes.get(host)
+            if change.state != "unknown" or (host, change_id) in answered or not node or node.error:
+                continue
+            if all(seen.change != change_id for seen in node.changes):
+                detail = "it never reached the node"
+                unsent = NodeChange(change=change_id, run=folder.id, state="refused", detail=detail)
+                record(folder, host, unsent, detail)
 
 
 def process_start(pid: int) -> str | None:

@@ -3,11 +3,13 @@
 import fcntl
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kuberemedy import storage
+from kuberemedy.errors import InputError
 from kuberemedy.sources import now
 
 FORMAT = "kuberemedy.journal"
@@ -28,22 +30,44 @@ class Event:
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, make_room: Callable[[], bool] = lambda: False) -> None:
         self._path = path
+        self._make_room = make_room
         self._events: list[Event] = []
         self._offset = 0
+
+    @property
+    def exists(self) -> bool:
+        return self._path.exists()
 
     def write(
         self, kind: str, message: str, host: str | None = None, *, sync: bool = False, **data: Any
     ) -> None:
         event = Event(kind=kind, time=now(), message=message, host=host, data=data)
         line = json.dumps(storage.stamped(FORMAT, event))
+        try:
+            try:
+                self._append(line, sync)
+            except OSError:
+                if not self._make_room():
+                    raise
+                self._append(line, sync)
+        except OSError as error:
+            raise InputError(f"Cannot write {self._path}: {error.strerror}.") from None
+
+    def _append(self, line: str, sync: bool) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
         # Ansible's workers write at once, and a crash may have left half a line before ours.
-        with open(os.open(self._path, flags, 0o600), "w") as file:
+        with open(os.open(self._path, flags, 0o600), "wb", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(f"\n{line}\n" if self._is_torn() else f"{line}\n")
-            file.flush()
+            size = file.seek(0, os.SEEK_END)
+            left = (f"\n{line}\n" if self._is_torn() else f"{line}\n").encode()
+            try:
+                while left:
+                    left = left[file.write(left) :]
+            except OSError:
+                file.truncate(size)
+                raise
             if sync:
                 os.fsync(file.fileno())
 

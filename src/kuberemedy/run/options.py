@@ -77,6 +77,10 @@ class Request:
     # The play's own variables for the areas that need no node.
     variables: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def may_change(self) -> bool:
+        return self.command in ("apply", "fix", "rollback") and not self.check
+
     def assign(self, hosts: list[str]) -> dict[str, list[str]]:
         """Which play host makes the call to each of these hosts."""
         in_play = set(self.play_hosts)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from kuberemedy.errors import InputError
-from kuberemedy.run import approval, controller_steps, history
+from kuberemedy.errors import BusyError, InputError
+from kuberemedy.run import approval, controller_steps, history, leftovers, lock
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import IN_PLACE, Change, Run
@@ -17,10 +17,14 @@ CHOSEN = "rolled-back-run"
 
 def decide(folder: RunFolder, nodes: Mapping[str, Node]) -> list[Wave]:
     request = folder.request
+    lock.take(folder, [], holds=False)
     run = _choose(folder, nodes)
     left_out = set(request.hosts) - set(request.selected)
     due = [c for c in reversed(run.changes) if c.state in IN_PLACE and c.host not in left_out]
     folder.put(CHOSEN, replace(run, changes=due))
+    lock.take(folder, leftovers.targets_of(RunFolder(run.id)), holds=bool(due))
+    if due and not request.check:
+        folder.reserve_room()
     if request.check or not due or not approval.is_given(folder, replace(run, changes=due)):
         return []
     on_nodes: list[tuple[str, NodeChange]] = []
@@ -71,7 +75,7 @@ def _choose(folder: RunFolder, nodes: Mapping[str, Node]) -> Run:
             where = "in files. For a cluster, rollback needs -i INVENTORY or --kubeconfig."
         raise InputError(" ".join([f"{what} {where}", *unread[:3]]))
     if candidates[-1].state == "running":
-        raise InputError(f"Run {candidates[-1].id} is still going. Stop it, or wait for it.")
+        raise BusyError(f"Run {candidates[-1].id} is still going. Stop it, or wait for it.")
     return candidates[-1]
 
 

@@ -7,9 +7,19 @@ from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
 from kuberemedy.kube import view
 from kuberemedy.plan import Plan, Step, Unmended
-from kuberemedy.run import approval, calls, cluster, history, rollback, schedule
-from kuberemedy.run.calls import CANCEL, Wave
-from kuberemedy.run.folder import RunFolder
+from kuberemedy.run import (
+    approval,
+    calls,
+    cluster,
+    controller_steps,
+    history,
+    leftovers,
+    lock,
+    rollback,
+    schedule,
+)
+from kuberemedy.run.calls import Wave
+from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.history import Run, Status
 from kuberemedy.run.options import Request
 from kuberemedy.snapshot import Node, Snapshot
@@ -18,6 +28,7 @@ from kuberemedy.snapshot import Node, Snapshot
 MOST_ROUNDS = 3
 PLAN, RESULT, ERROR = "plan", "result", "error"
 _APPROVED, _PROGRESS, _SNAPSHOT = "approved", "progress", "snapshot"
+_CLUSTER = "cluster-target"
 
 
 @dataclass
@@ -27,6 +38,7 @@ class _Progress:
     tried: list[str] = field(default_factory=list)
     held: list[Unmended] = field(default_factory=list)
     confirmed: int = 0
+    most_rounds: int = MOST_ROUNDS
 
 
 def begin(request: Request) -> RunFolder:
@@ -60,6 +72,8 @@ def begin(request: Request) -> RunFolder:
         pid=request.pid,
         process_start=history.process_start(request.pid),
     )
+    if request.command in ("apply", "fix", "rollback"):
+        lock.begin(folder)
     return folder
 
 
@@ -67,10 +81,10 @@ def decide(folder: RunFolder) -> dict[str, Wave]:
     """Plans a round from what was observed, and names its waves."""
     progress = folder.get(_PROGRESS, _Progress)
     progress.round += 1
+    if folder.request.may_change and progress.round == 1:
+        _learn(folder, _nodes(folder))
     if folder.request.command == "rollback":
-        nodes = _nodes(folder)
-        history.learn_from(nodes)
-        waves = rollback.decide(folder, nodes)
+        waves = rollback.decide(folder, _nodes(folder))
     else:
         waves = _plan_round(folder, progress)
     named = {f"wave-{progress.round}-{number}": wave for number, wave in enumerate(waves, 1)}
@@ -85,7 +99,8 @@ def review(folder: RunFolder) -> list[str] | None:
     progress = folder.get(_PROGRESS, _Progress)
     changes = history.changes_in(folder.journal.events()).values()
     confirmed = sum(change.state in ("confirmed", "superseded") for change in changes)
-    is_worthwhile = confirmed > progress.confirmed and progress.round < MOST_ROUNDS
+    confirmed += sum(e.kind == controller_steps.SETTLED for e in folder.journal.events())
+    is_worthwhile = confirmed > progress.confirmed and progress.round < progress.most_rounds
     if folder.request.command != "fix" or calls.has_stopped(folder) or not is_worthwhile:
         return None
     folder.put(_PROGRESS, replace(progress, confirmed=confirmed))
@@ -102,7 +117,7 @@ def finish(folder: RunFolder) -> Report:
         result: Report = _end_run(folder)
     elif request.command == "status":
         nodes = _nodes(folder)
-        history.learn_from(nodes)
+        _learn(folder, nodes)
         unread = [f for f in analysis.node_findings(nodes) if f.id == "node.unreadable"]
         result = Status(runs=history.runs(nodes), findings=unread)
     elif request.command == "snapshot":
@@ -150,6 +165,11 @@ def _nodes(folder: RunFolder) -> dict[str, Node]:
     }
 
 
+def _learn(folder: RunFolder, nodes: dict[str, Node]) -> None:
+    history.learn_from(nodes)
+    history.close_unsent(nodes, folder.request.inventory)
+
+
 def _snapshot(folder: RunFolder) -> Snapshot:
     nodes = _nodes(folder)
     names = [name for area in areas.every() for name in area.variables]
@@ -173,13 +193,15 @@ def _snapshot(folder: RunFolder) -> Snapshot:
 
 def _plan(folder: RunFolder) -> Plan:
     """From the latest observations. It is made again only when there has been a new one."""
-    news = ("observed", "unreadable", "confirmed")
+    news = ("observed", "unreadable", "confirmed", controller_steps.SETTLED)
     version = f"{PLAN}-{sum(event.kind in news for event in folder.journal.events())}"
     if not folder.has(version):
         snapshot = _snapshot(folder)
         folder.put(PLAN, analysis.make_plan(snapshot, folder.request.options.only))
         if folder.request.command in ("apply", "fix"):
             folder.put(_SNAPSHOT, sources.concealed(snapshot))
+            if (found := snapshot.cluster) and not found.error:
+                folder.put(_CLUSTER, [f"cluster {found.uid or found.server}"])
         folder.put(version, True)
     return folder.get(PLAN, Plan)
 
@@ -192,19 +214,31 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
     request = folder.request
     plan = _plan(folder)
     steps = [step for step in plan.steps if step.id not in progress.tried]
+    in_cluster = folder.find(_CLUSTER, list[str]) or []
+    in_files = lock.file_targets(request.options.files)
+    if progress.round == 1:
+        # First, since another run's change would pass for a plan that has gone stale.
+        lock.take(folder, [*in_cluster, *in_files], holds=False)
     if folder.has(_APPROVED):
         steps = analysis.steps_still_due(folder.get(_APPROVED, Plan), plan)
+    elif progress.round == 1 and (unsettled := leftovers.steps(folder, [*in_cluster, *in_files])):
+        # The other steps were planned from a change half made, so they wait for the next round.
+        steps, progress.most_rounds = unsettled, MOST_ROUNDS + 1
     steps, progress.held = _permitted(folder, steps)
     progress.tried += [step.id for step in steps]
     if not steps:
         return []
     hosts = len({step.host for step in steps})
     message = f"planned {len(steps)} steps on {hosts} hosts, as run {folder.id}"
-    folder.journal.write("planned", message, steps=storage.plain(steps))
+    edits_files = any(s.runs_on == "controller" and not leftovers.is_of_a_cluster(s) for s in steps)
+    targets = [*in_cluster, *(in_files if edits_files else ())]
+    lock.take(folder, targets, holds=True)
+    folder.journal.write("planned", message, steps=storage.plain(steps), targets=targets)
     proposal = replace(plan, steps=steps, unmended=[*plan.unmended, *progress.held])
     if request.check or not approval.is_given(folder, proposal):
         return []
     if progress.round == 1:
+        folder.reserve_room()
         folder.get(_SNAPSHOT, Snapshot).save(folder.path / "before.json")
     size = schedule.batch_size(
         request.options.undo_after, request.forks, request.options.batch_size

@@ -13,8 +13,8 @@ from kuberemedy.hooks.model import needs
 from kuberemedy.hooks.model.release import RUNNERS, Item
 from kuberemedy.hooks.records import Record
 from kuberemedy.kube import server
-from kuberemedy.kube.edits import Ref
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, text
+from kuberemedy.kube.edits import ConflictError, Ref
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
 from kuberemedy.plan import Proof, Risk, Step
 from kuberemedy.run.folder import runs_folder
 
@@ -106,6 +106,11 @@ class Remover:
         if found := api.get(expected.ref):
             if text(found, "metadata", "deletionTimestamp"):
                 raise KuberemedyError(f"{expected.ref} is being deleted. See {inverse['saved']}")
+            managers = {each["manager"] for each in mappings(found, "metadata", "managedFields")}
+            if text(found, "metadata", "uid") != expected.uid and server.MANAGER not in managers:
+                raise ConflictError(
+                    f"someone else has made {expected.ref} anew. See {inverse['saved']}"
+                )
             return
         body = _held(json.loads(storage.read_bytes(inverse["saved"])))
         tried = mapping(api.write(expected.ref, body, dry_run=True), "spec")

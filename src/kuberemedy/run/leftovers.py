@@ -1,0 +1,66 @@
+"""Finds the controller's own changes that a run left neither proved nor undone."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kuberemedy import areas, storage
+from kuberemedy.plan import Step
+from kuberemedy.run import history, lock
+from kuberemedy.run.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Leftover:
+    step: Step
+    # The step's area and kind, and its inverse.
+    undo: dict[str, Any]
+    is_undoing: bool
+
+
+def steps(folder: RunFolder, targets: list[str]) -> list[Step]:
+    """One for each that is in this run's cluster or files."""
+    found: dict[str, Step] = {}
+    wanted = areas.names(folder.request.options.only)
+    for run in map(RunFolder, lock.runs_over(folder)):
+        changes = history.changes_in(run.journal.events()).values()
+        for change in (each for each in changes if each.state in ("unknown", "undo-failed")):
+            left = find(run, change.id)
+            if left and left.step.area in wanted and _is_within(run, left.step, targets):
+                found.setdefault(change.id, _settling(run.id, change.id, left))
+    return list(found.values())
+
+
+def find(run: RunFolder, change_id: str) -> Leftover | None:
+    own = [e.data for e in run.journal.events() if history.change_of(e) == change_id]
+    begun = next((data for data in own if "step" in data), None)
+    if begun is None:
+        return None
+    is_undoing = own[-1].get("is_undoing") or own[-1]["change"]["state"] == "undo-failed"
+    return Leftover(storage.typed(begun["step"], Step, "The journal"), begun["undo"], is_undoing)
+
+
+def is_of_a_cluster(step: Step) -> bool:
+    return "cluster" in step.precondition
+
+
+def targets_of(run: RunFolder) -> list[str]:
+    return [target for event in run.journal.events() for target in event.data.get("targets", ())]
+
+
+def _is_within(run: RunFolder, step: Step, targets: list[str]) -> bool:
+    kind = "cluster " if is_of_a_cluster(step) else "file "
+    return lock.overlap((each for each in targets_of(run) if each.startswith(kind)), targets)
+
+
+def _settling(run_id: str, change_id: str, left: Leftover) -> Step:
+    step = left.step
+    # Its risks were allowed when it was begun.
+    common = replace(
+        step, id=f"{step.id}:resume:{change_id}", resumes=change_id, risks=[], needs=[]
+    )
+    if left.is_undoing:
+        summary = f"Finish undoing a change of run {run_id}: {step.summary}"
+        return replace(common, summary=summary, diff=[], effect=[], proofs=[], cautions=[])
+    effect = "If none of it is in place, it is dropped. If it cannot be proved, it is undone."
+    summary = f"Finish what run {run_id} began: {step.summary}"
+    return replace(common, summary=summary, effect=[*step.effect, effect])
