@@ -29,13 +29,15 @@ _JOB = {
 }
 
 
-def install_timed_out(lab: Lab) -> None:
+def install_timed_out(lab: Lab) -> ApiServer:
     """On control-a, /run/helm is Helm with the cluster's kubeconfig, and /run/shop the chart."""
     wrapper = f'#!/bin/sh\nHOME=/run exec {helm.program("3.19")} --kubeconfig {ADMIN} "$@"'
-    ApiServer(lab).node.run(
+    api = ApiServer(lab)
+    api.node.run(
         f"""mkdir -p /run/shop/templates; cat > /run/shop/templates/job.yaml
         echo '{{apiVersion: v2, name: shop, version: 0.1.0}}' > /run/shop/Chart.yaml
         echo {shlex.quote(wrapper)} > /run/helm
         ! sh /run/helm install shop /run/shop --timeout 2s""",
         json.dumps(_JOB),
     )
+    return api

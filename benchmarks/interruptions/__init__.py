@@ -1,0 +1,1 @@
+"""Interrupts real runs at each of their steps, and judges what is left."""

@@ -1,0 +1,46 @@
+"""The table of cases, and a lab that goes through those of one scenario."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+
+from benchmarks.interruptions import etcd, firewalls, objects
+from benchmarks.interruptions.controller import Controller
+from benchmarks.interruptions.scenario import Scenario
+from benchmarks.interruptions.trial import OWN_POINTS, Case
+from lab import Lab
+
+SCENARIOS: dict[str, type[Scenario]] = {
+    "iptables": firewalls.Iptables,
+    "saved-file": firewalls.SavedFile,
+    "firewalld": firewalls.Firewalld,
+    "etcd-flag": etcd.Flag,
+    "etcd-join": etcd.Join,
+    "ingress": objects.Ingress,
+    "ingress-files": objects.Files,
+    "hooks": objects.Hooks,
+}
+
+
+def cases(name: str, seed: int) -> list[Case]:
+    """Each interruption at each point. They take turns, so any first part is a fair sample."""
+    scenario, columns = SCENARIOS[name], []
+    shuffler = random.Random(f"{name} {seed}")
+    for kind in scenario.interruptions:
+        points = list(OWN_POINTS.get(kind, scenario.points))
+        if kind == "second-run":
+            # The lock is taken with the plan.
+            points = [point for point in points if point != "reading"]
+        shuffler.shuffle(points)
+        # Before and after the change there is least to go wrong, so those come last.
+        points.sort(key=lambda point: point in ("reading", "planned", [*scenario.points][-1]))
+        columns.append([Case(name, kind, point, seed) for point in points])
+    return [case for row in zip_longest(*columns) for case in row if case]
+
+
+@contextmanager
+def staged(name: str) -> Iterator[Scenario]:
+    kind = SCENARIOS[name]
+    with Lab(kind.groups, kind.backend) as lab:
+        yield kind(lab, Controller(lab))

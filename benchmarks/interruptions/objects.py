@@ -1,0 +1,175 @@
+"""Faults in a real API server's objects, and in files that the controller edits."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import yaml
+
+from benchmarks.interruptions.controller import Command, Controller, wait
+from benchmarks.interruptions.scenario import Point, Scenario, event
+from lab import Lab, helm_faults, ingress
+from lab.api_server import ApiServer
+from lab.cluster import THREE_NODES
+
+_EXPOSE = "--expose", "tcp/22=lab/shell:2222"
+
+
+def _is_probing(_: Scenario, run: Command) -> bool:
+    return any(each["message"].startswith("trying port") for each in run.events())
+
+
+class Objects(Scenario):
+    groups: ClassVar[Mapping[str, Sequence[str]]] = {"control-a": ("kube_control_plane",)}
+    interruptions: ClassVar[Sequence[str]] = (
+        "kill", "ctrl-c", "cut", "module", "own-disk", "api-server", "second-run",
+        "second-controller", "stale-plan", "edited-plan", "changed-since",
+    )  # fmt: skip
+
+    def use(self, api: ApiServer) -> None:
+        self.api, self.access = api, ["--kubeconfig", api.kubeconfig]
+
+    @contextmanager
+    def without_api_server(self) -> Iterator[None]:
+        self.api.stop()
+        try:
+            yield
+        finally:
+            self.api.start()
+
+    def clear_lease(self) -> None:
+        self.api.kubectl("delete", "lease/kuberemedy", "-nkube-system", "--ignore-not-found")
+
+
+class Ingress(Objects):
+    """SSH through nginx takes three objects, and a rollout. lab/ingress.py has stand-ins."""
+
+    area = "ingress"
+    groups = THREE_NODES
+    points: ClassVar[Mapping[str, Point]] = {
+        "planned": event("planned"),
+        "writing": event("applying"),
+        "rolling out": event("waiting"),
+        "probing": _is_probing,
+        "confirmed": event("confirmed"),
+    }
+    forgery = "lab/shell:2222", "lab/other:23"
+
+    def __init__(self, lab: Lab, controller: Controller) -> None:
+        super().__init__(lab, controller)
+        self._edge = ingress.ssh_is_not_exposed(lab)
+        self.use(self._edge.api)
+        self.wish += _EXPOSE
+
+    def reset(self) -> None:
+        self.clear_lease()
+        self.api.kubectl("delete", "configmaps,services", "--all", "-nedge")
+        deployment, service = ingress.nginx()
+        self.api.kubectl("replace", "-f-", stdin=json.dumps(deployment))
+        self._edge.run(service)
+
+    def contents(self) -> dict[str, object]:
+        found = self.api.get("deployments,services,configmaps", "-nedge")["items"]
+        return {"ingress:": {each["kind"]: each.get("spec") or each.get("data") for each in found}}
+
+    def is_mended(self, part: str) -> bool:
+        text = json.dumps(self.contents())
+        is_whole = all(x in text for x in ("tcp-services-configmap", "shell:2222", '"port": 22,'))
+        return is_whole and wait(lambda: self._edge.log_in() == "worker-c", 20)
+
+    def drift(self) -> None:
+        self.api.kubectl(
+            "create", "configmap", "tcp-services", "-nedge", "--from-literal=22=lab/shell:23"
+        )
+
+    def overwrite(self) -> None:
+        field = [{"op": "add", "path": "/spec/ports/1/appProtocol", "value": "ssh"}]
+        self.api.kubectl("patch", "service/door", "-nedge", "--type=json", "-p", json.dumps(field))
+
+
+class Hooks(Objects):
+    """Real Helm timed out, and left the Job of a hook in the way of the next try."""
+
+    area = "hooks"
+    points: ClassVar[Mapping[str, Point]] = {
+        "reading": event("begun"),
+        "planned": event("planned"),
+        "deleting": event("applying"),
+        "confirmed": event("confirmed"),
+    }
+    forgery = "migrate", "other"
+
+    def __init__(self, lab: Lab, controller: Controller) -> None:
+        super().__init__(lab, controller)
+        self.use(helm_faults.install_timed_out(lab))
+        self.allow = ["--allow=hooks.leftover:Job/default/migrate"]
+        job = self.api.get("job/migrate")
+        template = {"spec": job["spec"]["template"]["spec"]}
+        metadata = {"name": "migrate", "annotations": job["metadata"]["annotations"]}
+        self._job = {**job, "metadata": metadata, "spec": {"template": template}, "status": {}}
+
+    def reset(self) -> None:
+        self.clear_lease()
+        self.api.kubectl("replace", "--force", "-f-", stdin=json.dumps(self._job))
+
+    def contents(self) -> dict[str, object]:
+        job = self.api.get("job/migrate")
+        # An undo makes it anew, and held, so that it does not run again.
+        return {"Job/default/migrate": job and job["spec"]["template"]["spec"]}
+
+    def is_mended(self, part: str) -> bool:
+        return self.api.get("job/migrate") is None
+
+    drift = overwrite = reset
+
+
+class Files(Scenario):
+    """An ingress controller's manifests, in two files, with no cluster."""
+
+    area = "ingress"
+    points: ClassVar[Mapping[str, Point]] = {
+        "reading": event("begun"),
+        "planned": event("planned"),
+        "writing": event("applying"),
+        "confirmed": event("confirmed"),
+    }
+    interruptions = (
+        "kill", "ctrl-c", "module", "own-disk", "second-run", "stale-plan", "edited-plan",
+        "changed-since",
+    )  # fmt: skip
+    forgery = "lab/shell:2222", "lab/other:23"
+    # No cluster has the edit, so it is never verified.
+    mended_code = 3
+
+    def __init__(self, lab: Lab, controller: Controller) -> None:
+        super().__init__(lab, controller)
+        deployment, service = ingress.nginx("--tcp-services-configmap=edge/streams")
+        metadata = {"name": "streams", "namespace": "edge"}
+        data = {"22": "lab/shell:22"}
+        streams = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        self._files = {"door.yaml": [deployment, streams], "service.yaml": [service]}
+        self.access, self.wish = [], [*self._files, *_EXPOSE]
+        self.allow = ["--allow=ingress.public-port:tcp/22"]
+
+    def reset(self) -> None:
+        for name, objects in self._files.items():
+            self.controller.file(name).write_text(f"# Ours.\n{yaml.safe_dump_all(objects)}")
+
+    def contents(self) -> dict[str, object]:
+        return {":files": [self.controller.file(name).read_text() for name in self._files]}
+
+    def is_mended(self, part: str) -> bool:
+        found: list[Any] = [
+            each
+            for name in self._files
+            for each in yaml.safe_load_all(self.controller.file(name).read_text())
+        ]
+        ports = [port["port"] for port in found[2]["spec"]["ports"]]
+        return found[1]["data"] == {"22": "lab/shell:2222"} and ports == [443, 22]
+
+    def drift(self) -> None:
+        file = self.controller.file("door.yaml")
+        file.write_text(file.read_text().replace("lab/shell:22", "lab/shell:23"))
+
+    overwrite = drift
