@@ -130,6 +130,24 @@ def test_the_next_run_undoes_what_a_dead_one_made_if_it_cannot_be_proved(playboo
     assert set(states()) == {"undone"}
 
 
+def test_what_cannot_be_undone_does_not_stop_later_repairs(playbook, monkeypatch):
+    die_in("verify", playbook)
+    Path("first.unprovable").touch()
+
+    def refuse(*_):
+        raise KuberemedyError("it is stuck")
+
+    monkeypatch.setattr(Rewrite, "undo", refuse)
+    assert (finish(begin()).exit_code, contents()) == (5, ["good", "good"])
+
+
+def test_a_journal_from_a_later_release_does_not_stop_a_repair(home):
+    later = home / "runs" / "20200101-000000-0000"
+    later.mkdir(parents=True)
+    (later / "journal.jsonl").write_text('{"format": "kuberemedy.journal", "version": 99}\n')
+    assert finish(begin()).exit_code == 0
+
+
 def test_a_change_that_was_never_made_is_closed(playbook):
     die_in("perform", playbook)
     assert finish(begin()).exit_code == 0

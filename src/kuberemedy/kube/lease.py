@@ -61,11 +61,11 @@ class _Lease:
 
     def _take(self) -> None:
         reply = self._write({"name": server.MANAGER})
-        if reply.status == 409 and (reply := self._ask("GET", _OURS)).is_ok:
-            self._outlast(reply.body)
-            reply = self._write(reply.body["metadata"])
+        if reply.status == 409 and (seen := self._ask("GET", _OURS)).is_ok:
+            self._outlast(seen.body)
+            reply = self._write(seen.body["metadata"])
         if reply.status == 409:
-            raise BusyError("another run has just begun to change this cluster")
+            raise BusyError("another run is changing this cluster")
         if not reply.is_ok:
             self._is_unavailable = True
             why = reply.complaint if reply.status else reply.body["message"]

@@ -13,6 +13,8 @@ from kuberemedy.snapshot import Node, NodeChange
 
 Message = dict[str, Any]
 
+# The event after a step that settles what an earlier run left, however that went.
+TAKEN_UP = "taken-up"
 _OBSERVE_SECONDS = 180
 _CLAIM_SECONDS = 45
 _PROBE_SECONDS = 45
@@ -64,8 +66,11 @@ class Wave:
 
 
 def has_stopped(folder: RunFolder) -> bool:
-    states = {change.state for change in history.changes_in(folder.journal.events()).values()}
-    failed = any(event.kind == "failed" for event in folder.journal.events())
+    events = folder.journal.events()
+    # What an earlier run left may never settle, and must not stand in the way of every repair.
+    earlier = {event.data["of"] for event in events if event.kind == TAKEN_UP}
+    states = {c.state for c in history.changes_in(events).values() if c.id not in earlier}
+    failed = any(event.kind == "failed" for event in events)
     is_ended = folder.has(CANCEL) or not history.is_driven(folder)
     return failed or is_ended or bool(states & {"refused", "undone", "undo-failed"})
 

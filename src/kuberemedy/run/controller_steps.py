@@ -10,21 +10,23 @@ from kuberemedy.areas import Executor
 from kuberemedy.errors import BusyError, KuberemedyError
 from kuberemedy.kube import lease
 from kuberemedy.kube.edits import ConflictError
-from kuberemedy.kube.server import NoAnswerError
+from kuberemedy.kube.server import NoAnswerError, RefusedError
 from kuberemedy.plan import Step
 from kuberemedy.run import calls, history, leftovers, lock
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Change
 from kuberemedy.snapshot import ChangeState, NodeChange
 
-SETTLED = "settled"
-
 
 def perform(folder: RunFolder, change_id: str, step: Step) -> bool:
     if calls.has_stopped(folder):
         return False
     with lease.held(folder.id, lock.runs_over(folder)):
-        return _resume(folder, step) if step.resumes else _make(folder, change_id, step)
+        if not step.resumes:
+            return _make(folder, change_id, step)
+        is_changed = _resume(folder, step)
+    folder.journal.write(calls.TAKEN_UP, "going on with this run's own steps", of=change_id)
+    return is_changed
 
 
 def roll_back(folder: RunFolder, run_id: str, change: Change) -> bool:
@@ -90,10 +92,10 @@ def _resume(folder: RunFolder, settling: Step) -> bool:
     try:
         if not left.is_undoing and _executor(left.undo).prepare(step) == left.undo["inverse"]:
             entry.record("refused", "it was interrupted, and none of it is in place")
-            folder.journal.write(SETTLED, f"run {earlier[0].id} had changed nothing", step.host)
+            folder.journal.write("dropped", f"run {earlier[0].id} had changed nothing", step.host)
             return False
-    except (NoAnswerError, BusyError) as error:
-        folder.journal.write("failed", f"not taken up: {error}", step.host)
+    except (NoAnswerError, BusyError, RefusedError) as error:
+        folder.journal.write("dropped", f"not taken up: {error}", step.host)
         return False
     except ConflictError as error:
         entry.folders = [folder, *earlier]
@@ -115,7 +117,6 @@ def _resume(folder: RunFolder, settling: Step) -> bool:
         entry.record("undo-failed", f"the undo failed again: {error}")
         return False
     entry.record("rolled-back")
-    folder.journal.write(SETTLED, f"run {earlier[0].id} has nothing left to undo", step.host)
     return True
 
 

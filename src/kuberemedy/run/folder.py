@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 CANCEL = "cancel"
 _SPARE, _SPARE_BYTES = "spare", 256 * 1024
+_RECENT_RUNS = 50
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 
@@ -64,6 +65,15 @@ class RunFolder:
     def every(cls) -> list["RunFolder"]:
         names = sorted(path.name for path in runs_folder().glob("*"))
         return [cls(name) for name in names if _RUN_ID.fullmatch(name)]
+
+    @classmethod
+    def recent(cls) -> list["RunFolder"]:
+        """Those that have begun. A journal that cannot be read must not stop a repair."""
+        found = []
+        for folder in cls.every()[-_RECENT_RUNS:]:
+            with suppress(InputError, OSError):
+                found += [folder] if folder.journal.events() else []
+        return found
 
     @cached_property
     def request(self) -> Request:

@@ -176,9 +176,9 @@ def learn_from(nodes: Mapping[str, Node]) -> None:
 
 def close_unsent(nodes: Mapping[str, Node], inventory: list[str]) -> None:
     """A node journals a change before it makes it, so one that it lacks was never made."""
-    for folder in RunFolder.every():
+    for folder in RunFolder.recent():
         events = folder.journal.events()
-        if not events or events[0].data.get("inventory") != inventory or is_going(folder):
+        if events[0].data.get("inventory") != inventory or is_going(folder):
             continue
         answered = {(e.host, change_of(e)) for e in events if "undo" in e.data}
         for (host, change_id), change in changes_in(events).items():

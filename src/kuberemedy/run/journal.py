@@ -36,10 +36,6 @@ class Journal:
         self._events: list[Event] = []
         self._offset = 0
 
-    @property
-    def exists(self) -> bool:
-        return self._path.exists()
-
     def write(
         self, kind: str, message: str, host: str | None = None, *, sync: bool = False, **data: Any
     ) -> None:

@@ -16,7 +16,6 @@ from kuberemedy.run import history
 from kuberemedy.run.folder import RunFolder, runs_folder
 
 _HELD, _OVER = "lock", "runs-over"
-_RECENT_RUNS = 50
 # A task outlives a playbook that is killed. It undoes what it has begun, and ends.
 _ORPHAN_SECONDS = 15
 
@@ -30,14 +29,12 @@ class NodeLock:
 
 
 def begin(folder: RunFolder) -> None:
-    others = [each for each in RunFolder.every() if each.id != folder.id][-_RECENT_RUNS:]
+    others = [each for each in RunFolder.recent() if each.id != folder.id]
     give_up = time.monotonic() + _ORPHAN_SECONDS
     for other in (each for each in others if each.has(_HELD)):
         while other.is_at_work and not history.is_driven(other) and time.monotonic() < give_up:
             time.sleep(0.1)
-    # A run that has not begun yet is not over.
-    begun = (each for each in others if each.journal.exists)
-    folder.put(_OVER, [each.id for each in begun if not history.is_going(each)])
+    folder.put(_OVER, [each.id for each in others if not history.is_going(each)])
 
 
 def runs_over(folder: RunFolder) -> list[str]:

@@ -11,7 +11,6 @@ from kuberemedy.run import (
     approval,
     calls,
     cluster,
-    controller_steps,
     history,
     leftovers,
     lock,
@@ -99,7 +98,7 @@ def review(folder: RunFolder) -> list[str] | None:
     progress = folder.get(_PROGRESS, _Progress)
     changes = history.changes_in(folder.journal.events()).values()
     confirmed = sum(change.state in ("confirmed", "superseded") for change in changes)
-    confirmed += sum(e.kind == controller_steps.SETTLED for e in folder.journal.events())
+    confirmed += sum(e.kind == calls.TAKEN_UP for e in folder.journal.events())
     is_worthwhile = confirmed > progress.confirmed and progress.round < progress.most_rounds
     if folder.request.command != "fix" or calls.has_stopped(folder) or not is_worthwhile:
         return None
@@ -193,7 +192,7 @@ def _snapshot(folder: RunFolder) -> Snapshot:
 
 def _plan(folder: RunFolder) -> Plan:
     """From the latest observations. It is made again only when there has been a new one."""
-    news = ("observed", "unreadable", "confirmed", controller_steps.SETTLED)
+    news = ("observed", "unreadable", "confirmed", calls.TAKEN_UP)
     version = f"{PLAN}-{sum(event.kind in news for event in folder.journal.events())}"
     if not folder.has(version):
         snapshot = _snapshot(folder)
