@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List
 
-from . import node_journal
+from . import node_journal, private
 from .system import NodeError, network_namespace, read, wait_for, write
 
 Message = Dict[str, Any]
@@ -88,7 +88,7 @@ def _refuse_rival(request: Message) -> None:
 
 @contextmanager
 def _locked() -> Iterator[None]:
-    os.makedirs(node_journal.MEMORY, 0o700, exist_ok=True)
+    private.make_folder(node_journal.MEMORY)
     descriptor = os.open(node_journal.MEMORY, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

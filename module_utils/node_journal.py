@@ -7,6 +7,7 @@ import re
 from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List, Optional
 
+from . import private
 from .system import NodeError, sync_folder
 
 Record = Dict[str, Any]
@@ -26,7 +27,7 @@ def path(change: str, suffix: str = ".json") -> str:
 @contextmanager
 def locked() -> Iterator[None]:
     """Changing, confirming and expiring all hold this, so none can overtake another."""
-    os.makedirs(FOLDER, 0o700, exist_ok=True)
+    private.make_folder(FOLDER)
     descriptor = os.open(os.path.join(FOLDER, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -46,7 +47,7 @@ def note(record: Record) -> None:
     try:
         save(record)
     except OSError:
-        os.makedirs(MEMORY, 0o700, exist_ok=True)
+        private.make_folder(MEMORY)
         _write(_in_memory(record["change"]), record)
 
 
@@ -73,6 +74,8 @@ def _write(target: str, record: Record) -> None:
 
 
 def _read(change: str) -> str:
+    for each in (FOLDER, path(change), MEMORY):
+        private.require(each)
     with suppress(FileNotFoundError, PermissionError), open(_in_memory(change)) as file:
         return file.read()
     with open(path(change)) as file:
@@ -92,6 +95,7 @@ def load(change: str) -> Optional[Record]:
 
 
 def records() -> List[Record]:
+    private.require(FOLDER)
     names = sorted(os.listdir(FOLDER)) if os.path.isdir(FOLDER) else []
     loaded = (load(name[: -len(".json")]) for name in names if name.endswith(".json"))
     return [record for record in loaded if record]

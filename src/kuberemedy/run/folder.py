@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
+from ansible_collections.kuberemedy.k8s.plugins.module_utils import private, system
+
 from kuberemedy import storage
 from kuberemedy.errors import InputError
 from kuberemedy.run.journal import Journal
@@ -28,7 +30,14 @@ _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 def runs_folder() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(os.environ.get("KUBEREMEDY_HOME") or Path(state, "kuberemedy")).absolute() / "runs"
+    home = Path(os.environ.get("KUBEREMEDY_HOME") or Path(state, "kuberemedy")).absolute()
+    try:
+        # A journal says which files a rollback writes, and which objects it makes.
+        for name in ("runs", "saved"):
+            private.require(str(home / name))
+    except system.NodeError as error:
+        raise InputError(f"{error}, or set KUBEREMEDY_HOME.") from None
+    return home / "runs"
 
 
 class RunFolder:
