@@ -18,6 +18,7 @@ from kuberemedy.errors import (
 if TYPE_CHECKING:
     from kuberemedy.api import Cluster
     from kuberemedy.findings import Finding, Report
+    from kuberemedy.login import Login
     from kuberemedy.plan import Plan, Step
     from kuberemedy.run.history import Change, Run, Status
     from kuberemedy.run.journal import Event
@@ -32,6 +33,7 @@ __all__ = [
     "Finding",
     "InputError",
     "KuberemedyError",
+    "Login",
     "Plan",
     "PlaybookError",
     "Report",
@@ -44,7 +46,9 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that `--help` and `trace` start quickly."""
-    for module in ("findings", "plan", "run.journal", "run.history", "api") * (name in __all__):
+    for module in ("findings", "plan", "run.journal", "run.history", "login", "api") * (
+        name in __all__
+    ):
         if found := getattr(import_module(f"kuberemedy.{module}"), name, None):
             return found
     raise AttributeError(f"module 'kuberemedy' has no attribute {name!r}")

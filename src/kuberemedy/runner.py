@@ -9,12 +9,13 @@ import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kuberemedy import errors, storage
 from kuberemedy.errors import CancelledError, InputError, PlaybookError
+from kuberemedy.login import Login, without_secrets
 from kuberemedy.run import approval, stages
 from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.journal import Event
@@ -35,7 +36,8 @@ class Target:
     limit: str | None = None
     forks: int | None = None
     become: bool = False
-    become_password: str | None = None
+    become_password: str | None = field(default=None, repr=False)
+    login: Login = field(default_factory=Login)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,12 +108,8 @@ class _Playbook(threading.Thread):
         (private / "no-hosts.yml").write_text("all: {}\n")
         inventories = target.inventory or [str(private / "no-hosts.yml")]
         arguments = [word for path in inventories for word in ("-i", path)]
+        arguments += target.login.arguments(target.become_password)
         arguments += ["-e", f"@{extra_file}", *["--check"] * check, *["--become"] * target.become]
-        # Nobody can answer ssh here, and an unknown host key must never be accepted unseen.
-        answers = {r"continue connecting \(yes/no.*\?": "no"}
-        if target.become_password is not None:
-            arguments.append("--ask-become-pass")
-            answers[r"BECOME password.*:"] = target.become_password
         # Without our own scripts folder on PATH, an environment that is not activated fails.
         folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts")]
         environment = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
@@ -123,7 +121,7 @@ class _Playbook(threading.Thread):
             cmdline=shlex.join(arguments),
             forks=target.forks,
             envvars=environment,
-            passwords=answers,
+            passwords=target.login.answers(target.become_password),
             settings={"pexpect_timeout": 0.1},
             quiet=True,
             fact_cache_type=None,
@@ -150,7 +148,7 @@ class _Playbook(threading.Thread):
         telling = [
             x for x in lines if re.search(r"ERROR|fatal:|Failed to parse|Unable to parse", x)
         ]
-        return self._failure or "\n".join(dict.fromkeys((telling or lines)[-6:]))
+        return self._failure or without_secrets("\n".join(dict.fromkeys((telling or lines)[-6:])))
 
 
 def _follow(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
