@@ -167,6 +167,9 @@ def _real_address(node: Node, variables: dict[str, Any]) -> dict[int, int]:
     """As the kubelet chooses: its flag, or else the address on the default route."""
     if flagged := _literal(node.flag("node-ip", "kubelet", "k3s", "k3s-server", "k3s-agent")):
         return flagged
+    for family in (4, 6):
+        if value := node.routing.default_address(family):
+            return {family: value}
     ssh = _literal(variables.get("ansible_host", node.name))
     for family in (4, 6):
         own = [
@@ -174,7 +177,6 @@ def _real_address(node: Node, variables: dict[str, Any]) -> dict[int, int]:
             for each in node.routing.addresses
             if each.family == family and each.is_global and not _VIRTUAL_DEVICES.match(each.device)
         ]
-        choices = [node.routing.default_address(family), *(a for a in own if a == ssh.get(family))]
-        if value := next(filter(None, [*choices, *own]), None):
+        if value := next((a for a in own if a == ssh.get(family)), next(iter(own), None)):
             return {family: value}
     return {}
