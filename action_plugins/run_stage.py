@@ -96,7 +96,7 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
             {
                 "name": name,
                 "on_controller": len(on_nodes) < len(wave.steps),
-                "target": next((step.host for step in wave.steps), ""),
+                "target": next((terminal.printable(step.host) for step in wave.steps), ""),
                 "claim": claims,
                 "apply": assign(hosts),
                 "probe": assign(list(sources)),

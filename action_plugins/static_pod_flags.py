@@ -3,9 +3,14 @@
 import posixpath
 from typing import Any
 
-from ansible_collections.kuberemedy.k8s.plugins.module_utils import envelope, manifest_files
+from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
+    envelope,
+    manifest_files,
+    withheld,
+)
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import unlogged
 
 from kuberemedy.errors import InputError
 from kuberemedy.etcd import edit_guard
@@ -65,17 +70,20 @@ class ActionModule(RemedyAction):
             "changed": decision.changed,
             "path": decision.file,
             "backup_file": backup,
-            "flags": flags.values(decision.after.arguments),
+            "flags": flags.values(withheld.hide_arguments(list(decision.after.arguments))),
             "cautions": decision.cautions,
-            "diff": {"prepared": decision.diff} if decision.changed and self._task.diff else {},
+            "diff": {"prepared": withheld.hide(decision.diff)}
+            if decision.changed and self._task.diff
+            else {},
         }
 
     def _call(self, task_vars: dict[str, Any], **request: object) -> dict[str, Any]:
-        result = self._execute_module(
-            module_name="kuberemedy.k8s.static_pod_flags",
-            module_args={"request": envelope.pack(request)},
-            task_vars=task_vars,
-        )
+        with unlogged(self._connection):
+            result = self._execute_module(
+                module_name="kuberemedy.k8s.static_pod_flags",
+                module_args={"request": envelope.pack(request)},
+                task_vars=task_vars,
+            )
         if "answer" not in result:
             causes = (result.get(key) for key in ("module_stderr", "module_stdout", "msg"))
             raise InputError(" ".join(str(cause) for cause in causes if cause))

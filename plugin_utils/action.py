@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ansible.plugins.action import ActionBase
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain, printable
 
 from kuberemedy.errors import KuberemedyError
 
@@ -19,9 +19,15 @@ class RemedyAction(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # The base class would connect here, to make a folder that only some calls need.
         try:
-            return self.act(task_vars or {})
+            result = self.act(task_vars or {})
         except KuberemedyError as error:
-            return {"failed": True, "msg": str(error)}
+            result = {"failed": True, "msg": str(error)}
+        # Ansible prints these two as they are, and all else as JSON.
+        if "msg" in result:
+            result["msg"] = printable(result["msg"])
+        if "prepared" in result.get("diff", {}):
+            result["diff"]["prepared"] = printable(result["diff"]["prepared"])
+        return result
 
     def variables(self, source: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         return {

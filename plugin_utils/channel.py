@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -33,7 +33,11 @@ class ModuleChannel:
     def call(self, request: Message, *, seconds: float, new_connection: bool = False) -> Message:
         try:
             # A connection that a firewall cuts does not fail. It just never answers.
-            with _time_limit(seconds), self._using(new_connection):
+            with (
+                _time_limit(seconds),
+                self._using(new_connection),
+                unlogged(self._connection) if request["operation"] == "api" else nullcontext(),
+            ):
                 result = self._action._execute_module(
                     module_name=_AGENT,
                     module_args={"request": envelope.pack(request)},
@@ -67,6 +71,17 @@ class ModuleChannel:
         if new_connection and self.is_ssh:
             self._connection.reset()
         yield
+
+
+@contextmanager
+def unlogged(connection: Any) -> Iterator[None]:
+    """For an answer that holds whole objects or files: at -vvv, the ssh plugin prints answers."""
+    context = connection._play_context
+    usual, context.no_log = context.no_log, True
+    try:
+        yield
+    finally:
+        context.no_log = usual
 
 
 @contextmanager

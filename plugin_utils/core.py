@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from ansible.errors import AnsibleError
+from ansible.release import __version__ as ansible_version
 
 VERSION = "0.1.0"
 
@@ -27,6 +28,21 @@ def plain(value: object) -> Any:
     return json.loads(
         json.dumps(value, default=lambda o: dict(o) if hasattr(o, "keys") else str(o))
     )
+
+
+def printable(lines: str) -> str:
+    from kuberemedy import terminal
+
+    return "\n".join(map(terminal.printable, lines.replace("\r\n", "\n").split("\n")))
+
+
+def as_data(value: object) -> Any:
+    """Marked so that Ansible never evaluates it. From 2.19 on, no result of a plugin is."""
+    if tuple(map(int, ansible_version.split(".")[:2])) >= (2, 19):
+        return value
+    from ansible.utils.unsafe_proxy import wrap_var
+
+    return wrap_var(value)
 
 
 def text(value: object) -> Any:

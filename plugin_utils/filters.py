@@ -12,8 +12,8 @@ from kuberemedy.errors import KuberemedyError
 def for_jinja(analysis: Callable[..., object]) -> Callable[..., Any]:
     def run(value: object, **options: object) -> Any:
         try:
-            return core.text(analysis(core.plain(value), **core.plain(options)))
+            return core.as_data(core.text(analysis(core.plain(value), **core.plain(options))))
         except KuberemedyError as error:
-            raise AnsibleFilterError(str(error)) from None
+            raise AnsibleFilterError(core.printable(str(error))) from None
 
     return run

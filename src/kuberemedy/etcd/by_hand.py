@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from shlex import quote
 
 from kuberemedy.etcd.facts import Listed
 from kuberemedy.etcd.member import PEER_URLS, Member
@@ -42,12 +43,12 @@ def join_from_log(lines: Sequence[str], version: Version | None) -> str:
 
 def _joining(own: Listed, version: Version | None, *, data: str, replaces: str, whole: str) -> str:
     has_learners = version is None or version >= HAS_LEARNERS
-    add = f"etcdctl member add {own.name} --peer-urls={','.join(own.peer_urls)}"
+    add = f"etcdctl member add {quote(own.name)} --peer-urls={quote(','.join(own.peer_urls))}"
     steps = [
         "On a healthy member: etcdctl snapshot save /root/etcd-before-join.db",
         f"On {own.name}: move its manifest out of the folder, and see that etcd has stopped.",
-        f"On {own.name}, if it is there: mv {data}/member {data}.set-aside",
-        *([f"On a healthy member: etcdctl member remove {replaces}"] if replaces else []),
+        f"On {own.name}, if it is there: mv {quote(data)}/member {quote(data)}.set-aside",
+        *([f"On a healthy member: etcdctl member remove {quote(replaces)}"] if replaces else []),
         f"On a healthy member: {add}{' --learner' * has_learners}",
         f"Put the manifest back, with --initial-cluster={whole} and"
         " --initial-cluster-state=existing.",
@@ -69,7 +70,7 @@ def lost_quorum(side: Side, with_data: Sequence[str]) -> str:
     first = f"Start {', '.join(with_data)} again" if with_data else "Start the missing members"
     steps = [
         "Stop etcd on every other node, by moving its manifest out of the folder.",
-        f"On {survivor.host}: cp -a {data} {data}.before-force",
+        f"On {survivor.host}: cp -a {quote(data)} {quote(data)}.before-force",
         f"On {survivor.host}: add --force-new-cluster to {survivor.file or _MANIFEST}, and restart"
         " the kubelet and etcd.",
         "Once `etcdctl member list` shows it alone, remove that flag again.",
@@ -94,15 +95,15 @@ def certificates(member: Member, source: str | None) -> str:
         *(f"nodeRegistration: {{name: {member.settings.name}}}", "---"),
         *(version, "kind: ClusterConfiguration", f"certificatesDir: {_DRAFTS}"),
     ]
-    config = f"{_DRAFTS}/kubeadm.yaml"
+    config, place = f"{_DRAFTS}/kubeadm.yaml", quote(folder)
     commands = [
-        f"mkdir -p {_DRAFTS}/etcd && cp -p {folder}/ca.crt {folder}/ca.key {_DRAFTS}/etcd/",
-        f"printf '%s\\n' {' '.join(map(repr, lines))} > {config}",
+        f"mkdir -p {_DRAFTS}/etcd && cp -p {place}/ca.crt {place}/ca.key {_DRAFTS}/etcd/",
+        f"printf '%s\\n' {' '.join(map(_always_quoted, lines))} > {config}",
         *(
             f"kubeadm init phase certs etcd-{name} --config {config}"
             for name in ("server", "peer", "healthcheck-client")
         ),
-        f"cp -p --backup=numbered {_DRAFTS}/etcd/[hps]* {folder}/ && rm -r {_DRAFTS}",
+        f"cp -p --backup=numbered {_DRAFTS}/etcd/[hps]* {place}/ && rm -r {_DRAFTS}",
     ]
     where = f"Run on {member.host}"
     if source:
@@ -110,6 +111,10 @@ def certificates(member: Member, source: str | None) -> str:
     return "\n".join(
         [f"{where} (with v1beta3 before kubeadm 1.31):", *(f"  {c}" for c in commands)]
     )
+
+
+def _always_quoted(line: str) -> str:
+    return "'" + line.replace("'", "'\\''") + "'"
 
 
 def _numbered(steps: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from shlex import quote
 
 from kuberemedy.hooks import kinds
 from kuberemedy.hooks.model import needs
@@ -78,7 +79,7 @@ class Record:
     @property
     def resume(self) -> str:
         """CHART stands for the chart, with the flags and values of the run that failed."""
-        name, where = self.name, f"-n {self.namespace}"
+        name, where = quote(self.name), f"-n {quote(self.namespace)}"
         if self.status == "uninstalling":
             return f"helm uninstall {name} {where}"
         good = self.last_good
@@ -88,7 +89,7 @@ class Record:
             return f"helm uninstall {name} {where} --no-hooks && helm install {name} CHART {where}"
         # To uninstall would delete whatever the earlier revisions brought up.
         revision = good.labels["version"] if good else int(self.latest.labels["version"]) - 1
-        back = f"helm rollback {name} {revision} {where}"
+        back = f"helm rollback {name} {quote(str(revision))} {where}"
         if self.status == "pending-rollback":
             return back
         return f"{back} && " * self.is_pending + f"helm upgrade {name} CHART {where}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from shlex import quote
 
 from kuberemedy.areas import Examination
 from kuberemedy.findings import Finding, Severity
@@ -113,8 +114,9 @@ class Inspector:
             f"The hook {key} in {key.namespace} has not ended, so it is left alone, with all that"
             " it may use.",
             [f"Pod {pod.name}: {text(pod.status, 'phase')}" for pod in pods],
-            f"Wait, and run `fix` again. `kubectl describe {key.kind.lower()} {key.name} -n"
-            f" {key.namespace}` shows what holds it. If it can never end, delete it yourself.",
+            f"Wait, and run `fix` again. `kubectl describe {quote(key.kind.lower())}"
+            f" {quote(key.name)} -n {quote(key.namespace)}` shows what holds it. If it can never"
+            " end, delete it yourself.",
         )
 
     def _leftover(
@@ -136,7 +138,7 @@ class Inspector:
             evidence.append(f"Its {needs.account(hook)} does not exist, so it can make no pod.")
         then = record.resume if record and record.is_stuck else "the Helm command that failed"
         name = f"hooks.leftover:{key.path}"
-        remedy = f"`kuberemedy fix --allow {name}` saves it and removes it. Then run: {then}"
+        remedy = f"`kuberemedy fix --allow {quote(name)}` saves it and removes it. Then run: {then}"
         refusal = self._refusal(hook, record, running)
         self._say("hooks.leftover", severity, key.path, summary, evidence, refusal or remedy)
         if refusal and is_felt:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from shlex import quote
 
 from kuberemedy.ingress import hops
 from kuberemedy.ingress.hops import Hop
@@ -143,7 +144,7 @@ class Backend:
             why = f"its pods have no port named {services.target_of(port)}"
         elif found:
             why = f"{hops.choices([each.pod or each.address for each in found])} is not ready"
-        remedy = f"See `kubectl -n {service.namespace} describe pods -l {selector}`."
+        remedy = f"See `kubectl -n {quote(service.namespace)} describe pods -l {quote(selector)}`."
         said = f"{service} has no ready endpoint for port {text(port, 'port')}: {why}"
         return hops.broken("endpoints", "ingress.no-endpoints", said, remedy * bool(selector))
 

@@ -1,5 +1,6 @@
 """How a port gets to the controller's pods: a Service, a host port, or a Gateway's own address."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -171,7 +172,8 @@ def _readiness(controller: Controller, front: Front) -> Iterator[Hop]:
         found = services.endpoints(front.service, front.port, controller.objects)
         is_down = is_down or bool(found and not any(each.is_ready for each in found))
     if is_down:
-        remedy = f"See `kubectl -n {item.namespace} describe {item.kind.lower()} {item.name}`."
+        words = ["kubectl", "-n", item.namespace, "describe", item.kind.lower(), item.name]
+        remedy = f"See `{shlex.join(words)}`."
         yield hops.broken(
             "controller", "ingress.controller-down", f"{item} has no ready pod", remedy
         )

@@ -5,6 +5,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
     api_reading,
     api_secrets,
     port_probe,
+    withheld,
 )
 
-__all__ = ["api_dry_runs", "api_reading", "api_secrets", "port_probe"]
+__all__ = ["api_dry_runs", "api_reading", "api_secrets", "port_probe", "withheld"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from shlex import quote
 from typing import Literal
 
 from kuberemedy.etcd import by_hand
@@ -166,7 +167,7 @@ def _join(
             state = "is a learner" if other.learner else "is not healthy"
             raise HeldError(
                 f"etcd adds no member while {other} {state}. Mend that one first, or remove it"
-                f" with `etcdctl member remove {other.id}`."
+                f" with `etcdctl member remove {quote(str(other.id))}`."
             )
     return Repair("join", member, after, _join_risks(member, after, entry, problems), entry)
 

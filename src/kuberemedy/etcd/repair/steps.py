@@ -12,6 +12,7 @@ from kuberemedy.etcd.repair import mending
 from kuberemedy.etcd.repair.choices import Repair
 from kuberemedy.etcd.sides import Side
 from kuberemedy.etcd.startup.spelling import listed
+from kuberemedy.kube.shared import withheld
 from kuberemedy.plan import Proof, Step
 from kuberemedy.snapshot import NodeChange
 
@@ -78,8 +79,7 @@ def resumption(host: str, change: NodeChange, wait: int, hosts: list[str]) -> St
 
 def by_hand(before: Member, after: Member, mends: list[str]) -> Step:
     """For a pasted manifest, whose node is taken to have the usual folder."""
-    name = shlex.quote(posixpath.basename(before.file))
-    strays = [shlex.quote(posixpath.basename(stray)) for stray in before.strays]
+    name, strays = _argument(before.file), [_argument(stray) for stray in before.strays]
     return Step(
         id=f"etcd:{before.host}:by-hand:{before.file}",
         area="etcd",
@@ -111,10 +111,21 @@ def by_hand(before: Member, after: Member, mends: list[str]) -> Step:
     )
 
 
+def _argument(path: str) -> str:
+    name = posixpath.basename(path)
+    return shlex.quote("./" * name.startswith("-") + name)
+
+
 def _patch(name: str, old: str, new: str) -> list[str]:
     if old == new:
         return [f"touch {name}"]
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
+    # A line break in the name could end the patch early.
+    label, texts = name if name.isprintable() else ".new", (old.splitlines(), new.splitlines())
+    secret = {f" {line}" for line in set(texts[0]) - set(withheld.hide(old).splitlines())}
+    for context in (3, 2, 1, 0):
+        lines = list(difflib.unified_diff(*texts, label, label, n=context, lineterm=""))
+        if secret.isdisjoint(lines):
+            break
     # A carriage return would not survive being pasted.
     has_returns = "\r\n" in old
     return [

@@ -65,6 +65,9 @@ def events_in(content: str) -> Iterator[tuple[int, str]]:
 
 
 def place(content: str, item: Item, values: Mapping[str, str]) -> list[LineEdit]:
+    # Part of a value may come from another object, and Helm would evaluate what is written here.
+    if not all(re.fullmatch(r"[\w, +-]*", value) for value in values.values()):
+        raise UnplacedError("the new value is not a plain list of words")
     metadata = _metadata(content, item)
     own = [entry for entry in metadata[1:] if entry.indent == metadata[1].indent]
     blocks = [entry for entry in own if entry.found["key"] == "annotations"]
