@@ -10,15 +10,30 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CERTIFICATE = re.compile(
     rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----\n?"
 )
-_SENSITIVE = r"[\w.-]*(?:passw|requirepass|token|secret|credential|api[_-]?key)[\w.-]*"
-_SENSITIVE_WORDS = [
-    re.compile(r"(\b{0}=|(?:^|\s)--?{0} )[^\s-]\S*".format(_SENSITIVE), re.IGNORECASE),
-    re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
+_SENSITIVE = (
+    r"[\w.-]{0,80}"
+    r"(?:passw|requirepass|[_-]pass\b|token|secret|credential|a(?:pi|ccess)[_-]?key)[\w.-]{0,80}"
+)
+_SENSITIVE_WORD = re.compile(
+    r"""(\b{0}=|(?:^|\s)--?{0} )(?:"[^"]*"|'[^']*'|[^\s-]\S*)""".format(_SENSITIVE), re.IGNORECASE
+)
+# Known by their shape, whatever they are called. The group is what comes before the secret.
+SHAPES = [
+    re.compile(shape)
+    for shape in (
+        r"""(://[^/\s:@"']*:)(?!WITHHELD)[^/\s@"']+(?=@)""",
+        r"""(https?://)[\w-]{20,}(?=@)""",
+        r"""([?&](?:\w{0,20}token|password|api_?key|sig|X-Amz-Signature)=)[^\s&"'\\]+""",
+        r"(\bBearer |Authorization: Basic )(?!WITHHELD)[\w.~+/=-]{8,}",
+        r"()(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*",
+        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\w\s+/=:,\\>#]|-(?!----))*",
+    )
 ]
 _SECRET_KEY = r"[\w.-]*(?:passw(?:or)?d|token|secret|key-data|(?:api|access|certificate)[_-]?key)"
 _SECRET_LINE = re.compile(
     r"""({}["']?[ \t]*[:=][ \t]*)("[^"]*"|[^\s,}}]+)""".format(_SECRET_KEY), re.I
 )
+_MAY_HAVE_A_SHAPE = re.compile(r"://|[?&]|Bearer |Basic |eyJ|-----BEGIN")
 # These hold names, whatever their keys are called.
 _NAMES = ("metadata", "selector", "matchLabels", "nodeSelector")
 # Settings that a diagnosis needs, and that only the environment may hold.
@@ -33,7 +48,8 @@ def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
         for name in annotations:
             # Several tools keep a copy of the whole object in an annotation.
             is_copy = re.search(r"/(last-applied.*|original.*|applied)$", name)
-            if is_copy or (kind == "Secret" and "{" in str(annotations[name])):
+            is_named = re.search(r"(passw(or)?d|token|(api|access)[_-]?key)$", name, re.IGNORECASE)
+            if is_copy or is_named or (kind == "Secret" and "{" in str(annotations[name])):
                 annotations[name] = CONCEALED
     if kind == "Secret":
         for section in ("data", "stringData"):
@@ -45,6 +61,7 @@ def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
     _conceal_containers(item.get("spec"))
     if kind not in ("Secret", "ConfigMap"):
         _conceal_by_key(item)
+    _conceal_by_shape(item)
     return item
 
 
@@ -60,9 +77,30 @@ def conceal_entries(config_map: Dict[str, Any], kept: Sequence[str]) -> None:
 
 
 def masked(words: str) -> str:
-    for pattern in _SENSITIVE_WORDS:
-        words = pattern.sub(r"\1" + CONCEALED, words)
-    return words
+    return without_keys(_SENSITIVE_WORD.sub(r"\1" + CONCEALED, words))
+
+
+def without_keys(text: str) -> str:
+    """Without private keys, bearer tokens and the passwords in URLs. No line is lost or joined."""
+    for shape in SHAPES:
+        text = shape.sub(_in_place_of_a_key, text)
+    return text
+
+
+def _in_place_of_a_key(found: Any) -> str:
+    before, secret = found.group(1), found.group(0)[len(found.group(1)) :]
+    if "\n" not in secret:
+        return str(before + CONCEALED * bool(secret))
+    return str(before + re.sub(r"[^\s#>]+", CONCEALED, secret))
+
+
+def _conceal_by_shape(value: Any) -> None:
+    is_list = isinstance(value, list)
+    for key, each in enumerate(value) if is_list else value.items():
+        if isinstance(each, (list, dict)):
+            _conceal_by_shape(each)
+        elif isinstance(each, str) and _MAY_HAVE_A_SHAPE.search(each):
+            value[key] = without_keys(each)
 
 
 def _conceal_by_key(value: Any) -> None:
@@ -104,11 +142,18 @@ def _concealed_word(before: str, word: Any) -> Any:
     return CONCEALED if is_value else masked(word) if isinstance(word, str) else word
 
 
+def _conceal_commands(holder: Dict[str, Any]) -> None:
+    """A container's own, and those of its probes and its lifecycle."""
+    for key, value in holder.items():
+        if isinstance(value, dict):
+            _conceal_commands(value)
+        elif key in ("command", "args") and isinstance(value, list):
+            pairs = zip(["", *value], value)
+            holder[key] = [_concealed_word(str(before), word) for before, word in pairs]
+
+
 def _conceal_container(container: Dict[str, Any]) -> None:
-    for key in ("command", "args"):
-        if isinstance(container.get(key), list):
-            pairs = zip(["", *container[key]], container[key])
-            container[key] = [_concealed_word(str(before), word) for before, word in pairs]
+    _conceal_commands(container)
     words = str([container.get("command"), container.get("args")])
     for variable in container["env"] if isinstance(container.get("env"), list) else ():
         if isinstance(variable, dict) and "value" in variable:

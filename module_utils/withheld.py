@@ -3,10 +3,16 @@
 import re
 from typing import Dict, List, Tuple
 
-_FLAG = r"(?<![\w/-])--(?:[\w-]*(?:password|secret|secret-key|access-key)|user)"
+from .api_secrets import SHAPES
+
+_FLAG = (
+    r"(?<![\w/-])--(?:[\w-]*(?:password|secret|secret-key|access-key|api-key"
+    r"|(?<!cluster-)(?<!--auth-)token)|user)"
+)
 # etcd's own cluster token and kind of auth token are no secrets.
 _NAME = (
-    r"(?<![\w/.-])\w*(?:PASSWORD|PASSWD|SECRET|ACCESS_KEY|CTL_USER|(?<!CLUSTER|CD_AUTH)_TOKEN)\w*"
+    r"(?<![\w/.-])\w*(?:PASSWORD|PASSWD|_PASS\b|SECRET|ACCESS_KEY|API_?KEY|CTL_USER"
+    r"|(?<!CLUSTER_|CD_AUTH_)TOKEN)\w*"
 )
 _QUOTED = r""""(?P<a>(?:[^"\\\n]|\\.)+)"|'(?P<b>(?:[^'\n]|'')+)'"""
 _WORD = r"""(?:{}|(?P<c>[^\s"'$-][^\s"']*))""".format(_QUOTED)
@@ -44,19 +50,34 @@ def hide_arguments(arguments: List[str]) -> List[str]:
     return [
         "WITHHELD"
         if re.fullmatch(_FLAG, before)
-        else re.sub("(?s)({}=).*".format(_FLAG), r"\1WITHHELD", argument)
+        else _without_shapes(re.sub("(?s)({}=).*".format(_FLAG), r"\1WITHHELD", argument))
         for before, argument in zip(["", *arguments], arguments)
     ]
 
 
 def hide_variables(env: Dict[str, str]) -> Dict[str, str]:
-    return {name: "WITHHELD" if re.match(_NAME, name) else value for name, value in env.items()}
+    return {
+        name: "WITHHELD" if re.match(_NAME, name) else _without_shapes(value)
+        for name, value in env.items()
+    }
+
+
+def _without_shapes(text: str) -> str:
+    for shape in SHAPES:
+        text = shape.sub(r"\1WITHHELD", text)
+    return text
+
+
+def _words(text: str, start: int, end: int) -> List[Tuple[int, int]]:
+    """A key is withheld line by line, so that the YAML around it still parses."""
+    return [each.span() for each in re.compile(r"[^\s#>]+").finditer(text, start, end)]
 
 
 def _spans(text: str) -> List[Tuple[int, int]]:
     found = (max(map(each.span, "abc")) for form in _FORMS for each in form.finditer(text))
     spans: List[Tuple[int, int]] = []
-    for start, end in sorted(found):
+    shaped = ((each.end(1), each.end()) for shape in SHAPES for each in shape.finditer(text))
+    for start, end in sorted([*found, *(part for span in shaped for part in _words(text, *span))]):
         if not spans or start >= spans[-1][1]:
             spans.append((start, end))
     return spans

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kuberemedy import areas, snapshot, storage
+from kuberemedy import areas, foreign, scrubbing, snapshot, storage
 from kuberemedy.errors import InputError
 from kuberemedy.kube import charts, manifests, releases, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
@@ -56,7 +56,7 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
     if len(documents) > 1 or found:
         raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
     loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
-    return replace(loaded, variables={**loaded.variables, **variables})
+    return foreign.inert(loaded, variables)
 
 
 def concealed(whole: Snapshot) -> Snapshot:
@@ -67,11 +67,16 @@ def concealed(whole: Snapshot) -> Snapshot:
             replace(each, text=area.conceal(each.text)) if area.recognises(each.text) else each
             for each in documents
         ]
+    documents = [replace(each, text=_scrubbed(each.text)) for each in documents]
     rendered = [
         replace(c, install=_outline(c.install), upgrade=_outline(c.upgrade), templates={})
         for c in whole.charts
     ]
     return replace(whole, documents=documents, files=[], charts=rendered)
+
+
+def _scrubbed(text: str) -> str:
+    return scrubbing.of_manifest(text) if manifests.kinds_in(text) else scrubbing.of_prose(text)
 
 
 def _outline(rendering: str) -> str:

@@ -19,6 +19,7 @@ from kuberemedy.etcd.repair import mending, steps
 from kuberemedy.etcd.repair.planner import Planner
 from kuberemedy.etcd.sides import Landscape, survey
 from kuberemedy.findings import Finding
+from kuberemedy.kube.shared import withheld
 from kuberemedy.snapshot import Snapshot
 
 
@@ -178,9 +179,15 @@ def _time_of(snapshot: Snapshot) -> datetime:
     return datetime.now(UTC)
 
 
+def _concealed(text: str) -> str:
+    """As a node would have sent it. kubeadm's configuration is concealed as any object is."""
+    return text if kubeadm.is_configuration(text) else withheld.hide(text)
+
+
 AREA = Area(
     recognises=recognises,
     reads="etcd's static pod manifest, configuration file or log",
     examine=examine,
     variables=variables.names_of(EtcdOptions),
+    conceal=_concealed,
 )

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kuberemedy import storage, variables
+from kuberemedy import scrubbing, storage, variables
 from kuberemedy.errors import InputError
 from kuberemedy.kube import manifests
 from kuberemedy.snapshot import Chart
@@ -119,6 +119,10 @@ def _both(chart: Chart, files: Files | None, *, hides: bool = False) -> tuple[li
         for index, path in enumerate(values if hides else ()):
             values[index] = os.path.join(scratch, f"{index}.yaml")
             Path(values[index]).write_bytes(_HOOK.sub(_HIDDEN.encode(), storage.read_bytes(path)))
+        if chart.release.startswith("-"):
+            raise InputError(
+                f"{chart.release!r} is no release's name: Helm would take it for a flag."
+            )
         arguments = [chart.release, place, f"--namespace={chart.namespace}"]
         arguments += [f"--values={path}" for path in values]
         install, complaints = _template(chart, arguments)
@@ -152,7 +156,8 @@ def _template(chart: Chart, arguments: list[str]) -> tuple[str, str]:
         raise InputError(f"{program} did not render {chart.path}: {error}") from None
     if done.returncode:
         said = done.stderr[max(done.stderr.find("Error:"), 0) :].partition("\nUse --debug")[0]
-        raise InputError(f"The chart {chart.path} does not render. Helm says:\n{said.strip()}")
+        said = scrubbing.of_prose(said.strip())
+        raise InputError(f"The chart {chart.path} does not render. Helm says:\n{said}")
     return done.stdout, done.stderr
 
 

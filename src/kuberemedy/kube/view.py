@@ -84,8 +84,6 @@ def concealed(
     content: str, entries: Sequence[str] = (), also: Callable[[Json], None] | None = None
 ) -> str:
     """A manifest as a snapshot may hold it. Its text stays unless something must go."""
-    if manifests.kinds_in(content) == {"Pod"}:
-        return content  # A static pod is diagnosed by its variables, and by its very bytes.
     try:
         documents = manifests.parse(content, "").documents
     except InputError:
