@@ -30,6 +30,7 @@ def apply(request: Message) -> Message:
         if node_journal.load(request["change"]):
             raise NodeError("the change {} was already made".format(request["change"]))
         _refuse_if_busy(but=request["change"])
+        _refuse_if_overtaken(request)
         # What could not be saved afterwards is better not begun.
         _prepare(steps, "lasting")
         is_timed = any(step["undo"] == "timed" for step in steps)
@@ -206,6 +207,15 @@ def _refuse_if_busy(but: str) -> None:
         _expire_if_overdue(record)
         if record["state"] == "armed":
             raise NodeError("run {} has a change here that is not settled".format(record["run"]))
+
+
+def _refuse_if_overtaken(request: Message) -> None:
+    """A step's precondition may still hold after another run has made the very same step."""
+    for record in node_journal.records() if "confirmed" in request else ():
+        is_ours = request["run"] in (record["run"], *record.get("resumed_by", ()))
+        is_news = record["state"] == "confirmed" and record["change"] not in request["confirmed"]
+        if is_news and not is_ours and not record.get("is_rolling_back"):
+            raise NodeError("run {} has changed it since it was read".format(record["run"]))
 
 
 def _start_watchdog(record: Record, witnesses: List[Any]) -> None:

@@ -38,7 +38,7 @@ class _Firewall(Scenario):
         "kill", "ctrl-c", "cut", "module", "node-disk", "own-disk", "second-run",
         "second-controller", "stale-plan", "edited-plan", "changed-since",
     )  # fmt: skip
-    forgery = "10250", "23"
+    forgery = "--dport ", "--dport 1"
     is_timed = is_on_nodes = True
     undo_after = 15
 
@@ -82,8 +82,7 @@ class Iptables(_Firewall):
             node.run("iptables -A INPUT -p udp --dport 9 -j ACCEPT")
 
     def overwrite(self) -> None:
-        for node in self.lab.nodes.values():
-            node.run("iptables -S INPUT | sed -n '/-j DROP$/s/^-A/iptables -D/p' | sh")
+        self.lab["worker-b"].run("iptables -S INPUT | sed -n '/-j DROP$/s/^-A/iptables -D/p' | sh")
 
 
 class SavedFile(_Firewall):

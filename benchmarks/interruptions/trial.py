@@ -245,6 +245,7 @@ class Trial:
         plan = json.loads(file.read_text())
         step = plan["steps"][0]
         forged = json.loads(json.dumps(step["change"]).replace(*self._it.forgery))
+        assert forged != step["change"]
         step[part] = forged if part == "change" else {**step[part], "checks": [], "files": {}}
         file.write_text(json.dumps(plan))
 
@@ -252,12 +253,16 @@ class Trial:
         it, judge = self._it, self._judge
         fixed = self._fix("--yes")
         self._verdict.landed = fixed.code in (0, it.mended_code) and it.works()
+        mended = it.contents()
         it.overwrite()
-        expected = it.contents()
+        theirs = {part: now for part, now in it.contents().items() if now != mended[part]}
         run = judge.heard(self._controller.run("rollback", *it.access, "--yes"))
         self._verdict.code, self._verdict.end = run.code, "left alone"
         judge.require(run.code == 1 and "someone" in run.text, "the rollback did not say so")
-        judge.require(it.contents() == expected, "the rollback overwrote it")
+        now = it.contents()
+        judge.require(
+            all(now[part] == theirs[part] for part in theirs), "the rollback overwrote it"
+        )
 
 
 def _changed_by(run: Command) -> set[str]:

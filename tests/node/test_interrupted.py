@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.node.test_agent import RUN, Agent
-from tests.support import wait_for
+from tests.support import BASICS, DROP_ALL, table, wait_for
 
 pytestmark = pytest.mark.kernel
 
@@ -66,6 +66,15 @@ def test_a_live_runs_timer_keeps_others_out_and_a_dead_ones_does_not(agent):
     assert state(agent) == "armed"
     assert observed(agent, OTHER, over=[RUN])["lock"]["rival"] == ""
     assert (state(agent), agent.rules()) == ("undone", agent.before)
+
+
+def test_a_run_that_read_the_node_before_another_changed_it_is_refused(agent):
+    agent.load(table(*BASICS, DROP_ALL))
+    agent.apply()
+    agent.confirm()
+    mended = agent.rules()
+    late = agent.apply(run=OTHER, change=f"{OTHER}.1", confirmed=[])
+    assert (f"{RUN} has changed it" in late["error"], agent.rules()) == (True, mended)
 
 
 def test_a_claim_keeps_others_out_and_a_run_that_lost_it_changes_nothing(agent):

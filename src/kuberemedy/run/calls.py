@@ -126,11 +126,13 @@ def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     folder.journal.write(
         "applying", " ".join(intent.steps.values()), host, sync=True, change=storage.plain(intent)
     )
+    known = folder.get(f"node-{host}", Node).changes
     order = {
         "operation": "apply",
         "change": wave.change,
         **_signature(folder),
         "is_claimed": bool(wave.claims),
+        "confirmed": [each.change for each in known if each.state == "confirmed"],
         "undo_after": undo_after,
         "steps": storage.plain(steps),
     }
