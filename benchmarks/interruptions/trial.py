@@ -94,7 +94,8 @@ class Trial:
         judge.heard(first)
         if self._second:
             self._compare(first, self._second)
-        wait(lambda: not first.processes() and not self._modules(), 300)
+        has_ended = wait(lambda: not first.processes() and not self._modules(), 120)
+        judge.require(has_ended, "processes of the run were left behind")
         if self._waits_for_the_timer:
             wait(self._has_no_timer, self._undo_after + 30)
         judge.whole_files(drafts_too=kind.endswith("disk"))

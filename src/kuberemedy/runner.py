@@ -25,6 +25,13 @@ from kuberemedy.variables import PREFIX
 _POLL_SECONDS = 0.03
 # The user's environment outranks these, and so does their inventory.
 _DEFAULTS = {"ANSIBLE_PIPELINING": "true", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true"}
+# The runner has Ansible ignore SIGHUP. If we were killed, it would hang on its dead terminal for
+# ever, and keep the run's lock.
+_END_WITH_US = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -128,6 +135,7 @@ class _Playbook(threading.Thread):
             omit_event_data=True,
         )
         config.prepare()
+        config.command = [sys.executable, "-IS", "-c", _END_WITH_US, *config.command]
         # The runner turns host key checking off. That is for the user's own settings to say.
         if "ANSIBLE_HOST_KEY_CHECKING" not in os.environ:
             config.env.pop("ANSIBLE_HOST_KEY_CHECKING", None)
