@@ -83,7 +83,12 @@ class Trial:
             self._second = self._fix(home="other")
             self._second.wait_for_the_question()
             judge.homes.append("other")
-        self._undo_after = 90 if kind.startswith("second") else it.undo_after
+        if kind in ("cut", "api-server"):
+            is_long = self._choose("briefly", "past the timer") == "past the timer"
+            self._seconds = it.undo_after + 4 if is_long else 3
+        # An API server takes a while to start, however briefly it was stopped.
+        is_patient = kind.startswith("second") or (kind == "api-server" and self._seconds == 3)
+        self._undo_after = 90 if is_patient else it.undo_after
         first = self._fix("--yes", "--undo-after", self._undo_after)
         with self._paused_at_its_point(first) as is_there:
             self._verdict.landed = is_there and _STRIKES[kind](self, first)
@@ -166,7 +171,6 @@ class Trial:
         self._disconnect(
             self._it.lab.controller, _SILENCE if is_silent else f"{_RESET}; {_SILENCE}"
         )
-        self._last_a_while()
         return True
 
     def _partition(self, _: Command) -> bool:
@@ -177,10 +181,6 @@ class Trial:
     def _disconnect(self, box: Box, rules: str) -> None:
         box.run(rules)
         self._cause.callback(box.run, "iptables -F INPUT; iptables -F OUTPUT")
-
-    def _last_a_while(self) -> None:
-        is_long = self._choose("briefly", "past the timer") == "past the timer"
-        self._seconds = self._undo_after + 4 if is_long else 3
 
     def _kill_the_module(self, run: Command) -> bool:
         send(victims := self._victims(run), signal.SIGKILL)
@@ -196,7 +196,6 @@ class Trial:
 
     def _stop_the_api_server(self, _: Command) -> bool:
         self._cause.enter_context(self._it.without_api_server())
-        self._last_a_while()
         return True
 
     def _start_a_second_run(self, first: Command) -> bool:

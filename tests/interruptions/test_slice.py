@@ -1,0 +1,27 @@
+"""A few cases of `python -m benchmarks.interruptions`."""
+
+import pytest
+
+from benchmarks.interruptions.experiment import staged
+from benchmarks.interruptions.trial import Case, Trial
+
+SLICE = [
+    pytest.param("saved-file", {"ctrl-c": "changed", "node-disk": "probed"}, marks=pytest.mark.lab),
+    pytest.param(
+        "ingress-files", {"own-disk": "writing", "second-run": "confirmed"}, marks=pytest.mark.lab
+    ),
+    pytest.param("etcd-join", {"kill": "learner added"}, marks=pytest.mark.cluster),
+    pytest.param("ingress", {"api-server": "rolling out"}, marks=pytest.mark.cluster),
+]
+
+
+@pytest.mark.parametrize(("name", "points"), SLICE, ids=[each.values[0] for each in SLICE])
+def test_an_interrupted_run_leaves_a_safe_state_and_the_next_mends_it(name, points):
+    with staged(name) as scenario:
+        for interruption, point in points.items():
+            for seed in range(3):
+                verdict = Trial(scenario, Case(name, interruption, point, seed)).run()
+                assert verdict.faults == [], "\n".join(verdict.output)
+                if verdict.landed:
+                    break
+            assert verdict.landed
