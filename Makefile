@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
 AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test test-helm test-systemd quick lint system-packages programs clean
+.PHONY: demo dist docs test test-helm test-systemd quick lint system-packages programs clean
 
 demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
@@ -27,6 +27,14 @@ lint: .venv/development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PATH="$(BIN):$$PATH" ansible-lint --offline
+
+dist: .venv/development ## The wheel, the source archive and the Galaxy tarball
+	rm -rf dist
+	$(BIN)/python -m build
+	PATH="$(BIN):$$PATH" scripts/build-collection dist/*.whl dist
+
+docs: .venv/runtime ## The catalogue of findings, from its source
+	$(BIN)/python -c 'from kuberemedy import catalogue; print(catalogue.page(), end="")' >docs/findings.md
 
 system-packages:
 	@PYTHON=$(PYTHON) scripts/install-system-packages

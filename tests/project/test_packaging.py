@@ -1,10 +1,12 @@
-"""Installed outside the checkout, from the built wheel and from a git URL."""
+"""Installed outside the checkout, by each documented way, on the oldest and the newest Ansible."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,7 +14,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 import kuberemedy
 from lab import faults
-from tests.support import ROOT, all_rules, kubelet, playbook
+from tests.support import BIN, ROOT, all_rules, kubelet, playbook
 
 COLLECTION = "ansible_collections/kuberemedy/k8s"
 API = "import sys, kuberemedy; sys.exit(kuberemedy.Cluster(sys.argv[1]).fix().exit_code)"
@@ -42,16 +44,50 @@ def wheel(repository, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def environment(python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", folder)
-    return folder / "bin"
+    run(python, "-m", "venv", "--without-pip", folder)
+    return folder / "bin", [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+
+
+@pytest.fixture(scope="module")
+def oldest(wheel, tmp_path_factory):
+    """The wheel, installed as docs/install.md does it where there is no network."""
+    programs, pip = environment(sys.executable, tmp_path_factory)
+    wheels, core = tmp_path_factory.mktemp("wheels"), f"ansible-core~={oldest_ansible()}.0"
+    run(*pip, "wheel", "--wheel-dir", wheels, wheel, core)
+    offline = ["--isolated", "install", "--no-compile", "--no-index", "--find-links", wheels]
+    run("unshare", "--net", *pip, *offline, "kuberemedy")
+    assert f"[core {oldest_ansible()}." in run(programs / "ansible", "--version")
+    return programs
+
+
+@pytest.fixture(scope="module")
+def newest(repository, tmp_path_factory):
+    """From a git URL. A newer ansible-core needs a newer Python, so it takes the newest here."""
+    programs, pip = environment(newest_python(), tmp_path_factory)
+    run(*pip, "install", "--no-compile", f"git+file://{repository}")
+    return programs
+
+
+def oldest_ansible():
+    return re.search(r'"ansible-core>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+
+
+def newest_python():
+    for minor in range(20, sys.version_info.minor, -1):
+        of_pyenv = Path.home().glob(f".pyenv/versions/3.{minor}.*/bin/python")
+        for path in filter(None, [*of_pyenv, shutil.which(f"python3.{minor}")]):
+            if subprocess.run([path, "-V"], capture_output=True, check=False).returncode == 0:
+                return path
+    return sys.executable
 
 
 def test_the_versions_agree():
     galaxy = yaml.safe_load((ROOT / "src" / COLLECTION / "galaxy.yml").read_text())
     assert kuberemedy.__version__ == galaxy["version"] == core.VERSION
+    runtime = yaml.safe_load((ROOT / "src" / COLLECTION / "meta/runtime.yml").read_text())
+    assert runtime["requires_ansible"] == f">={oldest_ansible()}.0"
 
 
 @pytest.mark.lab
@@ -67,10 +103,9 @@ def test_the_wheel_holds_every_file_of_the_collection(wheel):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_it_mends_when_installed(origin, wheel, repository, programs, lab):
-    run(programs / "pip", "uninstall", "--yes", "kuberemedy")
-    run(programs / "pip", "install", wheel if origin == "wheel" else f"git+file://{repository}")
+@pytest.mark.parametrize("installation", ["oldest", "newest"])
+def test_it_mends_when_installed(installation, request, lab):
+    programs = request.getfixturevalue(installation)
     where = run(programs / "python", "-c", "import kuberemedy; print(kuberemedy.__file__)")
     assert where.startswith(str(programs.parent))
     faults.accept_below_drop(lab)
@@ -85,3 +120,23 @@ def test_it_mends_when_installed(origin, wheel, repository, programs, lab):
         assert kubelet(lab) == "open"
         run(programs / "kuberemedy", "rollback", "-i", lab.inventory, "--yes", env=plain)
         assert all_rules(lab) == before
+
+
+@pytest.mark.lab
+def test_the_galaxy_tarball_installs_and_mends(wheel, oldest, lab, tmp_path):
+    with_ansible = {**os.environ, "PATH": f"{BIN}:{os.defpath}"}
+    run(ROOT / "scripts/build-collection", wheel, tmp_path, env=with_ansible)
+    (tarball,) = tmp_path.glob("kuberemedy-k8s-*.tar.gz")
+    # The copy that came with the package is not to be seen.
+    alone = {
+        "ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "collections"),
+        "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false",
+    }
+    assert playbook("kuberemedy.k8s.fix", lab.inventory, programs=oldest, **alone)[0] != 0
+    install = [oldest / "ansible-galaxy", "collection", "install", "--offline", "--force", tarball]
+    run(*install, env={**os.environ, **alone})
+    assert (tmp_path / "collections" / COLLECTION / "LICENSE").exists()
+    faults.accept_below_drop(lab)
+    code, output, _ = playbook("kuberemedy.k8s.fix", lab.inventory, programs=oldest, **alone)
+    assert code == 0, output
+    assert kubelet(lab) == "open"
