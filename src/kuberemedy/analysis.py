@@ -1,24 +1,26 @@
 """From a snapshot to findings and a plan, over all areas. Nothing here touches a live system."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from kuberemedy import areas
+from kuberemedy import areas, ranking, silencing
 from kuberemedy.errors import InputError, StalePlanError
-from kuberemedy.findings import Finding, Report, by_urgency
+from kuberemedy.findings import Finding, Report
 from kuberemedy.kube import manifests, view
 from kuberemedy.plan import Plan, Step
 from kuberemedy.snapshot import Node, Snapshot
 
 
-def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
+def make_plan(
+    snapshot: Snapshot, only: Iterable[str] = (), silences: Sequence[silencing.Silence] = ()
+) -> Plan:
     names = areas.names(only)
     examined = [areas.load(name).examine(snapshot) for name in names]
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     findings += view.findings(snapshot.cluster, (k for n in names for k in areas.load(n).kinds))
     if not (findings or snapshot.nodes or snapshot.cluster or any(e.checked for e in examined)):
         _refuse_lone_pods(snapshot)
-    return Plan(
-        findings=by_urgency(findings),
+    plan = Plan(
+        findings=ranking.ranked(findings),
         assumptions=[text for each in examined for text in each.assumptions],
         checked=[text for each in examined for text in each.checked],
         tables=[table for each in examined for table in each.tables],
@@ -30,6 +32,7 @@ def make_plan(snapshot: Snapshot, only: Iterable[str] = ()) -> Plan:
         files=snapshot.files,
         server=snapshot.cluster.server if snapshot.cluster else "",
     )
+    return silencing.applied(plan, silences)
 
 
 def _refuse_lone_pods(snapshot: Snapshot) -> None:
@@ -48,6 +51,7 @@ def report_of(plan: Plan) -> Report:
         assumptions=plan.assumptions,
         checked=plan.checked,
         tables=plan.tables,
+        silenced=plan.silenced,
     )
 
 

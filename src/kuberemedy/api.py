@@ -1,13 +1,14 @@
 """The Python API. Live work goes through the playbooks, so it behaves as they do."""
 
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from kuberemedy import analysis, areas, inventory, sources, variables
 from kuberemedy.errors import InputError
@@ -102,7 +103,8 @@ class Cluster:
     def diagnose(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Report:
         """Reads the cluster, and changes nothing."""
         if self._files:
-            plan = analysis.make_plan(self._offline(), Options.read(self._variables).only)
+            options = Options.read(self._variables)
+            plan = analysis.make_plan(self._offline(), options.only, options.silence)
         else:
             with self._playbook("diagnose", Listener(on_event=on_event, cancel=cancel)) as folder:
                 plan = folder.get(stages.PLAN, Plan)
@@ -161,6 +163,7 @@ class Cluster:
                 findings=plan.findings,
                 assumptions=plan.assumptions,
                 checked=plan.checked,
+                silenced=plan.silenced,
                 steps=plan.steps,
                 unmended=[*plan.unmended, *held],
             )
@@ -198,6 +201,32 @@ class Cluster:
         listener = Listener(on_event=on_event, cancel=cancel)
         with self._playbook("snapshot", listener, snapshot_file=os.path.abspath(path)) as folder:
             return folder.get(stages.RESULT, Report)
+
+    def report(
+        self,
+        path: FilePath,
+        *,
+        run_id: str | None = None,
+        format: Literal["html", "sarif"] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Report:
+        """Writes a diagnosis, or with `run_id` (or "last") what a run did, and returns it."""
+        from kuberemedy.reports import account, writing
+
+        if run_id:
+            told = account.of_run(run_id)
+        else:
+            told = account.of_snapshot(self._read(on_event, cancel), Options.read(self._variables))
+        writing.write(told, path, format)
+        return told.result
+
+    def _read(self, on_event: OnEvent = None, cancel: Cancel = None) -> Snapshot:
+        if self._files:
+            return self._offline()
+        with tempfile.TemporaryDirectory(prefix="kuberemedy-") as folder:
+            self.snapshot(Path(folder, "snapshot.json"), on_event=on_event, cancel=cancel)
+            return Snapshot.load(Path(folder, "snapshot.json"))
 
     def _offline(self) -> Snapshot:
         known = {name for area in areas.every() for name in area.variables}

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from kuberemedy.errors import InputError
+from kuberemedy.exhibits import Exhibits
 from kuberemedy.findings import Finding, Table
 from kuberemedy.kube.kinds import Kind
 from kuberemedy.plan import Step, Unmended
@@ -64,6 +65,8 @@ class Area:
     conceal: Callable[[str], str] = str
     # The parts of a file that it recognises, if they are of different kinds.
     split: Callable[[Document], list[Document]] | None = None
+    # The pictures for a report.
+    illustrate: Callable[[Snapshot], Exhibits] | None = None
     # The API paths whose deletion is to be tried dry, once the cluster has been read.
     dry_deletes: Callable[[Snapshot], list[str]] | None = None
 

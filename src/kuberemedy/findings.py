@@ -21,6 +21,18 @@ class Finding:
     remedy: str = ""
     # Something could not be read or decided, so it may be broken.
     unchecked: bool = False
+    # ID:SUBJECT of each error in the same report that can bring this about.
+    may_follow: list[str] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}:{self.subject}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Silenced:
+    finding: Finding
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +51,7 @@ class Report:
     # What was looked at, so that an empty report says what it vouches for.
     checked: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    silenced: list[Silenced] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:

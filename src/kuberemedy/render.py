@@ -1,17 +1,16 @@
 """Results as lines of text, for the terminal and for a playbook's output."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 
+from kuberemedy import grouping
 from kuberemedy.findings import Finding, Report, Table
 from kuberemedy.plan import NOT_VERIFIED, Plan, Step, Unmended
 from kuberemedy.run.history import Change, Run, Status
 
-T = TypeVar("T")
-
 _MARKS = {"error": "✗", "warning": "!", "info": "·"}
-_MOST_HOSTS = 8
 _MOST_ROWS = 40
+_SCREEN_LINES, _SCREEN_COLUMNS, _SUMMARY_LINES = 24, 120, 12
 _STATES = {
     "confirmed": "✓ {}  mended",
     "rolled-back": "✓ {}  rolled back",
@@ -32,35 +31,64 @@ def result(value: Report) -> list[str]:
     return list(_plan(value) if isinstance(value, Plan) else _report(value))
 
 
+def mark(finding: Finding) -> str:
+    return "?" if finding.unchecked else _MARKS[finding.severity]
+
+
+def outcome(change: Change) -> str:
+    if change.is_unverified:
+        return f"? {change.host}  {NOT_VERIFIED}"
+    return _STATES[change.state].format(change.host) + f": {change.detail}" * bool(change.detail)
+
+
+def silenced(report: Report) -> Iterator[str]:
+    for same in grouping.by(report.silenced, lambda each: (each.finding.key, each.reason)):
+        hosts = grouping.hosts(each.finding.host for each in same)
+        yield f"Silenced on {hosts} ({same[0].finding.key}): {same[0].reason}"
+
+
 def changes(made: Iterable[Change]) -> Iterator[str]:
     for change in made:
+        yield outcome(change)
+        yield from (f"    {summary}" for summary in change.steps.values())
         if change.is_unverified:
-            yield f"? {change.host}  {NOT_VERIFIED}"
-            yield from (f"    {summary}" for summary in change.steps.values())
             reasons = (how.removeprefix(NOT_VERIFIED) for how in change.proofs.values())
             yield from (f"    Not verified{reason}." for reason in reasons)
-            continue
-        yield _STATES[change.state].format(change.host) + (
-            f": {change.detail}" * bool(change.detail)
-        )
-        yield from (f"    {summary}" for summary in change.steps.values())
-        if change.state == "confirmed":
+        elif change.state == "confirmed":
             yield from (f"    Proof: {what}: {how}." for what, how in change.proofs.items())
 
 
 def diff(steps: Sequence[Step]) -> str:
     lines = []
-    for same in _grouped(steps, lambda step: tuple(step.diff)):
-        hosts = _hosts(step.host for step in same)
+    for same in grouping.by(steps, lambda step: tuple(step.diff)):
+        hosts = grouping.hosts(step.host for step in same)
         lines += [f"--- {hosts}", f"+++ {hosts}", *same[0].diff]
     return "".join(f"{line}\n" for line in lines)
 
 
 def _report(report: Report) -> Iterator[str]:
-    yield from _findings(report.findings, with_remedies=True)
-    yield from (line for table in report.tables for line in _table(table))
-    yield from _basis(report)
-    yield _tally(report)
+    lines = [
+        *_findings(report.findings, with_remedies=True),
+        *(line for table in report.tables for line in _table(table)),
+        *_basis(report),
+    ]
+    yield from lines
+    if len(lines) >= _SCREEN_LINES:
+        yield from _summary([f for f in report.findings if f.severity != "info"])
+    yield tally(report)
+
+
+def _summary(findings: Sequence[Finding]) -> Iterator[str]:
+    """It comes last, since that is what a terminal still shows."""
+    groups = grouping.findings(findings)
+    yield from ["", "Most urgent first:"] * bool(groups)
+    for same in groups[:_SUMMARY_LINES]:
+        start = f"{mark(same[0])} {grouping.hosts((f.host for f in same), 2)}  "
+        room = max(_SCREEN_COLUMNS - len(start), _SCREEN_COLUMNS // 2)
+        yield start + textwrap.shorten(same[0].summary, room, placeholder=" ...")
+    if more := len(groups[_SUMMARY_LINES:]):
+        yield f"  and {more} more"
+    yield from [""] * bool(groups)
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -81,7 +109,7 @@ def _plan(plan: Plan) -> Iterator[str]:
     yield from _basis(plan)
     hosts = {step.host for step in plan.steps}
     size = f"{_count(len(plan.steps), 'step')} on {_count(len(hosts), 'host')}"
-    yield f"{_tally(plan)} {f'The plan has {size}' if plan.steps else 'There is nothing to apply'}."
+    yield f"{tally(plan)} {f'The plan has {size}' if plan.steps else 'There is nothing to apply'}."
 
 
 def _run(run: Run) -> Iterator[str]:
@@ -106,21 +134,21 @@ def _run(run: Run) -> Iterator[str]:
                 f"! {step.host}  {step.cautions[0]}",
                 *(f"  {x}" for x in step.cautions[1:]),
             ]
-    for same in _grouped(
+    for same in grouping.by(
         [(step.host, text) for step in on_nodes for text in step.cautions],
         lambda pair: pair[1],
     ):
-        yield f"! {_hosts(host for host, _ in same)}  {same[0][1]}"
+        yield f"! {grouping.hosts(host for host, _ in same)}  {same[0][1]}"
     if saved := [step.host for step in run.steps if step.id in made and step.lasting]:
         unsaved = {step.host for step in run.steps if step.id in made and not step.survives_reboot}
         if lasting := [host for host in saved if host not in unsaved]:
-            yield f"✓ {_hosts(lasting)}  The fix survives a reboot."
+            yield f"✓ {grouping.hosts(lasting)}  The fix survives a reboot."
     undo = f"`kuberemedy rollback {run.id}` undoes this run." if made else "Nothing was changed."
     if any(step.id in made and step.undo == "resumable" for step in run.steps):
         undo = f"Run {run.id} is past its point of no return, and cannot be rolled back."
     unsure = any(change.state in ("armed", "unknown", "undo-failed") for change in run.changes)
     ending = "See `kuberemedy status -i INVENTORY`." if unsure else undo
-    yield f"{'Cancelled. ' * (run.state == 'cancelled')}{_tally(run, left=bool(made))} {ending}"
+    yield f"{'Cancelled. ' * (run.state == 'cancelled')}{tally(run, left=bool(made))} {ending}"
 
 
 def _status(status: Status) -> Iterator[str]:
@@ -136,23 +164,24 @@ def _status(status: Status) -> Iterator[str]:
 
 
 def _findings(findings: Sequence[Finding], *, with_remedies: bool) -> Iterator[str]:
-    for same in _grouped(findings, lambda f: (f.id, f.subject, f.summary)):
+    for same in grouping.findings(findings):
         first = same[0]
-        mark = "?" if first.unchecked else _MARKS[first.severity]
-        yield f"{mark} {_hosts(f.host for f in same if f.host) or 'cluster'}  {first.summary}"
+        yield f"{mark(first)} {grouping.hosts(f.host for f in same)}  {first.summary}"
+        if first.may_follow:
+            yield f"  It may follow from {', '.join(first.may_follow)}."
         if any((f.evidence, f.remedy) != (first.evidence, first.remedy) for f in same):
             yield f"  On {first.host} (--json has each host's own):"
         yield from (f"    {line}" for line in first.evidence)
         remedy = first.remedy.split("\n") if first.remedy and with_remedies else []
         yield from (f"  {'Fix: ' * (not index)}{line}" for index, line in enumerate(remedy))
+        yield f"  [{first.key}]"
         yield ""
 
 
 def _steps(steps: Sequence[Step]) -> Iterator[str]:
-    groups = _grouped(steps, lambda s: (s.summary, tuple(s.diff), tuple(s.effect), tuple(s.risks)))
-    for number, same in enumerate(groups, 1):
+    for number, same in enumerate(grouping.steps(steps), 1):
         step = same[0]
-        yield f"{number}. {_hosts(each.host for each in same)}  {step.summary}"
+        yield f"{number}. {grouping.hosts(each.host for each in same)}  {step.summary}"
         yield from (f"     {line}" for line in step.diff)
         yield from (f"   {line}" for line in (*step.effect, step.lasting, *step.cautions) if line)
         for risk in step.risks:
@@ -163,7 +192,7 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
             yield from ["   Run as root:", "", *step.commands, ""]
             yield from ["   To undo it:", "", *step.undo_commands]
         else:
-            for proof in [proof for each in same for proof in each.proofs][:_MOST_HOSTS]:
+            for proof in [proof for each in same for proof in each.proofs][: grouping.MOST_HOSTS]:
                 is_unprobed = step.undo == "timed" and not proof.probe
                 how = " cannot be probed, and is proved by the model only" * is_unprobed
                 yield f"   Proof: {proof.description}{how}."
@@ -173,39 +202,28 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
 
 
 def _unmended(items: Sequence[Unmended]) -> Iterator[str]:
-    for same in _grouped(items, lambda item: (item.finding, item.reason)):
-        hosts = _hosts(item.host for item in same if item.host) or "cluster"
+    for same in grouping.unmended(items):
+        hosts = grouping.hosts(item.host for item in same)
         yield f"Not mended on {hosts} ({same[0].finding}): {same[0].reason}"
     yield from [""] * bool(items)
 
 
 def _basis(report: Report) -> Iterator[str]:
+    yield from silenced(report)
     yield from (f"Checked: {text}" for text in report.checked)
     yield from (f"Assumed: {text}" for text in report.assumptions)
 
 
-def _tally(report: Report, *, left: bool = False) -> str:
+def tally(report: Report, *, left: bool = False) -> str:
     unchecked = sum(finding.unchecked for finding in report.findings)
     warnings = sum(f.severity == "warning" and not f.unchecked for f in report.findings)
     errors = _count(len(report.errors), "error") if report.errors else "No error"
     parts = [f"{errors} {'left' if left else 'found'}"]
     parts += [_count(warnings, "warning")] * bool(warnings)
     parts += [f"{_count(unchecked, 'thing')} that could not be checked"] * bool(unchecked)
+    parts += [f"{len(report.silenced)} silenced"] * bool(report.silenced)
     return ", ".join(parts) + "."
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _hosts(names: Iterable[str]) -> str:
-    hosts = list(dict.fromkeys(names))
-    more = f" and {len(hosts) - _MOST_HOSTS} more" * (len(hosts) > _MOST_HOSTS)
-    return ", ".join(hosts[:_MOST_HOSTS]) + more
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())

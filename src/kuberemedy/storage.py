@@ -66,15 +66,19 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def write_json(path: str | os.PathLike[str], data: object, *, indent: int | None = None) -> None:
+    write_text(path, json.dumps(data, indent=indent) + "\n")
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
     """Whole or not at all, and readable by its owner alone."""
-    target, text = Path(path), json.dumps(data, indent=indent) + "\n"
+    target = Path(path)
     try:
         if target.exists() and not target.is_file():
-            target.write_text(text)  # Such as /dev/stdout, which must not be replaced.
+            target.write_text(text, "utf-8")  # Such as /dev/stdout, which must not be replaced.
             return
         descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
         try:
-            with open(descriptor, "w") as file:
+            with open(descriptor, "w", encoding="utf-8") as file:
                 file.write(text)
             os.replace(draft, target)
         finally:

@@ -17,7 +17,7 @@ def printable(line: str) -> str:
 
 
 def write(lines: Iterable[str], stream: TextIO) -> None:
-    in_colour = stream.isatty() and not os.environ.get("NO_COLOR")
+    in_colour = stream.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
     encoding = stream.encoding or "utf-8"
     for line in map(printable, lines):
         if in_colour and line[1:2] == " " and line[0] in _COLOURS:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kuberemedy import areas, variables
+from kuberemedy import areas, catalogue, variables
 from kuberemedy.run.options import Options
 from tests.support import ROOT
 
@@ -24,9 +24,21 @@ def test_every_variable_is_documented_and_no_other():
     assert named == {name for name in known if name.startswith(variables.PREFIX)}
 
 
-def test_every_finding_is_listed_and_no_other():
+def test_every_finding_is_in_the_catalogue_and_no_other():
     source = "".join(path.read_text() for path in ROOT.glob("src/kuberemedy/**/*.py"))
-    listed = re.findall(r"^\| `([\w.-]+)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
-    assert set(listed) == set(
-        re.findall(r'"((?:cluster|etcd|firewall|hooks|ingress|node)\.[a-z-]+)"', source)
-    )
+    prefixes = "|".join(["cluster", "node", *areas.MODULES])
+    assert set(catalogue.entries()) == set(re.findall(rf'"((?:{prefixes})\.[a-z-]+)"', source))
+
+
+def test_the_page_of_findings_is_made_from_the_catalogue():
+    assert (ROOT / "docs/findings.md").read_text() == catalogue.page(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\(([\w./-]*(?:#[\w-]+)?)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], link

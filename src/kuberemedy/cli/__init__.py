@@ -4,12 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from kuberemedy import terminal
 from kuberemedy.cli.arguments import parser
 from kuberemedy.errors import KuberemedyError
 
 _INTERRUPTED = 130
+_WITH_OWN_MODULE = ("convert", "explain", "timeline", "trace")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,14 +30,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _answer(argv: Sequence[str]) -> int:
     arguments = parser().parse_args(argv or ["--help"])
-    if arguments.command == "trace":
-        from kuberemedy.cli.trace import run
-    elif arguments.command == "convert":
-        from kuberemedy.cli.convert import run  # type: ignore[assignment]
-    elif arguments.command == "timeline":
-        from kuberemedy.cli.timeline import run  # type: ignore[assignment]
-    else:
-        from kuberemedy.cli.commands import run  # type: ignore[assignment]
+    if arguments.command == "completion":
+        print(import_module("kuberemedy.cli.completion").script(arguments.shell))
+        return 0
+    module = arguments.command if arguments.command in _WITH_OWN_MODULE else "commands"
+    run = import_module(f"kuberemedy.cli.{module}").run
     from kuberemedy.storage import document
 
     result, lines = run(arguments)
@@ -47,4 +46,4 @@ def _answer(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         # Whoever read us, such as `head`, has had enough. Python must not flush again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return result.exit_code
+    return int(result.exit_code)

@@ -28,7 +28,9 @@ def parser() -> argparse.ArgumentParser:
     main.add_argument("--version", action="version", version=f"kuberemedy {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, about: str, *, files: bool = False) -> argparse.ArgumentParser:
+    def command(
+        name: str, about: str, *, files: bool = False, reads: bool = True
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         sub.add_argument("--json", action="store_true", help="print one JSON document")
         if files:
@@ -39,7 +41,7 @@ def parser() -> argparse.ArgumentParser:
             about = "the files are a cluster's whole state: what they lack does not exist"
             sub.add_argument("--as-cluster", action="store_true", help=about)
             _of_charts(sub)
-        if name != "trace":
+        if reads:
             _common(sub)
         return sub
 
@@ -63,7 +65,12 @@ def parser() -> argparse.ArgumentParser:
     convert = command("convert", "print ingress-nginx's ports as Gateway API objects", files=True)
     convert.add_argument("--gateway-class", metavar="NAME", help="default: the only one there is")
     command("timeline", "set a release's life under each Helm version side by side", files=True)
-    _trace(command("trace", "follow one packet through one host's rules"))
+    _report(command("report", "write a diagnosis or a run as an HTML page, or SARIF", files=True))
+    explain = command("explain", "say what a finding means, and what to do", reads=False)
+    explain.add_argument("finding", nargs="?", metavar="FINDING_ID", help="default: list them all")
+    completion = commands.add_parser("completion", help="print a shell's completion script")
+    completion.add_argument("shell", choices=["bash", "zsh"])
+    _trace(command("trace", "follow one packet through one host's rules", reads=False))
     return main
 
 
@@ -94,6 +101,17 @@ def _common(sub: argparse.ArgumentParser) -> None:
         "--allow", action="append", default=[], metavar="ID:SUBJECT",
         help="permit one risky step; --yes does not",
     )  # fmt: skip
+    add(
+        "--silence", action="append", default=[], nargs=2, metavar=("ID:SUBJECT", "REASON"),
+        help="neither count nor mend a finding; * in the subject stands for any text",
+    )  # fmt: skip
+
+
+def _report(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("-o", "--output", metavar="FILE", required=True)
+    add("--run", metavar="RUN", help="a run that changed something, or `last`, instead of a source")
+    add("--format", choices=["html", "sarif"], help="default: by the file's name")
 
 
 def _of_charts(sub: argparse.ArgumentParser) -> None:

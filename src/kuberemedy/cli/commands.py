@@ -13,17 +13,19 @@ from typing import Any
 
 from kuberemedy import render, storage, terminal
 from kuberemedy.api import Cluster
+from kuberemedy.cli.progress import Progress
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.plan import Plan
 from kuberemedy.run.history import Run
-from kuberemedy.run.journal import Event
-
-_QUIET_EVENTS = ("observed", "ended")
 
 
 def run(arguments: Namespace) -> tuple[Report, list[str]]:
-    result = _call(cluster_of(arguments), arguments)
+    progress = Progress(sys.stderr)
+    try:
+        result = _call(cluster_of(arguments), arguments, progress)
+    finally:
+        progress.clear()
     if arguments.command == "snapshot" and not result.findings:
         return result, result.checked
     return result, render.result(result)
@@ -35,8 +37,15 @@ def cluster_of(arguments: Namespace) -> Cluster:
     for name in ("helm_version", "release", "namespace"):
         if value := getattr(arguments, name, None):
             given[f"kuberemedy_{name}"] = value
+    if arguments.silence:
+        given["kuberemedy_silence"] = [_silence(*each) for each in arguments.silence]
     is_named = arguments.kubeconfig or given.get("kuberemedy_kubeconfig") or os.getenv("KUBECONFIG")
-    if hasattr(arguments, "files") and not (files or arguments.inventory or is_named):
+    is_of_a_run = arguments.command == "report" and arguments.run
+    if is_of_a_run and files:
+        raise InputError("Give --run or files, not both.")
+    if hasattr(arguments, "files") and not (
+        is_of_a_run or files or arguments.inventory or is_named
+    ):
         command = arguments.command
         raise InputError(f"{command} needs -i INVENTORY, --kubeconfig FILE, or files to read.")
     password = getpass.getpass("BECOME password: ") if arguments.ask_become_pass else None
@@ -58,20 +67,23 @@ def cluster_of(arguments: Namespace) -> Cluster:
     )
 
 
-def _call(cluster: Cluster, arguments: Namespace) -> Report:
+def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
+    if arguments.command == "report":
+        wanted = {"run_id": arguments.run, "format": arguments.format}
+        return cluster.report(arguments.output, **wanted, on_event=progress)
     if arguments.command == "diagnose":
-        return cluster.diagnose(on_event=_show)
+        return cluster.diagnose(on_event=progress)
     if arguments.command == "status":
-        return cluster.status(on_event=_show)
+        return cluster.status(on_event=progress)
     if arguments.command == "snapshot":
-        return cluster.snapshot(arguments.output, on_event=_show)
+        return cluster.snapshot(arguments.output, on_event=progress)
     if arguments.command == "plan":
-        plan = cluster.plan(on_event=_show)
+        plan = cluster.plan(on_event=progress)
         if arguments.output:
             plan.save(arguments.output)
         return plan
     with _cancelled_by_interrupt() as cancel:
-        common: dict[str, Any] = {"on_event": _show, "cancel": cancel}
+        common: dict[str, Any] = {"on_event": progress, "cancel": cancel}
         common["approve"] = None if arguments.yes else _ask
         if arguments.command == "rollback":
             return cluster.rollback(arguments.run, **common)
@@ -81,9 +93,9 @@ def _call(cluster: Cluster, arguments: Namespace) -> Report:
         return cluster.fix(**common)
 
 
-def _show(event: Event) -> None:
-    if event.kind not in _QUIET_EVENTS:
-        terminal.write([f"  {event}"], sys.stderr)
+def _silence(key: str, reason: str) -> dict[str, str]:
+    name, _, subject = key.partition(":")
+    return {"id": name, "subject": subject, "reason": reason}
 
 
 def _ask(proposal: Plan | Run) -> bool:

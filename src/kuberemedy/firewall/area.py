@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kuberemedy import variables
 from kuberemedy.areas import Area, Examination
 from kuberemedy.findings import Finding
-from kuberemedy.firewall import findings
+from kuberemedy.firewall import findings, pictures
 from kuberemedy.firewall.cluster import flows, network, pasted
 from kuberemedy.firewall.cluster.checks import Check, check_flows
 from kuberemedy.firewall.cluster.legs import Fleet, Leg
@@ -206,4 +206,5 @@ AREA = Area(
     examine=examine,
     variables=(*variables.names_of(Settings), KUBESPRAY_POD_CIDR),
     node_variables=NODE_VARIABLES,
+    illustrate=pictures.illustrate,
 )

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from kuberemedy import variables
 from kuberemedy.areas import Area, Examination
+from kuberemedy.exhibits import Exhibits
 from kuberemedy.findings import Finding, Severity
-from kuberemedy.hooks import checks, comparison, inputs, kinds, logs, records, stuck
+from kuberemedy.hooks import checks, comparison, inputs, kinds, logs, pictures, records, stuck
 from kuberemedy.hooks.checks import courses
 from kuberemedy.hooks.inputs import Input
 from kuberemedy.hooks.model import versions
@@ -52,6 +53,11 @@ def subjects(snapshot: Snapshot) -> list[tuple[str, Subject]]:
     for record in _chosen(records.of(view.of(snapshot).objects), settings):
         found += [(str(record), subject)] if (subject := record.subject()) else []
     return [(name, subject) for name, subject in found if subject.later.hooks]
+
+
+def _illustrate(snapshot: Snapshot) -> Exhibits:
+    helm = Settings.read(snapshot.variables).judged[-1]
+    return Exhibits(timelines=[pictures.timeline(*each, helm) for each in subjects(snapshot)])
 
 
 def _chosen(found: list[Record], settings: Settings) -> list[Record]:
@@ -202,4 +208,5 @@ AREA = Area(
     kinds=kinds.WANTED,
     conceal=_concealed,
     split=logs.split,
+    illustrate=_illustrate,
 )

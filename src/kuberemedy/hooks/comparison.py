@@ -10,6 +10,7 @@ from kuberemedy.hooks.model.release import names
 from kuberemedy.hooks.model.stories import Story, Subject
 from kuberemedy.hooks.model.versions import Helm
 
+COLUMNS = [str(helm) for helm in versions.ALL]
 _OUTCOMES = {
     "hangs": "hangs",
     "deadlock": "hangs",
@@ -100,35 +101,48 @@ def _has_a_tie(attempt: Attempt, subject: Subject) -> bool:
     )
 
 
-def lines(life: Comparison, shown: Sequence[Helm]) -> Iterator[str]:
-    columns = [str(helm) for helm in versions.ALL]
+def outcomes(life: Comparison) -> dict[str, list[str]]:
+    """By story, and then in the order of COLUMNS."""
     table = {
-        title: [cells[name].outcome if name in cells else "-" for name in columns]
+        title: [cells[name].outcome if name in cells else "-" for name in COLUMNS]
         for title, cells in life.stories.items()
     }
     # After a mishap, only what is not well is worth a row.
-    table = {t: row for t, row in table.items() if " in p" not in t or set(row) - {"ok", "-"}}
+    return {t: row for t, row in table.items() if " in p" not in t or set(row) - {"ok", "-"}}
+
+
+def legend(table: dict[str, list[str]]) -> dict[str, str]:
+    used = {word for row in table.values() for word in row}
+    return {word: meaning for word, meaning in _LEGEND.items() if word in used}
+
+
+def operations(life: Comparison, helm: Helm) -> Iterator[tuple[str, list[str]]]:
+    """Each step by step, without those that led up to it."""
+    for title in versions.OPERATIONS:
+        told = life.stories[title][str(helm)].timeline
+        yield title, told[max(i for i, line in enumerate(told) if line.startswith("helm ")) :]
+
+
+def lines(life: Comparison, shown: Sequence[Helm]) -> Iterator[str]:
+    table = outcomes(life)
     rules = {
         words: ["yes" if getattr(helm, rule) else "no" for helm in versions.ALL]
         for words, rule in _RULES
     }
     width = max(map(len, [*table, *rules]))
     yield from (life.release, "")
-    for rows in ({"Helm": columns, **table}, rules):
+    for rows in ({"Helm": COLUMNS, **table}, rules):
         for title, row in rows.items():
             yield f"{title:<{width}}  {''.join(f'{cell:<11}' for cell in row)}".rstrip()
         yield ""
-    used = {word for row in table.values() for word in row}
-    yield from (f"{word}: {meaning}." for word, meaning in _LEGEND.items() if word in used)
+    yield from (f"{word}: {meaning}." for word, meaning in legend(table).items())
     if len(table) < len(life.stories):
         yield "After any other mishap at a hook, the retry succeeds."
     for title in (t for t in life.stories if t.startswith("retry") and " times out " in t):
         yield from ("", f"Left behind when {title.removeprefix('retry after ')}:")
         yield from _by_version(life.stories[title])
     yield from ("", f"Step by step, on Helm {shown[-1]}:")
-    for title in versions.OPERATIONS:
-        told = life.stories[title][str(shown[-1])].timeline
-        yield from told[max(i for i, line in enumerate(told) if line.startswith("helm ")) :]
+    yield from (line for _, told in operations(life, shown[-1]) for line in told)
 
 
 def _by_version(cells: dict[str, Cell]) -> Iterator[str]:

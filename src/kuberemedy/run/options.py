@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kuberemedy import areas, variables
+from kuberemedy import areas, silencing, variables
 from kuberemedy.errors import InputError
 
 Command = Literal["diagnose", "plan", "apply", "fix", "rollback", "status", "snapshot"]
@@ -19,6 +19,7 @@ class Options:
 
     only: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
+    silence: list[silencing.Silence] = field(default_factory=list)
     undo_after: int = DEFAULT_UNDO_AFTER
     batch_size: int | None = None
     plan_file: str | None = None
@@ -34,6 +35,7 @@ class Options:
     def read(cls, given: Mapping[str, Any]) -> "Options":
         options = variables.read(cls, given)
         areas.names(options.only)
+        silencing.check(options.silence)
         if options.undo_after not in _UNDO_AFTER:
             raise InputError(
                 f"The undo timer takes {_UNDO_AFTER[0]} to {_UNDO_AFTER[-1]} seconds,"

@@ -1,8 +1,9 @@
 """The controller's part of a run: begin, then rounds of decide and review, then finish."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kuberemedy import analysis, areas, inventory, sources, storage
+from kuberemedy import analysis, areas, inventory, silencing, sources, storage
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
 from kuberemedy.kube import view
@@ -26,6 +27,8 @@ from kuberemedy.snapshot import Node, Snapshot
 # One fault can hide another, but not without end.
 MOST_ROUNDS = 3
 PLAN, RESULT, ERROR = "plan", "result", "error"
+# These outlast a run that changed something, for its report.
+BEFORE, FIRST_PLAN, AFTER = "before.json", "first-plan.json", "after.json"
 _APPROVED, _PROGRESS, _SNAPSHOT = "approved", "progress", "snapshot"
 _CLUSTER = "cluster-target"
 
@@ -53,6 +56,7 @@ def begin(request: Request) -> RunFolder:
             raise InputError(f"The plan changes {strangers[0]}, which is not in this inventory.")
         offline = bool(approved.files) and not (approved.server or approved.hosts)
         options = replace(options, only=approved.areas, files=approved.files, offline=offline)
+        options = replace(options, silence=[*options.silence, *silencing.of_plan(approved)])
     request = cluster.scoped(replace(request, options=options))
     if request.hosts and not request.selected:
         raise InputError("The limit matches no node of the cluster.")
@@ -68,6 +72,7 @@ def begin(request: Request) -> RunFolder:
         f"{request.command}: reading {nodes}{source}",
         command=request.command,
         inventory=request.inventory,
+        nodes=list(request.hosts),
         pid=request.pid,
         process_start=history.process_start(request.pid),
     )
@@ -196,7 +201,8 @@ def _plan(folder: RunFolder) -> Plan:
     version = f"{PLAN}-{sum(event.kind in news for event in folder.journal.events())}"
     if not folder.has(version):
         snapshot = _snapshot(folder)
-        folder.put(PLAN, analysis.make_plan(snapshot, folder.request.options.only))
+        options = folder.request.options
+        folder.put(PLAN, analysis.make_plan(snapshot, options.only, options.silence))
         if folder.request.command in ("apply", "fix"):
             folder.put(_SNAPSHOT, sources.concealed(snapshot))
             if (found := snapshot.cluster) and not found.error:
@@ -238,7 +244,8 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
         return []
     if progress.round == 1:
         folder.reserve_room()
-        folder.get(_SNAPSHOT, Snapshot).save(folder.path / "before.json")
+        folder.get(_SNAPSHOT, Snapshot).save(folder.path / BEFORE)
+        plan.save(folder.path / FIRST_PLAN)
     size = schedule.batch_size(
         request.options.undo_after, request.forks, request.options.batch_size
     )
@@ -258,6 +265,9 @@ def _end_run(folder: RunFolder) -> Run:
         unmended = [*plan.unmended, *folder.get(_PROGRESS, _Progress).held]
         left = {**storage.plain(analysis.report_of(plan)), "unmended": storage.plain(unmended)}
     folder.journal.write("ended", f"run {state}", sync=True, state=state, **left)
+    if (folder.path / BEFORE).exists():
+        with suppress(InputError):  # A full disk costs the report its pictures, and no more.
+            folder.get(_SNAPSHOT, Snapshot).save(folder.path / AFTER)
     run = history.read_run(folder)
     assert run is not None
     return rollback.outcome(folder, run) if folder.request.command == "rollback" else run

@@ -80,10 +80,14 @@ def is_denied_by_policy(outcome: Outcome) -> bool:
     return outcome.verdict != "accept" and any(p.chain.startswith(_POLICY_CHAINS) for p in path)
 
 
-def _walk(ruleset: Ruleset, leg: Leg) -> tuple[list[Outcome], Judgement]:
+def walked(ruleset: Ruleset, leg: Leg, packets: PacketSet) -> Walk:
     # A connection's first packet may have left it a mark that we did not follow.
     state = State() if leg.stage == "first" else State(connmark=Mark.anything("connection"))
-    walk = Walk(ruleset, leg.host, leg.unstated).follow(leg.packets, leg.hooks, state)
+    return Walk(ruleset, leg.host, leg.unstated).follow(packets, leg.hooks, state)
+
+
+def _walk(ruleset: Ruleset, leg: Leg) -> tuple[list[Outcome], Judgement]:
+    walk = walked(ruleset, leg, leg.packets)
     outcomes = [outcome for outcome in walk.outcomes if _counts(outcome, leg)]
     return outcomes, judge(walk, PASS_OR_BLOCK, outcomes)
 

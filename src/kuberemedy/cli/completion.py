@@ -1,0 +1,22 @@
+"""`kuberemedy completion`."""
+
+import argparse
+
+import shtab
+
+from kuberemedy import areas, catalogue
+from kuberemedy.cli.arguments import parser
+
+_PATHS = ("files", "plan", "output", "inventory", "kubeconfig", "node_facts", "values")
+
+
+def script(shell: str) -> str:
+    main = parser()
+    # Not in the grammar itself, where they would slow --help and blunt the error messages.
+    choices = {"finding": list(catalogue.entries()), "only": list(areas.MODULES)}
+    (commands,) = (a for a in main._actions if isinstance(a, argparse._SubParsersAction))
+    for action in (each for command in commands.choices.values() for each in command._actions):
+        if action.dest in _PATHS:
+            action.complete = shtab.FILE
+        action.choices = choices.get(action.dest, action.choices)
+    return shtab.complete(main, shell)

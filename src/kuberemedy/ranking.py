@@ -1,0 +1,35 @@
+"""The order in which findings are told: the most urgent first, and a cause before its symptoms."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from kuberemedy import catalogue
+from kuberemedy.findings import Finding
+from kuberemedy.silencing import is_like
+
+_URGENCY = {"error": 0, "warning": 1, "info": 2}
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """Each symptom also names the errors that may have brought it about."""
+    found, entries = list(findings), catalogue.entries()
+    errors = {f.key: f.id for f in found if f.severity == "error"}
+    causes = {
+        name: [key for key in errors if any(is_like(key, each) for each in entries[name].follows)]
+        for name in {finding.id for finding in found} & entries.keys()
+    }
+    roots = {key for keys in causes.values() for key in keys}
+
+    def rank(finding: Finding) -> tuple[int, bool, int, bool]:
+        is_outage = finding.id in entries and entries[finding.id].is_outage
+        is_pressing = is_outage or finding.key in roots
+        depth = _depth(finding.id, causes, errors)
+        return _URGENCY[finding.severity], not is_pressing, depth, not finding.unchecked
+
+    linked = (replace(f, may_follow=causes[f.id]) if causes.get(f.id) else f for f in found)
+    return sorted(linked, key=rank)
+
+
+def _depth(name: str, causes: Mapping[str, list[str]], errors: Mapping[str, str]) -> int:
+    earlier = {errors[key] for key in causes.get(name, ())}
+    return max((1 + _depth(each, causes, errors) for each in earlier), default=0)

@@ -1,0 +1,61 @@
+"""What a report is made from."""
+
+from dataclasses import dataclass, field, replace
+
+from kuberemedy import analysis, areas
+from kuberemedy.errors import InputError
+from kuberemedy.exhibits import Exhibits
+from kuberemedy.findings import Report
+from kuberemedy.plan import Plan
+from kuberemedy.run import history
+from kuberemedy.run.folder import RunFolder
+from kuberemedy.run.history import Run
+from kuberemedy.run.journal import Event
+from kuberemedy.run.options import Options
+from kuberemedy.run.stages import AFTER, BEFORE, FIRST_PLAN
+from kuberemedy.snapshot import Snapshot
+
+LAST = "last"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    """A diagnosis, and what a run then did, if there was one."""
+
+    snapshot: Snapshot
+    plan: Plan
+    run: Run | None = None
+    events: list[Event] = field(default_factory=list)
+    # None if the run did not reach its end.
+    after: Snapshot | None = None
+
+    @property
+    def result(self) -> Report:
+        return self.run or analysis.report_of(self.plan)
+
+    def exhibits(self, snapshot: Snapshot) -> Exhibits:
+        result = Exhibits()
+        for illustrate in filter(None, (areas.load(name).illustrate for name in self.plan.areas)):
+            result |= illustrate(snapshot)
+        return result
+
+
+def of_snapshot(snapshot: Snapshot, options: Options) -> Account:
+    plan = analysis.make_plan(snapshot, options.only, options.silence)
+    return Account(snapshot=snapshot, plan=plan)
+
+
+def of_run(run_id: str) -> Account:
+    runs = [run for run in history.runs() if run_id in (LAST, run.id)]
+    if not runs:
+        which = "No run has" if run_id == LAST else f"There is no run {run_id} that"
+        raise InputError(f"{which} changed anything. `kuberemedy status` lists those that did.")
+    folder = RunFolder(runs[-1].id)
+    has_ended = (folder.path / AFTER).exists()
+    return Account(
+        snapshot=Snapshot.load(folder.path / BEFORE),
+        plan=replace(Plan.load(folder.path / FIRST_PLAN), steps=runs[-1].steps),
+        run=runs[-1],
+        events=folder.journal.events(),
+        after=Snapshot.load(folder.path / AFTER) if has_ended else None,
+    )
