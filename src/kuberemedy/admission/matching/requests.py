@@ -36,7 +36,8 @@ class Request:
     body: Json | None = None
     # What an UPDATE replaces, if that differs.
     before: Json | None = None
-    # False if only the body's metadata can be relied on.
+    # How much of the body can be relied on, beyond its name and labels.
+    has_metadata: bool = False
     is_whole: bool = False
     user: User | None = None
     # One object of a deletecollection. Such a request has no name.
@@ -81,6 +82,7 @@ class Request:
             namespace=namespace,
             name=item.name,
             body={**item.body, "metadata": {**mapping(item.body, "metadata"), **place}},
+            has_metadata=True,
             user=user,
         )
 

@@ -1,10 +1,16 @@
 """Which objects are protected from deletion, and by what."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from kuberemedy import variables
 from kuberemedy.admission import kinds as own
+from kuberemedy.admission.protection import proving, repair, reporting
+from kuberemedy.admission.protection.coverage import Coverage
+from kuberemedy.admission.protection.settings import Settings
+from kuberemedy.admission.protection.targets import Catalogue
 from kuberemedy.areas import Examination, Executor
-from kuberemedy.kube import kinds
+from kuberemedy.kube import kinds, view
 from kuberemedy.snapshot import Snapshot
 
 KINDS = (
@@ -21,13 +27,40 @@ KINDS = (
     kinds.ENDPOINT_SLICE,
     *kinds.WORKLOADS,
 )
-VARIABLES: tuple[str, ...] = ()
-EXECUTORS: dict[str, Executor] = {}
+VARIABLES = variables.names_of(Settings)
+EXECUTORS: dict[str, Executor] = {proving.KIND: proving.Protector()}
 
 
 def examine(snapshot: Snapshot) -> Examination:
-    return Examination()
+    coverage, state, result = _coverage(snapshot), snapshot.cluster, Examination()
+    rows = list(coverage.rows(state.dry_deletes if state else {}))
+    result.findings += reporting.findings(coverage, rows)
+    if not rows:
+        if coverage.objects.server or coverage.guards:
+            result.checked.append("Admission policies: none was seen to protect an object.")
+        return result
+    result.tables.append(reporting.table(rows))
+    repair.close_gaps(rows, coverage.objects, state.version if state else "", result)
+    result.checked.append("What admission policies protect from deletion.")
+    result.assumptions += _assumptions(coverage)
+    return result
 
 
 def dry_deletes(snapshot: Snapshot) -> list[str]:
-    return []
+    return _coverage(snapshot).to_try()
+
+
+def _coverage(snapshot: Snapshot) -> Coverage:
+    objects = view.of(snapshot).objects
+    return Coverage(objects, Settings.read(snapshot.variables).wished(Catalogue(objects)))
+
+
+def _assumptions(coverage: Coverage) -> Iterator[str]:
+    objects = coverage.objects
+    if any(guard.minds_who_asks for guard in coverage.guards):
+        yield "Whoever deletes is none of the accounts that a policy exempts."
+    unseen = (t for t in coverage.claims if not objects.get(t.kind, t.namespace, t.name))
+    if any(t.is_one and t.kind.resource not in objects.served for t in unseen):
+        yield "An object that a policy names, and that was not read, exists and has no labels."
+    for finder in (each for each in coverage.finders if each.is_cut_short):
+        yield f"{finder.guard} has too many names to pair up, so it may claim unseen objects too."

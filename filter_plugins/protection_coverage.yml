@@ -1,0 +1,34 @@
+---
+DOCUMENTATION:
+  name: protection_coverage
+  short_description: Tell which objects admission policies really protect from deletion
+  version_added: 0.1.0
+  description:
+    - Gives the rows of the coverage table of C(kuberemedy diagnose), by the model alone.
+  options:
+    _input:
+      description: Policies, and what surrounds them, as a text, an object, or a list of those.
+      type: raw
+      required: true
+    as_cluster:
+      description: Whether the input is a cluster's whole state, so that what it lacks does not exist.
+      type: bool
+      default: true
+    protect:
+      description: More objects that must be protected, each as C(KIND/NAMESPACE/NAME) or C(KIND/NAME).
+      type: list
+      elements: str
+    core:
+      description: Whether the 11 core objects must be protected too.
+      type: bool
+      default: false
+
+EXAMPLES: |
+  - name: Refuse policies that cannot fire
+    ansible.builtin.assert:
+      that: rendered | kuberemedy.k8s.protection_coverage | selectattr('protected_by', 'eq', 'nothing') == []
+
+RETURN:
+  _value:
+    description: Rows with C(object), C(protected_by), C(by_collection), C(dry_run) and C(why).
+    type: list

@@ -1,0 +1,34 @@
+---
+DOCUMENTATION:
+  name: protection_policy
+  short_description: Write a policy that protects objects from deletion
+  version_added: 0.1.0
+  description:
+    - Gives the manifests that M(kuberemedy.k8s.deletion_protection) would, and contacts no cluster.
+  options:
+    _input:
+      description: The objects, each as C(KIND/NAMESPACE/NAME) or C(KIND/NAME).
+      type: list
+      elements: str
+      required: true
+    core:
+      description: Whether the 11 core objects are protected too.
+      type: bool
+      default: true
+    form:
+      description: The kind of policy. The last two are Kyverno's.
+      type: str
+      choices: [ValidatingAdmissionPolicy, ValidatingPolicy, ClusterPolicy]
+      default: ValidatingAdmissionPolicy
+
+EXAMPLES: |
+  - name: Keep the policy in the cluster's repository
+    ansible.builtin.copy:
+      content: "{{ ['Namespace/shop'] | kuberemedy.k8s.protection_policy | map('to_nice_yaml') | join('---\n') }}"
+      dest: clusters/prod/protect-core.yaml
+      mode: "0644"
+
+RETURN:
+  _value:
+    description: The policy and, for a ValidatingAdmissionPolicy, its binding.
+    type: list

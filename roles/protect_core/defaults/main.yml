@@ -1,0 +1,2 @@
+---
+protect_core_form: native

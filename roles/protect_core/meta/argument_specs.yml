@@ -1,0 +1,25 @@
+---
+argument_specs:
+  main:
+    short_description: Protect a cluster's core objects from deletion
+    description:
+      - Installs a ValidatingAdmissionPolicy, and proves it by dry runs. It changes nothing else.
+    options:
+      kuberemedy_protect:
+        description: More objects, each as C(KIND/NAMESPACE/NAME) or C(KIND/NAME).
+        type: list
+        elements: str
+      kuberemedy_protect_core:
+        description: Whether the 11 core objects are protected. In this role they are by default.
+        type: bool
+      protect_core_form:
+        description: With V(kyverno), it applies nothing, and leaves a policy in C(protect_core_result).
+        type: str
+        choices: [native, kyverno]
+        default: native
+      kuberemedy_kubeconfig:
+        description: A kubeconfig on the controller. Without one, a control-plane node's is used.
+        type: str
+      kuberemedy_context:
+        description: The kubeconfig's context.
+        type: str

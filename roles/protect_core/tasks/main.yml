@@ -1,0 +1,16 @@
+---
+- name: Protect the objects from deletion # noqa: run-once[task]
+  kuberemedy.k8s.deletion_protection:
+    objects: "{{ kuberemedy_protect | default(omit) }}"
+    core: "{{ kuberemedy_protect_core | default(omit) }}"
+    form: "{{ protect_core_form }}"
+    kubeconfig: "{{ kuberemedy_kubeconfig | default(omit) }}"
+    context: "{{ kuberemedy_context | default(omit) }}"
+  run_once: true
+  register: protect_core_result
+
+- name: Show the Kyverno form, and what it cannot cover # noqa: run-once[task]
+  ansible.builtin.debug:
+    var: protect_core_result
+  run_once: true
+  when: protect_core_form == "kyverno"

@@ -1,0 +1,22 @@
+"""The variables that ask for protection."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kuberemedy import variables
+from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    protect_core: bool = False
+    protect: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Settings":
+        return variables.read(cls, given)
+
+    def wished(self, catalogue: Catalogue) -> list[Target]:
+        written = [*CORE * self.protect_core, *self.protect]
+        return list(dict.fromkeys(map(catalogue.parse, written)))
