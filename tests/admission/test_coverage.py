@@ -26,6 +26,7 @@ SHOP = [
     thing("Service", "shop/db", labels={"keep": "yes"}),
     thing("Service", "shop/web"),
 ]
+KYVERNO = kyverno()
 DB = "Service shop/db"
 NOT_DB = "oldObject.metadata.namespace != 'shop' || oldObject.metadata.name != 'db'"
 EXCEPTIONS_ON = ["--enablePolicyException=true", "--exceptionNamespace=*"]
@@ -66,33 +67,37 @@ UNDECIDED = {("protection-unknown", "warning")}
 OURS = "ValidatingAdmissionPolicy"
 # What is there besides the shop; then what protects its db, a part of why, and the findings.
 CASES = {
-    "by name": ([*kyverno(), cluster_policy()], "Kyverno", "ClusterPolicy keep", set()),
+    "by name": ([*KYVERNO, cluster_policy()], "Kyverno", "ClusterPolicy keep", set()),
     "by label": (
-        [*kyverno(), cluster_policy({**ANY_SERVICE, "selector": {"matchLabels": {"keep": "y*"}}})],
+        [*KYVERNO, cluster_policy({**ANY_SERVICE, "selector": {"matchLabels": {"keep": "y*"}}})],
         "Kyverno", "", set(),
     ),
     "by a precondition": (
-        [*kyverno(), cluster_policy({"operations": None}, preconditions=ON_DELETE)],
+        [*KYVERNO, cluster_policy({"operations": None}, preconditions=ON_DELETE)],
         "Kyverno", "", set(),
     ),
     "by a deny condition": (
-        [*kyverno(), cluster_policy({"names": None}, validate=denying(
+        [*KYVERNO, cluster_policy({"names": None}, validate=denying(
             "request.object.metadata.name", "AnyIn", ["db", "cache"]))],
         "Kyverno", "", set(),
     ),
     "a namespaced Policy": (
-        [*kyverno(), cluster_policy({"namespaces": None}, key="shop/keep")],
+        [*KYVERNO, cluster_policy({"namespaces": None}, key="shop/keep")],
         "Kyverno", "Policy shop/keep", set(),
     ),
     "administrators exempt": (
-        [*kyverno(), cluster_policy(exclude={"any": [{"clusterRoles": ["cluster-admin"]}]})],
+        [*KYVERNO, cluster_policy(exclude={"any": [{"clusterRoles": ["cluster-admin"]}]})],
         "Kyverno", "", set(),
     ),
     "filtered": ([*kyverno("[Service,sh?p,*]"), cluster_policy()], "nothing", "sh?p", GAP),
-    "a filter on subresources": ([*kyverno("[Service/?*,*,*]"), cluster_policy()], "Kyverno", "", set()),
+    "a filter on subresources": (
+        [*kyverno("[Service/?*,*,*]"), cluster_policy()], "Kyverno", "", set(),
+    ),
     "a filter with no name": ([*kyverno("[Service,shop]"), cluster_policy()], "Kyverno", "", {
         ("collection-unprotected", "warning")}),
-    "not selected": ([*kyverno(skipped=["shop"]), cluster_policy()], "nothing", "leaves out shop", GAP),
+    "not selected": (
+        [*kyverno(skipped=["shop"]), cluster_policy()], "nothing", "leaves out shop", GAP,
+    ),
     "no webhook registered yet": (
         [*kyverno(skipped=["shop"])[:-1], cluster_policy()], "nothing", "leaves out shop", GAP,
     ),
@@ -105,22 +110,24 @@ CASES = {
     ),
     "no Kyverno": ([cluster_policy()], "nothing", "Kyverno is not installed", GAP),
     "operations that shut DELETE out": (
-        [*kyverno(), cluster_policy({"operations": ["UPDATE"]}, preconditions=ON_DELETE)],
+        [*KYVERNO, cluster_policy({"operations": ["UPDATE"]}, preconditions=ON_DELETE)],
         "nothing", "does not match a DELETE", GAP,
     ),
     "a pattern": (
-        [*kyverno(), cluster_policy(validate={"deny": None, "pattern": {"kind": "None"}})],
+        [*KYVERNO, cluster_policy(validate={"deny": None, "pattern": {"kind": "None"}})],
         "nothing", "no pattern", GAP,
     ),
     "Audit by default": (
-        [*kyverno(), cluster_policy(validate={"failureAction": None})], "nothing", "Audit", WAIVED,
+        [*KYVERNO, cluster_policy(validate={"failureAction": None})], "nothing", "Audit", WAIVED,
     ),
     "the rule's action outranks the policy's": (
-        [*kyverno(), cluster_policy(spec={"validationFailureAction": "Audit"})], "Kyverno", "", set(),
+        [*KYVERNO, cluster_policy(spec={"validationFailureAction": "Audit"})], "Kyverno", "", set(),
     ),
-    "overridden to Audit": ([*kyverno(), cluster_policy(validate=AUDIT_SHOP)], "nothing", "Audit", WAIVED),
+    "overridden to Audit": (
+        [*KYVERNO, cluster_policy(validate=AUDIT_SHOP)], "nothing", "Audit", WAIVED,
+    ),
     "overridden to Enforce": (
-        [*kyverno(), cluster_policy(validate={"failureAction": None}, spec={
+        [*KYVERNO, cluster_policy(validate={"failureAction": None}, spec={
             "validationFailureActionOverrides": [ENFORCE_PROD]})],
         "Kyverno", "", set(),
     ),
@@ -128,11 +135,12 @@ CASES = {
         [*kyverno(flags=EXCEPTIONS_ON), cluster_policy(), exception()], "nothing", "let-go", WAIVED,
     ),
     "an exception for another": (
-        [*kyverno(flags=EXCEPTIONS_ON), cluster_policy(), exception(names=["web"])], "Kyverno", "", set(),
+        [*kyverno(flags=EXCEPTIONS_ON), cluster_policy(), exception(names=["web"])],
+        "Kyverno", "", set(),
     ),
-    "exceptions turned off": ([*kyverno(), cluster_policy(), exception()], "Kyverno", "", set()),
+    "exceptions turned off": ([*KYVERNO, cluster_policy(), exception()], "Kyverno", "", set()),
     "a condition on an API call": (
-        [*kyverno(), cluster_policy(validate=denying("users", "GreaterThan", 0))],
+        [*KYVERNO, cluster_policy(validate=denying("users", "GreaterThan", 0))],
         "unknown", "depends on users", UNDECIDED,
     ),
     "undecided, and filtered all the same": (
@@ -140,16 +148,17 @@ CASES = {
         "nothing", "resourceFilters", GAP,
     ),
     "CEL in a rule": (
-        [*kyverno(), cluster_policy(ANY_SERVICE, validate={
+        [*KYVERNO, cluster_policy(ANY_SERVICE, validate={
             "deny": None, "cel": {"expressions": [{"expression": NOT_DB}]}})],
         "Kyverno", "", set(),
     ),
-    "a ValidatingPolicy": ([*kyverno(), validating_policy(NOT_DB)], "Kyverno", "", set()),
+    "a ValidatingPolicy": ([*KYVERNO, validating_policy(NOT_DB)], "Kyverno", "", set()),
     "a filtered ValidatingPolicy": (
         [*kyverno("[*/*,shop,*]"), validating_policy(NOT_DB)], "nothing", "resourceFilters", GAP,
     ),
     "an auditing ValidatingPolicy": (
-        [*kyverno(), validating_policy(NOT_DB, validationActions=["Audit"])], "nothing", "Deny", WAIVED,
+        [*KYVERNO, validating_policy(NOT_DB, validationActions=["Audit"])],
+        "nothing", "Deny", WAIVED,
     ),
     "native": (native(NOT_DB), OURS, "", set()),
     "native, by an optional label": (
@@ -204,17 +213,23 @@ def test_what_protects_an_object(objects, by, why, found):
 
 
 NO_CLAIM = {
-    "labels are required": [cluster_policy({"operations": None}, validate={"deny": None, "pattern": {}})],
-    "all but DELETE": [
-        cluster_policy({"operations": None}, preconditions=when("request.operation", "NotEquals", "DELETE"))
+    "labels are required": [
+        cluster_policy({"operations": None}, validate={"deny": None, "pattern": {}})
     ],
-    "excluded on purpose": [cluster_policy(exclude={"any": [{"resources": {"namespaces": ["shop"]}}]})],
+    "all but DELETE": [
+        cluster_policy(
+            {"operations": None}, preconditions=when("request.operation", "NotEquals", "DELETE")
+        )
+    ],
+    "excluded on purpose": [
+        cluster_policy(exclude={"any": [{"resources": {"namespaces": ["shop"]}}]})
+    ],
     "only for writes": native("false", rules=[rule(["services"], operations=["CREATE", "UPDATE"])]),
     "bound elsewhere": native(
         "oldObject.metadata.?labels.keep.orValue('') != 'yes'",
         binding={"matchResources": {"namespaceSelector": {"matchLabels": {"env": "dev"}}}},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("objects", NO_CLAIM.values(), ids=NO_CLAIM)
