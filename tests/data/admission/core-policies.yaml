@@ -95,6 +95,7 @@ kind: Service
 metadata: {name: kube-dns, namespace: kube-system}
 spec:
   selector: {k8s-app: kube-dns}
+  clusterIP: 10.96.0.10
   ports: [{port: 53}]
 ---
 apiVersion: apps/v1
