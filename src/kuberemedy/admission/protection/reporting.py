@@ -29,7 +29,7 @@ def table(rows: Sequence[Row]) -> Table:
         if by in there
     ]
     return Table(
-        id="admission.coverage",
+        id="protection",
         title=f"Protected from deletion: {', '.join(counts) or 'no such object exists'}.",
         columns=_COLUMNS,
         rows=[dict(zip(_COLUMNS, _cells(row), strict=True)) for row in rows],
