@@ -203,7 +203,8 @@ class Trial:
             return False
         send(self._modules(), signal.SIGCONT)
         second = self._fix("--yes")
-        is_refused = second.code == 2 and "already at work" in self._judge.heard(second).text
+        is_refused = second.code == 2 and "already at work" in second.text
+        self._judge.heard(second)
         self._judge.require(is_refused, f"the second run was not refused, and exits {second.code}")
         return True
 

@@ -14,7 +14,7 @@ from kuberemedy import analysis, areas, inventory, sources, variables
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.plan import Plan
-from kuberemedy.run import approval, cluster, history, schedule, stages
+from kuberemedy.run import approval, cluster, history, leftovers, schedule, stages
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run, Status
 from kuberemedy.run.journal import Event
@@ -153,7 +153,8 @@ class Cluster:
         """Diagnoses, plans and applies in one run. `approve` sees each plan before it is made."""
         options: dict[str, Any] = {"allow": _listed(allow), "undo_after": undo_after}
         plan = self.plan() if self._files else None
-        if plan and plan.files and any(step.runs_on == "controller" for step in plan.steps):
+        edits = plan and any(step.runs_on == "controller" for step in plan.steps)
+        if plan and plan.files and (edits or leftovers.may_be_in(plan.files)):
             options.update(files=plan.files, offline=True)
         elif plan:
             held = schedule.permitted(plan.steps, _listed(allow), ())[1]

@@ -8,6 +8,8 @@ from kuberemedy.plan import Step
 from kuberemedy.run import history, lock
 from kuberemedy.run.folder import RunFolder
 
+_OPEN = ("unknown", "undo-failed")
+
 
 @dataclass(frozen=True)
 class Leftover:
@@ -23,11 +25,21 @@ def steps(folder: RunFolder, targets: list[str]) -> list[Step]:
     wanted = areas.names(folder.request.options.only)
     for run in map(RunFolder, lock.runs_over(folder)):
         changes = history.changes_in(run.journal.events()).values()
-        for change in (each for each in changes if each.state in ("unknown", "undo-failed")):
+        for change in (each for each in changes if each.state in _OPEN):
             left = find(run, change.id)
             if left and left.step.area in wanted and _is_within(run, left.step, targets):
                 found.setdefault(change.id, _settling(run.id, change.id, left))
     return list(found.values())
+
+
+def may_be_in(files: list[str]) -> bool:
+    """Whether a run is at work on these files, or has left a change in them unsettled."""
+    for run in RunFolder.recent():
+        states = {change.state for change in history.changes_in(run.journal.events()).values()}
+        is_open = states.intersection(_OPEN) or history.is_going(run)
+        if is_open and lock.overlap(targets_of(run), lock.file_targets(files)):
+            return True
+    return False
 
 
 def find(run: RunFolder, change_id: str) -> Leftover | None:
