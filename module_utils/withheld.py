@@ -16,11 +16,15 @@ _NAME = (
 )
 _QUOTED = r""""(?P<a>(?:[^"\\\n]|\\.)+)"|'(?P<b>(?:[^'\n]|'')+)'"""
 _WORD = r"""(?:{}|(?P<c>[^\s"'$-][^\s"']*))""".format(_QUOTED)
-_SCALAR = (
+_FOLDED = r""""(?P<a>(?:[^"\\]|\\[\s\S])+)"|'(?P<b>(?:[^']|'')+)'"""
+_IN_ANY_STYLE = (
     r"""(?:{}|(?P<c>[|>][-+\d]*\r?\n(?P<indent> +).*(?:\n(?P=indent).*|\n(?=\n))*"""
     r"""|[^\s"'$][^\r\n}}]*?(?=,?\s+name:|\s*[\r\n}}]|\Z)))"""
-).format(_QUOTED)
-_VALUE = r""""?value"?:[ \t]*""" + _SCALAR
+)
+_SCALAR = _IN_ANY_STYLE.format(_QUOTED)
+# YAML folds a long value over several lines.
+_FOLDED_SCALAR = _IN_ANY_STYLE.format(_FOLDED)
+_VALUE = r""""?value"?:[ \t]*""" + _FOLDED_SCALAR
 _FORMS = [
     re.compile(form)
     for form in (
@@ -29,9 +33,15 @@ _FORMS = [
         _NAME + "=" + _WORD,
         _NAME + r"""["']?,?\s+""" + _VALUE,
         r"[-{]\s*" + _VALUE + r""",?\s+"?name"?:\s*["']?""" + _NAME,
-        r"""[\w-]*password["']?:[ \t]+""" + _SCALAR,
+        r"""password["']?:[ \t]+""" + _SCALAR,
+        r"""/last-applied[\w-]*["']?:[ \t]*""" + _FOLDED_SCALAR,
     )
 ]
+# Whatever its name, a variable may be secret. The kubelet refuses a number or a boolean there.
+_VARIABLE = re.compile(
+    r"""\bname["']?:[ \t]*["']?(?P<name>(?!ETCD|GO[A-Z]+\b|PATH\b)[A-Z][A-Z\d_]+)["']?,?\s+"""
+    r"""(?!"?value"?:[ \t]*(?:[-+.\d]+|[A-Za-z]{1,5}|[~&*!{[].*)\s*[\n,}])""" + _VALUE
+)
 _MARK = re.compile(r"WITHHELD(\d+)")
 
 
@@ -74,10 +84,14 @@ def _words(text: str, start: int, end: int) -> List[Tuple[int, int]]:
 
 
 def _spans(text: str) -> List[Tuple[int, int]]:
-    found = (max(map(each.span, "abc")) for form in _FORMS for each in form.finditer(text))
+    used = set(re.findall(r"\$[({]?(\w+)", text))
+    unused = [each for each in _VARIABLE.finditer(text) if each.group("name") not in used]
+    named = [each for form in _FORMS for each in form.finditer(text)]
+    found = [max(map(each.span, "abc")) for each in named + unused]
     spans: List[Tuple[int, int]] = []
     shaped = ((each.end(1), each.end()) for shape in SHAPES for each in shape.finditer(text))
-    for start, end in sorted([*found, *(part for span in shaped for part in _words(text, *span))]):
+    found += (part for span in shaped for part in _words(text, *span))
+    for start, end in sorted(found, key=lambda span: (span[0], -span[1])):
         if not spans or start >= spans[-1][1]:
             spans.append((start, end))
     return spans

@@ -6,7 +6,7 @@ from kuberemedy.kube.shared import api_secrets
 
 # A rule is deleted by its exact text, so it is kept as it is, comment and all.
 _RULE = re.compile(r"(?:^|\s)-[AI] \S+ .*-[jgm] |\bcomment \"|\"comment\": |/\* .* \*/")
-_YAML_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
+_YAML_COMMENTS = re.compile(r"(?<!\S)#[^\r\n]*(?:\r?\n[ \t]*#[^\r\n]*)*")
 # etcd's own cluster token and kind of auth token are no secrets.
 _NAME = (
     r"(?:passw(?:or)?d|passphrase|[_-]pass|secret|(?<!cluster[-_])(?<!auth-)(?<!cd_auth_)token"
@@ -27,7 +27,7 @@ def of_prose(text: str) -> str:
 
 def of_manifest(text: str) -> str:
     """What its data does not show: its comments. Its keys may be named `secret`, and hold none."""
-    return _YAML_COMMENT.sub(lambda found: _scrubbed(found[0]), text)
+    return _YAML_COMMENTS.sub(lambda found: _scrubbed(found[0]), text)
 
 
 def _scrubbed(line: str) -> str:

@@ -9,6 +9,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.etcd_arguments impo
 from kuberemedy.etcd.member import Member
 from kuberemedy.etcd.problems import Problem, problem
 from kuberemedy.findings import Finding
+from kuberemedy.kube.shared import withheld
 from kuberemedy.staticpod.manifest import ManifestError
 from kuberemedy.staticpod.pod import Edit
 
@@ -88,6 +89,6 @@ def _is_newer_than_its_pods(member: Member) -> bool:
 
 
 def _difference(one: str, other: str, one_name: str, other_name: str) -> list[str]:
-    lines = difflib.ndiff(one.splitlines(), other.splitlines())
+    lines = difflib.ndiff(withheld.hide(one).splitlines(), withheld.hide(other).splitlines())
     where = {"-": one_name, "+": other_name}
     return [f"only in {where[x[0]]}: {x[1:].strip()}" for x in lines if x[0] in where][:12]
