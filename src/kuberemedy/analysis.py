@@ -1,6 +1,7 @@
 """From a snapshot to findings and a plan, over all areas. Nothing here touches a live system."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from shlex import quote
 
 from kuberemedy import areas, ranking, silencing
 from kuberemedy.errors import InputError, StalePlanError
@@ -107,14 +108,14 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
                 host=name,
                 subject=name,
                 summary=f"The node could not be read, so nothing on it was checked: {node.error}",
-                remedy=f"Restore access to it, or leave it out with --limit '!{name}'.",
+                remedy=f"Restore access to it, or leave it out with --limit {quote('!' + name)}.",
                 unchecked=True,
             )
         for change in node.changes:
             if change.state in ("armed", "undo-failed", "unknown"):
                 left = change.seconds_left
                 fate = change.detail or "Its undo timer is not running."
-                remedy = f"Undo it now with `kuberemedy rollback {change.run}`."
+                remedy = f"Undo it now with `kuberemedy rollback {quote(change.run)}`."
                 if change.is_paused:
                     fate = change.detail or "It was interrupted, or is still being made."
                     remedy = "`kuberemedy fix` takes it up again, unless you mend the node by hand."

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from shlex import quote
 
 from kuberemedy import grouping
 from kuberemedy.findings import Finding, Report, Table
@@ -185,7 +186,7 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
         yield from (f"     {line}" for line in step.diff)
         yield from (f"   {line}" for line in (*step.effect, step.lasting, *step.cautions) if line)
         for risk in step.risks:
-            allow = "" if step.runs_on == "hand" else f" It needs --allow {risk.allow}"
+            allow = "" if step.runs_on == "hand" else f" It needs --allow {quote(risk.allow)}"
             yield f"   Risk: {risk.reason.rstrip('.')}.{allow}"
         if step.runs_on == "hand":
             # Not indented, so that they can be pasted as they are.

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import TextIO
 
 # Control characters could drive the terminal, and lone surrogates cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _COLOURS = {"✗": "31", "!": "33", "?": "33", "✓": "32"}
 # Replaced like other characters, each would turn into the mark for "could not be checked".
 _PLAIN_MARKS = str.maketrans("✗✓·", "x+-")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kuberemedy import analysis, areas, inventory, silencing, sources, storage
+from kuberemedy import analysis, areas, foreign, inventory, silencing, sources, storage
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
 from kuberemedy.kube import view
@@ -51,6 +51,7 @@ def begin(request: Request) -> RunFolder:
     approved = Plan.load(options.plan_file or "") if request.command == "apply" else None
     if approved:
         analysis.require_applicable(approved)
+        foreign.require_named(approved, options.plan_file or "", options.files)
         on_nodes = {step.host for step in approved.steps if step.runs_on == "node"}
         if strangers := sorted(on_nodes - set(request.hosts)):
             raise InputError(f"The plan changes {strangers[0]}, which is not in this inventory.")
@@ -185,7 +186,7 @@ def _snapshot(folder: RunFolder) -> Snapshot:
         variables.update(inventory.cluster_wide(by_host, names))
     if folder.has(_APPROVED):
         approved = folder.get(_APPROVED, Plan)
-        variables = approved.variables
+        variables = foreign.variables_of(approved, variables)
         chosen = set(approved.hosts)
         nodes = {h: replace(n, selected=n.selected and h in chosen) for h, n in nodes.items()}
     for host, node in nodes.items():
