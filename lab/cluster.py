@@ -112,6 +112,12 @@ class Lab:
         path.write_text(json.dumps(content, indent=1))
         return path
 
+    def add_outsider(self, name: str, number: int) -> Box:
+        """A machine on the bridge, with an sshd, that is no node of the cluster."""
+        box = self._plugged(name, number)
+        self._boot(box)
+        return box
+
     def make_cgroup(self, parent: Path) -> Path:
         """It goes with the lab, and so do the cgroups inside it."""
         cgroup = parent / self.folder.name

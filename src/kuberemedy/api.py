@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from kuberemedy import analysis, areas, inventory, sources, variables
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
+from kuberemedy.login import Login
 from kuberemedy.plan import Plan
 from kuberemedy.run import approval, cluster, history, leftovers, schedule, stages
 from kuberemedy.run.folder import RunFolder
@@ -56,6 +57,7 @@ class Cluster:
         variables: Mapping[str, Any] | None = None,
         become: bool = False,
         become_password: str | None = None,
+        login: Login | None = None,
     ) -> None:
         self._files = _paths(files)
         self._node_facts = node_facts
@@ -65,6 +67,7 @@ class Cluster:
             forks=forks,
             become=become,
             become_password=become_password,
+            login=login or Login(),
         )
         self._variables = _checked(variables or {})
         if only:
@@ -93,6 +96,8 @@ class Cluster:
                 )
             self._variables["kuberemedy_files"] = [os.path.abspath(f) for f in self._files]
             self._files = []
+        if self._files and self._target.login.vaulted_files:
+            raise InputError("Ansible reads vaulted variables, so they go with a live cluster.")
         if node_facts and not self._files:
             raise InputError("Node facts go with files. A live node is asked for its own.")
         if kubeconfig and not Path(kubeconfig).is_file():
@@ -136,7 +141,8 @@ class Cluster:
         """Makes and proves the plan's steps. Raises StalePlanError if the nodes have drifted."""
         analysis.require_applicable(plan)
         listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
-        options = {"allow": _listed(allow), "undo_after": undo_after}
+        files = [os.path.abspath(path) for path in self._files]
+        options = {"allow": _listed(allow), "undo_after": undo_after, "files": files}
         with self._playbook("apply", listener, check=check, plan=plan, **options) as folder:
             return folder.get(stages.RESULT, Run)
 

@@ -4,6 +4,7 @@ import argparse
 from typing import NoReturn
 
 from kuberemedy import __version__
+from kuberemedy.cli import login
 from kuberemedy.errors import InputError
 
 _EXIT_CODES = """exit codes:
@@ -93,6 +94,7 @@ def _common(sub: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add("-b", "--become", action="store_true", help="become root on the nodes")
     add("-K", "--ask-become-pass", action="store_true", help="ask for the password for that")
+    login.add_options(sub)
     add(
         "--undo-after", type=int, metavar="SECONDS",
         help="when a node undoes a change that is not confirmed (default: 120)",

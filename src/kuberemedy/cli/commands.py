@@ -1,6 +1,5 @@
 """The commands that go through the API."""
 
-import getpass
 import os
 import shlex
 import signal
@@ -11,13 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kuberemedy import render, storage, terminal
+from kuberemedy import foreign, render, storage, terminal
 from kuberemedy.api import Cluster
+from kuberemedy.cli import login
 from kuberemedy.cli.progress import Progress
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.plan import Plan
 from kuberemedy.run.history import Run
+from kuberemedy.run.options import Options
 
 
 def run(arguments: Namespace) -> tuple[Report, list[str]]:
@@ -39,6 +40,9 @@ def cluster_of(arguments: Namespace) -> Cluster:
             given[f"kuberemedy_{name}"] = value
     if arguments.silence:
         given["kuberemedy_silence"] = [_silence(*each) for each in arguments.silence]
+    if arguments.command == "apply":
+        beside = foreign.files_beside(Plan.load(arguments.plan), arguments.plan)
+        given["kuberemedy_files"] = [*beside, *Options.read(given).files]
     is_named = arguments.kubeconfig or given.get("kuberemedy_kubeconfig") or os.getenv("KUBECONFIG")
     is_of_a_run = arguments.command == "report" and arguments.run
     if is_of_a_run and files:
@@ -48,7 +52,7 @@ def cluster_of(arguments: Namespace) -> Cluster:
     ):
         command = arguments.command
         raise InputError(f"{command} needs -i INVENTORY, --kubeconfig FILE, or files to read.")
-    password = getpass.getpass("BECOME password: ") if arguments.ask_become_pass else None
+    password = login.ask("BECOME password: ") if arguments.ask_become_pass else None
     return Cluster(
         arguments.inventory,
         kubeconfig=arguments.kubeconfig,
@@ -64,6 +68,7 @@ def cluster_of(arguments: Namespace) -> Cluster:
         variables=given,
         become=arguments.become,
         become_password=password,
+        login=login.of(arguments),
     )
 
 
@@ -141,18 +146,19 @@ def _on_interrupt(handler: Callable[..., object]) -> Iterator[None]:
 def _variables(items: Sequence[str]) -> dict[str, Any]:
     """As ansible-playbook's -e, except that a value may also be a YAML list or mapping."""
     variables: dict[str, Any] = {}
-    for item in items:
+    for item in (each for each in items if not login.is_vaulted(each)):
         name, equals, value = item.partition("=")
         if item.startswith(("@", "{")):
             text = storage.read_bytes(item[1:]) if item[0] == "@" else item
-            loaded = _yaml(text, item)
+            label = item if item[0] == "@" else "{…}"
+            loaded = _yaml(text, label)
             if not isinstance(loaded, dict):
-                raise InputError(f"-e {item} does not hold a mapping of variables.")
+                raise InputError(f"-e {label} does not hold a mapping of variables.")
             variables.update({str(key): value for key, value in loaded.items()})
         elif not equals:
             raise InputError(f"-e takes VAR=VALUE, YAML, JSON or @FILE, not {item!r}.")
         elif value.startswith(("[", "{")) and not value.startswith("{{"):
-            variables[name] = _yaml(value, item)
+            variables[name] = _yaml(value, name)
         else:
             variables.update(_pairs(item))
     return variables
@@ -169,10 +175,13 @@ def _pairs(item: str) -> dict[str, str]:
     }
 
 
-def _yaml(text: str | bytes, item: str) -> object:
+def _yaml(text: str | bytes, label: str) -> object:
     import yaml
 
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
-        raise InputError(f"-e {item} is not valid YAML or JSON: {error}") from None
+        # The parser's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        where = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise InputError(f"-e {label} is not valid YAML or JSON{where}.") from None
