@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from lab import Lab, etcd_faults, faults, helm_faults, ingress, why_unavailable
+from lab import Lab, admission_faults, etcd_faults, faults, helm_faults, ingress, why_unavailable
 
 _LIFETIME_SECONDS = 1800
 _FAULTS: dict[str, Callable[[Lab], object]] = {
+    "admission": admission_faults.pods_are_blocked,
     "etcd": etcd_faults.second_member_crashes,
     "firewall": faults.accept_below_drop,
     "firewalld_iptables": lambda lab: faults.calico_on_firewalld(lab, "iptables"),

@@ -24,4 +24,4 @@ def test_scenario(scenario):
         check=False,
     )
     assert done.returncode == 0, done.stdout[-8000:]
-    assert ("control-a" if scenario == "hooks" else "worker-b") in done.stdout
+    assert ("control-a" if scenario in ("admission", "hooks") else "worker-b") in done.stdout

@@ -2,13 +2,13 @@
 
 from dataclasses import fields
 
-from kuberemedy.admission import protection
+from kuberemedy.admission import protection, wedges
 from kuberemedy.areas import Area, Examination
 from kuberemedy.kube import kinds, manifests, view
 from kuberemedy.snapshot import Snapshot
 
 # In the order in which they are mended. A webhook is freed before anything else is changed.
-_PARTS = (protection,)
+_PARTS = (wedges, protection)
 
 
 def examine(snapshot: Snapshot) -> Examination:

@@ -1,0 +1,15 @@
+# What freeing a wedged cluster needs beside kuberemedy-reader. Bind it with a ClusterRoleBinding.
+# Whoever has it can switch off every admission webhook.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuberemedy-webhooks
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, create, update, delete]
+  # It deletes only a NetworkPolicy that it made, to undo that.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, create, delete]

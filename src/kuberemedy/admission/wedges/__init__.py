@@ -1,0 +1,46 @@
+"""Webhooks that wedge a cluster, or would if they went down."""
+
+from dataclasses import replace
+
+from kuberemedy.admission import certificates
+from kuberemedy.admission import kinds as own
+from kuberemedy.admission.wedges import freeing, health, repair, reporting
+from kuberemedy.areas import Examination, Executor
+from kuberemedy.kube import kinds, view
+from kuberemedy.plan import Unmended
+from kuberemedy.snapshot import Snapshot
+
+KINDS = (
+    *own.WEBHOOK_CONFIGURATIONS,
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.POD,
+    kinds.SERVICE,
+    kinds.ENDPOINT_SLICE,
+    kinds.NETWORK_POLICY,
+    replace(kinds.SECRET, fields=("data",)),
+    *kinds.WORKLOADS,
+)
+VARIABLES: tuple[str, ...] = ()
+EXECUTORS: dict[str, Executor] = {freeing.KIND: freeing.Freer()}
+
+
+def examine(snapshot: Snapshot) -> Examination:
+    objects, result = view.of(snapshot).objects, Examination()
+    configurations = health.of(objects, certificates.moment(snapshot.taken))
+    for each in configurations:
+        result.findings += reporting.findings(each, objects)
+        if each.blocking and objects.server:
+            result.steps.append(repair.step(each, configurations, objects))
+        elif each.blocking:
+            reason = "A webhook is freed only in a live cluster: give --kubeconfig."
+            finding = f"{each.wedge}:{each.subject}"
+            result.unmended.append(Unmended(host=None, finding=finding, reason=reason))
+    if configurations or objects.server:
+        count = sum(len(each.webhooks) for each in configurations)
+        result.checked.append(f"Admission webhooks ({count}), and what each can block.")
+    if configurations and not objects.is_whole:
+        result.assumptions.append(
+            "The files are not a whole cluster, so whether their webhooks answer was not checked."
+        )
+    return result

@@ -1,0 +1,184 @@
+"""The findings about one webhook configuration."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from kuberemedy.admission.wedges import stakes, writers
+from kuberemedy.admission.wedges.health import DEADLOCK, STUCK, Configuration, Health
+from kuberemedy.findings import Finding, Severity
+from kuberemedy.kube.objects import Objects, mappings, texts
+
+# Leader election gives a request 5 seconds, of which the webhook may have only a part.
+_LEASE_SECONDS = 3
+_EXCLUDE = "Leave those namespaces out with a namespaceSelector on kubernetes.io/metadata.name."
+_LATENT = {
+    "own": (
+        "admission.webhook-gates-itself",
+        "Once its last pod is gone, none can start.",
+        _EXCLUDE,
+    ),
+    "system": ("admission.webhook-gates-system", "It needs them to come back.", _EXCLUDE),
+    "control": (
+        "admission.webhook-gates-control-plane",
+        "No namespaceSelector leaves these out.",
+        "Name the resources that it needs in its rules, or set their scope to Namespaced.",
+    ),
+}
+
+
+def findings(configuration: Configuration, objects: Objects) -> Iterator[Finding]:
+    yield from _outages(configuration)
+    rest = [each for each in configuration.webhooks if not each.blocks]
+    yield from _latent(configuration, rest)
+    yield from _doubts(configuration, rest, objects)
+    yield from _weakened(configuration)
+
+
+def _outages(configuration: Configuration) -> Iterator[Finding]:
+    if blocking := configuration.blocking:
+        vital = _joined(s.what for each in blocking for s in each.stakes if s.is_certain)
+        summary = (
+            f"{_named(blocking)} cannot be called, and fails closed: {_why(blocking)}."
+            f" Blocked now, where its selectors apply: {_rules(blocking)}."
+            + f" That includes {vital}."
+            * bool(vital)
+        )
+        remedies = [fault.remedy for each in blocking for fault in each.outages]
+        if configuration.wedge == DEADLOCK:
+            summary += " It cannot come back by itself."
+            remedies = [_EXCLUDE]
+        remedy = _joined([*remedies, writers.of(configuration.object).advice], " ")
+        yield _finding(configuration, configuration.wedge, "error", summary, remedy, blocking)
+    for name in dict.fromkeys(held.name for each in blocking for held in each.held):
+        summary = (
+            f"The namespace {name} is stuck Terminating: what is in it cannot be deleted while"
+            f" {configuration.subject} is down."
+        )
+        remedy = "Free the webhook. Do not strip the finalizers: that leaves the objects behind."
+        finding = _finding(configuration, STUCK, "error", summary, remedy, blocking)
+        yield replace(finding, subject=f"{configuration.subject}/{name}")
+    if skipped := [each for each in configuration.webhooks if each.outages and not each.blocks]:
+        effect = (
+            "It fails open, so what it should check goes through, perhaps after its timeout."
+            if not any(each.webhook.fails_closed for each in skipped)
+            else "No request is sent to it now. The first that is will be refused."
+        )
+        summary = f"{_named(skipped)} cannot be called: {_why(skipped)}. {effect}"
+        remedy = _joined((fault.remedy for each in skipped for fault in each.outages), " ")
+        name = "admission.webhook-skipped"
+        yield _finding(configuration, name, "warning", summary, remedy, skipped)
+
+
+def _latent(configuration: Configuration, rest: Sequence[Health]) -> Iterator[Finding]:
+    closed = [each for each in rest if each.webhook.fails_closed]
+    for topic, (name, why, remedy) in _LATENT.items():
+        if found := [each for each in closed if any(s.topic == topic for s in each.stakes)]:
+            gated = [s for each in found for s in each.stakes if s.topic == topic]
+            is_sure = any(stake.is_certain for stake in gated)
+            verb = "blocks" if is_sure else "may block"
+            summary = (
+                f"{_named(found)} fails closed. If it goes down, it {verb}"
+                f" {_joined(stake.what for stake in gated)}. {why}"
+            )
+            severity: Severity = "warning" if is_sure else "info"
+            yield _finding(configuration, name, severity, summary, remedy, found)
+    slow = [each for each in rest if each in closed or each.webhook.timeout > _LEASE_SECONDS]
+    if found := [e for e in slow if any(s.topic == "leases" and s.is_certain for s in e.stakes)]:
+        leases = _joined(s.what for each in found for s in each.stakes if s.topic == "leases")
+        summary = (
+            f"{_named(found)} is asked about {leases}. If it goes silent, each renewal waits"
+            f" {max(each.webhook.timeout for each in found)} s, even with failurePolicy Ignore."
+            " Controllers then lose their leadership, or nodes are taken for dead."
+        )
+        remedy = (
+            "Leave leases out of its rules, or kube-system and kube-node-lease out of its"
+            f" namespaceSelector. Keep timeoutSeconds at {_LEASE_SECONDS} or less."
+        )
+        name = "admission.webhook-gates-leases"
+        yield _finding(configuration, name, "warning", summary, remedy, found)
+
+
+def _doubts(
+    configuration: Configuration, rest: Sequence[Health], objects: Objects
+) -> Iterator[Finding]:
+    up = [each for each in rest if not each.outages]
+    kinds: list[tuple[str, str, Severity, str]] = [
+        ("doubt", "admission.webhook-doubtful", "warning", "may not answer"),
+        ("expiring", "admission.certificate-expiring", "warning", "will stop answering"),
+        ("unseen", "admission.webhook-unchecked", "info", "was not fully checked"),
+    ]
+    for state, name, severity, verdict in kinds:
+        found = [each for each in up if any(fault.state == state for fault in each.faults)]
+        if found and (objects.is_whole or state != "unseen"):
+            faults = [fault for each in found for fault in each.faults if fault.state == state]
+            summary = f"{_named(found)} {verdict}: {_joined(fault.what for fault in faults)}."
+            remedy = _joined((fault.remedy for fault in faults), " ")
+            finding = _finding(configuration, name, severity, summary, remedy, found)
+            yield replace(finding, unchecked=state == "unseen")
+    closed = [each for each in up if each.webhook.fails_closed and not each.is_idle]
+    if closed and objects.is_whole:
+        summary = f"If {_named(closed)} goes down, it blocks: {_rules(closed)}."
+        yield _finding(configuration, "admission.webhook-fails-closed", "info", summary, "", closed)
+
+
+def _weakened(configuration: Configuration) -> Iterator[Finding]:
+    marks = configuration.object.annotations
+    webhooks = [each.webhook for each in configuration.webhooks]
+    for key in (key for key in marks if key.startswith(writers.MARK)):
+        names = set(marks[key].split(","))
+        if key.endswith("-open"):
+            what = f"failurePolicy Ignore for {marks[key]}"
+            holds = not any(each.fails_closed for each in webhooks if each.name in names)
+        else:
+            what = f"the exclusion of {marks[key]}"
+            terms = [
+                t for w in webhooks for t in mappings(w.namespace_selector, "matchExpressions")
+            ]
+            holds = any(names <= set(texts(term, "values")) for term in terms)
+        remedy = "Once the webhook is well, `kuberemedy status` names the run to roll back."
+        if holds:
+            name, summary = "admission.webhook-weakened", f"It is still weakened, by {what}."
+        else:
+            name, summary = "admission.webhook-rewritten", f"Something has undone {what}."
+            remedy = writers.of(configuration.object).advice or remedy
+        yield _finding(configuration, name, "warning", summary, remedy, [])
+
+
+def _finding(
+    configuration: Configuration,
+    name: str,
+    severity: Severity,
+    summary: str,
+    remedy: str,
+    about: Sequence[Health],
+) -> Finding:
+    return Finding(
+        id=name,
+        severity=severity,
+        host=None,
+        subject=configuration.subject,
+        summary=summary[0].upper() + summary[1:],
+        evidence=[
+            f"{hook.name}: failurePolicy {'Fail' if hook.fails_closed else 'Ignore'},"
+            f" timeoutSeconds {hook.timeout}, calls {hook.service.key if hook.service else 'a URL'}"
+            for hook in (each.webhook for each in about)
+        ],
+        remedy=remedy,
+    )
+
+
+def _named(found: Sequence[Health]) -> str:
+    more = f" (and {len(found) - 1} more)" * (len(found) > 1)
+    return f"the webhook {found[0].webhook.name}{more}"
+
+
+def _why(found: Sequence[Health]) -> str:
+    return _joined(fault.what for each in found for fault in each.outages)
+
+
+def _rules(found: Sequence[Health]) -> str:
+    return _joined(stakes.described(each.webhook) for each in found)
+
+
+def _joined(parts: Iterable[str], between: str = "; ") -> str:
+    return between.join(dict.fromkeys(filter(None, parts)))

@@ -1,0 +1,40 @@
+"""Sets the failurePolicy of one configuration's webhooks, for the module of that name."""
+
+from collections.abc import Sequence
+
+from kuberemedy.admission import kinds
+from kuberemedy.admission.matching import webhooks_of
+from kuberemedy.admission.wedges import repair, writers
+from kuberemedy.admission.wedges.health import DOWN
+from kuberemedy.errors import InputError
+from kuberemedy.kube import edits, server
+from kuberemedy.kube.edits import Ref
+from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.shared import api_reading
+from kuberemedy.plan import Step
+
+
+def plan(name: str, kind: str, webhooks: Sequence[str], policy: str) -> Step | None:
+    which, api = kinds.MUTATING if kind == "mutating" else kinds.VALIDATING, server.current()
+    ref = Ref(f"{kinds.GROUP}/v1", which.kind, which.plural, "", name)
+    if (body := api.get(ref)) is None:
+        raise InputError(f"There is no {ref}.")
+    configuration = Object(body)
+    known = {each.name: each for each in webhooks_of(Objects().add([configuration]))}
+    if unknown := sorted(set(webhooks) - set(known)):
+        raise InputError(f"{ref} has no webhook {unknown[0]}. It has: {', '.join(known)}.")
+    chosen = [known[each] for each in dict.fromkeys(webhooks or known)]
+    wrong = [each for each in chosen if each.fails_closed != (policy == "Fail")]
+    if not wrong:
+        return None
+    if policy == "Ignore":
+        way = repair.failing_open(wrong, [])
+    else:
+        made = [edit for each in wrong for edit in repair.setting(each, ["failurePolicy"], policy)]
+        mark = f"{writers.MARK}-open"
+        left = set(configuration.annotations.get(mark, "").split(",")) - {w.name for w in wrong}
+        value = ",".join(sorted(left)) or None
+        made += edits.setting(body, ["metadata", "annotations", mark], value)
+        way = repair.Way(f"Let {ref} fail closed.", [repair.change(wrong[0], made)])
+    finding = f"{DOWN}:{which.kind}/{name}"
+    return repair.as_step(way, configuration, [finding], api_reading.identity(api.send))

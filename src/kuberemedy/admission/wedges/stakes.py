@@ -1,0 +1,126 @@
+"""What a cluster cannot do without, and which of that goes through a webhook."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from kuberemedy.admission.matching import Request, User, Webhook
+from kuberemedy.admission.matching.requests import Operation
+from kuberemedy.admission.wedges.backends import Backend
+from kuberemedy.kube import kinds, workloads
+from kuberemedy.kube.kinds import Kind
+from kuberemedy.kube.objects import Object, Objects, mappings, text, texts
+from kuberemedy.kube.workloads import Workload
+
+LEASE = Kind("Lease", "leases", "coordination.k8s.io")
+REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io", False)
+_TOKEN_REVIEW = Kind("TokenReview", "tokenreviews", "authentication.k8s.io", False)
+_SYSTEM = {
+    "the network plugin (CNI)": re.compile(
+        r"(rke2-)?(calico-(node|typha)|canal|cilium|(kube-)?flannel(-ds.*)?|weave-net|aws-node"
+        r"|antrea-agent|kube-router|kindnet|ovnkube-node|kube-ovn-cni|azure-cns|anetd|.*\bcni\b.*)"
+    ),
+    "DNS": re.compile(r"(.*-)?coredns|kube-dns|node-local-dns"),
+    "kube-proxy": re.compile("kube-proxy"),
+}
+_MAKERS = {"DaemonSet": "daemon-set", "StatefulSet": "statefulset", "Deployment": "replicaset"}
+
+
+@dataclass(frozen=True)
+class Stake:
+    topic: Literal["own", "system", "leases", "control"]
+    what: str
+    request: Request
+    is_certain: bool = True
+
+
+def vital(objects: Objects) -> list[Stake]:
+    """Those that are the same for every webhook."""
+    found = []
+    every = workloads.every(objects)
+    for role, pattern in _SYSTEM.items():
+        for each in every:
+            if any(map(pattern.fullmatch, (each.object.name, each.labels.get("k8s-app", "")))):
+                found += _starting("system", f"the pods of {role}, {each.object}", each)
+    if not found and not objects.server:
+        request = Request.of("CREATE", kinds.POD, "kube-system", labels={"k8s-app": "kube-dns"})
+        what = "the pods of kube-system, where DNS and the network plugin (CNI) usually run"
+        found.append(Stake("system", what, request))
+    leader = User("system:kube-controller-manager")
+    node = User("system:node:any", ("system:nodes", "system:authenticated"))
+    for what, namespace, name, user in (
+        ("the leases of leader election", "kube-system", "kube-controller-manager", leader),
+        ("the leases that are the nodes' heartbeats", "kube-node-lease", None, node),
+    ):
+        request = Request.of("UPDATE", LEASE, namespace, name, labels={}, user=user)
+        found.append(Stake("leases", what, request))
+    for what, kind in (
+        ("access reviews (subjectaccessreviews), which kubelets and add-ons need", REVIEW),
+        ("token reviews (tokenreviews)", _TOKEN_REVIEW),
+        ("the registration of nodes", kinds.NODE),
+    ):
+        found.append(Stake("control", what, Request.of("CREATE", kind, labels={}, user=node)))
+    return found
+
+
+def gated(webhook: Webhook, backend: Backend, common: list[Stake], objects: Objects) -> list[Stake]:
+    own = [
+        stake
+        for each in backend.workloads
+        for stake in _starting("own", f"its own pods, those of {each.object}", each)
+    ]
+    found: dict[str, Stake] = {}
+    for stake in [*own, *common]:
+        holds = webhook.receives(stake.request, objects).holds
+        if holds is not False and stake.what not in found:
+            found[stake.what] = Stake(stake.topic, stake.what, stake.request, bool(holds))
+    return list(found.values())
+
+
+def held_namespaces(webhook: Webhook, objects: Objects) -> Iterator[Object]:
+    """Those that are terminating, and cannot be emptied while the webhook is down."""
+    for namespace in objects.of(kinds.NAMESPACE):
+        is_going = text(namespace.body, "metadata", "deletionTimestamp")
+        if not is_going and text(namespace.status, "phase") != "Terminating":
+            continue
+        user = User.service_account("kube-system", "namespace-controller")
+        requests = [
+            Request.about("DELETE", kind, item, user)
+            for kind in (kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.SECRET, *kinds.WORKLOADS)
+            for item in objects.of(kind, namespace.name)
+        ]
+        if workloads.every(objects, namespace.name) and not objects.server:
+            requests.append(Request.of("DELETE", kinds.POD, namespace.name, labels={}, user=user))
+        said = " ".join(text(each, "message") for each in mappings(namespace.status, "conditions"))
+        if f'"{webhook.name}"' in said or any(webhook.receives(r, objects).holds for r in requests):
+            yield namespace
+
+
+def described(webhook: Webhook) -> str:
+    """The requests that its rules name."""
+    parts = []
+    for rule in mappings(webhook.body, "rules"):
+        verbs = ", ".join(texts(rule, "operations")).replace("*", "every write and DELETE")
+        resources = texts(rule, "resources")
+        named = ", ".join("everything" if r in ("*", "*/*") else r for r in resources[:6])
+        groups = [group for group in texts(rule, "apiGroups") if group not in ("", "*")]
+        place = f" of {', '.join(groups)}" if groups and "everything" in named else ""
+        parts.append(f"{verbs} of {named}{' and more' * (len(resources) > 6)}{place}")
+    return "; ".join(list(dict.fromkeys(parts))[:4]) + "; and more" * (len(set(parts)) > 4)
+
+
+def _starting(topic: Literal["own", "system"], what: str, workload: Workload) -> list[Stake]:
+    """A pod must be made, bound to a node, and reported ready."""
+    maker = f"{_MAKERS.get(workload.object.kind, 'replicaset')}-controller"
+    stages: list[tuple[Operation, str, User]] = [
+        ("CREATE", "", User.service_account("kube-system", maker)),
+        ("CREATE", "binding", User("system:kube-scheduler")),
+        ("UPDATE", "status", User("system:node:any", ("system:nodes", "system:authenticated"))),
+    ]
+    namespace, labels = workload.object.namespace, workload.labels
+    requests = [
+        Request.of(verb, kinds.POD, namespace, labels=labels, subresource=part, user=user)
+        for verb, part, user in stages
+    ]
+    return [Stake(topic, what, request) for request in requests]
