@@ -20,6 +20,7 @@ SCENARIOS: dict[str, type[Scenario]] = {
     "ingress": objects.Ingress,
     "ingress-files": objects.Files,
     "hooks": objects.Hooks,
+    "admission": objects.Admission,
 }
 
 

@@ -9,7 +9,8 @@ import yaml
 
 from benchmarks.interruptions.controller import Command, Controller, wait
 from benchmarks.interruptions.scenario import Point, Scenario, event
-from lab import Lab, helm_faults, ingress
+from kuberemedy.admission.wedges.writers import MARK
+from lab import Lab, admission_faults, helm_faults, ingress
 from lab.api_server import ApiServer
 from lab.cluster import THREE_NODES
 
@@ -99,6 +100,8 @@ class Hooks(Objects):
         "confirmed": event("confirmed"),
     }
     forgery = "migrate", "other"
+    # The chart's own fault stays, and is reported: only its author can mend it.
+    mended_code = 1
 
     def __init__(self, lab: Lab, controller: Controller) -> None:
         super().__init__(lab, controller)
@@ -122,6 +125,43 @@ class Hooks(Objects):
         return self.api.get("job/migrate") is None
 
     drift = overwrite = reset
+
+
+class Admission(Objects):
+    """A webhook with no pod fails closed, so no pod can be made."""
+
+    area = "admission"
+    points: ClassVar[Mapping[str, Point]] = {
+        "reading": event("begun"),
+        "planned": event("planned"),
+        "changing": event("applying"),
+        "confirmed": event("confirmed"),
+    }
+    forgery = "failurePolicy", "matchPolicy"
+    _GATE = "validatingwebhookconfiguration/gate"
+
+    def __init__(self, lab: Lab, controller: Controller) -> None:
+        super().__init__(lab, controller)
+        self.use(ApiServer(lab))
+        admission_faults.dead_webhook(self.api)
+        self.allow = [f"--allow={admission_faults.ALLOW}"]
+
+    def reset(self) -> None:
+        self.clear_lease()
+        self.api.kubectl("replace", "-f-", stdin=json.dumps(admission_faults.objects()[-1]))
+
+    def contents(self) -> dict[str, object]:
+        found = self.api.get(self._GATE)
+        return {"/gate": (found["webhooks"], found["metadata"].get("annotations", {}))}
+
+    def is_mended(self, part: str) -> bool:
+        pod = "run", "probe", "--image=images.test/probe:1", "--dry-run=server"
+        return wait(lambda: "created" in self.api.kubectl(*pod, check=False), 5)
+
+    def drift(self) -> None:
+        self.api.kubectl("annotate", "--overwrite", self._GATE, f"{MARK}-open=another")
+
+    overwrite = drift
 
 
 class Files(Scenario):
