@@ -11,8 +11,8 @@ _FLAG = (
 )
 # etcd's own cluster token and kind of auth token are no secrets.
 _NAME = (
-    r"(?<![\w/.-])\w*(?:PASSWORD|PASSWD|_PASS\b|SECRET|ACCESS_KEY|API_?KEY|CTL_USER"
-    r"|(?<!CLUSTER_|CD_AUTH_)TOKEN)\w*"
+    r"(?<![\w/.-])\w{0,80}(?:PASSWORD|PASSWD|_PASS\b|SECRET|ACCESS_KEY|API_?KEY|CTL_USER"
+    r"|(?<!CLUSTER_|CD_AUTH_)TOKEN)\w{0,80}"
 )
 _QUOTED = r""""(?P<a>(?:[^"\\\n]|\\.)+)"|'(?P<b>(?:[^'\n]|'')+)'"""
 _WORD = r"""(?:{}|(?P<c>[^\s"'$-][^\s"']*))""".format(_QUOTED)

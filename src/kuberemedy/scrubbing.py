@@ -5,7 +5,7 @@ import re
 from kuberemedy.kube.shared import api_secrets
 
 # A rule is deleted by its exact text, so it is kept as it is, comment and all.
-_RULE = re.compile(r"(?:^|\s)-[AI] \S+ .*-[jgm] |\bcomment \"|\"comment\": |/\* .* \*/")
+_RULE = re.compile(r"(?:^|\s)-[AI] \S+ .{0,400}-[jgm] |\bcomment \"|\"comment\": |/\* .{0,256} \*/")
 _YAML_COMMENTS = re.compile(r"(?<!\S)#[^\r\n]*(?:\r?\n[ \t]*#[^\r\n]*)*")
 # etcd's own cluster token and kind of auth token are no secrets.
 _NAME = (

@@ -172,6 +172,17 @@ def test_only_ipv6(pair, cli):
     mend_and_roll_back(cli, pair, arguments, state, "ip6tables")
 
 
+@pytest.mark.parametrize("name", ["ansible_host", "kuberemedy_cni"])
+def test_a_value_that_cannot_be_decrypted_is_named_as_the_cause(cli, name):
+    Path("host_vars").mkdir()
+    Path("host_vars/worker-b.yml").write_text(inline(name, "none"))
+    write_ini("hosts.ini", {"ansible_ssh_executable": "/bin/false"}, **{"worker-b": ""})
+    answer = cli("diagnose", "-i", "hosts.ini")
+    assert (answer.code in (2, 3), "vault" in (answer.out + answer.err).lower()) == (True, True), (
+        answer
+    )
+
+
 def test_a_prompt_that_nobody_can_answer_does_not_hold_the_run(cli, monkeypatch):
     Path("hosts.ini").write_text("[kube_node]\n")
     monkeypatch.setenv("ANSIBLE_ASK_VAULT_PASS", "true")

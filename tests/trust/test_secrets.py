@@ -144,6 +144,29 @@ def test_nor_does_one_about_an_inventory(cli, name, text):
     assert (answer.code, found_in(answer.err), name in answer.err) == (2, set(), True), answer
 
 
+@pytest.mark.parametrize("is_of_a_plugin", [False, True])
+def test_nor_does_a_login_that_fails_before_it_connects(cli, is_of_a_plugin):
+    script = f"echo refresh_token={secret('Plugin')} was refused >&2; exit 1"
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", script],
+    }
+    user = {"exec": plugin} if is_of_a_plugin else {"token": f"{secret('Token')}\n"}
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [
+            {"name": "c", "cluster": {"server": f"https://u:{secret('Url')}@api.invalid"}}
+        ],
+        "users": [{"name": "u", "user": user}],
+    }
+    Path("config").write_text(json.dumps(config))
+    answer = cli("diagnose", "--kubeconfig", "config")
+    assert (answer.code, found_in(str(answer))) == (3, set()), answer
+    assert ("was refused" if is_of_a_plugin else "line break") in answer.out
+
+
 def test_a_login_shows_no_password():
     login = Login(password=secret("Ssh"), vault_password={"prod": secret("Vault")})
     assert found_in(f"{login!r} {login.arguments(secret('Sudo'))}") == set()

@@ -12,7 +12,8 @@ from typing import Any
 
 from kuberemedy.errors import InputError
 from kuberemedy.kube.objects import Json, mappings, text
-from kuberemedy.kube.shared import api_reading
+from kuberemedy.kube.shared import api_reading, api_secrets
+from kuberemedy.scrubbing import of_prose
 
 _LOGIN_SECONDS = 60
 _CONNECT_SECONDS = 10
@@ -40,7 +41,7 @@ def locate(paths: str, context: str | None) -> tuple[str, str]:
     server = text(clusters, text(contexts[name], "cluster"), "server")
     if not server:
         raise InputError(f"The context {name} of {paths} names no server.")
-    return server, name
+    return api_secrets.without_keys(server), name
 
 
 @contextmanager
@@ -65,6 +66,11 @@ class _Client:
         # Asked for each time, so that a token that has expired is renewed.
         for setting in self._configuration.auth_settings().values():
             headers.update({setting["key"]: setting["value"]} if setting["value"] else {})
+        if not all(value.isprintable() and value.isascii() for value in headers.values()):
+            # The library's own refusal would quote the token.
+            raise api_reading.UnreachableError(
+                "the kubeconfig's token has a line break, or is not ASCII"
+            )
         try:
             response = self._rest.pool_manager.request(
                 method,
@@ -76,7 +82,7 @@ class _Client:
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ or error
-            raise api_reading.UnreachableError(str(cause).rpartition(">: ")[2]) from None
+            raise api_reading.UnreachableError(of_prose(str(cause).rpartition(">: ")[2])) from None
         retry_after = response.headers.get("Retry-After", "")
         return api_reading.reply_of(response.status, response.data, retry_after)
 
@@ -103,7 +109,9 @@ class _Client:
         failures += [each.getMessage() for each in log.buffer if each.levelno >= logging.ERROR]
         failures += [f"its plugin gave no answer in {_LOGIN_SECONDS} s"] * worker.is_alive()
         if failures:
-            raise api_reading.UnreachableError(f"the kubeconfig's login failed: {failures[0]}")
+            raise api_reading.UnreachableError(
+                f"the kubeconfig's login failed: {of_prose(failures[0])}"
+            )
         self._configuration, self._rest = configuration, client.rest.RESTClientObject(configuration)
 
 
