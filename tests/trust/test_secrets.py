@@ -3,12 +3,16 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from kuberemedy import Login, scrubbing
-from kuberemedy.kube.shared import withheld
+from kuberemedy import Login, scrubbing, storage
+from kuberemedy.kube import server
+from kuberemedy.kube.changes import ObjectEditor
+from kuberemedy.kube.edits import ObjectChange, Ref
+from kuberemedy.kube.shared import api_reading, withheld
 from tests.support import DATA, ROOT
 from tests.trust.planted import (
     found_in,
@@ -165,6 +169,30 @@ def test_nor_does_a_login_that_fails_before_it_connects(cli, is_of_a_plugin):
     answer = cli("diagnose", "--kubeconfig", "config")
     assert (answer.code, found_in(str(answer))) == (3, set()), answer
     assert ("was refused" if is_of_a_plugin else "line break") in answer.out
+
+
+def test_a_deleted_object_is_whole_for_its_undo_and_not_in_the_journal(home):
+    """A dictionary stands in for the API server."""
+    metadata = {"name": "gone", "uid": "1", "resourceVersion": "1"}
+    body = plant_in({"apiVersion": "v1", "kind": "Service", "metadata": metadata})
+    held = [body]
+
+    def send(method, path, sent, seconds):
+        if method == "POST" and "dryRun" not in path:
+            held.append(sent)
+        return api_reading.Reply(200 if held or method != "GET" else 404, [*held, {}][0])
+
+    change = ObjectChange(Ref("v1", "Service", "services", "edge", "gone"), delete={})
+    step = SimpleNamespace(
+        precondition={"cluster": ""}, change={"objects": storage.plain([change])}
+    )
+    with server.using(server.Server(send)):
+        inverse = ObjectEditor().prepare(step)
+        held.clear()
+        ObjectEditor().undo(inverse)
+    assert found_in(json.dumps(inverse)) == set()
+    assert held[0]["metadata"]["annotations"] == metadata["annotations"]
+    assert {path.stat().st_mode & 0o777 for path in (home / "saved").iterdir()} == {0o600}
 
 
 def test_a_login_shows_no_password():

@@ -7,7 +7,7 @@ from typing import Any
 
 from kuberemedy import storage
 from kuberemedy.errors import KuberemedyError
-from kuberemedy.kube import edits, server
+from kuberemedy.kube import edits, saved, server
 from kuberemedy.kube.edits import ConflictError, Edit, ObjectChange, Part, Ref
 from kuberemedy.kube.objects import Json, mapping, mappings
 from kuberemedy.kube.server import MANAGER, RefusedError, Server
@@ -35,7 +35,7 @@ class ObjectEditor:
         shapes: list[_Shape] = []
         inverses = [_make(api, change, shapes, dry_run=True) for change in changes_of(step.change)]
         undo = [inverse for inverse in reversed(inverses) if inverse]
-        known = {"objects": storage.plain(undo), "shapes": storage.plain(shapes)}
+        known = {**saved.set_apart(storage.plain(undo)), "shapes": storage.plain(shapes)}
         return {"cluster": step.precondition["cluster"], **known}
 
     def perform(self, step: Step) -> None:
@@ -47,7 +47,7 @@ class ObjectEditor:
         api.require(inverse["cluster"])
         changes = [
             replace(change, edits=[e for e in change.edits if not _has_dependants(api, e)])
-            for change in changes_of(inverse)
+            for change in changes_of(saved.whole(inverse))
         ]
         # An object that has gone has no field left to put back.
         changes = [change for change in changes if change.create or api.get(change.ref)]
