@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from shlex import quote
 
 from kuberemedy import variables
 from kuberemedy.areas import Area, Examination
@@ -107,7 +108,7 @@ class Patient:
         repair = self.repair_of(check)
         if repair is None:
             return self.mender.refusals.get(check.flow, "")
-        allow = [f"It needs --allow {steps.finding_key(repair.flow)}."] * bool(repair.risks)
+        allow = [f"It needs --allow {quote(steps.finding_key(repair.flow))}."] * bool(repair.risks)
         effect = steps.effect(repair)
         lines = [steps.summary(self.node, repair), *effect[:-2], " ".join(effect[-2:])]
         return "\n".join(lines + ([] if self.node.is_pasted else allow))

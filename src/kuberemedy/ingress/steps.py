@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from shlex import quote
 
 from kuberemedy import storage
 from kuberemedy.areas import Examination
@@ -140,7 +141,8 @@ class Planner:
         yield from edits.diff(mend.changes)
         yield from self._lasting(path, mend, placement)
         yield from (
-            f"{risk.reason.rstrip('.')}. It needs --allow {risk.allow}" for risk in mend.risks
+            f"{risk.reason.rstrip('.')}. It needs --allow {quote(risk.allow)}"
+            for risk in mend.risks
         )
 
     def _lasting(self, path: Path, mend: Mend, placement: Placement) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The report as one HTML page, which loads nothing and runs nothing."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def html(account: Account) -> str:
         hosts=grouping.hosts,
         mark=render.mark,
         outcome=render.outcome,
+        for_a_shell=shlex.quote,
     )
     before = account.exhibits(account.snapshot)
     after = account.exhibits(account.after) if account.after else Exhibits()

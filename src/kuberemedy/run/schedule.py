@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
+from shlex import quote
 
 from kuberemedy.plan import Step, Unmended
 
@@ -21,7 +22,7 @@ def permitted(
         elif step.runs_on == "node" and step.host not in hosts:
             reasons[step.id] = "It is outside the limit."
         elif risk := next((risk for risk in step.risks if risk.allow not in allow), None):
-            reasons[step.id] = f"{risk.reason.rstrip('.')}. It needs --allow {risk.allow}"
+            reasons[step.id] = f"{risk.reason.rstrip('.')}. It needs --allow {quote(risk.allow)}"
     while stranded := [s for s in steps if s.id not in reasons and reasons.keys() & set(s.needs)]:
         for step in stranded:
             needed = next(name for name in step.needs if name in reasons)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import ip_network
+from shlex import quote
 
 from kuberemedy.admission import control_plane
 from kuberemedy.admission.matching import ServiceRef, Webhook
@@ -108,7 +109,8 @@ def _endpoints(service: Object, port: Json, backend: Backend, objects: Objects) 
     elif not pods and service.spec.get("selector") and objects.has_all(*kinds.WORKLOADS):
         yield Fault("down", f"{what}, as its selector fits no pod", "Restore its pods or selector.")
     elif endpoints is not None or (objects.server and objects.has_all(kinds.ENDPOINT_SLICE)):
-        remedy = f"See why its pods are not ready: kubectl -n {service.namespace} get events"
+        events = f"kubectl -n {quote(service.namespace)} get events"
+        remedy = f"See why its pods are not ready: {events}"
         yield Fault("down", what, remedy, wants_pods=bool(pods))
     else:
         why = objects.why_unknown(kinds.ENDPOINT_SLICE)
