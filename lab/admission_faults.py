@@ -3,7 +3,8 @@
 import json
 from typing import Any, Protocol
 
-from lab.api_server import ApiServer
+from lab import programs
+from lab.api_server import ADMIN, ApiServer
 from lab.cluster import Lab
 
 # What `fix` needs to let `dead_webhook` fail open.
@@ -70,4 +71,7 @@ def dead_webhook(cluster: Cluster) -> None:
 
 
 def pods_are_blocked(lab: Lab) -> None:
-    dead_webhook(ApiServer(lab))
+    """On control-a, `sh /run/admin` is kubectl with the cluster's kubeconfig."""
+    dead_webhook(api := ApiServer(lab))
+    kubectl = f"{programs.path('kubectl')} --kubeconfig {ADMIN} --cache-dir /run/kubectl"
+    api.node.run("cat > /run/admin", f'exec {kubectl} "$@"')

@@ -191,7 +191,7 @@ def test_the_reader_role_has_nothing_that_is_not_read():
     rules = yaml.safe_load((ROOT / "rbac/reader.yaml").read_text())["rules"]
     granted = {(g, r) for rule in rules for g in rule["apiGroups"] for r in rule["resources"]}
     wanted = [*WANTED, *areas.load("admission").kinds]
-    assert granted == {(kind.group, kind.plural) for kind in wanted}
+    assert granted == {(kind.group, kind.plural) for kind in wanted} - {("", "secrets")}
 
 
 def test_a_failing_plugin_and_a_wrong_context_are_named(api, cli):

@@ -2,13 +2,13 @@
 
 from dataclasses import fields
 
-from kuberemedy.admission import protection, wedges
+from kuberemedy.admission import kyverno, protection, wedges
 from kuberemedy.areas import Area, Examination
 from kuberemedy.kube import kinds, manifests, view
 from kuberemedy.snapshot import Snapshot
 
 # In the order in which they are mended. A webhook is freed before anything else is changed.
-_PARTS = (wedges, protection)
+_PARTS = (wedges, kyverno, protection)
 
 
 def examine(snapshot: Snapshot) -> Examination:

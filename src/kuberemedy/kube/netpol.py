@@ -59,6 +59,13 @@ def isolates(policy: Object, direction: Direction) -> bool:
     return direction.title() in (texts(policy.spec, "policyTypes") or implied)
 
 
+def opens_port(rule: Json, target: Peer, protocol: str, port: int | None) -> bool | None:
+    """Whether one ingress or egress rule is about that port, whoever it is for."""
+    return _any(
+        [_is_port(each, target, protocol, port) for each in mappings(rule, "ports")] or [True]
+    )
+
+
 def _side(
     objects: Objects, direction: Direction, own: Peer, other: Peer, to: tuple[Peer, str, int | None]
 ) -> Verdict:
@@ -76,8 +83,7 @@ def _side(
 
     def admits(policy: Object, rule: Json) -> bool | None:
         peers = [_is_peer(p, policy, other, objects) for p in mappings(rule, key)]
-        ports = [_is_port(port, *to) for port in mappings(rule, "ports")]
-        return _all([_any(peers or [True]), _any(ports or [True])])
+        return _all([_any(peers or [True]), opens_port(rule, *to)])
 
     opens = {p: _any(admits(p, rule) for rule in mappings(p.spec, direction)) for p in policies}
     allowed = _any(_all([applies[policy], opens[policy]]) for policy in policies)

@@ -1,0 +1,24 @@
+---
+DOCUMENTATION:
+  name: kyverno_ha_values
+  short_description: Give the Helm values and the quota for a highly available Kyverno
+  version_added: 0.1.0
+  description:
+    - Replicas, disruption budgets and placement, with the quota that a rolling update then needs.
+  options:
+    _input:
+      description: The objects of Kyverno's namespace, as a text, an object, or a list of those.
+      type: raw
+      required: true
+
+EXAMPLES: |
+  - name: Write the values
+    ansible.builtin.copy:
+      content: "{{ (objects | kuberemedy.k8s.kyverno_ha_values).helm_values | to_nice_yaml }}"
+      dest: kyverno-ha.yaml
+      mode: "0644"
+
+RETURN:
+  _value:
+    description: C(helm_values), and C(quotas), which has the limits to raise by ResourceQuota.
+    type: dict

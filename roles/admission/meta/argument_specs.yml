@@ -1,0 +1,17 @@
+---
+argument_specs:
+  main:
+    short_description: Free a cluster from a dead admission webhook
+    description:
+      - Mends a webhook where it can, and otherwise weakens it as far as it is allowed to.
+    options:
+      kuberemedy_kubeconfig:
+        description: A kubeconfig on the controller. Without one, a control-plane node's is used.
+        type: str
+      kuberemedy_context:
+        description: The kubeconfig's context.
+        type: str
+      kuberemedy_allow:
+        description: The weakenings that may be made, each as the plan names it.
+        type: list
+        elements: str

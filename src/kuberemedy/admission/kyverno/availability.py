@@ -1,0 +1,203 @@
+"""The controllers' replicas, placement and disruption budgets, against the failure policy."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kuberemedy.admission.kyverno import quota
+from kuberemedy.admission.kyverno.installations import ROLES, Controller, Installation, finding
+from kuberemedy.findings import Finding, Severity
+from kuberemedy.kube import kinds, selectors, workloads, yaml_edits
+from kuberemedy.kube.kinds import Kind
+from kuberemedy.kube.objects import Json, Object, mapping, mappings, number, text, texts
+
+BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
+_HOSTNAME = "kubernetes.io/hostname"
+_LOST = {
+    "admission": "no policy is applied to a request",
+    "background": "generate and mutate-existing rules do not run",
+    "cleanup": "cleanup policies and time-to-live labels do nothing",
+    "reports": "policy reports are not written",
+}
+
+
+def findings(installation: Installation) -> Iterator[Finding]:
+    yield from _absent(installation)
+    for each in installation.controllers:
+        yield from _budgets(installation, each)
+    if admission := installation.controller("admission"):
+        yield from _exposed(installation, admission)
+
+
+def values(installation: Installation) -> Json:
+    """The chart's values for high availability."""
+    found: Json = {}
+    for each in installation.controllers:
+        own: Json = {
+            "replicas": _wanted(each),
+            "podDisruptionBudget": {"enabled": True, "minAvailable": 1},
+        }
+        selector = mapping(each.workload.spec, "nodeSelector")
+        if _only_node(installation, each):
+            # Helm drops a key that is null.
+            own["nodeSelector"] = {key: None for key in selector if key != "kubernetes.io/os"}
+            if _required(each):
+                own["nodeAffinity"] = None
+        found[f"{each.role}Controller"] = own
+    return found
+
+
+def quotas(installation: Installation) -> dict[str, dict[str, str]]:
+    return quota.needed(installation, {c.role: _wanted(c) for c in installation.controllers})
+
+
+def _wanted(controller: Controller) -> int:
+    return max(controller.replicas, 3 if controller.role == "admission" else 2)
+
+
+def _absent(installation: Installation) -> Iterator[Finding]:
+    name, objects = "admission.kyverno-controller-down", installation.objects
+    rules = [rule for each in installation.policies for rule in mappings(each.spec, "rules")]
+    needed = {"admission"} if installation.policies else set()
+    if any("generate" in rule or "targets" in mapping(rule, "mutate") for rule in rules):
+        needed.add("background")
+    first = installation.controllers[0]
+    for role in ROLES:
+        remedy = f"Set {role}Controller.replicas to 1 or more, and see why its pods are not ready."
+        if each := installation.controller(role):
+            is_unready = each.object.status and not any(
+                number(each.object.status, key) for key in ("readyReplicas", "availableReplicas")
+            )
+            if not each.replicas or is_unready:
+                is_broken = each.replicas or role in needed
+                severity: Severity = installation.broken if is_broken else "warning"
+                summary = f"Kyverno's {each.object} has no ready replica, so {_LOST[role]}."
+                yield finding(name, severity, each.object, summary, remedy)
+        # Before 1.10, one controller did it all.
+        elif objects.has_all(kinds.DEPLOYMENT) and (first.version or (1, 10)) >= (1, 10):
+            summary = f"Kyverno has no {role}-controller, so {_LOST[role]}."
+            remedy = f"If that is wanted, set {role}Controller.enabled=true."
+            found = finding(
+                name, "error" if role in needed else "info", first.object, summary, remedy
+            )
+            yield replace(found, subject=f"{installation.namespace}/{role}-controller")
+
+
+def _budgets(installation: Installation, controller: Controller) -> Iterator[Finding]:
+    budgets, count = _budgets_of(installation, controller), controller.replicas
+    for budget in budgets if count else ():
+        covered = sum(c.replicas for c in installation.controllers if _covers(budget, c))
+        spare = covered - quota.share(budget.spec.get("minAvailable"), covered, up=True)
+        if budget.spec.get("maxUnavailable") is not None:
+            spare = quota.share(budget.spec["maxUnavailable"], covered, up=True)
+        if spare < 1 or len(budgets) > 1:
+            why = "allows no eviction" if spare < 1 else "is one of several for the pods"
+            summary = (
+                f"{budget} {why} of {controller.object} (replicas: {count}), so a drain of its"
+                " node never ends."
+            )
+            remedy = "Keep one budget, with more replicas than its minAvailable."
+            found = finding("admission.kyverno-budget-blocks", "warning", budget, summary, remedy)
+            yield _with_values(found, installation)
+            return
+
+
+def _exposed(installation: Installation, admission: Controller) -> Iterator[Finding]:
+    is_closed = _fails_closed(installation, admission)
+    effect = (
+        "Its webhooks fail closed (failurePolicy Fail), so while it is away the requests that its"
+        " policies match are refused."
+        if is_closed
+        else "Its webhooks fail open, so while it is away no policy is enforced."
+    )
+    severity: Severity = "warning" if is_closed else "info"
+    is_bare = not _budgets_of(installation, admission)
+    is_bare &= BUDGET.resource not in installation.objects.unread
+    causes = []
+    if admission.replicas == 1:
+        cause = "has a single replica" + ", and no PodDisruptionBudget (PDB)" * is_bare
+        causes.append(("admission.kyverno-single-replica", cause))
+    elif admission.replicas and is_bare:
+        cause = "has no PodDisruptionBudget (PDB), so drains can evict every replica at once"
+        causes.append(("admission.kyverno-no-budget", cause))
+    if node := _only_node(installation, admission):
+        alike = [c for c in installation.controllers if _only_node(installation, c) == node]
+        others = f", like {len(alike) - 1} more of the controllers" * (len(alike) > 1)
+        causes.append(("admission.kyverno-one-node", f"is pinned to the one node {node}{others}"))
+    elif node := _shared_node(installation, admission):
+        causes.append(("admission.kyverno-one-node", f"has all its replicas on the node {node}"))
+    for index, (name, cause) in enumerate(causes):
+        summary = f"Kyverno's {admission.object} {cause}. {effect}"
+        found = finding(name, severity, admission.object, summary, "Spread it over several nodes.")
+        yield found if index else _with_values(found, installation)
+
+
+def _with_values(found: Finding, installation: Installation) -> Finding:
+    remedy = "Give the chart the values above, which set replicas, budgets and placement together."
+    for name, hard in quotas(installation).items():
+        patch = json.dumps({"spec": {"hard": hard}})
+        remedy += (
+            " First raise the quota, or the rollout stalls: kubectl -n"
+            f" {installation.namespace} patch resourcequota {name} -p '{patch}'"
+        )
+    evidence = yaml_edits.dump(values(installation)).splitlines()
+    return replace(found, evidence=evidence, remedy=remedy)
+
+
+def _fails_closed(installation: Installation, admission: Controller) -> bool:
+    """Kyverno always fails closed for its own kinds, which holds up nothing else."""
+    if webhooks := installation.webhooks_of(admission):
+        return any(
+            not group.endswith("kyverno.io")
+            for webhook in webhooks
+            if webhook.fails_closed and "verify-mutating" not in webhook.configuration.name
+            for rule in mappings(webhook.body, "rules")
+            for group in texts(rule, "apiGroups")
+        )
+    flags = workloads.flags(admission.workload.words(admission.container))
+    written = {
+        text(each.spec, "webhookConfiguration", "failurePolicy") or text(each.spec, "failurePolicy")
+        for each in installation.policies
+    }
+    return flags.get("forceFailurePolicyIgnore") != "true" and written != {"Ignore"}
+
+
+def _budgets_of(installation: Installation, controller: Controller) -> list[Object]:
+    every = installation.objects.of(BUDGET, installation.namespace)
+    return [each for each in every if _covers(each, controller)]
+
+
+def _covers(budget: Object, controller: Controller) -> bool:
+    selector = budget.spec.get("selector")
+    return isinstance(selector, dict) and selectors.selects(selector, controller.workload.labels)
+
+
+def _required(controller: Controller) -> list[Json]:
+    path = "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
+    return mappings(controller.workload.spec, *path, "nodeSelectorTerms")
+
+
+def _only_node(installation: Installation, controller: Controller) -> str:
+    spec, terms = controller.workload.spec, _required(controller)
+    if name := text(spec, "nodeName") or text(spec, "nodeSelector", _HOSTNAME):
+        return name
+    for term in terms if len(terms) == 1 else ():
+        for each in (*mappings(term, "matchExpressions"), *mappings(term, "matchFields")):
+            is_by_name = text(each, "key") in (_HOSTNAME, "metadata.name")
+            if is_by_name and text(each, "operator") == "In" and len(texts(each, "values")) == 1:
+                return texts(each, "values")[0]
+    nodes = installation.objects.of(kinds.NODE)
+    fitting = [
+        node.name
+        for node in nodes
+        if selectors.has_labels(mapping(spec, "nodeSelector"), node.labels)
+        and any(selectors.selects(term, node.labels) for term in terms or [{}])
+    ]
+    return fitting[0] if len(fitting) == 1 < len(nodes) else ""
+
+
+def _shared_node(installation: Installation, controller: Controller) -> str:
+    pods = installation.objects.of(kinds.POD, installation.namespace)
+    own = [pod for pod in pods if selectors.has_labels(controller.workload.labels, pod.labels)]
+    nodes = [text(pod.spec, "nodeName") for pod in own]
+    return nodes[0] if len(nodes) > 1 == len(set(nodes)) else ""
