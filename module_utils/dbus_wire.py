@@ -64,7 +64,11 @@ class Decoder:
         self._offset += -self._offset % boundary
 
     def read(self, signature: str) -> List[Any]:
-        return [self._value(kind) for kind in _types(signature)]
+        """Raises ValueError for a message that does not fit the signature."""
+        try:
+            return [self._value(kind) for kind in _types(signature)]
+        except (struct.error, LookupError, TypeError, RecursionError) as error:
+            raise ValueError("a D-Bus message is damaged: {}".format(error)) from None
 
     def _value(self, kind: str) -> Any:
         self.align(_alignment(kind))
@@ -85,5 +89,8 @@ class Decoder:
         self.align(_alignment(kind[1:]))
         end, items = self._offset + length, []
         while self._offset < end:
+            start = self._offset
             items.append(self._value(kind[1:]))
+            if self._offset == start:
+                raise ValueError("a D-Bus array holds items of no size")
         return dict(items) if kind[1] == "{" else items

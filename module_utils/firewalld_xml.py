@@ -67,7 +67,8 @@ def edited(document: bytes, edit: Edit) -> bytes:
             rest_of_line = re.match(rb"[ \t]*\r?\n", after)
             if not left and rest_of_line and before.rstrip(b" \t").endswith(b"\n"):
                 before, after = before.rstrip(b" \t"), after[rest_of_line.end() :]
-            document = before + b"\n  ".join(_markup(what, each) for each in left) + after
+            between = b"\r\n  " if b"\r\n" in document else b"\n  "
+            document = before + between.join(_markup(what, each) for each in left) + after
     return document
 
 
@@ -108,5 +109,8 @@ def _layout(document: bytes) -> Tuple[List[Tuple[int, int]], Tuple[int, int]]:
 
     parser.StartElementHandler = lambda *_: starts.append(parser.CurrentByteIndex)
     parser.EndElementHandler = close
-    parser.Parse(document, True)
+    try:
+        parser.Parse(document, True)
+    except expat.ExpatError as error:
+        raise ValueError(str(error)) from None
     return spans[:-1], spans[-1]

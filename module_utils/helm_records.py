@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import json
 import re
 import zlib
@@ -11,6 +12,8 @@ Json = Dict[str, Any]
 # Manifests into objects without their values. It needs a YAML parser, which a node may lack.
 Outline = Callable[[str], Optional[List[Json]]]
 
+# A record is at most 1 MiB when packed, and manifests pack to about a tenth.
+_MOST_BYTES = 64 * 1024 * 1024
 _METADATA = re.compile(r"^metadata:[ \t]*\r?\n(([ \t]+)\S.*\n?(?:(?:[ \t#].*)?\n)*)", re.MULTILINE)
 
 
@@ -22,7 +25,7 @@ def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]
         return None
     try:
         data = base64.b64decode(base64.b64decode(packed) if kind == "Secret" else packed)
-        record = json.loads((gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode())
+        record = json.loads(_unpacked(data).decode())
         hooks = record.get("hooks") or []
         manifests = [record.get("manifest") or "", *(hook["manifest"] for hook in hooks)]
         return {
@@ -32,6 +35,17 @@ def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]
         }
     except (ValueError, OSError, EOFError, zlib.error, KeyError, TypeError, AttributeError):
         return {"is_damaged": True}
+    except RecursionError:
+        return {"is_damaged": True}
+
+
+def _unpacked(data: bytes) -> bytes:
+    if data[:2] != b"\x1f\x8b":
+        return data
+    content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise ValueError("it is too large for a release")
+    return content
 
 
 def _hook(hook: Json) -> Json:

@@ -19,10 +19,10 @@ def make_plan(
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     findings += view.findings(snapshot.cluster, (k for n in names for k in areas.load(n).kinds))
     if not (findings or snapshot.nodes or snapshot.cluster or any(e.checked for e in examined)):
-        _refuse_lone_pods(snapshot)
+        _refuse_unchecked(snapshot)
     plan = Plan(
         findings=ranking.ranked(findings),
-        assumptions=[text for each in examined for text in each.assumptions],
+        assumptions=[*_pastes(snapshot), *(text for e in examined for text in e.assumptions)],
         checked=[text for each in examined for text in each.checked],
         tables=[table for each in examined for table in each.tables],
         steps=[step for each in examined for step in each.steps],
@@ -36,14 +36,24 @@ def make_plan(
     return silencing.applied(plan, silences)
 
 
-def _refuse_lone_pods(snapshot: Snapshot) -> None:
-    """No area had anything to check in them, which must not pass for health."""
-    documents = snapshot.documents
-    if documents and all(manifests.kinds_in(each.text) == {"Pod"} for each in documents):
+def _refuse_unchecked(snapshot: Snapshot) -> None:
+    """No area had anything to check in the files, which must not pass for health."""
+    if snapshot.documents:
+        kinds = sorted({k for each in snapshot.documents for k in manifests.kinds_in(each.text)})
+        held = f" in its {', '.join(kinds)}" * bool(kinds)
         raise InputError(
-            f"{documents[0].name} is not a file that kuberemedy reads by itself: it has only a Pod"
-            " that is neither etcd nor a Helm hook."
+            f"{snapshot.documents[0].name} is not a file that kuberemedy reads by itself: no area"
+            f" that was asked found anything to check{held}. Give the files that go with it too."
         )
+
+
+def _pastes(snapshot: Snapshot) -> Iterator[str]:
+    for each in snapshot.documents:
+        if each.is_cleaned and manifests.kinds_in(each.text):
+            yield (
+                f"{each.name} is taken to be a paste: what surrounds its manifests was left out,"
+                " and no file is edited. Kubernetes would not read the file as it is."
+            )
 
 
 def report_of(plan: Plan) -> Report:

@@ -62,6 +62,8 @@ class Node:
 class Document:
     name: str
     text: str
+    # The text is not the file's own: it was taken out of a paste.
+    is_cleaned: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

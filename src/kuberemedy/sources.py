@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kuberemedy import areas, foreign, scrubbing, snapshot, storage
+from kuberemedy import areas, foreign, limits, pastes, scrubbing, snapshot, storage
 from kuberemedy.errors import InputError
+from kuberemedy.etcd import logs
 from kuberemedy.kube import charts, manifests, releases, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
 
@@ -31,9 +32,20 @@ def now() -> str:
 
 
 def read_document(path: str | os.PathLike[str]) -> Document:
-    is_stdin = str(path) == "-"
-    data = sys.stdin.buffer.read() if is_stdin else storage.read_bytes(path)
-    return Document(STANDARD_INPUT if is_stdin else str(path), _decoded(data))
+    """Of a paste that holds several things, the first."""
+    return _read(path)[0]
+
+
+def _read(path: str | os.PathLike[str]) -> list[Document]:
+    name = STANDARD_INPUT if str(path) == "-" else str(path)
+    data = storage.read_stream(sys.stdin.buffer, name) if str(path) == "-" else None
+    whole = Document(name, _decoded(storage.read_bytes(path) if data is None else data))
+    if _own_format(whole) or "\0" in whole.text[:4096]:
+        return [whole]
+    return [
+        Document(name + f", part {number}" * (number > 1), text, text != whole.text)
+        for number, text in enumerate(pastes.parts(whole.text, name, logs.looks_like_log), 1)
+    ]
 
 
 def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
@@ -41,7 +53,9 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
     documents = list(_documents(paths, found, values))
     saved = [document for document in documents if _own_format(document)]
     if not saved:
-        files = [] if "-" in map(str, paths) else [os.path.abspath(path) for path in paths]
+        # An edit is worked out on the text, so it fits only a file that is that text.
+        is_pasted = "-" in map(str, paths) or any(map(_is_pasted_yaml, documents))
+        files = [] if is_pasted else [os.path.abspath(path) for path in paths]
         loaded_charts = [
             charts.load(path, values * is_named, variables, is_named=is_named)
             for path, is_named in found.items()
@@ -57,6 +71,10 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
         raise InputError(f"{saved[0].name} is a snapshot or a plan. Give it alone.")
     loaded = storage.parse(saved[0].text, snapshot.FORMAT, Snapshot, saved[0].name)
     return foreign.inert(loaded, variables)
+
+
+def _is_pasted_yaml(document: Document) -> bool:
+    return document.is_cleaned and bool(re.search(r'(?m)^[a-z]\w*:\s|"apiVersion"', document.text))
 
 
 def concealed(whole: Snapshot) -> Snapshot:
@@ -128,30 +146,29 @@ def _documents(
         if Path(path).is_dir():
             # A folder may hold anything beside what we read. A file that was named may not.
             files = [f for f in _files_in(Path(path)) if not charts.is_helms(f, found_charts)]
-            found = list(filter(is_known, map(read_document, files)))
+            found = [each for file in files for each in _read(file) if is_known(each)]
             if not found and not charts.under(Path(path)):
                 raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")
             yield from found
         elif Path(path) in found_charts:
             continue
-        elif is_known(document := read_document(path)):
+        elif found := list(filter(is_known, read := _read(path))):
             # Values may hold whole objects, and are still no manifest.
-            if not (str(Path(path)) in values and manifests.kinds_in(document.text)):
-                yield document
+            if not (str(Path(path)) in values and manifests.kinds_in(found[0].text)):
+                yield from found
         elif str(Path(path)) in values:
             continue
-        elif not document.text.strip():
-            raise InputError(f"{document.name} is empty. If a command made it, run that as root.")
+        elif not read[0].text.strip():
+            raise InputError(f"{read[0].name} is empty. If a command made it, run that as root.")
         else:
-            raise InputError(f"{document.name} is not a file that kuberemedy reads: {kinds}.")
+            raise InputError(f"{read[0].name} is not a file that kuberemedy reads: {kinds}.")
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    """What a README quotes is an example."""
+    files = sorted(f for f in storage.files_in(folder) if not f.name.startswith((".", "README")))
+    limits.check_size(sum(file.stat().st_size for file in files), folder, limits.SAVED_BYTES)
+    return files
 
 
 def _own_format(document: Document) -> bool:

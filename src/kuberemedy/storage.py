@@ -2,12 +2,16 @@
 
 import json
 import os
+import select
+import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
+from kuberemedy import limits
 from kuberemedy.errors import InputError
 
 T = TypeVar("T")
@@ -60,9 +64,54 @@ def parse(text: str | bytes, format_name: str, kind: type[T], source: str) -> T:
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Path(path).read_bytes()
+        # Opening a named pipe would otherwise wait for ever for a writer.
+        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISFIFO(status.st_mode):
+                _await_writer(file, path)
+            os.set_blocking(file.fileno(), True)
+            is_saved = status.st_size > limits.TEXT_BYTES and b'"kuberemedy.' in file.peek(200)
+            most = limits.SAVED_BYTES if is_saved else limits.TEXT_BYTES
+            limits.check_size(status.st_size, path, most)
+            return read_stream(file, path, most)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_stream(file: IO[bytes], source: object, most: int = limits.TEXT_BYTES) -> bytes:
+    chunks, size = [], 0
+    while chunk := file.read(limits.MIB):
+        chunks.append(chunk)
+        limits.check_size(size := size + len(chunk), source, most)
+        if len(chunk) < limits.MIB:
+            break  # A terminal would wait for a second Ctrl-D.
+    return b"".join(chunks)
+
+
+def _await_writer(file: IO[bytes], path: object) -> None:
+    poll = select.poll()
+    poll.register(file, select.POLLIN)
+    if not poll.poll(limits.PIPE_SILENCE_SECONDS * 1000):
+        raise InputError(f"Nothing came from the pipe {path} in {limits.PIPE_SILENCE_SECONDS} s.")
+
+
+def files_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
+    """Its regular files, but for those in hidden folders."""
+    entries = 0
+    for parent, folders, names in os.walk(folder, followlinks=follow_links):
+        # A link that leads back up holds nothing new.
+        above = {os.path.realpath(each) for each in (Path(parent), *Path(parent).parents)}
+        folders[:] = [
+            name
+            for name in folders
+            if name[0] != "." and os.path.realpath(os.path.join(parent, name)) not in above
+        ]
+        entries += len(folders) + len(names)
+        if entries > limits.FOLDER_ENTRIES:
+            raise limits.LimitError(folder, f"holds over {limits.FOLDER_ENTRIES:,} files")
+        if len(Path(parent).relative_to(folder).parts) > limits.DEPTH:
+            raise limits.LimitError(folder, f"nests over {limits.DEPTH} levels deep")
+        yield from (Path(parent, n) for n in names if os.path.isfile(os.path.join(parent, n)))
 
 
 def write_json(path: str | os.PathLike[str], data: object, *, indent: int | None = None) -> None:

@@ -178,9 +178,12 @@ def _pairs(item: str) -> dict[str, str]:
 def _yaml(text: str | bytes, label: str) -> object:
     import yaml
 
+    from kuberemedy import limits
+
+    limits.check_yaml(text, f"-e {label}")
     try:
         return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         # The parser's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""

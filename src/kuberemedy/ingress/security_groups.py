@@ -23,7 +23,7 @@ _SOURCES = {
 
 
 def recognises(content: str) -> bool:
-    return bool(re.search(r'^\s*\{?\s*"?SecurityGroups"?\s*:', content, re.MULTILINE))
+    return bool(re.search(r'^[ \t]*+\{?[ \t]*"?SecurityGroups"?\s*:', content, re.MULTILINE))
 
 
 def read(documents: Iterable[Document]) -> list[Json] | None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kuberemedy import scrubbing, storage, variables
+from kuberemedy import limits, scrubbing, storage, variables
 from kuberemedy.errors import InputError
 from kuberemedy.kube import manifests
 from kuberemedy.snapshot import Chart
@@ -43,12 +43,19 @@ def is_chart(path: Path) -> bool:
     return path.name.endswith((".tgz", ".tar.gz")) and path.is_file()
 
 
-def under(path: Path) -> list[Path]:
+def under(path: Path, depth: int = 0) -> list[Path]:
     """The chart itself, or the outermost charts in a folder."""
     if is_chart(path) or not path.is_dir():
         return [path] * is_chart(path)
+    if depth > limits.DEPTH:
+        raise limits.LimitError(path.parents[depth - 1], f"nests over {limits.DEPTH} levels deep")
     folders = (each for each in sorted(path.iterdir()) if each.is_dir() and not each.is_symlink())
-    return [chart for each in folders if not each.name.startswith(".") for chart in under(each)]
+    return [
+        chart
+        for each in folders
+        if not each.name.startswith(".")
+        for chart in under(each, depth + 1)
+    ]
 
 
 def is_helms(file: Path, found: Collection[Path]) -> bool:
@@ -165,20 +172,19 @@ def _files(path: Path) -> Files:
     """By their names within the chart. Packed dependencies are unpacked."""
     if not path.is_dir():
         return _unpacked(_members(storage.read_bytes(path), str(path)))
-    found = {}
-    for folder, folders, names in os.walk(path, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for file in (Path(folder, name) for name in names):
-            if file.is_file():
-                found[file.relative_to(path).as_posix()] = storage.read_bytes(file)
-    return _unpacked(found)
+    files = list(storage.files_in(path, follow_links=True))
+    limits.check_size(sum(file.stat().st_size for file in files), path)
+    return _unpacked({f.relative_to(path).as_posix(): storage.read_bytes(f) for f in files})
 
 
-def _unpacked(files: Files) -> Files:
-    found = {}
+def _unpacked(files: Files, depth: int = 0) -> Files:
+    found: Files = {}
     for name, data in files.items():
         if re.search(r"(^|/)charts/[^/]+\.tgz$", name):
-            inner = _unpacked(_members(data, name))
+            if depth > limits.DEPTH:
+                raise limits.LimitError(name, f"nests over {limits.DEPTH} levels deep")
+            inner = _unpacked(_members(data, name), depth + 1)
+            limits.check_size(sum(map(len, [*found.values(), *inner.values()])), name)
             found.update({f"{name.removesuffix('.tgz')}/{k}": v for k, v in inner.items()})
         else:
             found[name] = data
@@ -190,7 +196,7 @@ def _members(data: bytes, source: str) -> Files:
     try:
         with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
             for member in archive:
-                name, size = PurePosixPath(member.name), size + member.size
+                name, size = PurePosixPath(member.name), size + member.size + 1024
                 if name.is_absolute() or ".." in name.parts or size > _MOST_BYTES:
                     raise InputError(f"{source} is too large, or names a file outside itself.")
                 if member.isfile() and name.parts[1:] and (file := archive.extractfile(member)):

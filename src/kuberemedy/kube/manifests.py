@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from kuberemedy import limits
 from kuberemedy.errors import InputError
 from kuberemedy.kube.objects import Object, Origin, mappings, text
 
@@ -21,6 +22,13 @@ _NOT_YAML = re.compile(
     r"|(?:USER-SUPPLIED|COMPUTED) VALUES:)[ \t]*(?=\r?$)",
     re.MULTILINE,
 )
+_FLATTENED = re.compile(
+    r"^metadata:\r?\n(?:name|labels|annotations):|^ (?:labels|annotations|template):\r?\n \w"
+    r"|^ - name: .*\n \w+:",
+    re.MULTILINE,
+)
+_NEXT_VALUE = re.compile(r"[^#\r\n \t]")
+_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _WORDS: dict[str, object] = {
     spelling: value
     for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "~ null"))
@@ -71,6 +79,7 @@ def parse(content: str, source: str) -> Parsed:
     content = without_paste(content).encode(errors="replace").decode()
     if content.lstrip("#\r\n \t").startswith(("{", "[")):
         content = _json_as_yaml(content)
+    limits.check_yaml(content, source)
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         for node in yaml.compose_all(content, loader):
@@ -82,6 +91,15 @@ def parse(content: str, source: str) -> Parsed:
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
     return parsed
+
+
+def require_indentation(content: str, source: str) -> None:
+    """YAML with its spaces collapsed may still be valid, and mean something else."""
+    if "metadata:" in content and "\n  " not in content and _FLATTENED.search(content):
+        raise InputError(
+            f"{source} has lost its indentation, which cannot be put back. Give the file itself,"
+            " or the output of `kubectl get -o json`."
+        )
 
 
 def read(content: str, source: str, namespace: str = "default") -> list[Object]:
@@ -134,15 +152,23 @@ def _is_tagged(node: yaml.ScalarNode) -> bool:
 
 def _json_as_yaml(content: str) -> str:
     """kubectl takes JSON documents one after another. YAML needs a mark between them."""
-    decoder, rest, parts = json.JSONDecoder(), content.lstrip("#\r\n \t"), []
+    decoder, end, parts = json.JSONDecoder(), 0, []
     try:
-        while rest:
-            end = decoder.raw_decode(rest)[1]
-            parts.append(rest[:end].replace("\t", " "))
-            rest = rest[end:].lstrip("#\r\n \t")
+        while found := _NEXT_VALUE.search(content, end):
+            end = decoder.raw_decode(content, found.start())[1]
+            part = content[found.start() : end].replace("\t", " ")
+            parts.append(_ESCAPE.sub(_as_yaml_escape, part))
     except (ValueError, RecursionError):
         return content
     return "\n---\n".join(parts)
+
+
+def _as_yaml_escape(found: re.Match[str]) -> str:
+    """JSON spells an emoji as two halves, which YAML refuses."""
+    if not found[1]:
+        return found[0]
+    character = json.loads(f'"{found[1].lower()}"')
+    return f"\\U{ord(character):08x}"
 
 
 class _Builder:
@@ -163,19 +189,20 @@ class _Builder:
         return self._built[id(node)]
 
     def _mapping(self, node: yaml.Node) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
+        """Unlike in PyYAML, a merge overrides the keys above it."""
+        found: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key = text(self.build(key_node))
             value = self.build(value_node, key)
             if key == "<<" and not key_node.style:
                 for other in reversed(value if isinstance(value, list) else [value]):
-                    inherited.update(other if isinstance(other, dict) else {})
+                    found.update(other if isinstance(other, dict) else {})
                 continue
             if key in own:
                 self._parsed.repeated.append(self._remark(key_node, key, text(own[key])))
-            own[key] = value
-        return {**inherited, **own}
+            found[key] = own[key] = value
+        return found
 
     def _remark(self, node: yaml.Node, key: str, written: str) -> Remark:
         return Remark(len(self._parsed.documents), node.start_mark.line + 1, key, written)

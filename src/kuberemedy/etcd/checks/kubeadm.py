@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from kuberemedy import limits
+from kuberemedy.errors import InputError
 from kuberemedy.etcd.member import Member
 from kuberemedy.etcd.problems import Problem, problem
 from kuberemedy.etcd.startup.faults import faults
@@ -19,12 +21,13 @@ _USUAL_DATA = "/var/lib/etcd"
 
 
 def is_configuration(text: str) -> bool:
-    return bool(re.search(r"^\s*kind: *[\"']?ClusterConfiguration", text, re.MULTILINE))
+    return bool(re.search(r"^[ \t]*kind: *[\"']?ClusterConfiguration", text, re.MULTILINE))
 
 
 def local_etcd(text: str) -> Mapping[str, Any] | None:
     """From a ClusterConfiguration, its ConfigMap, or its etcd section alone."""
-    with suppress(yaml.YAMLError, AttributeError, RecursionError):
+    with suppress(yaml.YAMLError, AttributeError, RecursionError, InputError):
+        limits.check_yaml(text, "")
         for document in filter(None, yaml.load_all(text, yaml.BaseLoader)):
             if inner := document.get("data", {}).get("ClusterConfiguration"):
                 return local_etcd(inner)

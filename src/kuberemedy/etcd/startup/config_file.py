@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from kuberemedy import limits
+from kuberemedy.errors import InputError
 from kuberemedy.etcd.startup.command_line import Given
 
 _SECTIONS = {"client-transport-security": "", "peer-transport-security": "peer-"}
@@ -38,11 +40,12 @@ class ConfigFile:
 
 def parse(text: str, kinds: Mapping[str, str]) -> ConfigFile:
     try:
+        limits.check_yaml(text, "it")
         content = next(yaml.safe_load_all(text), None) or {}
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         return ConfigFile(error=f"{line}{error.problem}")
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, InputError) as error:
         return ConfigFile(error=str(error).partition("\n")[0])
     if not isinstance(content, dict):
         return ConfigFile(error="it is not a mapping of keys to values")

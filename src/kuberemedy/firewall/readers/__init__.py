@@ -1,5 +1,6 @@
 """Reads rulesets in every form that iptables, ipset and nft print."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,14 @@ __all__ = [
     "read_ruleset",
     "repeats_a_table",
 ]
+
+# What a pager, or someone who shortens a paste, leaves in the place of rules.
+_OMISSION = re.compile(
+    r"^[ \t]*(?:[\[(<]?(?:\.{3,9}|\u2026|-{0,3} ?(?:snip|More|truncated)\S{0,9} ?-{0,3})[\])>]?"
+    r"|lines \d+-\d+\S*)[ \t\r]*$",
+    re.MULTILINE,
+)
+_WHOLE_RULE = re.compile(r" -[jg] \S")
 
 
 def read_ruleset(texts: Iterable[tuple[str, str]]) -> Ruleset:
@@ -43,8 +52,23 @@ def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
                 f"{source} is not a ruleset. Give the output of iptables-save, iptables -S,"
                 " iptables -nvL, ipset save or nft list ruleset."
             )
+        _refuse_shortened(text, source)
         dumps.append(read_dump(text, source, files=files))
     return dumps
+
+
+def _refuse_shortened(text: str, source: str) -> None:
+    """`-S` and `-L` have no closing line, so only such signs show that their end is missing."""
+    if "COMMIT" in text:
+        return
+    last = text[text.rfind("\n") + 1 :].lstrip()
+    omission = _OMISSION.search(text) if "-P " in text or "Chain " in text else None
+    if omission or (last.startswith("-A") and not _WHOLE_RULE.search(last)):
+        line = text.count("\n", 0, omission.start() if omission else None) + 1
+        raise InputError(
+            f"{source}, line {line}: the rules are cut short or shortened here."
+            " `iptables-save` prints all of them."
+        )
 
 
 def combine(dumps: Sequence[Dump]) -> Ruleset:

@@ -27,7 +27,8 @@ class Static:
         for key, value in self.values.items():
             parts = key.split(".")
             port, _, protocol = value.rpartition(":")[2].partition("/")
-            if parts[::2] == ["entrypoints", "address"] and len(parts) == 3 and is_port(port):
+            is_address = is_port(port) and protocol.upper() in ("", "TCP", "UDP")
+            if parts[::2] == ["entrypoints", "address"] and len(parts) == 3 and is_address:
                 found[parts[1]] = Port(protocol.upper() or "TCP", int(port))
         return found
 
