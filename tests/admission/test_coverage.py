@@ -4,6 +4,7 @@ from collections import Counter
 from copy import deepcopy
 
 import pytest
+import yaml
 
 from kuberemedy import InputError
 from kuberemedy.admission.protection import manifests, single
@@ -278,6 +279,29 @@ def test_pairs_of_kind_and_name_that_do_not_exist_are_no_gap():
     result = examined(*SHOP, cluster_policy({"kinds": ["Service", "apps/v1/Deployment"]}))
     assert rows_of(result)["Deployment shop/db"]["why"] == "it does not exist"
     assert "Deployment" not in result.findings[0].summary
+
+
+@pytest.mark.parametrize("with_objects", [True, False])
+def test_stray_combinations_raise_no_error_where_the_real_objects_are_protected(with_objects):
+    mixed = {
+        "kinds": ["Service", "Deployment", "ServiceAccount"],
+        "namespaces": ["kube-system", "default"],
+        "names": ["kube-dns", "coredns", "metrics-server", "kubernetes", "default"],
+    }
+    objects = [each for each in core_policies() if with_objects and "Policy" not in each["kind"]]
+    assert examined(*KYVERNO, *objects, cluster_policy(mixed), *single.policy([])).findings == []
+    assert severities(examined(*KYVERNO, *objects, cluster_policy(mixed))) == GAP
+
+
+def test_a_snapshot_of_files_keeps_what_decides(cli, tmp_path):
+    given = [*KYVERNO, *core_policies(), *single.policy(["Secret/shop/token"], core=False)]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(given))
+    cli("snapshot", "all.yaml", "-o", "saved.json")
+    direct, saved = (
+        rows_of(cli("diagnose", name, "--as-cluster", "--only", "admission", "--json").json)
+        for name in ("all.yaml", "saved.json")
+    )
+    assert (len(saved), saved) == (12, direct)
 
 
 def test_a_wish_is_an_error_until_it_is_granted():

@@ -107,8 +107,8 @@ def test_diagnosis_confirms_each_row_and_sends_no_real_delete(bench, cli, way):
 
 
 @live
-def test_an_account_that_may_not_delete_is_told_so(bench, cli):
-    api = bench[0]
+def test_an_account_that_may_not_delete_is_told_so(unprotected, cli):
+    api = unprotected[0]
     api.kubectl("apply", "-f-", stdin=(ROOT / "rbac/reader.yaml").read_text())
     api.kubectl("create", "serviceaccount", "reader")
     role = "--clusterrole=kuberemedy-reader", "--serviceaccount=default:reader"
@@ -123,6 +123,14 @@ def test_an_account_that_may_not_delete_is_told_so(bench, cli):
     assert "may not delete them" in ours(report)[-1]["summary"]
     shown = cli("diagnose", "s.json", "--only", "admission").out
     assert "3 by the API server, 2 by Kyverno, 6 by nothing." in shown
+
+    api.kubectl("apply", "-f-", stdin=(ROOT / "rbac/protection.yaml").read_text())
+    role = "--clusterrole=kuberemedy-protection", "--serviceaccount=default:reader"
+    api.kubectl("create", "clusterrolebinding", "protection", *role)
+    cli("plan", "--kubeconfig", "reader.conf", "--only", "admission", "-o", "plan.json")
+    run = cli("apply", "plan.json", "--kubeconfig", "reader.conf", "--yes", "--json").json
+    (change,) = run["changes"]
+    assert "not verified: this account may not" in str(change["proofs"]), run
 
 
 @live
@@ -247,6 +255,7 @@ def test_a_cluster_that_is_too_old_or_has_no_kyverno_is_told_so():
     result = examine(old, protect_core=True)
     assert not result.steps
     assert "Kubernetes v1.27.9 does not serve" in result.unmended[0].reason
+    assert not examine(state(), protect_core=True, protect_form="kyverno").steps
     with pytest.raises(InputError, match="Kyverno is not installed"):
         single.for_kyverno(old, Settings(protect_core=True))
 

@@ -12,11 +12,10 @@ argument_specs:
       kuberemedy_protect_core:
         description: Whether the 11 core objects are protected. In this role they are by default.
         type: bool
-      protect_core_form:
+      kuberemedy_protect_form:
         description: With V(kyverno), it applies nothing, and leaves a policy in C(protect_core_result).
         type: str
         choices: [native, kyverno]
-        default: native
       kuberemedy_kubeconfig:
         description: A kubeconfig on the controller. Without one, a control-plane node's is used.
         type: str

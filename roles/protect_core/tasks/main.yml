@@ -3,7 +3,7 @@
   kuberemedy.k8s.deletion_protection:
     objects: "{{ kuberemedy_protect | default(omit) }}"
     core: "{{ kuberemedy_protect_core | default(omit) }}"
-    form: "{{ protect_core_form }}"
+    form: "{{ kuberemedy_protect_form | default(omit) }}"
     kubeconfig: "{{ kuberemedy_kubeconfig | default(omit) }}"
     context: "{{ kuberemedy_context | default(omit) }}"
   run_once: true
@@ -13,4 +13,4 @@
   ansible.builtin.debug:
     var: protect_core_result
   run_once: true
-  when: protect_core_form == "kyverno"
+  when: protect_core_result.manifests is defined

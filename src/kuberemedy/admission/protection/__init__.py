@@ -40,7 +40,11 @@ def examine(snapshot: Snapshot) -> Examination:
             result.checked.append("Admission policies: none was seen to protect an object.")
         return result
     result.tables.append(reporting.table(rows))
-    repair.close_gaps(rows, coverage.objects, state.version if state else "", result)
+    if Settings.read(snapshot.variables).protect_form == "native":
+        repair.close_gaps(rows, coverage.objects, state.version if state else "", result)
+    else:
+        reason = "The Kyverno form is not applied. The role protect_core writes it out."
+        result.unmended += repair.unmended((row for row in rows if not row.is_absent), reason)
     result.checked.append("What admission policies protect from deletion.")
     result.assumptions += _assumptions(coverage)
     return result

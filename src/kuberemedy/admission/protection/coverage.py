@@ -12,7 +12,7 @@ from kuberemedy.admission.protection.claims import Claim
 from kuberemedy.admission.protection.guards import API_SERVER, Guard
 from kuberemedy.admission.protection.kyverno import gate
 from kuberemedy.admission.protection.kyverno.policies import kyverno_guards
-from kuberemedy.admission.protection.targets import Catalogue, Target
+from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
 from kuberemedy.admission.protection.trials import Trial
 from kuberemedy.kube import kinds
 from kuberemedy.kube.objects import Objects, text
@@ -61,6 +61,7 @@ class Coverage:
         self.objects, self.wished = objects, list(wished)
         self.guards: list[Guard] = [*native_guards(objects), *kyverno_guards(objects, new=new)]
         catalogue = Catalogue(objects)
+        self._core = [catalogue.parse(each) for each in CORE]
         self.finders = [claims.Finder(guard, objects, catalogue) for guard in self.guards]
 
     @cached_property
@@ -161,11 +162,22 @@ class Coverage:
             return False
         if objects.server:
             return target.kind.resource in objects.served
-        # Files may leave out what a policy names. But it may list kinds and names of which only
-        # some pairs exist, and then the name is there as another kind.
-        return (target.namespace, target.name) in self._claimed_places and target not in self.wished
+        return target not in self.wished and target not in self._core and self._is_stray(target)
+
+    def _is_stray(self, target: Target) -> bool:
+        """Files may leave out what a policy names, so not all that they lack is absent.
+
+        But a policy may list kinds, namespaces and names of which only some combinations exist.
+        Then its name belongs to another object, or the files do show its kind.
+        """
+        is_whole = self.objects.is_whole
+        return any(each.name == target.name for each in self._core if each in self.claims) or any(
+            (each.namespace, each.name) == (target.namespace, target.name)
+            or (is_whole and (each.name == target.name or each.kind == target.kind))
+            for each in self._seen
+        )
 
     @cached_property
-    def _claimed_places(self) -> set[tuple[str, str]]:
-        seen = (t for t in self.claims if self.objects.get(t.kind, t.namespace, t.name))
-        return {(target.namespace, target.name) for target in seen}
+    def _seen(self) -> list[Target]:
+        picked = (t for t, made in self.claims.items() if any(c.is_singled_out for c in made))
+        return [each for each in picked if self.objects.get(each.kind, each.namespace, each.name)]

@@ -41,20 +41,20 @@ def close_gaps(rows: Sequence[Row], objects: Objects, version: str, result: Exam
     gaps = [row for row in rows if not row.is_absent and reporting.key_of(row)]
     due = [row for row in gaps if row.is_singled_out and not _why_not(row, objects)]
     for row in (each for each in gaps if each.is_singled_out and each not in due):
-        result.unmended += _unmended([row], _why_not(row, objects))
+        result.unmended += unmended([row], _why_not(row, objects))
     # An object that does not exist yet is no gap, but a wish for it still stands.
     if not due and not any(row.is_wished and row.is_absent and row.has_gap for row in rows):
         return
     try:
         step = step_for(_to_protect(rows, due, objects), [], objects, version)
     except InputError as error:
-        result.unmended += _unmended(due, str(error))
+        result.unmended += unmended(due, str(error))
         return
     if step:
         mends = list(dict.fromkeys(key for row in due for key in reporting.key_of(row)))
         result.steps.append(replace(step, mends=mends))
     else:
-        result.unmended += _unmended(due, f"{manifests.NAME} lists them already, to no effect.")
+        result.unmended += unmended(due, f"{manifests.NAME} lists them already, to no effect.")
 
 
 def step_for(
@@ -189,6 +189,6 @@ def _cautions(listed: Sequence[Target]) -> list[str]:
     return [lift] * bool(listed) + [emptied] * bool(homes)
 
 
-def _unmended(rows: Iterable[Row], reason: str) -> list[Unmended]:
+def unmended(rows: Iterable[Row], reason: str) -> list[Unmended]:
     keys = dict.fromkeys(key for row in rows for key in reporting.key_of(row))
     return [Unmended(host=None, finding=key, reason=reason) for key in keys]

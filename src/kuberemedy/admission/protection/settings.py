@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kuberemedy import variables
 from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
@@ -12,6 +12,7 @@ from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
 class Settings:
     protect_core: bool = False
     protect: list[str] = field(default_factory=list)
+    protect_form: Literal["native", "kyverno"] = "native"
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Settings":

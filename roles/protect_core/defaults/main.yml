@@ -1,2 +1,0 @@
----
-protect_core_form: native
