@@ -10,6 +10,7 @@ from kuberemedy import InputError
 from kuberemedy.admission.protection import manifests, single
 from tests.admission.policies import (
     ADMISSION,
+    CORE_POLICIES,
     cluster_policy,
     core_policies,
     examined,
@@ -21,6 +22,7 @@ from tests.admission.policies import (
     thing,
     validating_policy,
 )
+from tests.support import DATA
 
 SHOP = [
     thing("Namespace", "shop", labels={"env": "prod"}),
@@ -251,6 +253,15 @@ def test_the_core_policies_can_fire_for_two_of_eleven(with_objects):
     assert [f.severity for f in result.findings] == ["error", "error"]
     why = rows["Deployment kube-system/coredns"]["why"]
     assert ("namespaceSelector" in why, "resourceFilters" in why) == (True, True)
+
+
+def test_the_whole_installation_shows_three_two_and_six(cli):
+    files = DATA / "admission/installation.yaml", CORE_POLICIES
+    answer = cli("diagnose", *files, "--as-cluster")
+    assert (answer.code, "3 by the API server, 2 by Kyverno, 6 by nothing." in answer.out) == (
+        1,
+        True,
+    )
 
 
 def test_with_no_filter_and_no_selector_they_all_can():
