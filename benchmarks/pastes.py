@@ -68,7 +68,7 @@ GROUPS: list[dict[str, Damage]] = [
     {"html": lambda text: f"<pre>{html.escape(text)}</pre>\n"},
     {"crlf": lambda text: text.replace("\n", "\r\n"), "cr": lambda text: text.replace("\n", "\r")},
 ]
-# These lose something, so a refusal is a right answer too.
+# These lose something, so a refusal, or a report that says it is in doubt, is right too.
 LOSSY: dict[str, Damage] = {
     "wrapped": _wrapped,
     "folded": lambda text: re.sub(r"(.{80})(?=.)", "\\1\n", text),
@@ -98,7 +98,9 @@ def answer(data: bytes) -> object:
             for name, chain in table.chains.items()
         ]
         found = [(f.id, f.severity, f.subject.replace(folder, "")) for f in plan.findings]
-        return None if any(f[0].endswith("manifest-unread") for f in found) else (found, rules)
+        is_doubted = any("curly quotes" in each for each in plan.assumptions)
+        is_unread = any(each[0].endswith("manifest-unread") for each in found)
+        return None if is_doubted or is_unread else (found, rules)
 
 
 def samples(folders: Sequence[Path]) -> list[Path]:
@@ -117,7 +119,7 @@ def outcomes(sample: Path, combinations: int) -> Iterator[tuple[str, str]]:
     cases = {name: damage(text).encode() for name, damage in single.items()}
     if "kind: Pod" in text:
         # In a static pod, these are the very fault, and are reported as that.
-        del cases["word processor"], cases["tabs"], cases["wrapped"], cases["folded"]
+        del cases["tabs"], cases["wrapped"], cases["folded"]
     cases |= {encoding: text.encode(encoding) for encoding in ENCODINGS[1:]}
     for _ in range(combinations):
         names, damaged = [chance.choice(list(g)) for g in GROUPS if chance.random() < 0.6], text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from shlex import quote
 
-from kuberemedy import areas, ranking, silencing
+from kuberemedy import areas, pastes, ranking, silencing
 from kuberemedy.errors import InputError, StalePlanError
 from kuberemedy.findings import Finding, Report
 from kuberemedy.kube import manifests, view
@@ -53,6 +53,11 @@ def _pastes(snapshot: Snapshot) -> Iterator[str]:
             yield (
                 f"{each.name} is taken to be a paste: what surrounds its manifests was left out,"
                 " and no file is edited. Kubernetes would not read the file as it is."
+            )
+        if (line := pastes.first_retyped_line(each.text)) and manifests.kinds_in(each.text):
+            yield (
+                f"{each.name}, line {line}: the curly quotes or long dashes are taken to be the"
+                " manifest's own. If a mail or a ticket put them in, give the file itself."
             )
 
 

@@ -68,6 +68,11 @@ def test_a_pasted_manifest_is_said_to_be_one_and_is_not_edited(read):
     assert not [step for step in plan.steps if step.runs_on == "controller"]
 
 
+def test_curly_quotes_in_a_manifest_are_pointed_out(read):
+    plan = analysis.make_plan(read(HOOK.replace("live", "\u201clive\u201d")))
+    assert "line 6: the curly quotes" in plan.assumptions[0]
+
+
 def test_a_ticket_may_hold_a_manifest_and_a_log(read):
     log = (DATA / "etcd/logs/port-in-use.3.4.log").read_text()
     first, second = read(f"```\n{POD}```\nIts log:\n```\n{log}```\n").documents

@@ -16,6 +16,7 @@ _RULESET = re.compile(
     re.MULTILINE,
 )
 _YAML_KEY = re.compile(r"^[a-z]\w*:\s", re.MULTILINE)
+_RETYPED = re.compile(r'(?:: |- |[\[,] ?)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
 
 
 def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
@@ -38,6 +39,12 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
         return fenced
     mended = _mended(bare)
     return [text if mended == plain and "\n" in text else mended]
+
+
+def first_retyped_line(text: str) -> int | None:
+    """Of a YAML value that begins as a word processor would have it. It cannot be put right."""
+    found = None if text.isascii() else _RETYPED.search(text)
+    return text.count("\n", 0, found.start()) + 1 if found else None
 
 
 def _mended(text: str) -> str:
