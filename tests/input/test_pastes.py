@@ -73,6 +73,11 @@ def test_curly_quotes_in_a_manifest_are_pointed_out(read):
     assert "line 6: the curly quotes" in plan.assumptions[0]
 
 
+def test_a_long_word_in_a_helm_log_is_read(read):
+    log = f'a.go:1: [debug] Starting delete for "a" Job\nclient.go:2: [debug] {"a" * 300_000}\n'
+    assert [f.id for f in analysis.make_plan(read(log)).findings] == ["hooks.log-unfinished"]
+
+
 def test_a_ticket_may_hold_a_manifest_and_a_log(read):
     log = (DATA / "etcd/logs/port-in-use.3.4.log").read_text()
     first, second = read(f"```\n{POD}```\nIts log:\n```\n{log}```\n").documents
@@ -87,6 +92,7 @@ def test_a_ticket_may_hold_a_manifest_and_a_log(read):
         (f"{POLICIES}-A INPUT -j ACCEPT\n[...]\n", "`iptables-save` prints"),
         (f"{POLICIES}-A INPUT -j ACCEPT\n--More--\n", "`iptables-save` prints"),
         (experiment.LOSSY["collapsed"](POD), "indent"),
+        (HOOK.replace("ConfigMap", "configmap"), "line 1: 'configmap' is not a kind"),
         ("apiVersion: v1\nkind: Pod\nmetadata: {name: a}\n", "anything to check"),
     ],
 )

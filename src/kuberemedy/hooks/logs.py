@@ -11,8 +11,10 @@ from kuberemedy.snapshot import Document
 
 PART = ", its manifests"
 
+# Of a longer line, the rest is a quoted object. Searching it takes quadratic time.
+_LONGEST_LINE = 4000
 _OWN_LINE = re.compile(
-    r"\w+\.go:\d+: .*\[debug\] |level=[A-Z]+ msg=|\[(?:tiller|kube)\] \d{4}/|\[debug\] "
+    r"\w\.go:\d+: .*\[debug\] |level=[A-Z]+ msg=|\[(?:tiller|kube)\] \d{4}/|\[debug\] "
     r"|(?:^|\s)Error: |^STATUS: |^release \S+ (?:uninstalled|deleted)|^Rollback was a success"
     r"|^\s*\* .*(?:timed out|already exists|failed)|^context deadline exceeded"
 )
@@ -40,7 +42,7 @@ _DELETE = re.compile(
     r'Starting delete for "(\S+)" (\w+)|starting delete resource.* name=(\S+) kind=(\w+)'
 )
 _CREATE = re.compile(r'creating (\d+) resource|creating resource\(s\)" resources=(\d+)')
-_ABSENT = re.compile(r'([\w.]+) \\?"([^"\\]+)\\?" not found')
+_ABSENT = re.compile(r'(?<![\w.])([\w.]+) \\?"([^"\\]+)\\?" not found')
 _RETRY = "Run `kuberemedy fix --kubeconfig FILE`: it finds what is in the way, and how to resume."
 _CAUSES = (
     (r"already exists", "an object that an earlier run left was in the way", _RETRY),
@@ -149,7 +151,7 @@ def findings(document: Document) -> Iterator[Finding]:
     for line in concealed(document.text).splitlines():
         if _START.search(line) and (runs[-1].error or runs[-1].is_done):
             runs.append(_Run())
-        runs[-1].read(line)
+        runs[-1].read(line[:_LONGEST_LINE])
     for number, run in enumerate(runs, 1):
         name = document.name + f", run {number}" * (len(runs) > 1)
         yield _finding(run, name, is_last=run is runs[-1])

@@ -72,6 +72,12 @@ def examine(snapshot: Snapshot) -> Examination:
         ports = hops.choices(list(dict.fromkeys(str(path.front.public) for path in paths)))
         names = hops.choices([each.object.key for each in found.controllers])
         result.checked.append(f"Ingress controllers ({names}), for TCP and UDP ports ({ports}).")
+    result.checked = result.checked or [
+        f"The {what} in {each.name}."
+        for what, reader in (("Helm values", values), ("instructions", dockerfiles))
+        for each in snapshot.documents
+        if reader.recognises(each.text)
+    ]
     return result
 
 

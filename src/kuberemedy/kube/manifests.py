@@ -109,11 +109,16 @@ def read(content: str, source: str, namespace: str = "default") -> list[Object]:
             raise InputError(
                 f"{source}, line {remark.line}: a second object begins with no `---` before it."
             )
-    return [
+    found = [
         Object(body, Origin(source, index, line, body is not document), namespace)
         for index, (document, line) in enumerate(zip(parsed.documents, parsed.lines, strict=True))
         for body in bodies(document)
     ]
+    for each in found:
+        # It would otherwise pass for a kind that no area wants, and be taken as absent.
+        if each.origin and not re.fullmatch(r"[A-Z][A-Za-z0-9]*", each.kind):
+            raise InputError(f"{source}, line {each.origin.line}: {each.kind!r} is not a kind.")
+    return found
 
 
 def bodies(document: object) -> Iterator[dict[str, Any]]:

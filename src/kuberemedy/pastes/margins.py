@@ -10,7 +10,8 @@ _QUOTED_RUN = re.compile(r"^ {0,3}>.*\n(?: {0,3}>|\Z)", re.MULTILINE)
 _TIME = r"\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{4,5})"
 # The journal; then `kubectl logs --prefix` and `--timestamps`, a CI job, and a CRI log file.
 _STAMP = re.compile(
-    rf"^({_MARK}|[ \t]{{1,16}})?(?:(?:\w{{3}} [ \d]?\d [\d:.]{{8,15}}|{_TIME}) \S+ [\w.-]+\[\d+\]:(?: |$)"
+    rf"^({_MARK}|[ \t]{{1,16}})?"
+    rf"(?:(?:\w{{3}} [ \d]?\d [\d:.]{{8,15}}|{_TIME}) \S+ [\w.-]+\[\d+\]:(?: |$)"
     rf"|(?:\[pod/\S+\] )?{_TIME}(?: std(?:out|err) F)?(?: |$)|\[pod/\S+\] )",
     re.MULTILINE,
 )
