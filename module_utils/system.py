@@ -73,6 +73,10 @@ def write(path: str, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
+        if os.path.exists(path):
+            # The folder's default ACL would let in users that the old file kept out.
+            with suppress(OSError):
+                os.removexattr(draft, "system.posix_acl_access")
         os.chmod(draft, 0o644)
         with suppress(FileNotFoundError):
             os.chown(draft, os.stat(path).st_uid, os.stat(path).st_gid)

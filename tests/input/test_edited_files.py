@@ -72,7 +72,6 @@ def test_a_replaced_manifest_keeps_its_extended_attributes(tmp_path, name, value
     assert (path.read_text(), attributes(path)) == ("new", before)
 
 
-@pytest.mark.xfail(strict=True, reason="the draft inherits the default ACL, and keeps it")
 def test_a_file_does_not_gain_its_folders_default_acl(tmp_path):
     (path := tmp_path / "a").write_text("old")
     set_or_skip(tmp_path, "system.posix_acl_default", ACL)
