@@ -11,9 +11,10 @@ has "copies": how many rules have its text while it is still to be made.
 """
 
 import hashlib
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from itertools import groupby
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
-from .iptables_syntax import identity, rule_manager
+from .iptables_syntax import identity, restorable, rule_manager, words
 
 Edit = Dict[str, Any]
 
@@ -97,14 +98,14 @@ def take_back(chain: Sequence[Line], inverse: Sequence[Edit]) -> Tuple[List[Line
     result, problems = list(chain), []
     for edit in inverse:
         try:
-            if _is_due([line.rule for line in result], edit):
+            if is_due([line.rule for line in result], edit):
                 result = perform(result, edit)[0]
         except EditError as error:
             problems.append(str(error))
     return result, problems
 
 
-def _is_due(rules: Sequence[str], inverse: Edit) -> bool:
+def is_due(rules: Sequence[str], inverse: Edit) -> bool:
     """False if what the inverse reverses was never made, or is already gone."""
     surplus = _copies(rules, inverse["rule"]) - int(inverse["copies"])
     return surplus >= 0 if inverse["op"] == "delete" else surplus <= 0
@@ -141,9 +142,27 @@ def restore_lines(name: str, old: Sequence[Line], new: Sequence[Line]) -> List[s
     while any(old_keys.index(key) < kept for key in old_keys[kept:]):
         kept = min(old_keys.index(key) for key in old_keys[kept:])
     deletions = ["-D {} {}".format(name, line.rule) for line in old[kept:]]
-    return deletions + [
+    additions = [
         "{} -A {} {}".format(line.counters, name, line.rule).lstrip() for line in new[kept:]
     ]
+    if "\n" in "".join(deletions + additions):
+        # It takes several transactions. In this order, each packet meets its old fate or its new.
+        return additions + deletions[::-1]
+    return deletions + additions
+
+
+def transactions(table: str, lines: Sequence[str]) -> Iterator[Tuple[List[str], str]]:
+    """Each is either iptables' arguments or iptables-restore's input.
+
+    There is just one, unless a comment has a line break: only an argument can hold that.
+    """
+    for is_broken, group in groupby(lines, lambda line: "\n" in line):
+        if not is_broken:
+            yield [], "\n".join(["*" + table, *map(restorable, group), "COMMIT", ""])
+            continue
+        for arguments in map(words, group):
+            counters = arguments.pop(0)[1:-1].split(":") if arguments[0][0] == "[" else []
+            yield ["-t", table, *arguments, *(["-c", *counters] if counters else [])], ""
 
 
 def _only_removed(old: List[Tuple[str, ...]], new: List[Tuple[str, ...]]) -> Optional[List[int]]:

@@ -5,8 +5,9 @@ import re
 from typing import Any, Dict, List
 
 from . import firewalld_facts, iptables_tools, nft_facts, saved_rules
+from .nft_kernel import Table
 from .pods import pod_addresses
-from .system import NodeError, network_namespace, process_ids, read, run, which
+from .system import NodeError, TimedOutError, network_namespace, process_ids, read, run, which
 
 _PROGRAMS = frozenset([
     "bird", "bird6", "calico-node", "calico-typha", "cilium-agent", "etcd", "firewalld",
@@ -22,6 +23,8 @@ _TELLING_FILES = (
     "/etc/kubernetes/manifests/etcd.yaml",
     "/opt/puppetlabs/puppet/bin/puppet",
 )
+# Under a writer that never pauses, iptables-nft-save never ends.
+_SAVE_SECONDS = {"nft": 10, "legacy": 60}
 _LISTENING = "0A"
 _IPTABLES_EXTENSION = re.compile(r'\{"xt":|\bxt[_ ]|managed by iptables-nft')
 _MEETS_NATIVE_RULE = re.compile(r"Parsing nftables rule failed|incompatible")
@@ -99,14 +102,23 @@ def _dump(family: int, backend: str) -> List[Dict[str, Any]]:
             raise NodeError("legacy tables are loaded, and no iptables-legacy-save is installed")
         return []
     try:
-        text = run([tool + "-save", "--counters"], with_warnings=True)
+        text = iptables_tools.save(tool, [], _SAVE_SECONDS[backend], with_warnings=True)
+    except TimedOutError:
+        if backend == "legacy":
+            raise
+        text = "".join(_by_chains(tool, table) for table in nft_facts.iptables_tables(family))
     except NodeError as error:
         if backend == "nft" and _lacks_nftables(error):
             return []
         if backend == "legacy" or not _MEETS_NATIVE_RULE.search(str(error)):
             raise
-        text = "".join(_saved_table(tool, name) for name in nft_facts.iptables_tables(family))
+        text = "".join(_saved_table(tool, each.name) for each in nft_facts.iptables_tables(family))
     return [{"family": family, "backend": backend, "program": tool, "text": text}]
+
+
+def _by_chains(tool: str, table: Table) -> str:
+    base_chains = [name for name, is_base in table.chains.items() if is_base]
+    return iptables_tools.save_by_chains(tool, table.name, base_chains, set(table.chains))
 
 
 def _saved_table(tool: str, name: str) -> str:

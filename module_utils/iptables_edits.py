@@ -4,7 +4,7 @@ from typing import Any, Callable, Dict, Iterable, List, Tuple
 
 from . import chain_edits, iptables_tools
 from .chain_edits import Edit, EditError, Line
-from .iptables_syntax import identity
+from .iptables_syntax import identity, rule_manager, words
 from .system import NodeError
 
 TableKey = Tuple[int, str, str]
@@ -18,10 +18,14 @@ _ATTEMPTS = 5
 def prepare(edits: List[Edit], checks: List[Edit]) -> List[Edit]:
     inverse: List[Edit] = []
     for key, same in _by_table(edits).items():
-        saved = iptables_tools.read_table(_tool(key), key[2])
-        for chain in _by_table(checks).get(key, []):
+        expected = _by_table(checks).get(key, [])
+        saved = _read(key, same + expected)
+        for chain in expected:
             _check_precondition(saved, chain)
-        inverse = _edited(saved.chains, same)[1] + inverse
+        edited, reverse = _edited(saved.chains, same)
+        for edit in reverse:
+            edit["namesakes"] = _namesakes(edited[edit["chain"]], edit["rule"])
+        inverse = reverse + inverse
     return inverse
 
 
@@ -33,8 +37,37 @@ def perform(edits: List[Edit]) -> None:
 def obstacles(inverse: List[Edit]) -> List[str]:
     problems: List[str] = []
     for key, edits in _by_table(inverse).items():
-        _taken_back(iptables_tools.read_table(_tool(key), key[2]).chains, edits, problems)
+        chains = _read(key, edits).chains
+        _taken_back(chains, edits, problems)
+        for name in sorted({edit["chain"] for edit in edits} & set(chains)):
+            problems += _rewritten(chains[name], [e for e in edits if e["chain"] == name])
     return problems
+
+
+def _rewritten(chain: List[Line], inverse: List[Edit]) -> List[str]:
+    """Rules of ours that are gone, where the chain is not simply back as it was."""
+    gone, is_replaced = [], False
+    for edit in inverse:
+        is_due = chain_edits.is_due([line.rule for line in chain], edit)
+        if edit["op"] == "delete" and not is_due:
+            gone.append("this rule was changed or removed: " + edit["rule"])
+            found = _namesakes(chain, edit["rule"])
+            known = edit.get("namesakes", found) + [each["rule"] for each in inverse]
+            is_replaced |= not set(map(identity, found)) <= set(map(identity, known))
+        is_replaced |= edit["op"] == "insert" and is_due
+        chain = chain_edits.take_back(chain, [edit])[0]
+    return gone if is_replaced else []
+
+
+def _namesakes(chain: List[Line], rule: str) -> List[str]:
+    """The rules with its comment. A new one among them is that rule, as someone has edited it."""
+
+    def comment(text: str) -> List[str]:
+        parts = words(text)
+        return [value for option, value in zip(parts, parts[1:]) if option == "--comment"]
+
+    own = comment(rule)
+    return [line.rule for line in chain if own and comment(line.rule) == own]
 
 
 def undo(inverse: List[Edit]) -> None:
@@ -58,7 +91,7 @@ def packets_accepted(edits: List[Edit]) -> int:
     packets = 0
     inserted = [edit for edit in edits if edit["op"] == "insert"]
     for key, same in _by_table(inserted).items():
-        chains = iptables_tools.read_table(_tool(key), key[2]).chains
+        chains = _read(key, same).chains
         for edit in same:
             lines = chains.get(edit["chain"], [])
             index = chain_edits.find([line.rule for line in lines], dict(edit, copy=0))
@@ -73,6 +106,10 @@ def _by_table(edits: Iterable[Edit]) -> Dict[TableKey, List[Edit]]:
     for edit in edits:
         tables.setdefault((edit["family"], edit["backend"], edit["table"]), []).append(edit)
     return tables
+
+
+def _read(key: TableKey, edits: List[Edit]) -> iptables_tools.SavedTable:
+    return iptables_tools.read_chains(_tool(key), key[2], [edit["chain"] for edit in edits])
 
 
 def _tool(key: TableKey) -> str:
@@ -109,7 +146,7 @@ def _rewrite(
 ) -> None:
     tool, table = _tool(key), key[2]
     for attempts_left in reversed(range(_ATTEMPTS)):
-        old = iptables_tools.read_table(tool, table).chains
+        old = _read(key, edits).chains
         new = change(old, edits)
         touched = [name for name in new if new[name] != old[name]]
         lines = [
@@ -122,9 +159,10 @@ def _rewrite(
                 iptables_tools.commit(tool, table, lines)
             break
         except NodeError:
-            if not attempts_left:
+            # Several transactions may have been made in part.
+            if not attempts_left or "\n" in "".join(lines):
                 raise
-    written = iptables_tools.read_table(tool, table).chains if touched else {}
+    written = _read(key, edits).chains if touched else {}
     for name in touched:
         _read_back(key, name, old[name], new[name], written.get(name, []))
 
@@ -145,5 +183,7 @@ def _read_back(
     only_removed = new_keys == [each for each in old_keys if each in new_keys]
     if kept and kept[-1] + 1 < first and not only_removed:
         late = slice(kept[-1] + 1, first)
+        if any(rule_manager(line.rule) for line in written[late]):
+            return  # Their programs put them at the top, and see to their order.
         ordered = written[: late.start] + written[late.stop :] + written[late]
         iptables_tools.commit(_tool(key), key[2], chain_edits.restore_lines(name, written, ordered))

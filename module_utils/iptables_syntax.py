@@ -2,12 +2,19 @@
 
 import re
 import socket
-from typing import List, Optional, Tuple
+from typing import Any, Iterator, List, Optional, Tuple
 
-_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)', re.DOTALL)
+# iptables prints the names of chains and sets bare, whatever they hold. People may quote them.
+_OPENING_QUOTE = r'(?<!\S)(?:(?<!-[ADINjg] )(?<!-set )|(?="[\w-]+"(?!\S)))"'
+_QUOTED = re.compile(_OPENING_QUOTE + r'((?:[^"\\]|\\.)*)"', re.DOTALL)
+_WORD = re.compile(_QUOTED.pattern + r"|([^ \t\r\n]+)", re.DOTALL)
+_RULE_START = re.compile(r"\s*(\[\d+:\d+\]\s*)?-[AI]\s")
+# A comment holds at most 255 bytes, so it spans at most that many lines.
+_LONGEST_COMMENT = 255
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 # In a saved file: a rule's counters, and the comment on ufw's remark for a rule.
 _INCIDENTAL = re.compile(r"^\[\d+:\d+\]| comment=[0-9a-f]+\s*$")
+_GLUED = re.compile(r"(?:(--[\w-]+)=|(-[psdiomjg]))(.+)", re.DOTALL)
 _PLAIN = re.compile(r"[A-Za-z0-9_-]+\Z")
 
 # Their value is free text, which iptables leaves unquoted even when it looks like an option.
@@ -28,9 +35,18 @@ _CHAIN_MANAGERS = (
 
 
 def words(rule: str) -> List[str]:
-    if '"' not in rule:
+    if '"' not in rule and rule.isprintable():
         return rule.split()
     return [bare or _ESCAPED.sub(r"\1", quoted) for quoted, bare in _WORD.findall(rule)]
+
+
+def arguments(rule: str) -> List[str]:
+    """Its words, with `-ptcp` and `--jump=DROP` each taken apart."""
+    parts: List[str] = []
+    for word in words(rule):
+        glued = None if parts and parts[-1] in FREE_TEXT_OPTIONS else _GLUED.fullmatch(word)
+        parts += [glued.group(1) or glued.group(2), glued.group(3)] if glued else [word]
+    return parts
 
 
 def quote(word: str) -> str:
@@ -40,14 +56,44 @@ def quote(word: str) -> str:
     return '"' + re.sub(r"""(["'\\])""", r"\\\1", word) + '"'
 
 
-def joined(arguments: List[str]) -> str:
+def joined(parts: List[str]) -> str:
     """A rule from its words."""
-    return " ".join(quote(word) if re.search(r'[\s"]|^$', word) else word for word in arguments)
+    return " ".join(quote(word) if re.search(r'[\s"]|^$', word) else word for word in parts)
 
 
 def has_open_quote(line: str) -> bool:
     """A comment may hold a line break, and iptables-save prints it as it is."""
-    return '"' in line and _ESCAPED.sub("", line).count('"') % 2 == 1
+    return '"' in line and bool(re.search(_OPENING_QUOTE, _QUOTED.sub("", line)))
+
+
+def statements(text: str) -> Iterator[Tuple[int, str]]:
+    """Each line that iptables printed, with its number. A rule is whole, line breaks and all."""
+    lines = enumerate(text.split("\n"), 1)
+    for number, line in lines:
+        for _ in range(_LONGEST_COMMENT):
+            if not (has_open_quote(line) and _RULE_START.match(line)):
+                break
+            line += "\n" + next(lines, (0, ""))[1]
+        yield number, line.strip(" \t\r\ufeff")
+
+
+def without_counters(rule: str) -> Tuple[str, Optional[Tuple[str, str]]]:
+    """A rule as `iptables -S -v` prints it, less its `-c PACKETS BYTES`; and those two."""
+    found = list(_WORD.finditer(rule)) if "-c " in rule else []
+    for option, packets, size in zip(found, found[1:], found[2:]):
+        if option.group() == "-c" and (packets.group() + size.group()).isdigit():
+            rest = rule[: option.start()] + rule[size.end() + 1 :]
+            return rest.strip(" "), (packets.group(), size.group())
+    return rule, None
+
+
+def restorable(line: str) -> str:
+    """For iptables-restore, which takes a quote in a bare name for the start of a text."""
+
+    def written(word: Any) -> str:
+        return str(quote(word.group()) if '"' in (word.group(2) or "") else word.group())
+
+    return _WORD.sub(written, line) if '"' in line else line
 
 
 def target(rule: str) -> Tuple[Optional[str], bool]:
@@ -55,7 +101,7 @@ def target(rule: str) -> Tuple[Optional[str], bool]:
     _, jump, last = rule.rpartition(" -j ")
     if jump and " " not in last and '"' not in last:
         return last, False
-    parts = words(rule)
+    parts = arguments(rule)
     for index, word in enumerate(parts[:-1]):
         is_text = index > 0 and parts[index - 1] in FREE_TEXT_OPTIONS
         if word in ("-j", "-g", "--jump", "--goto") and not is_text:

@@ -1,27 +1,28 @@
 """Adds rules to native nftables chains, and takes them out again.
 
     {"op": "insert", "family", "table", "chain", "rule": TEXT, "label": L, "before": HANDLE or None}
-    {"op": "delete", "family", "table", "chain", "label": L}
+    {"op": "delete", "family", "table", "chain", "label": L, "rule": TEXT}
 
 A handle stays with its rule whatever is inserted around it, but a reload deals new ones. So our
 own rules are found by their label, which is their comment.
 """
 
-import re
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List
 
+from . import nft_kernel, nft_syntax
 from .system import NodeError, run
 
 Edit = Dict[str, Any]
 
-_RULE = re.compile(r"^\t\t(.*) # handle (\d+)$", re.MULTILINE)
+_ATTEMPTS = 5
 
 
 def prepare(edits: List[Edit], checks: List[Edit]) -> List[Edit]:
     for check in checks:
-        if [handle for _, handle in _rules(check)] != check["handles"]:
+        handles, tail = [rule.handle for rule in _rules(check)], check["handles"]
+        if handles[max(len(handles) - len(tail), 0) :] != tail:
             raise NodeError("{} has changed since it was read".format(_chain(check)))
-    kept = ("family", "table", "chain", "label")
+    kept = ("family", "table", "chain", "label", "rule")
     return [dict({key: edit[key] for key in kept}, op="delete") for edit in reversed(edits)]
 
 
@@ -37,13 +38,27 @@ def perform(edits: List[Edit]) -> None:
     packets_accepted(edits)
 
 
-def obstacles(_inverse: List[Edit]) -> List[str]:
-    return []
+def obstacles(inverse: List[Edit]) -> List[str]:
+    problems = []
+    # Journals from before the rule's text was kept have only its label.
+    for edit in (each for each in inverse if "rule" in each and _labelled(each)):
+        ending = ' comment "{}"'.format(edit["label"])
+        written = [other["rule"] for other in inverse if other["label"] == edit["label"]]
+        for line in run(["nft", "list", "chain", _chain(edit)]).split("\n"):
+            is_ours = any(nft_syntax.is_listing_of(line, rule) for rule in written)
+            if line.endswith(ending) and not is_ours:
+                problems.append("this rule was changed: " + edit["rule"])
+    return problems
 
 
 def undo(inverse: List[Edit]) -> None:
-    found = {(_chain(edit), handle) for edit in inverse for _, handle in _labelled(edit)}
-    _commit(["delete rule {} handle {}".format(*each) for each in sorted(found)])
+    # A busy writer can shift a rule out of a long listing, so we look until none is left.
+    for _ in range(_ATTEMPTS):
+        found = {(_chain(edit), rule.handle) for edit in inverse for rule in _labelled(edit)}
+        if not found:
+            return
+        _commit(["delete rule {} handle {}".format(*each) for each in sorted(found)])
+    raise NodeError("something keeps putting back the rule " + inverse[0]["label"])
 
 
 def packets_accepted(edits: List[Edit]) -> int:
@@ -52,27 +67,23 @@ def packets_accepted(edits: List[Edit]) -> int:
         rules = _labelled(edit)
         if not rules:
             raise NodeError("something has removed the new rule: " + edit["rule"])
-        packets += sum(map(int, re.findall(r"counter packets (\d+)", rules[0][0])))
+        packets += rules[0].packets
     return packets
 
 
 def _chain(edit: Edit) -> str:
-    return "{family} {table} {chain}".format(**edit)
+    names = [edit["family"], edit["table"], edit["chain"]]
+    if not all(map(nft_syntax.PLAIN_NAME.fullmatch, names)):
+        raise NodeError("nft cannot be given the name {!r}".format(" ".join(names)))
+    return " ".join(names)
 
 
-def _rules(edit: Edit) -> List[Tuple[str, int]]:
-    try:
-        listing = run(["nft", "--handle", "list", "chain", _chain(edit)])
-    except NodeError as error:
-        if "No such file or directory" in str(error):
-            return []
-        raise
-    return [(text, int(handle)) for text, handle in _RULE.findall(listing)]
+def _rules(edit: Edit) -> List[nft_kernel.Rule]:
+    return nft_kernel.rules(edit["family"], edit["table"], edit["chain"])
 
 
-def _labelled(edit: Edit) -> List[Tuple[str, int]]:
-    ending = ' comment "{}"'.format(edit["label"])
-    return [rule for rule in _rules(edit) if rule[0].endswith(ending)]
+def _labelled(edit: Edit) -> List[nft_kernel.Rule]:
+    return [rule for rule in _rules(edit) if rule.comment == edit["label"]]
 
 
 def _commit(commands: List[str]) -> None:

@@ -3,7 +3,7 @@
 import re
 from typing import Dict, List, Tuple
 
-from . import nft_kernel
+from . import nft_kernel, nft_syntax
 from .nft_kernel import Table
 from .system import NodeError, run, which
 
@@ -12,14 +12,13 @@ _IPTABLES_CHAINS = {"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
 _IPTABLES_TABLES = ("raw", "mangle", "nat", "filter", "security")
 # A table with more rules than this is sent twice only if the kernel shows a native rule in it.
 _MOST_RULES_COMPARED = 2000
-_PLAIN_NAME = re.compile(r"[A-Za-z_.][\w./-]*")
 _ON_A_DEVICE = re.compile(r'"hook": "(in|e)gress"')
 
 
-def iptables_tables(family: int) -> List[str]:
+def iptables_tables(family: int) -> List[Table]:
     tables = nft_kernel.active_tables()
-    own = (table.name for table in tables if _IPTABLES_FAMILIES.get(table.family) == family)
-    return [name for name in own if name in _IPTABLES_TABLES]
+    own = (table for table in tables if _IPTABLES_FAMILIES.get(table.family) == family)
+    return [table for table in own if table.name in _IPTABLES_TABLES]
 
 
 def listings(saved: Dict[int, str]) -> Tuple[List[str], List[str]]:
@@ -56,7 +55,7 @@ def _is_only_iptables(table: Table) -> bool:
 def _listing(table: Table, is_saved: bool) -> str:
     """JSON, unless this nft has none or it would lose what the text shows."""
     # nft joins its arguments and parses them as commands.
-    if not _PLAIN_NAME.fullmatch(table.name):
+    if not nft_syntax.PLAIN_NAME.fullmatch(table.name):
         raise NodeError("nft cannot be given that name")
     command = ["list", "table", table.family, table.name]
     try:

@@ -18,9 +18,11 @@ _ATTRIBUTE = struct.Struct("=HH")
 _TYPE_BITS = 0x3FFF
 _TABLE_NAME, _TABLE_FLAGS = 1, 2
 _CHAIN_NAME, _CHAIN_HOOK = 3, 4
-_RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
+_RULE_CHAIN, _RULE_HANDLE, _RULE_EXPRESSIONS, _RULE_NOTES = 2, 3, 4, 7
+_PACKETS = 2
 _DORMANT = 1
 _FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
+_FAMILY_NUMBERS = {word: number for number, word in _FAMILIES.items()}
 _NO_NFTABLES = (errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT, errno.EINVAL, errno.EOPNOTSUPP)
 _ATTEMPTS = 5
 _SECONDS = 30
@@ -41,6 +43,12 @@ class Table(NamedTuple):
     chains: Dict[str, bool]
 
 
+class Rule(NamedTuple):
+    handle: int
+    comment: str
+    packets: int
+
+
 def active_tables() -> List[Table]:
     """Those that see packets: they have a base chain, and are not dormant."""
     chains: Dict[Tuple[str, str], Dict[str, bool]] = {}
@@ -57,9 +65,26 @@ def active_tables() -> List[Table]:
     return tables
 
 
+def rules(family: str, table: str, chain: str) -> List[Rule]:
+    """Unlike nft's listing, this ends under a busy writer, and no comment can garble it."""
+    place = _name(_TABLE_NAME, table) + _name(_RULE_CHAIN, chain)
+    answers = _answers(_GET_RULE, _FAMILY_NUMBERS[family], place)
+    return [_rule(dict(_attributes(answer[4:]))) for answer in answers]
+
+
+def _rule(rule: Dict[int, bytes]) -> Rule:
+    expressions = (dict(_attributes(e)) for _, e in _attributes(rule.get(_RULE_EXPRESSIONS, b"")))
+    counters = (dict(_attributes(e[2])) for e in expressions if e[1] == b"counter\0")
+    packets = sum(int.from_bytes(counter[_PACKETS], "big") for counter in counters)
+    # A kind, a length and a value. The comment comes first, and its kind is 0.
+    notes = rule.get(_RULE_NOTES, b"")
+    comment = _text(notes[2 : 2 + notes[1]]) if notes[:1] == b"\0" and notes[1:] else ""
+    return Rule(int.from_bytes(rule[_RULE_HANDLE], "big"), comment, packets)
+
+
 def has_native_rule(table: Table) -> bool:
     """Whether a rule is one that iptables cannot have written. It looks at no operand."""
-    family = next(number for number, word in _FAMILIES.items() if word == table.family)
+    family = _FAMILY_NUMBERS[table.family]
     # A chain at a time: the kernel takes quadratic time to send a whole table's rules.
     return not all(
         _may_be_iptables(rule)

@@ -20,6 +20,10 @@ class NodeError(Exception):
     """Something that the operator should be told as it is."""
 
 
+class TimedOutError(NodeError):
+    """A program was stopped because it took too long."""
+
+
 class PausedError(NodeError):
     """A change cannot be undone from here. It rests in a safe state, and the next run goes on."""
 
@@ -33,7 +37,12 @@ def which(program: str) -> Optional[str]:
     return shutil.which(program, path=":".join(filter(None, folders)))
 
 
-def run(command: List[str], stdin: str = "", with_warnings: bool = False) -> str:
+def run(
+    command: List[str],
+    stdin: str = "",
+    with_warnings: bool = False,
+    seconds: float = _COMMAND_SECONDS,
+) -> str:
     program = which(command[0])
     if program is None:
         raise NodeError("{} is not installed".format(command[0]))
@@ -44,9 +53,11 @@ def run(command: List[str], stdin: str = "", with_warnings: bool = False) -> str
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=dict(os.environ, LC_ALL="C"),
-            timeout=_COMMAND_SECONDS,
+            timeout=seconds,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise TimedOutError("{} did not end in {} s".format(command[0], seconds)) from None
+    except OSError as error:
         raise NodeError("{} did not run: {}".format(command[0], error)) from None
     if done.returncode:
         complaint = " ".join(done.stderr.decode("utf-8", "replace").split())

@@ -52,9 +52,14 @@ def puppet_resources(node: Node, repair: Repair) -> list[str]:
                 **_puppet_matches(rule, flow.family),
             }
             title = " ".join([number, flow.name, *filter(None, map(values.get, _TITLE))])
-            pairs = ", ".join(f"{name} => '{value}'" for name, value in values.items())
-            resources.append(f"firewall {{ '{title}': {pairs}, jump => 'accept' }}")
+            pairs = ", ".join(f"{name} => {_quoted(value)}" for name, value in values.items())
+            resources.append(f"firewall {{ {_quoted(title)}: {pairs}, jump => 'accept' }}")
     return resources
+
+
+def _quoted(text: str) -> str:
+    """Between single quotes, Puppet gives a meaning to these two alone."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 def _puppet_matches(rule: Rule, family: int) -> dict[str, str]:

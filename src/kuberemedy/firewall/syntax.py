@@ -5,6 +5,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
     firewalld_checks,
     firewalld_rich,
     iptables_syntax,
+    nft_syntax,
 )
 
-__all__ = ["chain_edits", "firewalld_checks", "firewalld_rich", "iptables_syntax"]
+__all__ = ["chain_edits", "firewalld_checks", "firewalld_rich", "iptables_syntax", "nft_syntax"]

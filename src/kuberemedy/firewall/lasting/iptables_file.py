@@ -11,6 +11,8 @@ from kuberemedy.firewall.model.ruleset import Ruleset, Table
 from kuberemedy.firewall.readers import read_dump
 from kuberemedy.firewall.readers.tables import Heading
 from kuberemedy.firewall.repair.moves import Move
+from kuberemedy.firewall.repair.placement import CannotMendError
+from kuberemedy.firewall.syntax import iptables_syntax
 
 _OTHERS_SET = re.compile(r"^[^#\n]*--match-set ((?:cali|KUBE-|cilium)\S*)", re.MULTILINE)
 
@@ -37,7 +39,9 @@ class IptablesFile(Store):
         start = bare.index(f"*{move.table.name}")
         section = range(start, bare.index("COMMIT", start))
         at = line_for(move, lines, section)
-        new = [f"-A {move.chain} {rule.text}" for rule in move.rules]
+        new = [iptables_syntax.restorable(f"-A {move.chain} {rule.text}") for rule in move.rules]
+        if "\n" in "".join(new):
+            raise CannotMendError("the rule's comment has a line break, which the file cannot hold")
         dead = None
         if move.replaces and move.replaces.position:
             chain = move.replaces.chain

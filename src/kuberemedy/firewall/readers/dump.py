@@ -18,7 +18,6 @@ _SIGNS = re.compile(
     re.MULTILINE,
 )
 _RULE = re.compile(r"(?:\[(\d+):\d+\]\s*)?(-A|-I|--append|--insert)\s+(\S+)\s*(.*)", re.DOTALL)
-_COUNTERS = re.compile(r"(?:^|\s)-c (\d+) \d+(?=\s|$)")
 _CHAIN = re.compile(r"(?::|-P\s+|-N\s+)(\S+)(?:\s+(\S+))?(?:\s+(?:\[\d+:\d+\]|-c \d+ \d+))?")
 _SET = re.compile(r"create\s+(\S+)\s+((?:hash|bitmap|list):\S+)(.*)")
 _SET_MEMBER = re.compile(r"add\s+(\S+)\s+(\S+)(.*)")
@@ -49,7 +48,8 @@ def read_dump(
     dump = Dump(source)
     if heading is None and nft.looks_like_nft(text):
         dump.tables, dump.gaps, dump.hosts, _, text = nft.read_nft(text, source, files)
-    return _Reader(dump, heading or Heading()).read(list(paste.lines(text)))
+    lines = paste.lines(text) if heading is None else iptables_syntax.statements(text)
+    return _Reader(dump, heading or Heading()).read(list(lines))
 
 
 class _Reader:
@@ -145,9 +145,8 @@ class _Reader:
             packets, verb, chain, text = rule.groups()
             if iptables_syntax.has_open_quote(text):
                 raise draft.error(number, "a quote is never closed: the line is cut or wrapped")
-            if "-c " in text and (counters := _COUNTERS.search(text, text.rfind('"') + 1)):
-                packets = counters[1]
-                text = (text[: counters.start()] + text[counters.end() :]).strip()
+            text, counters = iptables_syntax.without_counters(text)
+            packets = counters[0] if counters else packets
             index = None
             if verb in ("-I", "--insert"):
                 position, _, rest = text.partition(" ")

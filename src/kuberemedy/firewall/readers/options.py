@@ -59,7 +59,7 @@ def split(rule: str) -> SplitRule:
     basic: list[Option] = []
     matches: list[Extension] = []
     target, current, is_goto = None, None, False
-    for option in _options(iptables_syntax.words(rule)):
+    for option in _options(iptables_syntax.arguments(rule)):
         if option.name in _BASIC:
             basic.append(option._replace(name=_BASIC[option.name]))
         elif option.name in _STARTS_EXTENSION:

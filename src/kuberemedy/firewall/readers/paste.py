@@ -8,6 +8,7 @@ from kuberemedy.firewall.syntax import iptables_syntax
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RULE_START = re.compile(r"(\[\d+:\d+\]\s*)?-[AI]\s")
+_CLOSES = re.compile(r'(?:[^"\\]|\\.)*"')
 _PROMPT = r"(?:(?:\[?[\w.-]+@(?P<host>[\w.-]+)[^$#]*|[^\s$#%]*\s?)[$#%]\s*)?(?:sudo\s+)?(?:\S*/)?"
 _NFT_COMMAND = re.compile(_PROMPT + r"nft(?P<arguments>(?:\s+-\S+)*\s+list\s.*)")
 _COMMAND = re.compile(
@@ -37,7 +38,7 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
             line = line.replace("\xa0", " ")
         if iptables_syntax.has_open_quote(line) and _RULE_START.match(line):
             following = raw[index : index + _LONGEST_COMMENT]
-            closing = next((n for n, more in enumerate(following) if '"' in more), None)
+            closing = next((n for n, more in enumerate(following) if _CLOSES.match(more)), None)
             if closing is not None and not _RULE_START.match(following[closing].strip()):
                 line = "\n".join([raw[number - 1].lstrip(), *following[: closing + 1]]).rstrip()
                 index += closing + 1

@@ -11,6 +11,8 @@ from kuberemedy.firewall.repair import edits, ufw
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.syntax import chain_edits, firewalld_checks
 
+_LITERAL = frozenset(range(32, 127)) - set(b"%'\\")
+
 
 def commands(node: Node, move: Move, family: int, *, undo: bool = False) -> Iterator[str]:
     if move.request:
@@ -84,11 +86,28 @@ def _restore(node: Node, move: Move, old: Table, new: Table, family: int) -> Ite
         for line in chain_edits.restore_lines(name, edits.lines(old, name), edits.lines(new, name))
     ]
     inexact = {r.text for name in move.chains for r in old.chains[name].rules if not r.exact}
-    if any(line.split(" ", 2)[-1] in inexact for line in lines) or "\n" in "".join(lines):
+    if any(line.split(" ", 2)[-1] in inexact for line in lines):
         # The tail cannot be written again from what we were shown, so only a number can do.
-        yield f"# Check with `{program} -t {old.name} -S {move.chain}` that the number still holds."
+        # Some shells take no comments at a prompt, so an odd name stays out of this one.
+        chain = f" {move.chain}" if shlex.quote(move.chain) == move.chain else ""
+        yield f"# Check with `{program} -t {old.name} -S{chain}` that the number still holds."
         lines = list(_by_number(move, old, new))
-    yield from [f"{program}-restore --noflush <<'EOF'", f"*{old.name}", *lines, "COMMIT", "EOF"]
+    for arguments, text in chain_edits.transactions(old.name, lines):
+        if arguments:
+            yield _printf("\0".join(arguments), f"xargs -0 {program} -w")
+        elif text.replace("\n", "").isprintable():
+            yield from [f"{program}-restore --noflush <<'EOF'", *text.splitlines(), "EOF"]
+        else:
+            yield _printf(text, f"{program}-restore --noflush")
+
+
+def _printf(text: str, reader: str) -> str:
+    """For what a terminal would not show, or would act on, if it were printed as it is."""
+    escaped = "".join(
+        chr(byte) if byte in _LITERAL else f"\\{byte:03o}"
+        for byte in text.encode("utf-8", "surrogateescape")
+    )
+    return f"printf -- '{escaped}' | {reader}"
 
 
 def _by_number(move: Move, old: Table, new: Table) -> Iterator[str]:

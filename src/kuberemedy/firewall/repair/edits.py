@@ -5,8 +5,9 @@ from typing import Any
 
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model.ruleset import Place, Rule, Table
+from kuberemedy.firewall.repair import placement
 from kuberemedy.firewall.repair.moves import Move
-from kuberemedy.firewall.syntax import chain_edits
+from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
 
 Edit = dict[str, Any]
 
@@ -35,8 +36,13 @@ def checks(node: Node, move: Move, family: int) -> Iterator[Edit]:
         return
     table = _original(node, move.table)
     if table.takes_native_rules:
-        handles = [rule.handle for rule in table.chains[move.chain].rules]
-        yield {**_native_location(move), "handles": handles}
+        rules, above = table.chains[move.chain].rules, anchor_of(node, move)
+        own = [r for r in rules if not iptables_syntax.chain_manager(placement.called_chain(r))]
+        yield {
+            **_native_location(move),
+            "handles": [r.handle for r in rules[(above.position or 1) - 1 :]] if above else [],
+            "sha256": chain_edits.digest("\n".join(f"{r.handle} {r.text}" for r in own)),
+        }
         return
     touched = [anchor_of(node, move)]
     touched += [as_read(node, table, r) for r in [move.replaces and move.replaces.rule] if r]

@@ -10,7 +10,7 @@ from kuberemedy.firewall.model.packets import Field
 from kuberemedy.firewall.model.ruleset import Chain, Place, Rule, Table
 from kuberemedy.firewall.model.shadow import everything_matched
 from kuberemedy.firewall.model.walk import Outcome
-from kuberemedy.firewall.syntax import iptables_syntax
+from kuberemedy.firewall.syntax import iptables_syntax, nft_syntax
 
 _EVERYDAY_PROTOCOLS = ranges.of(fields.TCP, fields.UDP)
 _POLICY_JUMPS = ("cali-", "KUBE-ROUTER-", "WEAVE-NPC")
@@ -48,6 +48,9 @@ def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, in
                 f" through {manager}."
             )
     table, chain, position = blocking_rules(outcome)[0]
+    names = (table.name, chain) if table.takes_native_rules else ()
+    if odd := next((name for name in names if not nft_syntax.PLAIN_NAME.fullmatch(name)), None):
+        raise CannotMendError(f"nft cannot be given the name {odd!r}, so no rule can be put there.")
     rules = table.chains[chain].rules
     index = position - 1 if position else len(rules)
     while index and _is_logging(table, rules[index - 1], or_blocks=False):
