@@ -125,3 +125,58 @@ def test_legacy_tables_that_were_not_given_make_an_accept_unknown():
 
 def test_absent_tables_are_named():
     assert "raw, mangle, nat" in traced(table(DROP_ALL)).assumptions[0]
+
+
+@pytest.mark.parametrize(
+    ("tables", "packet", "verdict"),
+    [
+        # For IPv6, the kernel wants every class in the list at once.
+        (
+            [table("-A INPUT -m addrtype --dst-type LOCAL,MULTICAST -j DROP")],
+            {"src": "fd00::2", "dst": "fd00::1"},
+            "accept",
+        ),
+        (
+            [
+                table("-A PREROUTING -p tcp -j DNAT --to-destination :10250", name="nat"),
+                table("-A INPUT -m conntrack --ctstate DNAT -j DROP"),
+            ],
+            {},
+            "accept",
+        ),
+        (
+            [
+                table("-A PREROUTING -j CONNMARK --set-mark 1", name="raw"),
+                table("-A INPUT -m connmark --mark 1 -j DROP"),
+            ],
+            {},
+            "accept",
+        ),
+        (
+            [
+                table("-A PREROUTING -j DNAT --to-destination 10.0.0.1", name="nat"),
+                table("-A INPUT -m pkttype --pkt-type multicast -j DROP"),
+            ],
+            {"proto": "udp", "dst": "224.0.0.1"},
+            "drop",
+        ),
+        (
+            [
+                table("-A INPUT -j SNAT --to-source 10.9.9.9", name="nat"),
+                "table ip t { chain c { type filter hook input priority 200\n"
+                "ip saddr 10.9.9.9 drop; }; }",
+            ],
+            {},
+            "drop",
+        ),
+        ([table("-A INPUT -ptcp --dport=10250 --jump=DROP")], {}, "drop"),
+    ],
+)
+def test_the_kernels_corner_cases(tables, packet, verdict):
+    assert traced(*tables, **packet).verdict == verdict
+
+
+def test_a_rule_that_may_decide_first_is_named():
+    answer = traced(table("-A INPUT -m limit --limit 1/s -j DROP", "-A INPUT -j DROP"))
+    assert (answer.verdict, answer.decided_by.position) == ("drop", 2)
+    assert "It may be decided by filter INPUT 1 instead, to the same end." in answer.assumptions

@@ -56,6 +56,8 @@ class Part:
     decided_by: RuleRef
     # Why the verdict is unknown.
     reason: str = ""
+    # Rules that may decide in its place, to the same end.
+    or_by: tuple[RuleRef, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def trace(ruleset: Ruleset, question: Question) -> Trace:
         decided_by=deciding.decided_by,
         path=[RuleRef.of(place) for place in dict.fromkeys(walk.path)],
         parts=parts,
-        assumptions=list(_assumptions(walk, question)),
+        assumptions=[*_assumptions(walk, question), *_rivals(deciding)],
     )
 
 
@@ -129,13 +131,18 @@ def _parts(walk: Walk, hook: str) -> list[Part]:
         if gap and verdict == "accept":
             continue
         mine: list[Part] = []
+        alike = [
+            (RuleRef.of(o.place) if o.place else no_filter, o.packets.ignoring(walk.unstated))
+            for o in outcomes
+            if o.verdict == verdict
+        ]
         # Where an undecidable rule and a later one agree, the later one is what makes it sure.
-        for outcome in reversed(outcomes):
-            share = certain & outcome.packets.ignoring(walk.unstated)
-            if outcome.verdict == verdict and share:
+        for rule, packets in reversed(alike):
+            if share := certain & packets:
                 certain -= share
-                rule = RuleRef.of(outcome.place) if outcome.place else no_filter
-                mine.insert(0, Part(verdict, describe.traffic(share, family), rule))
+                rivals = dict.fromkeys(r for r, theirs in alike if r != rule and theirs & share)
+                traffic = describe.traffic(share, family)
+                mine.insert(0, Part(verdict, traffic, rule, or_by=tuple(rivals)))
         parts += mine
     return parts
 
@@ -213,6 +220,11 @@ def _assumptions(walk: Walk, question: Question) -> Iterable[str]:
         yield f"{question.dst} is taken to be the node's own address."
     if note := next(filter(None, (_rerouting(walk, question, o) for o in walk.outcomes)), None):
         yield note
+
+
+def _rivals(part: Part) -> Iterable[str]:
+    if places := [f"{r.table} {r.chain} {r.position or 'policy'}" for r in part.or_by]:
+        yield f"It may be decided by {describe.listed(places, 5)} instead, to the same end."
 
 
 def _rerouting(walk: Walk, question: Question, outcome: Outcome) -> str | None:

@@ -83,7 +83,7 @@ def is_denied_by_policy(outcome: Outcome) -> bool:
 def walked(ruleset: Ruleset, leg: Leg, packets: PacketSet) -> Walk:
     # A connection's first packet may have left it a mark that we did not follow.
     state = State() if leg.stage == "first" else State(connmark=Mark.anything("connection"))
-    return Walk(ruleset, leg.host, leg.unstated).follow(packets, leg.hooks, state)
+    return Walk(ruleset, leg.host, leg.unstated, reroutes=True).follow(packets, leg.hooks, state)
 
 
 def _walk(ruleset: Ruleset, leg: Leg) -> tuple[list[Outcome], Judgement]:

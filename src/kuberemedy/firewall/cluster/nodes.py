@@ -12,6 +12,7 @@ from kuberemedy.firewall.firewalld.config import Firewalld
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.readers import combine, read_dump
+from kuberemedy.firewall.readers.rules import doubting_the_unreadable
 from kuberemedy.firewall.readers.tables import Heading
 
 # These hold addresses that are not the node's own, in the sense that the kubelet means.
@@ -133,6 +134,8 @@ def ruleset_of(facts: Facts) -> Ruleset:
     for dump in dumps:
         dump.legacy_families.clear()  # The node was asked for those itself.
     dumps += [read_dump(text, "nft list ruleset") for text in facts.nftables]
+    for dump in dumps:
+        dump.tables = [doubting_the_unreadable(table) for table in dump.tables]
     ruleset = combine([*dumps, read_dump(facts.ipsets, "ipset save")])
     return replace(ruleset, gaps=(*ruleset.gaps, *facts.gaps, *_firewallds_gaps(facts.firewalld)))
 

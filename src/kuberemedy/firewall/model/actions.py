@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kuberemedy.firewall.model.conditions import Condition
+from kuberemedy.firewall.model.fields import DPORT, DST, SPORT, SRC
 from kuberemedy.firewall.model.packets import Field
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.state import Mark, State
 
 Verdict = Literal["accept", "drop", "reject", "unknown"]
+_SOURCE_OF = {DPORT: SPORT, DST[4]: SRC[4], DST[6]: SRC[6]}
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,13 @@ class Translate:
     """NAT, which also ends the packet's way through the table."""
 
     kind: Literal["DNAT", "REDIRECT", "SNAT", "NETMAP"]
+    # In terms of the destination. Where it is the source that changes, they apply to that.
     rewrites: tuple[tuple[Field, Ranges], ...] = ()
 
     def applied(self, state: State, hook: str) -> State:
         if self.kind == "SNAT" or (self.kind == "NETMAP" and hook in ("INPUT", "POSTROUTING")):
-            return state._replace(snat=True)
+            mirrored = ((_SOURCE_OF[field], values) for field, values in self.rewrites)
+            return state._replace(rewritten=(*state.rewritten, *mirrored), snat=True)
         return state._replace(
             rewritten=self.rewrites, dnat=True, redirected=self.kind == "REDIRECT"
         )

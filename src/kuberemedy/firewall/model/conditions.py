@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from kuberemedy.firewall.model import fields, ipsets, ranges
-from kuberemedy.firewall.model.fields import CT_STATE, DST, IN, SRC, CtState
+from kuberemedy.firewall.model.fields import CT_STATE, DPORT, DST, IN, SPORT, SRC, CtState
 from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, unknown, where
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.state import View
@@ -147,8 +147,24 @@ class Translated:
 
     def select(self, view: View) -> PacketSet:
         if view.state.dnat if self.kind == "DNAT" else view.state.snat:
-            return ALL
+            return ALL if view.host.any_packet else ~self._left_as_sent(view)
         return TRACKED.select(view) & unknown(self.kind) if view.host.any_packet else NONE
+
+    def _left_as_sent(self, view: View) -> PacketSet:
+        """NAT to where a packet was going anyway does not count."""
+        is_destination, host = self.kind == "DNAT", view.host
+        address, port = (DST, DPORT) if is_destination else (SRC, SPORT)
+        new = dict(view.state.rewritten)
+        packets = where(port, new[port]) if port in new else ALL
+        addresses = new.get(address[host.family])
+        if is_destination and view.state.redirected and host.local_destinations is not None:
+            addresses = ranges.union([host.local_destinations, fields.LOOPBACK[host.family]])
+        elif addresses == ((0, address[host.family].top),):
+            return NONE
+        if addresses is None:
+            return packets
+        packets &= where(address[host.family], addresses)
+        return packets if ranges.size(addresses) == 1 else packets & unknown((self, addresses))
 
     @property
     def doubt(self) -> str:
@@ -205,6 +221,32 @@ class AddressType:
     @property
     def doubt(self) -> str:
         return "the node's own addresses are not known"
+
+
+@dataclass(frozen=True)
+class AddressTypes(AnyOf):
+    """A list of classes. For IPv6, those that the address itself shows must all hold."""
+
+    choices: tuple[AddressType, ...]
+
+    def select(self, view: View) -> PacketSet:
+        if view.host.family == 4:
+            return super().select(view)
+        shown = [c for c in self.choices if c.kind in ("UNICAST", "MULTICAST", "UNSPEC")]
+        routed = tuple(choice for choice in self.choices if choice not in shown)
+        return AllOf((*shown, *([AnyOf(routed)] if routed else []))).select(view)
+
+
+@dataclass(frozen=True)
+class SentTo:
+    """The link's BROADCAST or MULTICAST, which NAT does not change."""
+
+    kind: str
+    doubt = "the node's own addresses are not known"
+
+    def select(self, view: View) -> PacketSet:
+        as_sent = view._replace(state=view.state._replace(redirected=False), fixed={})
+        return AddressType(False, self.kind).select(as_sent)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Walk:
     ruleset: Ruleset
     host: Host
     unstated: Collection[Field] = ()
+    # Whether a packet for the host that DNAT sends elsewhere takes FORWARD in place of INPUT.
+    reroutes: bool = False
     outcomes: list[Outcome] = field(default_factory=list)
     # Every rule that matched some packet, and every policy that applied, in order.
     path: list[Place] = field(default_factory=list)
@@ -73,7 +75,11 @@ class Walk:
         """Walks the hooks in turn. The hook `ROUTED` is INPUT or FORWARD, by destination."""
         alive = [Outcome("accept", packets, state or State())]
         for hook in (each for named in hooks for each in _WITH_DEVICES.get(named, (named,))):
-            alive = self._route(alive) if hook == "ROUTED" else self._hook(hook, alive)
+            if hook == "INPUT" and self.reroutes and self.host.local_destinations is not None:
+                straight = self._hook(hook, [each for each in alive if not each.state.dnat])
+                alive = straight + self._route([each for each in alive if each.state.dnat])
+            else:
+                alive = self._route(alive) if hook == "ROUTED" else self._hook(hook, alive)
         self.outcomes += alive
         return self
 

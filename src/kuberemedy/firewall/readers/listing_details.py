@@ -143,9 +143,10 @@ def _log(found: re.Match[str]) -> str:
 
 
 def _nflog(found: re.Match[str]) -> str:
-    prefix = [f"--nflog-prefix {iptables_syntax.quote(found[1] or found[2])}"]
+    text = found[1] or found[2]
+    prefix = [f"--nflog-prefix {iptables_syntax.quote(text)}"] if text else []
     others = [f"--{pair}" for pair in re.findall(r"nflog-\w+ \d+", found[3])]
-    return " ".join((prefix if found[1] or found[2] else []) + others)
+    return " ".join(prefix + others)
 
 
 def _flags(text: str) -> str:

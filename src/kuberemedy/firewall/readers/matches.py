@@ -9,6 +9,7 @@ from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.conditions import (
     TRACKED,
     AddressType,
+    AddressTypes,
     AnyOf,
     Condition,
     Header,
@@ -17,6 +18,7 @@ from kuberemedy.firewall.model.conditions import (
     Not,
     Original,
     ReversePath,
+    SentTo,
     Translated,
     Undecidable,
     Unpredictable,
@@ -200,16 +202,17 @@ def _ct_state(option: Option) -> Condition:
 
 def _address_type(option: Option) -> Condition:
     is_source = option.name == "--src-type"
-    return AnyOf(tuple(AddressType(is_source, kind) for kind in option.value.upper().split(",")))
+    kinds = option.value.upper().split(",")
+    return AddressTypes(tuple(AddressType(is_source, kind) for kind in kinds))
 
 
 def _packet_type(option: Option) -> Condition:
     kind = option.value.upper()
     if kind in ("BROADCAST", "MULTICAST"):
-        return AddressType(False, kind)
+        return SentTo(kind)
     if kind not in ("UNICAST", "HOST"):
         return _undecidable(option)
-    return Not(AnyOf((AddressType(False, "BROADCAST"), AddressType(False, "MULTICAST"))))
+    return Not(AnyOf((SentTo("BROADCAST"), SentTo("MULTICAST"))))
 
 
 def _in_set(option: Option) -> Condition:

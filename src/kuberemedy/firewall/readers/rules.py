@@ -1,11 +1,12 @@
 """Makes a rule of the model from its text in iptables' syntax."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 from kuberemedy.errors import InputError
-from kuberemedy.firewall.model.actions import Action, Continue, Jump
+from kuberemedy.firewall.model.actions import Action, Continue, Decide, Jump
 from kuberemedy.firewall.model.conditions import Condition, Unpredictable
-from kuberemedy.firewall.model.ruleset import Meaning, Rule
+from kuberemedy.firewall.model.ruleset import Meaning, Rule, Table
 from kuberemedy.firewall.readers import matches, options, targets
 
 HIDDEN_INTERFACES = (
@@ -29,6 +30,23 @@ def make_rule(
             raise InputError(f"{origin}: {error}, in: {text[:200]}") from None
 
     return Rule(text, interpret, packets, exact and shows_interfaces)
+
+
+def doubting_the_unreadable(table: Table) -> Table:
+    """For rules that a kernel holds: one that we cannot read is our failing, not bad input."""
+
+    def doubted(rule: Rule) -> Rule:
+        def interpret() -> Meaning:
+            try:
+                return rule.meaning
+            except InputError as error:
+                doubt = f"it cannot be read ({error})"
+                return Meaning((Unpredictable(doubt),), Decide("unknown", doubt))
+
+        return Rule(rule.text, interpret, rule.packets, rule.exact, rule.is_native, rule.handle)
+
+    chains = {n: replace(c, rules=tuple(map(doubted, c.rules))) for n, c in table.chains.items()}
+    return replace(table, chains=chains)
 
 
 def _meaning(text: str, chains: Container[str], shows_interfaces: bool) -> Meaning:

@@ -11,12 +11,15 @@ from kuberemedy.firewall.model.actions import (
     Continue,
     CopyMark,
     Decide,
+    InTurn,
     Return,
     ScrambleMark,
     SetMark,
+    Step,
     Translate,
     Untrack,
 )
+from kuberemedy.firewall.model.conditions import TRACKED
 from kuberemedy.firewall.model.fields import DPORT, DST
 from kuberemedy.firewall.model.packets import Field
 from kuberemedy.firewall.model.ranges import Ranges
@@ -66,12 +69,18 @@ def _set_mark(target: Extension) -> Action:
     return SetMark(value, mask, of_connection)
 
 
+def _set_connection_mark(target: Extension) -> Action:
+    """It does nothing to a packet that has no connection, or none yet."""
+    change = _set_mark(target)
+    return InTurn((Step((TRACKED,), change),)) if isinstance(change, Change) else change
+
+
 def _new_ports(text: str) -> list[tuple[Field, Ranges]]:
     return [(DPORT, fields.ports(text.partition("/")[0]))] if text else []
 
 
-def _dnat(target: Extension) -> Action:
-    option = target.get("--to-destination", "--to")
+def _nat(target: Extension) -> Action:
+    option = target.get("--to-destination", "--to-source", "--to")
     if option is None:
         return _opaque(target)
     parts = re.fullmatch(r"\[(.*)\](?::(.*))?|([^:]*)(?::([^:]*))?|(.*)", option.value)
@@ -80,12 +89,13 @@ def _dnat(target: Extension) -> Action:
     if address:
         family, values = fields.network(address)
         rewrites.append((DST[family], values))
-    return Translate("DNAT", tuple(rewrites))
+    return Translate("DNAT" if target.name == "DNAT" else "SNAT", tuple(rewrites))
 
 
-def _redirect(target: Extension) -> Action:
+def _to_own_address(target: Extension) -> Action:
     ports = target.get("--to-ports", "--to-port")
-    return Translate("REDIRECT", (*_new_ports(ports.value if ports else ""), *_ANY_DESTINATION))
+    rewrites = (*_new_ports(ports.value if ports else ""), *_ANY_DESTINATION)
+    return Translate("REDIRECT" if target.name == "REDIRECT" else "SNAT", rewrites)
 
 
 def _netmap(target: Extension) -> Action:
@@ -108,16 +118,16 @@ TARGETS: dict[str, Callable[[Extension], Action]] = {
     "REJECT": lambda _: Decide("reject"),
     "RETURN": lambda _: Return(),
     "MARK": _set_mark,
-    "CONNMARK": _set_mark,
+    "CONNMARK": _set_connection_mark,
     "HMARK": lambda _: ScrambleMark(),
     "NOTRACK": lambda _: Untrack(),
     "CT": lambda target: Untrack() if target.get("--notrack") else Change(),
     "SET": _change_sets,
-    "DNAT": _dnat,
-    "REDIRECT": _redirect,
+    "DNAT": _nat,
+    "REDIRECT": _to_own_address,
     "NETMAP": _netmap,
-    "SNAT": lambda _: Translate("SNAT"),
-    "MASQUERADE": lambda _: Translate("SNAT"),
+    "SNAT": _nat,
+    "MASQUERADE": _to_own_address,
     **dict.fromkeys(_ONLY_WATCH, lambda _: Continue()),
     **dict.fromkeys(_ALTER_OTHER_FIELDS, lambda _: Change()),
     **dict.fromkeys(_DECIDE_ELSEWHERE, _opaque),

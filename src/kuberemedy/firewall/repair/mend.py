@@ -10,12 +10,13 @@ from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.firewalld.remedies import Block, Remedies
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.conditions import Header, Not
-from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SRC
-from kuberemedy.firewall.model.packets import PacketSet, union
+from kuberemedy.firewall.model.fields import DPORT, DST, PROTOCOL, SPORT, SRC
+from kuberemedy.firewall.model.packets import NONE, PacketSet, union
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
 from kuberemedy.firewall.model.state import Host
+from kuberemedy.firewall.model.traffic import first_packets
 from kuberemedy.firewall.readers.rules import make_rule
 from kuberemedy.firewall.repair import effect, openings, placement, ufw
 from kuberemedy.firewall.repair.effect import Effect
@@ -24,6 +25,7 @@ from kuberemedy.firewall.repair.placement import CannotMendError
 
 # Each round overtakes one blocking rule. No sane ruleset blocks one flow in this many places.
 _MOST_ROUNDS = 40
+_WAY_IN = ("PREROUTING", "ROUTED")
 _PRIVATE = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"]
 
 
@@ -127,13 +129,11 @@ class Mender:
 
     def _repair(self, first: Check, *, may_move: bool) -> Repair:
         repair = Repair([first], self.ruleset, self.ruleset)
-        is_translated = False
         for _ in range(_MOST_ROUNDS):
             blockages = check(repair.after, first.legs).blockages
             if not blockages:
-                self._weigh(repair, is_translated)
+                self._weigh(repair)
                 return repair
-            is_translated |= any(each.outcome.state.dnat for each in blockages)
             may_move = may_move and not any(move.replaces for move in repair.moves)
             for move in self._moves(repair, blockages, may_move):
                 repair.moves.append(move)
@@ -207,15 +207,9 @@ class Mender:
         for_nodes = any(flow.senders or not flow.outside for flow in flows)
         return ranges.union([nodes if for_nodes else (), pods, *(flow.outside for flow in flows)])
 
-    def _weigh(self, repair: Repair, is_translated: bool) -> None:
+    def _weigh(self, repair: Repair) -> None:
         family = repair.flow.family
-        if is_translated:
-            # The new rule names the port as it was sent, so the whole way in must be walked.
-            scopes = [(leg.host, leg.packets, leg.hooks) for leg in repair.checks[0].legs]
-        else:
-            hooks = dict.fromkeys(hook for move in repair.moves for hook in _hooks_reaching(move))
-            scopes = [(Host(family, any_packet=True), repair.matched, (hook,)) for hook in hooks]
-        for scope in scopes:
+        for scope in _scopes(repair):
             result = effect.compare(repair.before, repair.after, *scope)
             if result.lost:
                 raise CannotMendError("The change would block traffic that is allowed now.")
@@ -244,6 +238,27 @@ class Mender:
         sources = result.gained.values(SRC[family])
         if ranges.subtract(sources, private):
             yield f"It lets in traffic from {describe.addresses(sources, family, most=4)}."
+
+
+def _scopes(repair: Repair) -> Iterator[tuple[Host, PacketSet, tuple[str, ...]]]:
+    """Walks that between them meet every packet whose fate the repair can change."""
+    family, by_hook = repair.flow.family, dict[str, PacketSet]()
+    ways: dict[tuple[str, ...], PacketSet] = {}
+    for move in repair.moves:
+        edited = [*move.rules, *filter(None, [move.replaces and move.replaces.rule])]
+        matched = union(everything_matched(rule, family) for rule in edited)
+        for hook in _hooks_reaching(move):
+            if any(opening.port_kind == "original" for opening in move.openings):
+                # The rule names the port as it was sent, so the whole way to it must be walked.
+                way = ("OUTPUT", "POSTROUTING") if hook in ("OUTPUT", "POSTROUTING") else _WAY_IN
+                sent = first_packets(
+                    repair.flow.protocol or 0, repair.flow.ports, ((0, SPORT.top),)
+                )
+                ways[way] = ways.get(way, NONE) | sent & matched.ignoring([DST[family]])
+            else:
+                by_hook[hook] = by_hook.get(hook, NONE) | matched
+    yield from ((Host(family, any_packet=True), p, (hook,)) for hook, p in by_hook.items())
+    yield from ((repair.checks[0].legs[0].host, p, way) for way, p in ways.items())
 
 
 def _is_plain_accept(place: Place) -> bool:

@@ -20,6 +20,7 @@ from kuberemedy.firewall.model.conditions import (
     Not,
     Original,
     ReversePath,
+    SentTo,
     Translated,
     Undecidable,
     Unusual,
@@ -327,7 +328,7 @@ _PROTOCOL = _header(PROTOCOL, lambda name: ranges.of(fields.protocol(name)))
 _TCP_OPTION = Key(requires=(Header(PROTOCOL, ranges.of(fields.TCP)),))
 _IP_VERSION = _choice(names.IP_VERSIONS, {"ipv4": IsFamily(4), "ipv6": IsFamily(6)})
 _ETHER_TYPE = _choice(names.ETHER_TYPES, {"ip": IsFamily(4), "ip6": IsFamily(6)})
-_BROADCAST, _MULTICAST = AddressType(False, "BROADCAST"), AddressType(False, "MULTICAST")
+_BROADCAST, _MULTICAST = SentTo("BROADCAST"), SentTo("MULTICAST")
 _FRAGMENT_BITS: list[Condition] = [Unusual(f"bit {bit} of ip frag-off") for bit in range(16)]
 _FRAGMENT_BITS[14] = Undecidable("DF", "the model does not hold the don't-fragment flag")
 _STATUS_BITS = [_not_at_first(f"ct status {1 << bit:#x}") for bit in range(16)]

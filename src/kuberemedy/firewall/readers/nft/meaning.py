@@ -201,11 +201,12 @@ def _nat(kind: str, body: Json, rest: _Rest) -> Step:
     body = body or {}
 
     def translate(address: Json, port: Json) -> Step:
-        if kind in ("snat", "masquerade"):
-            return Step((), Translate("SNAT"))
         if only(address)[0] == "concat":
             address, port = address["concat"]
-        rewrites = _new_port(port) + (_ANYWHERE if kind == "redirect" else _new_address(address))
+        is_to_own = kind in ("redirect", "masquerade")
+        rewrites = _new_port(port) + (_ANYWHERE if is_to_own else _new_address(address))
+        if kind in ("snat", "masquerade"):
+            return Step((), Translate("SNAT", rewrites))
         return Step((), Translate("REDIRECT" if kind == "redirect" else "DNAT", rewrites))
 
     def with_port(address: Json) -> Step:
@@ -244,6 +245,7 @@ _TARGETS: dict[str, Action] = {
     "CONNMARK": InTurn((Step((), ScrambleMark()), Step((), ScrambleMark(of_connection=True)))),
     "DNAT": Translate("DNAT", (*_ANYWHERE, _ANY_PORT)),
     "REDIRECT": Translate("REDIRECT", (*_ANYWHERE, _ANY_PORT)),
+    "SNAT": Translate("SNAT", (*_ANYWHERE, _ANY_PORT)),
 }
 _ACTIONS: dict[str, Callable[[str, Json, _Rest], Step]] = {
     **dict.fromkeys(("accept", "drop", "return", "jump", "goto"), _verdict),
