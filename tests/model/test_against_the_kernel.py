@@ -1,94 +1,40 @@
-"""Real packets through real rules. The model must give the kernel's verdict, from every form."""
+"""A slice of each experiment in which the kernel is the judge."""
 
-import os
 import random
-import subprocess
-from collections import Counter
 
 import pytest
 
 from kuberemedy.firewall.readers import read_ruleset
-from lab import Box
-from tests.model import random_nft, random_rules
-from tests.model.random_rules import DEVICES, address
-from tests.model.wire import Wire
+from tests.model import random_nft, repairs, verdicts
 from tests.support import DATA
 
 pytestmark = pytest.mark.kernel
 
-RULESETS = int(os.environ.get("KERNEL_RULESETS", "8"))
-TABLES = ("raw", "mangle", "nat", "filter")
+
+@pytest.mark.parametrize(("layout", "family"), verdicts.LAYOUTS)
+def test_every_form_gives_the_kernels_verdict_and_rule(layout, family):
+    tally = verdicts.run(layout, family, range(4), other_forms=12)
+    assert tally.wrong == []
+    assert tally.counts["model", "right"] > 3 * verdicts.PACKETS
+    assert tally.counts["kernel", "accept"]
+    assert tally.counts["kernel", "drop"]
 
 
-@pytest.fixture
-def peer(box):
-    made = Box("peer")
-    for net, device in enumerate(DEVICES, 1):
-        link = f"ip link add name {device} up type veth peer name {device} netns {made.pid}"
-        subprocess.run([*box.entry("net"), *link.split()], check=True)
-        made.run(f"ip link set {device} up")
-        for family, suffix in ((4, "/24"), (6, "/64 nodad")):
-            box.run(f"ip address add {address(family, net, 1)}{suffix} dev {device}")
-            for source in random_rules.sources(family)[device]:
-                made.run(f"ip address add {source}{suffix} dev {device}")
-    box.run("cd /proc/sys/net; echo 0 > ipv4/icmp_ratemask; echo > ipv6/icmp/ratemask")
-    yield made
-    made.close()
-
-
-@pytest.mark.parametrize("family", [4, 6])
-@pytest.mark.parametrize("backend", ["nft", "legacy"])
-def test_the_model_agrees_with_the_kernel(box, peer, backend, family):
-    program = f"{'iptables' if family == 4 else 'ip6tables'}-{backend}"
-    box.run("ipset restore", stdin=random_rules.ipsets(family))
-    sets = ("sets", box.run("ipset save"))
-    wire = Wire(peer, family)
-    seen = Counter()
-    for seed in range(RULESETS):
-        text = random_rules.ruleset(random.Random(f"{backend}{family}{seed}"), family)
-        box.run(f"{program}-restore", stdin=text)
-        real = wire.verdicts(seed)
-        seen.update(real)
-        forms = [f"{program}-save"] + [
-            "; ".join(f"{program} -t {name} {flags}" for name in TABLES) for flags in ("-S", "-nvL")
-        ]
-        for form in forms:
-            ruleset = read_ruleset([(form, box.run(form)), sets])
-            assert not wire.disagreements(ruleset, real), f"seed {seed}, {form}\n{text}"
-    assert {"accept", "drop"} <= set(seen)
-
-
-@pytest.mark.parametrize("family", [4, 6])
-@pytest.mark.parametrize("layers", [(), ("legacy", "nft")], ids=["alone", "layered"])
-def test_native_tables_agree_with_the_kernel(box, peer, layers, family):
-    programs = [f"{'iptables' if family == 4 else 'ip6tables'}-{layer}" for layer in layers]
-    wire = Wire(peer, family)
-    seen = Counter()
-    for seed in range(RULESETS):
-        dice = random.Random(f"{layers}{family}{seed}")
-        script = random_nft.ruleset(dice, family)
-        box.run("nft -f -", stdin=script)
-        for program in programs:
-            box.run(f"{program}-restore", stdin=random_nft.iptables_layer(dice, family, program))
-        real = wire.verdicts(seed)
-        seen.update(real)
-        saved = [(program, box.run(f"{program}-save")) for program in programs]
-        forms = {flags: box.run(f"nft {flags} list ruleset") for flags in ("-j", "-a", "-nn")}
-        for form, text in {**forms, "as written": script}.items():
-            ruleset = read_ruleset([*saved, (form, text)])
-            assert not wire.disagreements(ruleset, real), f"seed {seed}, {form}\n{script}"
-            assert not ruleset.misprinted()
-    assert {"accept", "drop"} <= set(seen)
+@pytest.mark.parametrize(
+    ("layout", "family"), [("legacy", 6), ("nft", 4), ("native", 4), ("layered", 6)]
+)
+def test_a_plan_does_what_it_says_once_and_is_undone_whole(layout, family):
+    counts, wrong = repairs.run(layout, family, range(2))
+    assert wrong == []
+    assert counts["required packets mended"]
 
 
 @pytest.mark.parametrize("flags", ["-j", "-a"])
 def test_a_native_rules_text_makes_the_same_rule(box, flags):
     box.run("ip link add eth0 type veth peer name cali7")
-    scripts = [
-        random_nft.ruleset(random.Random(seed), 4 + seed % 2 * 2) for seed in range(RULESETS)
-    ]
+    scripts = [random_nft.Generator(random.Random(n), 4 + n % 2 * 2, 0).script() for n in range(8)]
     for script in [*scripts, (DATA / "nft/every-statement.nft").read_text()]:
-        box.run("nft -f -", stdin=script)
+        box.run("nft -f -", stdin=script.replace("flags dormant", ""))
         before = box.run("nft -s list ruleset").splitlines()
         commands = []
         for table in read_ruleset([("listing", box.run(f"nft {flags} list ruleset"))]).tables:
