@@ -8,11 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import yaml
 
 from lab import Lab, admission_faults
 from lab.api_server import ApiServer, inside
 from tests.admission.authorities import bundle, issue
-from tests.support import playbook, wait_for
+from tests.support import DATA, playbook, wait_for
 
 pytestmark = pytest.mark.cluster
 KIND = "ValidatingWebhookConfiguration"
@@ -110,7 +111,8 @@ def test_two_dead_webhooks_fail_open_only_when_allowed_and_are_restored(api, run
     before = webhooks(api, "one")
     assert (run("fix").code, webhooks(api, "one")) == (1, before)
     fixed = run("fix", f"down:{KIND}/one", f"down:{KIND}/two")
-    assert (fixed.code, admits(api)) == (0, True), fixed
+    # The first change cannot be proved while the second webhook is still in the way.
+    assert (fixed.code, "not verified" in fixed.out, admits(api)) == (3, True, True), fixed
     assert "Weaken" in run("status").out
     assert "still weakened" in run("diagnose").out
     assert run("rollback").code == 0
@@ -119,7 +121,9 @@ def test_two_dead_webhooks_fail_open_only_when_allowed_and_are_restored(api, run
 
 
 def test_a_deadlock_is_broken_by_leaving_out_one_namespace(api, run):
-    wedge(api, *admission_faults.objects("own", gates_itself=True))
+    made = admission_faults.objects("own", gates_itself=True)
+    made[-1]["webhooks"][0]["clientConfig"]["caBundle"] = bundle(issue())
+    wedge(api, *made)
     before = webhooks(api, "own")
     fixed = run("fix", f"deadlock:{KIND}/own")
     assert "Pod own/kuberemedy-trial gets through" in fixed.out, fixed
@@ -205,3 +209,23 @@ def test_the_module_has_check_mode_and_is_idempotent(api):
     after = api.get(KIND, "module")
     assert after["webhooks"] == before["webhooks"]
     assert after["metadata"]["annotations"] == before["metadata"]["annotations"]
+
+
+def test_a_kyverno_installation_is_judged_by_what_the_server_serves(api, cli):
+    api.define(
+        "kyverno.io", {"ClusterPolicy": ["v1"], "Policy": ["v1"]}, cluster_wide="ClusterPolicy"
+    )
+    api.define("monitoring.coreos.com", {"ServiceMonitor": ["v1"]})
+    api.define("external-secrets.io", {"ExternalSecret": ["v1"]})
+    api.kubectl("create", "namespace", "monitoring")
+    bodies = yaml.safe_load_all((DATA / "admission" / "installation.yaml").read_text())
+    api.apply(*(body for body in bodies if body["metadata"]["name"] != "kubernetes"))
+
+    def found():
+        report = cli("diagnose", "--kubeconfig", api.kubeconfig, "--only=admission", "--json").json
+        return [f["id"] for f in report["findings"] if f["severity"] == "error" or f["unchecked"]]
+
+    assert found() == ["admission.kyverno-crds"]
+    newer = {"ValidatingPolicy": ["v1beta1"], "NamespacedValidatingPolicy": ["v1beta1"]}
+    api.define("policies.kyverno.io", newer, cluster_wide="ValidatingPolicy")
+    assert found() == []

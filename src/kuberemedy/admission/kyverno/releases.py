@@ -45,7 +45,7 @@ def _definitions(
     wanted = {kind: needed for kind, since, needed in _WATCHED if version >= since}
     answers = {kind: _serves(objects, kind, needed) for kind, needed in wanted.items()}
     image = f"{controller.object} runs Kyverno {version[0]}.{version[1]}"
-    remedy = f"Upgrade with the chart of that release, 3.{version[1] - 10}, so that the CRDs fit."
+    remedy = "Upgrade with the chart of that release, so that the CRDs fit the image."
     labels = {**controller.workload.labels, **controller.object.labels}
     chart = re.fullmatch(r"kyverno-(3\.(\d{1,3})\..*)", labels.get("helm.sh/chart", ""))
     if lacking := [f"{k.resource} {wanted[k]}" for k, has in answers.items() if has is False]:

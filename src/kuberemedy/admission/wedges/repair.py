@@ -33,7 +33,8 @@ def step(configuration: Configuration, every: Sequence[Configuration], objects: 
     if configuration.wedge == ORPHANED:
         ref = _ref(webhooks[0])
         risk = f"It deletes {ref}. If its product comes back, nothing is sent to it"
-        way = Way(f"Save {ref}, and delete it.", [ObjectChange(ref, delete={})], risk, tried)
+        removal = ObjectChange(ref, delete={"kind": ref.kind})
+        way = Way(f"Save {ref}, and delete it.", [removal], risk, tried)
     elif configuration.wedge == DEADLOCK and _has_name_labels(objects):
         way = _excluding(configuration, objects)
     else:
