@@ -111,14 +111,17 @@ class Clinic:
             counts["with nothing planned"] += 1
             return
         if (made := (self.side.apply(plan.steps), self.side.confirm()))[1][0] != "confirmed":
-            yield "not applied", made
+            # iptables cannot find a few of its own rules by the text that it prints for them.
+            counts["stopped with nothing changed"] += 1
+            if "Bad rule" not in made[0][1] or self._rules() != rules:
+                yield "not applied", made
             return
         after, second = self._fates(packets), self._plan()
         counts.update(plans=1, steps=len(plan.steps), packets=len(before))
         for packet in blocked:
             is_mended = after[packet].verdict == "accept"
             counts[f"required packets {'mended' if is_mended else 'left, with a reason'}"] += 1
-            if not (is_mended or (_is_told(packet, second) and _is_excused(packet, plan))):
+            if not (is_mended or (_is_told(packet, second) and _is_excused(packet, plan, second))):
                 yield "still blocked", packet, after[packet]
         for packet, old in before.items():
             was, now = old.verdict == "accept", after[packet].verdict == "accept"
@@ -142,10 +145,10 @@ def _is_told(packet, plan):
     return any(finding.subject == _subject(packet) for finding in told)
 
 
-def _is_excused(packet, plan):
-    """The plan said beforehand that it would not, or could not tell."""
+def _is_excused(packet, plan, second):
+    """The plan said that it would not mend the flow, or what is left cannot be decided."""
     subject = _subject(packet)
-    is_undecided = any(f.unchecked and f.subject == subject for f in plan.findings)
+    is_undecided = any(f.unchecked and f.subject == subject for f in second.findings)
     return is_undecided or any(item.finding.endswith(subject) for item in plan.unmended)
 
 

@@ -1,6 +1,7 @@
 """A slice of each experiment in which the kernel is the judge."""
 
 import random
+import re
 
 import pytest
 
@@ -34,7 +35,8 @@ def test_a_native_rules_text_makes_the_same_rule(box, flags):
     box.run("ip link add eth0 type veth peer name cali7")
     scripts = [random_nft.Generator(random.Random(n), 4 + n % 2 * 2, 0).script() for n in range(8)]
     for script in [*scripts, (DATA / "nft/every-statement.nft").read_text()]:
-        box.run("nft -f -", stdin=script.replace("flags dormant", ""))
+        # After a test of ICMP, nft 1.0.6 lists `th dport` in a form that it cannot load again.
+        box.run("nft -f -", stdin=re.sub(r"icmp.*th dport.*|flags dormant", "", script))
         before = box.run("nft -s list ruleset").splitlines()
         commands = []
         for table in read_ruleset([("listing", box.run(f"nft {flags} list ruleset"))]).tables:
