@@ -1,4 +1,4 @@
-"""Less plain ways to a lab's nodes: a bastion, another port, passwords, and other addresses."""
+"""Less plain ways to a lab's nodes: a bastion, other ports, passwords, addresses; and syslog."""
 
 import shlex
 
@@ -6,6 +6,18 @@ from lab.boxes import Box
 from lab.cluster import SUBNET, SUBNET6, Lab
 
 MANAGEMENT = "172.30.0"
+_SYSLOG = """
+import os, socket, sys
+server = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+server.bind("/dev/log")
+log = open("/run/syslog", "ab", 0)
+if os.fork():
+    sys.exit()
+os.setsid()
+os.closerange(0, 3)
+while True:
+    log.write(server.recv(1 << 20) + b"\\n")
+"""
 
 
 def behind_a_bastion(lab: Lab) -> Box:
@@ -63,3 +75,12 @@ def add_management_network(lab: Lab) -> dict[str, str]:
             ip route add default via {SUBNET}.1 src {node.address}"""
         )
     return addresses
+
+
+def keep_syslog(node: Box) -> None:
+    """In /run/syslog. The node gets a /dev of its own, to have the socket in."""
+    node.run(
+        """mkdir /run/dev; cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/tty /run/dev
+        ln -s /proc/self/fd /run/dev/fd; mount --bind /run/dev /dev"""
+    )
+    node.python(_SYSLOG)
