@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 
-from benchmarks.interruptions import etcd, firewalls, objects
+from benchmarks.interruptions import etcd, files, firewalls, objects
 from benchmarks.interruptions.controller import Controller
 from benchmarks.interruptions.scenario import Scenario
 from benchmarks.interruptions.trial import OWN_POINTS, Case
@@ -18,8 +18,9 @@ SCENARIOS: dict[str, type[Scenario]] = {
     "etcd-flag": etcd.Flag,
     "etcd-join": etcd.Join,
     "ingress": objects.Ingress,
-    "ingress-files": objects.Files,
+    "ingress-files": files.Ingress,
     "hooks": objects.Hooks,
+    "hooks-files": files.Hooks,
     "admission": objects.Admission,
 }
 

@@ -1,11 +1,9 @@
-"""Faults in a real API server's objects, and in files that the controller edits."""
+"""Faults in a real API server's objects."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
-
-import yaml
+from typing import ClassVar
 
 from benchmarks.interruptions.controller import Command, Controller, wait
 from benchmarks.interruptions.scenario import Point, Scenario, event
@@ -14,7 +12,7 @@ from lab import Lab, admission_faults, helm_faults, ingress
 from lab.api_server import ApiServer
 from lab.cluster import THREE_NODES
 
-_EXPOSE = "--expose", "tcp/22=lab/shell:2222"
+EXPOSE = "--expose", "tcp/22=lab/shell:2222"
 
 
 def _is_probing(_: Scenario, run: Command) -> bool:
@@ -61,7 +59,7 @@ class Ingress(Objects):
         super().__init__(lab, controller)
         self._edge = ingress.ssh_is_not_exposed(lab)
         self.use(self._edge.api)
-        self.wish += _EXPOSE
+        self.wish += EXPOSE
 
     def reset(self) -> None:
         self.clear_lease()
@@ -160,56 +158,5 @@ class Admission(Objects):
 
     def drift(self) -> None:
         self.api.kubectl("annotate", "--overwrite", self._GATE, f"{MARK}-open=another")
-
-    overwrite = drift
-
-
-class Files(Scenario):
-    """An ingress controller's manifests, in two files, with no cluster."""
-
-    area = "ingress"
-    points: ClassVar[Mapping[str, Point]] = {
-        "reading": event("begun"),
-        "planned": event("planned"),
-        "writing": event("applying"),
-        "confirmed": event("confirmed"),
-    }
-    interruptions = (
-        "kill", "ctrl-c", "module", "own-disk", "second-run", "stale-plan", "edited-plan",
-        "changed-since",
-    )  # fmt: skip
-    forgery = "lab/shell:2222", "lab/other:23"
-    # No cluster has the edit, so it is never verified.
-    mended_code = 3
-
-    def __init__(self, lab: Lab, controller: Controller) -> None:
-        super().__init__(lab, controller)
-        deployment, service = ingress.nginx("--tcp-services-configmap=edge/streams")
-        metadata = {"name": "streams", "namespace": "edge"}
-        data = {"22": "lab/shell:22"}
-        streams = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        self._files = {"door.yaml": [deployment, streams], "service.yaml": [service]}
-        self.access, self.wish = [], [*self._files, *_EXPOSE]
-        self.allow = ["--allow=ingress.public-port:tcp/22"]
-
-    def reset(self) -> None:
-        for name, objects in self._files.items():
-            self.controller.file(name).write_text(f"# Ours.\n{yaml.safe_dump_all(objects)}")
-
-    def contents(self) -> dict[str, object]:
-        return {":files": [self.controller.file(name).read_text() for name in self._files]}
-
-    def is_mended(self, part: str) -> bool:
-        found: list[Any] = [
-            each
-            for name in self._files
-            for each in yaml.safe_load_all(self.controller.file(name).read_text())
-        ]
-        ports = [port["port"] for port in found[2]["spec"]["ports"]]
-        return found[1]["data"] == {"22": "lab/shell:2222"} and ports == [443, 22]
-
-    def drift(self) -> None:
-        file = self.controller.file("door.yaml")
-        file.write_text(file.read_text().replace("lab/shell:22", "lab/shell:23"))
 
     overwrite = drift
