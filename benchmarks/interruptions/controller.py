@@ -137,6 +137,7 @@ class Command:
                 stdout=out,
                 stderr=err,
                 env=environment,
+                start_new_session=True,
             )
 
     @property
