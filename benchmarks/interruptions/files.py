@@ -77,17 +77,10 @@ class Ingress(Scenario):
 
 
 class Hooks(Scenario):
-    """Two files of hooks, each with a weight that is a number. Each is a step of its own."""
+    """Two files of hooks, each with a weight that is a number. One step edits both."""
 
     area = "hooks"
-    points: ClassVar[Mapping[str, Point]] = {
-        "reading": event("begun"),
-        "planned": event("planned"),
-        "writing": event("applying"),
-        "confirmed": event("confirmed"),
-        "writing the second": event("applying", 2),
-        "all confirmed": event("confirmed", 2),
-    }
+    points = Ingress.points
     interruptions = Ingress.interruptions
     forgery = "hook-weight", "hook-delete-policy"
     _NAMES = "migrate.yaml", "reindex.yaml"
@@ -101,12 +94,12 @@ class Hooks(Scenario):
             self.controller.file(name).write_text(_HOOK.format(name=name.partition(".")[0]))
 
     def contents(self) -> dict[str, object]:
-        return {name: self.controller.file(name).read_text() for name in self._NAMES}
+        return {"hooks.edit": [self.controller.file(name).read_text() for name in self._NAMES]}
 
     def is_mended(self, part: str) -> bool:
-        job = yaml.safe_load(self.controller.file(part).read_text())
-        weight = job["metadata"]["annotations"]["helm.sh/hook-weight"]
-        return isinstance(weight, str) and "containers" in job["spec"]["template"]["spec"]
+        jobs = [yaml.safe_load(self.controller.file(name).read_text()) for name in self._NAMES]
+        weights = [job["metadata"]["annotations"]["helm.sh/hook-weight"] for job in jobs]
+        return all(isinstance(each, str) for each in weights) and all("spec" in j for j in jobs)
 
     def drift(self) -> None:
         for file in map(self.controller.file, self._NAMES):
