@@ -113,7 +113,7 @@ class Clinic:
         if (made := (self.side.apply(plan.steps), self.side.confirm()))[1][0] != "confirmed":
             # iptables cannot find a few of its own rules by the text that it prints for them.
             counts["stopped with nothing changed"] += 1
-            if "Bad rule" not in made[0][1] or self._rules() != rules:
+            if "--ctorig" not in rules or "-restore" not in made[0][1] or self._rules() != rules:
                 yield "not applied", made
             return
         after, second = self._fates(packets), self._plan()

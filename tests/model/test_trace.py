@@ -169,6 +169,11 @@ def test_absent_tables_are_named():
             {},
             "drop",
         ),
+        (
+            [table("-A INPUT -m conntrack --ctorigdstport :4 -j DROP")],
+            {"proto": "esp", "dport": None},
+            "unknown",
+        ),
         ([table("-A INPUT -ptcp --dport=10250 --jump=DROP")], {}, "drop"),
     ],
 )

@@ -13,6 +13,8 @@ from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.state import View
 
+_WITH_PORTS = where(fields.PROTOCOL, ranges.of(*fields.PORT_PROTOCOLS))
+
 
 class Condition(Protocol):
     def select(self, view: View) -> PacketSet:
@@ -50,8 +52,11 @@ class Original(Header):
         earlier = unknown((self.field, self.values, "original"))
         if view.host.any_packet:
             return earlier
-        first_packet = view.where(CT_STATE, ranges.of(CtState.NEW))
-        return (first_packet & self._as_sent) | (earlier - first_packet)
+        known = view.where(CT_STATE, ranges.of(CtState.NEW))
+        if self.field in (SPORT, DPORT):
+            # For other protocols, conntrack keeps something else in the ports' place.
+            known &= _WITH_PORTS
+        return (known & self._as_sent) | (earlier - known)
 
 
 @dataclass(frozen=True)
