@@ -223,7 +223,7 @@ class Controller:
     def reset(self) -> None:
         left = processes(self.lab.controller)
         send((p for p in left if b"COMMAND_NUMBER=" in p.environment), signal.SIGKILL)
-        self.lab.controller.run(f"iptables -F; rm -rf {self.disk.place}/*")
+        self.lab.controller.run(f"iptables -F; find {self.disk.place} -mindepth 1 -delete")
 
     def can_log_in(self, node: Box) -> bool:
         folder = self.lab.folder
