@@ -144,9 +144,9 @@ class Flag(_Etcd):
 
     def is_mended(self, part: str) -> bool:
         text = self._files(part).get("etcd.yaml", "")
-        port = text.partition("--listen-metrics-urls=http://127.0.0.1:")[2][:4]
-        is_probed = bool(port) and f"ort: {port}" in text and self._is_healthy(part)
-        return is_probed and self.lab[part].connect("127.0.0.1", int(port)) == "open"
+        is_listed = ":2381" in text.partition("--listen-metrics-urls=")[2].partition("\n")[0]
+        is_up = is_listed and self._is_healthy(part)
+        return is_up and self.lab[part].connect("127.0.0.1", 2381) == "open"
 
 
 class Join(_Etcd):
