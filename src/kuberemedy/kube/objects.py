@@ -123,15 +123,18 @@ class Objects:
     served: Mapping[str, str] = field(default_factory=dict)
     unread: Mapping[str, str] = field(default_factory=dict)
     _by_kind: dict[tuple[str, str], dict[str, Object]] = field(default_factory=dict)
+    # For the kinds that have no namespace: the key under which a name was first added.
+    _keys: dict[tuple[str, str, str], str] = field(default_factory=dict)
 
     def add(self, objects: Iterable[Object]) -> "Objects":
         """A later object replaces an earlier one of its name, as `kubectl apply` would have it."""
         for each in objects:
             self._by_kind.setdefault((each.group, each.kind), {})[each.key] = each
+            self._keys.setdefault((each.group, each.kind, each.name), each.key)
         return self
 
     def overlaid(self, others: Iterable[Object]) -> "Objects":
-        return replace(self, _by_kind={}).add([*self.every(), *others])
+        return replace(self, _by_kind={}, _keys={}).add([*self.every(), *others])
 
     def of(self, kind: Kind, namespace: str | None = None) -> list[Object]:
         found = self._by_kind.get((kind.group, kind.kind), {}).values()
@@ -141,9 +144,10 @@ class Objects:
         return [each for alike in self._by_kind.values() for each in alike.values()]
 
     def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        key = f"{namespace}/{name}"
         if not kind.namespaced:
-            return next((each for each in self.of(kind) if each.name == name), None)
-        return self._by_kind.get((kind.group, kind.kind), {}).get(f"{namespace}/{name}")
+            key = self._keys.get((kind.group, kind.kind, name), "")
+        return self._by_kind.get((kind.group, kind.kind), {}).get(key)
 
     def has_all(self, *kinds: Kind) -> bool:
         return self.is_whole and not any(kind.resource in self.unread for kind in kinds)
