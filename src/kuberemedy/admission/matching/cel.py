@@ -21,6 +21,10 @@ _PATH = re.compile(
 )
 _UNKNOWN, _FAILED = "unknown_", "failed_"
 _ON_NULL, _NO_KEY = "Applying SELECT to non-message type", "Key not found"
+# The API server has yet to fill these in, in a file or in a request that was never sent.
+_FILLED_IN = re.compile(
+    r"\.\??(spec|status|uid|creationTimestamp|resourceVersion|generation|managedFields|extra)\b"
+)
 _LONGEST = 100_000
 # The library bounds iterations and depth, but not the size of what an expression builds.
 _GROWS = re.compile(r"\.(?:map|replace|join)\(")
@@ -77,8 +81,7 @@ class Scope:
             return value
         if missing:
             raise UnknownError(f"it depends on {missing[0]}")
-        # In a file, the API server has yet to fill in the defaults.
-        is_sure = _ON_NULL in value or not re.search(r"\.\??(spec|status)\b", expression)
+        is_sure = _ON_NULL in value or not _FILLED_IN.search(expression)
         if is_sure and (_ON_NULL in value or _NO_KEY in value):
             causes = (why for name, why in self.failed.items() if name in expression)
             raise FailedError(next(causes, _failure(value)))

@@ -1,17 +1,18 @@
 """Policies that are written in CEL: the API server's own, and what Kyverno's share with them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kuberemedy.admission import kinds as own
-from kuberemedy.admission.matching import cel, conditions
+from kuberemedy.admission.matching import cel, conditions, selection
 from kuberemedy.admission.matching.answers import YES, Answer, all_of, any_of
 from kuberemedy.admission.matching.constraints import Constraints
 from kuberemedy.admission.matching.requests import Request, labels_of
 from kuberemedy.admission.protection import manifests
 from kuberemedy.admission.protection.guards import NATIVE, NOT_WAIVED, Guard, spelt
+from kuberemedy.kube import kinds
 from kuberemedy.kube.kinds import Kind
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text, texts
 from kuberemedy.kube.shared import api_secrets
@@ -124,24 +125,35 @@ class CelGuard(Guard):
         is_lifted = labels_of(request.body).get(manifests.LIFT) == "true"
         if self.policy.name == manifests.NAME and is_lifted:
             return Answer(True, f"it has the label {manifests.LIFT}=true")
+        bare = replace(request, body={"metadata": {}})
+        for selector in (each.object_selector for each in self.constraints):
+            selected = [selection.by_object(selector, each).holds for each in (bare, request)]
+            if selected == [True, False]:
+                return Answer(True, "it has a label by which an objectSelector leaves it out")
         return NOT_WAIVED
 
     def _intentions(self, request: Request) -> Iterator[Answer]:
         # Selectors narrow what it claims, but not if its expressions spell the object out.
-        is_spelt_out = {request.name, request.namespace or request.name} <= self._names
+        is_spelt_out = self._spells_out(request)
         for each in self.constraints:
             yield from (each.without_selectors() if is_spelt_out else each).hurdles(
                 request, self.objects
             )
         is_for_deletes = self._operations == {"DELETE"} or self._tests_the_operation
         yield self.logic.means(request, self.objects, is_for_deletes=is_for_deletes)
-        if is_spelt_out and self._is_denied_by_another_name(request):
+        if is_spelt_out and self._is_denied_by_other_names(request):
             yield from (h for each in self.constraints for h in each.hurdles(request, self.objects))
 
-    def _is_denied_by_another_name(self, request: Request) -> bool:
-        """Then the name was spelt out for something else, such as an exemption."""
-        other = replace(request, name=f"not-{request.name}")
-        return self.logic.means(other, self.objects, is_for_deletes=True).holds is not False
+    def _spells_out(self, request: Request) -> bool:
+        return {request.name, request.namespace or request.name} <= self._names
+
+    def _is_denied_by_other_names(self, request: Request) -> bool:
+        """Then its name or its namespace was spelt out for something else, such as an exemption."""
+        others = [replace(request, name=f"not-{request.name}")]
+        if request.namespace:
+            others.append(replace(request, namespace=f"not-{request.namespace}"))
+        answers = (self.logic.means(each, self.objects, is_for_deletes=True) for each in others)
+        return any(each.holds is not False for each in answers)
 
     @cached_property
     def _names(self) -> set[str]:
@@ -152,6 +164,8 @@ class CelGuard(Guard):
 @dataclass
 class NativeGuard(CelGuard):
     binding: Object | None = None
+    # What the policy's other bindings match.
+    elsewhere: Sequence[Constraints] = ()
     engine = NATIVE
 
     @cached_property
@@ -165,6 +179,7 @@ class NativeGuard(CelGuard):
         yield from self.constraints[0].hurdles(request, self.objects)
         for answer in self.constraints[1].hurdles(request, self.objects):
             yield replace(answer, reason=answer.reason.replace("its ", "its binding's ", 1))
+        yield self._has_parameter(request)
         fails_closed = text(self.policy.spec, "failurePolicy") != "Ignore"
         yield self.logic.denies(request, self.objects, fails_closed=fails_closed)
 
@@ -172,6 +187,23 @@ class NativeGuard(CelGuard):
         if self.binding and "Deny" not in texts(self.binding.spec, "validationActions"):
             return Answer(True, f"its binding {self.binding.name} has no Deny")
         return super().waiver(request)
+
+    def _spells_out(self, request: Request) -> bool:
+        """What another binding matches is left to that one."""
+        answers = (all_of(each.hurdles(request, self.objects)) for each in self.elsewhere)
+        return super()._spells_out(request) and not any(each.holds for each in answers)
+
+    def _has_parameter(self, request: Request) -> Answer:
+        ref = mapping(self.binding and self.binding.spec, "paramRef")
+        kind, name = _param_kind(self.policy), text(ref, "name")
+        if not kind.kind or text(ref, "parameterNotFoundAction") != "Allow":
+            return YES
+        if self.objects.get(kind, text(ref, "namespace") or request.namespace, name):
+            return YES
+        is_read = (kind.group, kind.kind) == ("", kinds.CONFIG_MAP.kind)
+        is_missing = bool(name) and is_read and self.objects.has_all(kinds.CONFIG_MAP)
+        reason = "its binding allows all while its parameter is missing"
+        return Answer(False, reason) if is_missing else Answer(None, f"{reason}, and none was seen")
 
     def _unbound(self) -> Answer:
         if self.objects.has_all(own.BINDING):
@@ -182,15 +214,21 @@ class NativeGuard(CelGuard):
 def native_guards(objects: Objects) -> Iterator[Guard]:
     for policy in objects.of(own.ADMISSION_POLICY):
         bindings = [b for b in objects.of(own.BINDING) if b.spec.get("policyName") == policy.name]
+        matched = {b: Constraints.read(mapping(b.spec, "matchResources")) for b in bindings}
         for binding in [*bindings, None][: len(bindings) or 1]:
+            others = [each for owner, each in matched.items() if owner is not binding]
             logic = Logic.read(policy.spec, _params(policy, binding, objects))
-            if (guard := NativeGuard(policy, objects, logic, binding)).speaks_of_deletes:
+            if (guard := NativeGuard(policy, objects, logic, binding, others)).speaks_of_deletes:
                 yield guard
+
+
+def _param_kind(policy: Object) -> Kind:
+    wanted = mapping(policy.spec, "paramKind")
+    return Kind(text(wanted, "kind"), "", text(wanted, "apiVersion").rpartition("/")[0])
 
 
 def _params(policy: Object, binding: Object | None, objects: Objects) -> Json | None:
     """Only one object that is named in full, and whose values were kept."""
-    wanted, ref = mapping(policy.spec, "paramKind"), mapping(binding and binding.spec, "paramRef")
-    kind = Kind(text(wanted, "kind"), "", text(wanted, "apiVersion").rpartition("/")[0])
-    found = objects.get(kind, text(ref, "namespace"), text(ref, "name"))
+    ref = mapping(binding and binding.spec, "paramRef")
+    found = objects.get(_param_kind(policy), text(ref, "namespace"), text(ref, "name"))
     return found.body if found and api_secrets.CONCEALED not in spelt(found.body) else None

@@ -30,6 +30,8 @@ class Claim:
     is_singled_out: bool
     # False if its conditions could not be evaluated.
     is_sure: bool
+    # The policy spells out its name.
+    is_named: bool = False
 
 
 def deletion(target: Target, objects: Objects) -> Request:
@@ -78,30 +80,30 @@ class Finder:
         of_all = self._means(every)
         seen = [self.catalogue.of(kind, item) for item in self.objects.of(kind) if _stays(item)]
         spelt_out, wide = ([], []) if of_all else self._spelt_out(kind)
-        found = []
+        found, real, is_for_deletes = [], {*seen, *self._core}, self.guard.names_deletes
         for target in dict.fromkeys([*seen, *spelt_out]):
             means = self._means(target)
-            if means or (means is None and of_all is False):
-                is_named = target.name in self._names
-                is_picked = (of_all is False and bool(means)) or (is_named and not of_all)
-                found.append(Claim(self.guard, target, is_picked, bool(means)))
-        yield from found
+            # In a doubt, a word that stands for the namespace is not taken for the name as well.
+            is_echo = target.name == target.namespace and target not in real
+            if means or (means is None and of_all is False and not is_echo):
+                is_spelt = target.name in self._names or target in self._core
+                is_named = is_spelt and not of_all and self._hangs_on_name(target, means)
+                is_picked = is_named or (of_all is False and bool(means))
+                found.append(Claim(self.guard, target, is_picked, bool(means), is_named))
+        yield from (each for each in found if is_for_deletes or each.is_named)
         # A claim on objects of which none was seen still has a row.
         places = {c.target.namespace for c in found}, {c.target.name for c in found}
         for target in wide:
-            if target.namespace not in places[0] and target.name not in places[1]:
+            is_unseen = target.namespace not in places[0] and target.name not in places[1]
+            if is_unseen and (is_for_deletes or target.name != ANY):
                 yield Claim(self.guard, target, True, True)
-        if of_all or (of_all is None and not found):
+        if is_for_deletes and (of_all or (of_all is None and not found)):
             yield Claim(self.guard, every, False, bool(of_all))
 
     def _spelt_out(self, kind: Kind) -> tuple[list[Target], list[Target]]:
         """The objects that its words may name, and the claims that leave a part open."""
         make, words = self.catalogue.target, self._words[:_MOST_WORDS]
-        core = [
-            each
-            for each in self._core
-            if each.kind == kind and patterns.any_fits(self.guard.words - {ANY}, each.name)
-        ]
+        core = [each for each in self._core if each.kind == kind and self._may_mention(each.name)]
         if not kind.namespaced:
             return [*core, *(make(kind, "", path[-1]) for path in self._paths)], []
         wide_names = [w for w in words if self._means(make(kind, ANY, w))]
@@ -116,6 +118,17 @@ class Finder:
             *(make(kind, w, ANY) for w in wide_places),
         ]
         return [*core, *named], wide
+
+    def _may_mention(self, name: str) -> bool:
+        """By a wildcard, or within a longer text, such as a regular expression."""
+        words = self.guard.words - {ANY}
+        return patterns.any_fits(words, name) or any(name in each for each in words)
+
+    def _hangs_on_name(self, target: Target, means: bool | None) -> bool:
+        if means is None:
+            return target.name in self._names
+        renamed = replace(deletion(target, self.objects), name=_UNMENTIONED)
+        return not self.guard.means(renamed).holds
 
     def _means(self, target: Target) -> bool | None:
         return self.guard.means(deletion(target, self.objects)).holds

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.matching import Request, Webhook, webhooks_of
@@ -12,6 +13,7 @@ from kuberemedy.admission.protection.claims import Claim
 from kuberemedy.admission.protection.guards import API_SERVER, Guard
 from kuberemedy.admission.protection.kyverno import gate
 from kuberemedy.admission.protection.kyverno.policies import kyverno_guards
+from kuberemedy.admission.protection.kyverno.side_effects import SafePaths
 from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
 from kuberemedy.admission.protection.trials import Trial
 from kuberemedy.kube import kinds
@@ -58,7 +60,7 @@ class Row:
 
 class Coverage:
     def __init__(self, objects: Objects, wished: Sequence[Target] = (), *, new: str = "") -> None:
-        self.objects, self.wished = objects, list(wished)
+        self.objects, self.wished = objects, dict.fromkeys(wished)
         self.guards: list[Guard] = [*native_guards(objects), *kyverno_guards(objects, new=new)]
         catalogue = Catalogue(objects)
         self._core = [catalogue.parse(each) for each in CORE]
@@ -78,8 +80,13 @@ class Coverage:
         return {target: found[target] for target in sorted(found, key=order)}
 
     def to_try(self) -> list[str]:
-        there = [each for each in self.claims if each.paths() and not self._is_absent(each)]
-        return [path for target in there[:MOST_TRIED] for path in target.paths()]
+        safe = SafePaths(self.objects)
+        # Those that were seen come first, so that guesses do not use up the tries.
+        ordered = sorted(
+            self.claims, key=lambda t: not self.objects.get(t.kind, t.namespace, t.name)
+        )
+        there = (safe.of(each) for each in ordered if not self._is_absent(each))
+        return [path for paths in islice(filter(None, there), MOST_TRIED) for path in paths]
 
     def rows(self, answers: Mapping[str, DryRun]) -> Iterator[Row]:
         for target, made in self.claims.items():
@@ -100,13 +107,17 @@ class Coverage:
                 single=self._tried(target, request, single),
                 collection=collection,
                 in_force=in_force,
-                is_absent=self._is_absent(target) or bool(single and single.outcome == "absent"),
+                is_absent=self._is_absent(target) or self._is_absent_by(target, single),
             )
 
     def _tried(self, target: Target, request: Request, trial: Trial | None) -> Verdict:
         """What the API server said outranks the model."""
         modelled = replace(self._modelled(target, request), trial=trial)
         if trial and trial.outcome == "refused" and trial.engine != modelled.by:
+            personal = (g for g in self.guards if g.engine == trial.engine and g.minds_who_asks)
+            is_personal = any(guard.concerns(target.kind, request.version) for guard in personal)
+            if is_personal and modelled.by == NOTHING:
+                return Verdict(UNKNOWN, f"{trial.detail} may refuse this account alone", trial)
             return Verdict(trial.engine, trial.detail, trial)
         if not trial or trial.outcome != "allowed" or modelled.by == NOTHING:
             return modelled
@@ -164,20 +175,31 @@ class Coverage:
             return target.kind.resource in objects.served
         return target not in self.wished and target not in self._core and self._is_stray(target)
 
+    def _is_absent_by(self, target: Target, trial: Trial | None) -> bool:
+        """Of a kind that is not read from a cluster, only a dry run shows what exists."""
+        if trial and trial.outcome in ("absent", "allowed", "refused"):
+            return trial.outcome == "absent"
+        is_seen = self.objects.get(target.kind, target.namespace, target.name)
+        is_guess = not (is_seen or target in self.wished or target in self._core)
+        return is_guess and target.is_one and self._has_core_name(target)
+
+    def _has_core_name(self, target: Target) -> bool:
+        return any(each.name == target.name for each in self._core if each in self.claims)
+
     def _is_stray(self, target: Target) -> bool:
         """Files may leave out what a policy names, so not all that they lack is absent.
 
         But a policy may list kinds, namespaces and names of which only some combinations exist.
         Then its name belongs to another object, or the files do show its kind.
         """
-        is_whole = self.objects.is_whole
-        return any(each.name == target.name for each in self._core if each in self.claims) or any(
-            (each.namespace, each.name) == (target.namespace, target.name)
-            or (is_whole and (each.name == target.name or each.kind == target.kind))
-            for each in self._seen
-        )
+        return self._has_core_name(target) or not self._seen.isdisjoint(self._traits(target))
+
+    def _traits(self, target: Target) -> list[object]:
+        loose = [target.name, target.kind] if self.objects.is_whole else []
+        return [(target.namespace, target.name), *loose]
 
     @cached_property
-    def _seen(self) -> list[Target]:
+    def _seen(self) -> set[object]:
         picked = (t for t, made in self.claims.items() if any(c.is_singled_out for c in made))
-        return [each for each in picked if self.objects.get(each.kind, each.namespace, each.name)]
+        there = (each for each in picked if self.objects.get(each.kind, each.namespace, each.name))
+        return {trait for each in there for trait in self._traits(each)}

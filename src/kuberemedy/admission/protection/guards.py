@@ -14,6 +14,7 @@ from kuberemedy.kube.objects import Object
 
 KYVERNO, NATIVE, API_SERVER = "Kyverno", "ValidatingAdmissionPolicy", "API server"
 NOT_WAIVED = Answer(False)
+_NO_NAMES = ("message", "messageExpression", "operator", "operations", "kinds")
 _OF_THE_ACCOUNT = re.compile(
     r'userInfo|authorizer|serviceAccountName|"subjects"|"roles"|[cC]lusterRoles|request\.roles'
 )
@@ -24,6 +25,11 @@ class Guard(ABC):
 
     policy: Object
     engine: str
+
+    @property
+    def names_deletes(self) -> bool:
+        """False for one that refuses every operation: it may well be meant to ban the object."""
+        return True
 
     @abstractmethod
     def concerns(self, kind: Kind, version: str) -> bool: ...
@@ -71,7 +77,7 @@ def spelt(value: object) -> str:
 
 def _texts(value: object) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [each for key, each in value.items() if not str(key).startswith("message")]
+        value = [each for key, each in value.items() if key not in _NO_NAMES]
     if isinstance(value, list):
         yield from (found for each in value for found in _texts(each))
     elif isinstance(value, str):

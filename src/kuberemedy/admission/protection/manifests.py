@@ -12,6 +12,8 @@ NAME = "kuberemedy-protect-core"
 LIFT = "protect.kuberemedy/lifted"
 FORMS = (own.ADMISSION_POLICY.kind, own.VALIDATING_POLICY.kind, own.CLUSTER_POLICY.kind)
 
+# CEL's parser takes no longer expression.
+_LONGEST = 100_000
 # The name comes from the object: a deletecollection request has none.
 _ID = (
     "request.resource.resource"
@@ -81,6 +83,9 @@ def _in_cel(targets: Sequence[Target]) -> Json:
         }
         for group in groups
     ]
+    listed = json.dumps([each.id for each in targets])
+    if len(listed) > _LONGEST:
+        raise InputError(f"The names of {len(targets)} objects are too many for one policy.")
     validation = {
         "expression": f"!(variables.id in variables.protected) || ({_IS_TERMINATING})",
         "messageExpression": f"variables.id + ' {_HOW_TO_LIFT}'",
@@ -91,7 +96,7 @@ def _in_cel(targets: Sequence[Target]) -> Json:
         "matchConstraints": {"resourceRules": rules},
         "variables": [
             {"name": "id", "expression": _ID},
-            {"name": "protected", "expression": json.dumps([each.id for each in targets])},
+            {"name": "protected", "expression": listed},
         ],
         "validations": [validation],
     }

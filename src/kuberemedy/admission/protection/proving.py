@@ -31,6 +31,8 @@ class Protector(changes.ObjectEditor):
             outcomes += (_awaited(path, f"{name}, by collection,", give_up) for path in paths[1:])
             (refused if set(outcomes) == {"refused"} else untried).append(name)
         others = [_let_go(path, give_up) for path in trial["allowed"]]
+        if unsent := [name for name, paths in trial["refused"].items() if not paths]:
+            return f"{NOT_VERIFIED}: no dry run could safely be sent for {', '.join(unsent)}"
         if untried or (absent and not refused):
             why = "this account may not try to delete" if untried else "there is no"
             return f"{NOT_VERIFIED}: {why} {', '.join(untried or absent)}"

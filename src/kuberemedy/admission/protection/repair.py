@@ -7,6 +7,7 @@ from kuberemedy import storage
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.protection import manifests, proving, reporting, targets
 from kuberemedy.admission.protection.coverage import Row
+from kuberemedy.admission.protection.kyverno.side_effects import SafePaths
 from kuberemedy.admission.protection.targets import CORE, Catalogue, Target
 from kuberemedy.areas import Examination
 from kuberemedy.errors import InputError
@@ -16,6 +17,7 @@ from kuberemedy.kube.kinds import Kind
 from kuberemedy.kube.objects import Json, Object, Objects, mappings, text
 from kuberemedy.plan import Proof, Step, Unmended
 
+_CORE = frozenset(map(Catalogue(Objects()).parse, CORE))
 # Besides what the manifest sets, these must stay unset: each could make the policy miss.
 _SELECTORS = [
     [selector, part]
@@ -39,9 +41,12 @@ _FIELDS = {
 def close_gaps(rows: Sequence[Row], objects: Objects, version: str, result: Examination) -> None:
     """Only what was asked for by name, or what an enforcing policy singles out."""
     gaps = [row for row in rows if not row.is_absent and reporting.key_of(row)]
-    due = [row for row in gaps if row.is_singled_out and not _why_not(row, objects)]
-    for row in (each for each in gaps if each.is_singled_out and each not in due):
-        result.unmended += unmended([row], _why_not(row, objects))
+    by_reason: dict[str, list[Row]] = {}
+    for row in (each for each in gaps if each.is_singled_out):
+        by_reason.setdefault(_why_not(row, objects), []).append(row)
+    due = by_reason.pop("", [])
+    for reason, left in by_reason.items():
+        result.unmended += unmended(left, reason)
     # An object that does not exist yet is no gap, but a wish for it still stands.
     if not due and not any(row.is_wished and row.is_absent and row.has_gap for row in rows):
         return
@@ -63,18 +68,19 @@ def step_for(
     """None if all is so already. What the policy lists now stays, unless it is removed."""
     _require_policies(objects, version)
     installed = objects.get(own.ADMISSION_POLICY, "", manifests.NAME)
-    before = manifests.listed_in(installed, Catalogue(objects))
-    after = [each for each in dict.fromkeys([*before, *added]) if each not in removed]
+    before, unwanted = dict.fromkeys(manifests.listed_in(installed, Catalogue(objects))), {*removed}
+    after = [each for each in dict.fromkeys([*before, *added]) if each not in unwanted]
     changes = _changes(after, objects)
     if not changes:
         return None
-    new, gone = [t for t in after if t not in before], [t for t in before if t not in after]
+    new, gone = [t for t in after if t not in before], [t for t in before if t in unwanted]
     summary = f"Protect {len(after)} objects from deletion" if after else "Protect no object"
     what = "dry runs that delete each of them, and others of their kinds"
+    safe = SafePaths(objects)
     trial = {
-        "refused": {str(target): target.paths() for target in after if _is_held(target, objects)},
+        "refused": {str(target): safe.of(target) for target in after if _is_held(target, objects)},
         "allowed": [
-            path for each in (*gone, *_bystanders(after, objects)) for path in each.paths()
+            path for each in (*gone, *_bystanders(after, objects)) for path in safe.of(each)
         ],
     }
     return Step(
@@ -122,24 +128,32 @@ def _why_not(row: Row, objects: Objects) -> str:
     is_owned = item and mappings(item.body, "metadata", "ownerReferences")
     if not target.is_one:
         return f"No such object was seen. Name those that matter in {reporting.WISH}."
-    if not row.is_wished and (target.kind in targets.SHORT_LIVED or is_owned):
-        return f"A controller may have to delete it. To protect it, name it in {reporting.WISH}."
-    if not row.is_wished and not any(each.is_sure for each in row.in_force):
-        return f"The policy may not mean it. To protect it, name it in {reporting.WISH}."
-    return ""
+    if not target.is_plainly_named:
+        return f"Its name has a character that {manifests.NAME} cannot list."
+    obstacles = {
+        "A controller may have to delete it": target.kind in targets.MUST_GO or is_owned,
+        "The policy may not mean it": not any(each.is_sure for each in row.in_force),
+        f"The policy lets some accounts delete it, and {manifests.NAME} would not": (
+            target not in _CORE and all(each.guard.minds_who_asks for each in row.in_force)
+        ),
+    }
+    found = next((reason for reason, is_so in obstacles.items() if is_so and not row.is_wished), "")
+    return found and f"{found}. To protect it, name it in {reporting.WISH}."
 
 
 def _to_protect(rows: Sequence[Row], due: Sequence[Row], objects: Objects) -> list[Target]:
     """With the rest of what those policies name, so that none of it depends on a running pod."""
     policies = {claim.guard.policy for row in due for claim in row.in_force}
-    core = set(map(Catalogue(objects).parse, CORE))
+    open_to_deletion = {row.target for row in due}
 
     def goes_along(row: Row) -> bool:
-        is_akin = any(c.guard.policy in policies or row.target in core for c in row.in_force)
+        # What is picked by a label or a namespace is left to the policy that does protect it.
+        is_named = any(c.guard.policy in policies and c.is_named for c in row.in_force)
+        is_akin = is_named or (row.target in _CORE and bool(row.in_force))
         is_fit = row.is_singled_out and not row.is_absent and not _why_not(row, objects)
         return bool(policies) and is_akin and is_fit
 
-    return [row.target for row in rows if row.is_wished or row in due or goes_along(row)]
+    return [r.target for r in rows if r.is_wished or r.target in open_to_deletion or goes_along(r)]
 
 
 def _changes(listed: Sequence[Target], objects: Objects) -> list[ObjectChange]:
@@ -174,10 +188,10 @@ def _is_held(target: Target, objects: Objects) -> bool:
 
 def _bystanders(listed: Sequence[Target], objects: Objects) -> list[Target]:
     """Of each kind, one object that must stay free to go."""
-    catalogue, found = Catalogue(objects), {}
+    catalogue, held, found = Catalogue(objects), set(listed), {}
     for kind in dict.fromkeys(each.kind for each in listed):
         others = (catalogue.of(kind, item) for item in objects.of(kind))
-        found[kind] = next((t for t in others if t not in listed and not t.is_immortal), None)
+        found[kind] = next((t for t in others if t not in held and not t.is_immortal), None)
     return list(filter(None, found.values()))
 
 

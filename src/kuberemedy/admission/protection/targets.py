@@ -39,6 +39,8 @@ SHORT_LIVED = (
     Kind("Job", "jobs", "batch"),
     Kind("Lease", "leases", "coordination.k8s.io"),
 )
+# An autoscaler deletes a Node, and deleting a webhook's configuration frees a wedged cluster.
+MUST_GO = (*SHORT_LIVED, kinds.NODE, *own.WEBHOOK_CONFIGURATIONS)
 # Each has a version v1, which the API server itself serves.
 _BUILT_IN = (
     *SHORT_LIVED,
@@ -93,9 +95,14 @@ class Target:
     def is_immortal(self) -> bool:
         return self.kind == kinds.NAMESPACE and self.name in IMMORTAL
 
+    @property
+    def is_plainly_named(self) -> bool:
+        """The name of a role may hold almost anything."""
+        return all(map(NAME.fullmatch, [self.name, *[self.namespace] * self.kind.namespaced]))
+
     def paths(self) -> list[str]:
         """To delete it singly and, if its kind allows that, as a collection of one."""
-        if not (self.is_one and self.version and NAME.fullmatch(self.name)):
+        if not (self.version and self.is_plainly_named):
             return []
         base = api_reading.base_path(f"{self.kind.group}/{self.version}".lstrip("/"))
         place = f"/namespaces/{quote(self.namespace, '')}" * self.kind.namespaced

@@ -1,18 +1,21 @@
 """Preconditions and deny conditions, as far as they compare texts that the request holds."""
 
+import json
 import re
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from kuberemedy.admission.matching import cel
 from kuberemedy.admission.matching.answers import YES, Answer, all_of, any_of
 from kuberemedy.admission.matching.requests import Request
 from kuberemedy.admission.protection.kyverno import patterns
-from kuberemedy.kube.objects import Json, mappings, text
+from kuberemedy.kube.objects import Json, mapping, mappings, text
 
 _VARIABLE = re.compile(r"\{\{([^{}]*)\}\}")
 # Kyverno compares these as durations, quantities or ranges, or reads them as JSON.
 _NO_PLAIN_TEXT = re.compile(r"[-+]?[\d.]+[a-zA-Z]{0,2}([\d.]+[a-z]{1,2})*(!?-[\d.]+\w*)?|\[.*")
-_LONGEST = 500
+_LONGEST, _LARGEST = 500, 20_000
 
 
 class _Partial(dict[str, Any]):
@@ -24,12 +27,31 @@ class _Partial(dict[str, Any]):
         return self[key]
 
 
-def hold(conditions: object, request: Request) -> Answer:
-    """Of the form with `any` and `all`, or a plain list. None at all hold."""
+def asks_for(word: str, conditions: object) -> bool:
+    """Whether they mention it, other than as what a key must not be."""
+    if isinstance(conditions, dict):
+        is_ruled_out = "not" in text(conditions, "operator").lower()
+        ignored = ("message", *["value"] * is_ruled_out)
+        conditions = [each for key, each in conditions.items() if key not in ignored]
+    if isinstance(conditions, list):
+        return any(asks_for(word, each) for each in conditions)
+    return isinstance(conditions, str) and word in conditions
+
+
+def hold(conditions: object, request: Request, entries: Sequence[Json] = ()) -> Answer:
+    """Of the form with `any` and `all`, or a plain list. None at all hold.
+
+    `entries` are those of the rule's `context`.
+    """
     if not conditions:
         return YES
     given = conditions if isinstance(conditions, dict) else {"all": conditions}
     context = _context(request)
+    for entry in entries:
+        try:
+            context[text(entry, "name")] = _variable(mapping(entry, "variable"), context)
+        except cel.UnknownError:
+            context.pop(text(entry, "name"), None)
     answers = [_holds(each, context) for each in mappings(given, "all")]
     if given.get("any") is not None:
         answers.append(any_of(_holds(each, context) for each in mappings(given, "any")))
@@ -50,7 +72,22 @@ def _context(request: Request) -> Json:
             sent[name] = _Partial({**sent[name], "metadata": known})
     # In a DELETE, Kyverno reads request.object as request.oldObject.
     sent["object"] = sent["object"] or sent["oldObject"]
-    return _Partial(request=sent)
+    context = _Partial(request=sent)
+    if request.user:
+        namespace, _, name = request.user.name.partition("serviceaccount:")[2].partition(":")
+        context.update(serviceAccountName=name, serviceAccountNamespace=namespace)
+    return context
+
+
+def _variable(variable: Json, context: Json) -> Any:
+    """Only one that is a plain value, or a part of the request."""
+    value, path = variable.get("value"), text(variable, "jmesPath")
+    if (value is None) != bool(path) or "{{" in path:
+        raise cel.UnknownError("it is not modelled")
+    found = _looked_up(path, context) if path else _substituted(value, context)
+    if len(spelt := str(found)) > _LARGEST or "{{" in spelt:
+        raise cel.UnknownError("it is too large, or has a nested variable")
+    return found
 
 
 def _holds(condition: Json, context: Json) -> Answer:
@@ -81,12 +118,26 @@ def _looked_up(expression: str, context: Json) -> Any:
     if len(expression) > _LONGEST or expression.count("@") > 4:
         raise cel.UnknownError("it may take too much to evaluate")
     try:
-        found = jmespath.search(expression.strip(), context)
-    except (ValueError, TypeError, RecursionError) as error:
+        found = jmespath.search(expression.strip(), context, _options())
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise cel.UnknownError(str(error).partition("\n")[0][:100]) from None
     if found is None or isinstance(found, _Partial):
         raise cel.UnknownError("it reads a field that is not there")
     return found
+
+
+@cache
+def _options() -> Any:
+    from jmespath import Options, functions
+
+    class Added(functions.Functions):
+        @functions.signature({"types": ["string"]}, {"types": ["string"]})
+        def _func_regex_match(self, pattern: str, value: str) -> bool:
+            # CEL has the same dialect as Kyverno, RE2, which never backtracks.
+            scope = cel.Scope({"params": {"pattern": pattern, "value": value}})
+            return scope.holds("params.value.matches(params.pattern)")
+
+    return Options(custom_functions=Added())
 
 
 def _compared(operator: str, key: Any, value: Any) -> bool:
@@ -94,6 +145,8 @@ def _compared(operator: str, key: Any, value: Any) -> bool:
         return _is_equal(key, value) != operator.startswith("not")
     if not (found := re.fullmatch("(any|all)?(not)?in", operator)):
         raise cel.UnknownError(f"the operator {operator} is not modelled")
+    if isinstance(key, str) and (listed := _as_list(value)) is not None:
+        return (key in listed) != bool(found[2])
     keys, values = (each if isinstance(each, list) else [each] for each in (key, value))
     is_odd = isinstance(value, str) and (_NO_PLAIN_TEXT.fullmatch(value) or not found[1])
     if not all(isinstance(each, str | int) for each in (*keys, *values)) or (
@@ -108,6 +161,15 @@ def _compared(operator: str, key: Any, value: Any) -> bool:
         for k in keys
     ]
     return all(hits) if found[1] == "all" else any(hits)
+
+
+def _as_list(value: object) -> list[str] | None:
+    """A list of texts that is written as JSON. It has no wildcards."""
+    try:
+        found = json.loads(value) if isinstance(value, str) else None
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, list) and all(isinstance(x, str) for x in found) else None
 
 
 def _is_equal(key: Any, value: Any) -> bool:

@@ -11,7 +11,7 @@ from kuberemedy.admission.matching.answers import YES, Answer, all_of, any_of
 from kuberemedy.admission.matching.requests import Request
 from kuberemedy.admission.protection.kyverno import patterns
 from kuberemedy.kube import kinds, services, workloads
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
 from kuberemedy.kube.shared import api_secrets
 
 _CONFIGURATION = "kyverno-resource-validating-webhook-cfg"
@@ -40,6 +40,13 @@ class Gate:
             if _IMAGE.search(text(container, "image"))
         )
         self._controller = next(found, None)
+        self._running: dict[str, Answer] = {}
+
+    @property
+    def version(self) -> tuple[int, ...] | None:
+        image = text(self._controller[1], "image") if self._controller else ""
+        tag = re.search(r"kyverno:v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", image)
+        return tuple(map(int, tag.groups())) if tag else None
 
     @cached_property
     def config_map(self) -> Object | None:
@@ -89,6 +96,10 @@ class Gate:
             yield self._is_called(alike or self.webhooks, request)
         elif self.objects.server and is_seen and not is_new:
             yield Answer(False, "Kyverno has no webhook for resources")
+        elif self._controller and number(self._controller[0].object.spec, "replicas") == 0:
+            yield Answer(False, "Kyverno is scaled to zero, so it registers no webhook")
+        elif request.kind.group == own.GROUP:
+            yield Answer(False, "no webhook is asked about the objects that configure admission")
         else:
             yield self._would_be_called(request)
         yield self._passes_filters(request)
@@ -103,6 +114,11 @@ class Gate:
         return Answer(found.holds, re.sub("^no rule", "no rule of Kyverno's webhooks", said))
 
     def _runs(self, webhook: Webhook) -> Answer:
+        if str(webhook) not in self._running:
+            self._running[str(webhook)] = self._is_up(webhook)
+        return self._running[str(webhook)]
+
+    def _is_up(self, webhook: Webhook) -> Answer:
         if webhook.fails_closed:
             return YES
         ref = webhook.service

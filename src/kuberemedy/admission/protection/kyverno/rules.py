@@ -9,7 +9,7 @@ from kuberemedy.admission.matching import conditions
 from kuberemedy.admission.matching.answers import YES, Answer, all_of, any_of
 from kuberemedy.admission.matching.requests import Request
 from kuberemedy.admission.protection.cel_policies import Logic
-from kuberemedy.admission.protection.guards import KYVERNO, NOT_WAIVED, Guard, spelt
+from kuberemedy.admission.protection.guards import KYVERNO, NOT_WAIVED, Guard
 from kuberemedy.admission.protection.kyverno import comparisons, patterns, selecting
 from kuberemedy.admission.protection.kyverno.gate import Gate
 from kuberemedy.kube.kinds import Kind
@@ -26,7 +26,7 @@ class RuleGuard(Guard):
 
     @cached_property
     def _validate(self) -> Json:
-        return mapping(self.rule, "validate")
+        return {k: v for k, v in mapping(self.rule, "validate").items() if v is not None}
 
     @cached_property
     def _resources(self) -> list[Json]:
@@ -64,7 +64,11 @@ class RuleGuard(Guard):
             return "deny" in self._validate or "cel" in self._validate or self._is_for_deletes
         denies_all = "deny" in self._validate and not (self._operations or any(self._conditions))
         is_judged = "deny" in self._validate or "cel" in self._validate
-        return denies_all or (is_judged and "DELETE" in spelt(self._conditions))
+        return denies_all or (is_judged and self.names_deletes)
+
+    @cached_property
+    def names_deletes(self) -> bool:
+        return "DELETE" in self._operations or comparisons.asks_for("DELETE", self._conditions)
 
     @property
     def _is_for_deletes(self) -> bool:
@@ -82,7 +86,8 @@ class RuleGuard(Guard):
         home = [self.policy.namespace] * (self.policy.kind == "Policy")
         narrowing = [self.rule.get("exclude"), *(each.spec for each in self._exceptions)]
         extra = dig(self.policy.spec, "webhookConfiguration", "matchConditions")
-        return [self.rule.get("match"), *self._conditions, *home, *narrowing, extra]
+        values = [dig(each, "variable", "value") for each in mappings(self.rule, "context")]
+        return [self.rule.get("match"), *self._conditions, *values, *home, *narrowing, extra]
 
     def means(self, request: Request) -> Answer:
         return all_of(self._intentions(request))
@@ -90,7 +95,7 @@ class RuleGuard(Guard):
     def _intentions(self, request: Request) -> Iterator[Answer]:
         # Its conditions may ask for DELETE though its `operations` never let one in.
         yield self._selects(request, any_operation="DELETE" not in self._operations)
-        yield comparisons.hold(self.rule.get("preconditions"), request)
+        yield self._hold(self.rule.get("preconditions"), request)
         if "cel" in self._validate:
             yield self._logic.means(request, self.gate.objects, is_for_deletes=self._is_for_deletes)
         elif "deny" in self._validate:
@@ -105,7 +110,7 @@ class RuleGuard(Guard):
         extra = mappings(self.policy.spec, "webhookConfiguration", "matchConditions")
         yield conditions.hold(extra, request, fails_closed=fails_closed)
         yield _or_else(self._selects(request), "its rule does not match a DELETE of it")
-        preconditions = comparisons.hold(self.rule.get("preconditions"), request)
+        preconditions = self._hold(self.rule.get("preconditions"), request)
         yield _or_else(preconditions, "its preconditions are not met")
         if "cel" in self._validate:
             yield self._logic.denies(request, self.gate.objects, fails_closed=fails_closed)
@@ -121,6 +126,9 @@ class RuleGuard(Guard):
         audits = _or_else(self._enforces(request), "its action is Audit").negated()
         return any_of([audits, *(self._excepts(each, request) for each in self._exceptions)])
 
+    def _hold(self, written: object, request: Request) -> Answer:
+        return comparisons.hold(written, request, mappings(self.rule, "context"))
+
     def _selects(self, request: Request, *, any_operation: bool = False) -> Answer:
         if self.policy.kind == "Policy" and request.namespace != self.policy.namespace:
             return Answer(False)
@@ -133,7 +141,7 @@ class RuleGuard(Guard):
 
     def _denies(self, request: Request) -> Answer:
         if "deny" in self._validate:
-            denies = comparisons.hold(dig(self._validate, "deny", "conditions"), request)
+            denies = self._hold(dig(self._validate, "deny", "conditions"), request)
             return _or_else(denies, "its deny conditions are not met")
         if self._validate.keys() & {"pattern", "anyPattern", "podSecurity"}:
             return Answer(False, "Kyverno checks no pattern on a DELETE: that takes `deny`")
