@@ -28,8 +28,8 @@ def bundle(*pairs):
     return base64.b64encode(b"".join(pair.pem for pair in pairs)).decode()
 
 
-def issue(host=None, by=None, days=300, name="authority"):
-    """With no host, an authority."""
+def issue(host=None, by=None, days=300, name="authority", signs=False):
+    """With no host, or if it signs, an authority."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host or name)])
     builder = x509.CertificateBuilder(
@@ -39,7 +39,7 @@ def issue(host=None, by=None, days=300, name="authority"):
         x509.random_serial_number(),
         now - timedelta(days=100),
         now + timedelta(days=days),
-    ).add_extension(x509.BasicConstraints(not host, None), critical=True)
+    ).add_extension(x509.BasicConstraints(signs or not host, None), critical=True)
     if host:
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), False)
     return Pair(builder.sign(by.key if by else key, hashes.SHA256()), key)

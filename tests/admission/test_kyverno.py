@@ -148,3 +148,18 @@ def test_values_need_an_installation():
         filters.high_availability(
             {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}}
         )
+
+
+def test_a_surge_pod_that_is_running_is_not_counted_twice(made):
+    made["ResourceQuota", "kyverno"].update(
+        spec={"hard": {"pods": 5}}, status={"used": {"pods": 5}}
+    )
+    assert made.said("quota").startswith("error")
+    made["Deployment", ADMISSION]["status"] = {"replicas": 2, "readyReplicas": 1}
+    assert made.said("quota").startswith("warning")
+
+
+def test_a_policy_of_the_network_plugin_may_open_the_way(made):
+    del made["NetworkPolicy", "api-server"]
+    made.add("cilium.io/v2", "CiliumNetworkPolicy", "api-server")
+    assert made.said("network").startswith("warning")

@@ -81,7 +81,7 @@ def test_ports(sound):
 
 
 def test_a_bundle_that_is_injected_later_is_no_error_until_the_object_is_stored(sound):
-    del sound.client["caBundle"]
+    del sound.client["caBundle"], sound.of["EndpointSlice"]
     assert sound.said("error", as_cluster=False) == ""
     sound.configuration["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": "sound/a"}
     assert sound.said("error") == ""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from kuberemedy.kube.objects import Object, mapping, text
 
@@ -46,10 +46,17 @@ def is_for(certificate: Certificate, host: str) -> bool:
     return bool({host, f"*.{host.partition('.')[2]}"} & set(names(certificate)))
 
 
-def can_serve(certificate: Certificate) -> bool:
-    """Neither a bare authority nor a client's certificate."""
+def common_name(certificate: Certificate) -> str:
+    found = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return str(found[0].value) if found else ""
+
+
+def can_serve(certificate: Certificate, host: str) -> bool:
+    """Not a client's certificate, nor an authority, unless that is named after the Service."""
+    called = {name.partition(".")[0] for name in (common_name(certificate), *names(certificate))}
     for value in (each.value for each in certificate.extensions):
-        if isinstance(value, x509.BasicConstraints) and value.ca and not names(certificate):
+        is_authority = isinstance(value, x509.BasicConstraints) and value.ca
+        if is_authority and not (host.partition(".")[0] in called or is_for(certificate, host)):
             return False
         if isinstance(value, x509.ExtendedKeyUsage):
             usages = ExtendedKeyUsageOID
@@ -98,8 +105,14 @@ def _parsed(content: bytes) -> list[Certificate]:
     for block in _BLOCK.findall(content):
         try:
             certificate = x509.load_pem_x509_certificate(block)
-            names(certificate)  # Extensions are parsed only when they are asked for.
-        except (ValueError, x509.InvalidVersion, x509.DuplicateExtension):
+            # These are parsed only when they are asked for.
+            names(certificate), common_name(certificate)
+        except (
+            ValueError,
+            x509.InvalidVersion,
+            x509.DuplicateExtension,
+            x509.UnsupportedGeneralNameType,
+        ):
             continue
         found.append(certificate)
     return found

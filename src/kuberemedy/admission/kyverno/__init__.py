@@ -1,6 +1,6 @@
 """The health of a Kyverno installation. It is modelled from Kyverno's source and chart."""
 
-from kuberemedy.admission import certificates
+from kuberemedy.admission import certificates, enforcement, placement
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.kyverno import (
     availability,
@@ -18,7 +18,8 @@ from kuberemedy.snapshot import Snapshot
 KINDS = (
     *own.WEBHOOK_CONFIGURATIONS,
     *own.KYVERNO_POLICIES,
-    availability.BUDGET,
+    placement.BUDGET,
+    *enforcement.KINDS,
     quota.QUOTA,
     quota.LIMIT_RANGE,
     metrics.MONITOR,

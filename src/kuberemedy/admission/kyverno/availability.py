@@ -4,15 +4,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kuberemedy.admission import placement
 from kuberemedy.admission.kyverno import quota
 from kuberemedy.admission.kyverno.installations import ROLES, Controller, Installation, finding
 from kuberemedy.findings import Finding, Severity
-from kuberemedy.kube import kinds, selectors, workloads, yaml_edits
-from kuberemedy.kube.kinds import Kind
-from kuberemedy.kube.objects import Json, Object, mapping, mappings, number, text, texts
+from kuberemedy.kube import kinds, workloads, yaml_edits
+from kuberemedy.kube.objects import Json, mapping, mappings, text, texts
 
-BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
-_HOSTNAME = "kubernetes.io/hostname"
 _LOST = {
     "admission": "no policy is applied to a request",
     "background": "generate and mutate-existing rules do not run",
@@ -41,7 +39,7 @@ def values(installation: Installation) -> Json:
         if _only_node(installation, each):
             # Helm drops a key that is null.
             own["nodeSelector"] = {key: None for key in selector if key != "kubernetes.io/os"}
-            if _required(each):
+            if placement.required(each.workload):
                 own["nodeAffinity"] = None
         found[f"{each.role}Controller"] = own
     return found
@@ -65,10 +63,7 @@ def _absent(installation: Installation) -> Iterator[Finding]:
     for role in ROLES:
         remedy = f"Set {role}Controller.replicas to 1 or more, and see why its pods are not ready."
         if each := installation.controller(role):
-            is_unready = each.object.status and not any(
-                number(each.object.status, key) for key in ("readyReplicas", "availableReplicas")
-            )
-            if not each.replicas or is_unready:
+            if not each.replicas or placement.missing(each.workload) == "all":
                 is_broken = each.replicas or role in needed
                 severity: Severity = installation.broken if is_broken else "warning"
                 summary = f"Kyverno's {each.object} has no ready replica, so {_LOST[role]}."
@@ -84,22 +79,11 @@ def _absent(installation: Installation) -> Iterator[Finding]:
 
 
 def _budgets(installation: Installation, controller: Controller) -> Iterator[Finding]:
-    budgets, count = _budgets_of(installation, controller), controller.replicas
-    for budget in budgets if count else ():
-        covered = sum(c.replicas for c in installation.controllers if _covers(budget, c))
-        spare = covered - quota.share(budget.spec.get("minAvailable"), covered, up=True)
-        if budget.spec.get("maxUnavailable") is not None:
-            spare = quota.share(budget.spec["maxUnavailable"], covered, up=True)
-        if spare < 1 or len(budgets) > 1:
-            why = "allows no eviction" if spare < 1 else "is one of several for the pods"
-            summary = (
-                f"{budget} {why} of {controller.object} (replicas: {count}), so a drain of its"
-                " node never ends."
-            )
-            remedy = "Keep one budget, with more replicas than its minAvailable."
-            found = finding("admission.kyverno-budget-blocks", "warning", budget, summary, remedy)
-            yield _with_values(found, installation)
-            return
+    if obstacle := placement.obstacle(controller.workload, installation.objects):
+        budget, what = obstacle
+        remedy = "Keep one budget, with more replicas than its minAvailable."
+        found = finding("admission.kyverno-budget-blocks", "warning", budget, f"{what}.", remedy)
+        yield _with_values(found, installation)
 
 
 def _exposed(installation: Installation, admission: Controller) -> Iterator[Finding]:
@@ -111,8 +95,8 @@ def _exposed(installation: Installation, admission: Controller) -> Iterator[Find
         else "Its webhooks fail open, so while it is away no policy is enforced."
     )
     severity: Severity = "warning" if is_closed else "info"
-    is_bare = not _budgets_of(installation, admission)
-    is_bare &= BUDGET.resource not in installation.objects.unread
+    is_bare = not placement.budgets(admission.workload, installation.objects)
+    is_bare &= placement.BUDGET.resource not in installation.objects.unread
     causes = []
     if admission.replicas == 1:
         cause = "has a single replica" + ", and no PodDisruptionBudget (PDB)" * is_bare
@@ -124,7 +108,7 @@ def _exposed(installation: Installation, admission: Controller) -> Iterator[Find
         alike = [c for c in installation.controllers if _only_node(installation, c) == node]
         others = f", like {len(alike) - 1} more of the controllers" * (len(alike) > 1)
         causes.append(("admission.kyverno-one-node", f"is pinned to the one node {node}{others}"))
-    elif node := _shared_node(installation, admission):
+    elif node := placement.shared_node(admission.workload, installation.objects):
         causes.append(("admission.kyverno-one-node", f"has all its replicas on the node {node}"))
     for index, (name, cause) in enumerate(causes):
         summary = f"Kyverno's {admission.object} {cause}. {effect}"
@@ -162,42 +146,5 @@ def _fails_closed(installation: Installation, admission: Controller) -> bool:
     return flags.get("forceFailurePolicyIgnore") != "true" and written != {"Ignore"}
 
 
-def _budgets_of(installation: Installation, controller: Controller) -> list[Object]:
-    every = installation.objects.of(BUDGET, installation.namespace)
-    return [each for each in every if _covers(each, controller)]
-
-
-def _covers(budget: Object, controller: Controller) -> bool:
-    selector = budget.spec.get("selector")
-    return isinstance(selector, dict) and selectors.selects(selector, controller.workload.labels)
-
-
-def _required(controller: Controller) -> list[Json]:
-    path = "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
-    return mappings(controller.workload.spec, *path, "nodeSelectorTerms")
-
-
 def _only_node(installation: Installation, controller: Controller) -> str:
-    spec, terms = controller.workload.spec, _required(controller)
-    if name := text(spec, "nodeName") or text(spec, "nodeSelector", _HOSTNAME):
-        return name
-    for term in terms if len(terms) == 1 else ():
-        for each in (*mappings(term, "matchExpressions"), *mappings(term, "matchFields")):
-            is_by_name = text(each, "key") in (_HOSTNAME, "metadata.name")
-            if is_by_name and text(each, "operator") == "In" and len(texts(each, "values")) == 1:
-                return texts(each, "values")[0]
-    nodes = installation.objects.of(kinds.NODE)
-    fitting = [
-        node.name
-        for node in nodes
-        if selectors.has_labels(mapping(spec, "nodeSelector"), node.labels)
-        and any(selectors.selects(term, node.labels) for term in terms or [{}])
-    ]
-    return fitting[0] if len(fitting) == 1 < len(nodes) else ""
-
-
-def _shared_node(installation: Installation, controller: Controller) -> str:
-    pods = installation.objects.of(kinds.POD, installation.namespace)
-    own = [pod for pod in pods if selectors.has_labels(controller.workload.labels, pod.labels)]
-    nodes = [text(pod.spec, "nodeName") for pod in own]
-    return nodes[0] if len(nodes) > 1 == len(set(nodes)) else ""
+    return placement.only_node(controller.workload, installation.objects)

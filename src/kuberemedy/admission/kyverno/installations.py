@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from kuberemedy.admission import kinds as own
+from kuberemedy.admission import placement
 from kuberemedy.admission.matching import Webhook, webhooks_of
 from kuberemedy.findings import Finding, Severity
 from kuberemedy.kube import kinds, services, workloads
@@ -28,8 +29,7 @@ class Controller:
 
     @property
     def replicas(self) -> int:
-        written = number(self.object.spec, "replicas")
-        return 1 if written is None else written
+        return placement.replicas(self.workload)
 
     def port(self, flag: str, default: int) -> int:
         return number(workloads.flags(self.workload.words(self.container)), flag) or default
@@ -65,8 +65,8 @@ class Installation:
 def of(objects: Objects) -> list[Installation]:
     found: dict[str, list[Controller]] = {}
     for deployment in objects.of(kinds.DEPLOYMENT):
-        if controller := _controller(Workload(deployment)):
-            found.setdefault(deployment.namespace, []).append(controller)
+        if one := controller(Workload(deployment)):
+            found.setdefault(deployment.namespace, []).append(one)
     return [Installation(namespace, each, objects) for namespace, each in found.items()]
 
 
@@ -78,7 +78,7 @@ def finding(name: str, severity: Severity, item: Object, summary: str, remedy: s
     )
 
 
-def _controller(workload: Workload) -> Controller | None:
+def controller(workload: Workload) -> Controller | None:
     """By its image or, for an image that was renamed, by its labels or its name."""
     name, labels = workload.object.name, workload.labels
     is_ours = "kyverno" in labels.get("app.kubernetes.io/part-of", "") or "kyverno" in name

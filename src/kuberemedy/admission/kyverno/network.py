@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kuberemedy.admission import control_plane
+from kuberemedy.admission import control_plane, enforcement
 from kuberemedy.admission.kyverno.installations import Controller, Installation, finding
 from kuberemedy.findings import Finding, Severity
 from kuberemedy.kube import kinds, netpol, workloads
@@ -35,10 +35,10 @@ def findings(installation: Installation) -> Iterator[Finding]:
         # A registered webhook is judged with all the others.
         if each.role in ("admission", "cleanup") and not installation.webhooks_of(each):
             port = each.port("webhookServerPort", _WEBHOOK_PORT)
-            caller, pod = control_plane.caller(installation.objects), Peer.of(each.workload)
+            pod = Peer.of(each.workload)
             yield from blocked(
                 installation,
-                {each.object.name: netpol.check(installation.objects, caller, pod, "TCP", port)},
+                {each.object.name: control_plane.reaches(installation.objects, pod, port)},
                 f"ingress from the API server to the {each.role} webhook's port {port}",
                 broken if each.role == "admission" else "warning",
                 f"Allow ingress to port {port} from the control plane's addresses.",
@@ -58,10 +58,11 @@ def blocked(
         if not policies or (answer is None and not installation.objects.is_whole):
             continue
         told = ", ".join(map(str, policies))
-        summary = f"For {', '.join(names)}, {what} is not allowed by {told}."
+        loophole = enforcement.loophole(installation.objects, installation.namespace)
+        summary = f"For {', '.join(names)}, {what} is not allowed by {told}{loophole}."
         if answer is None:
             summary = f"For {', '.join(names)}, whether {told} allows {what} could not be told."
-        level = "info" if answer is None else severity
+        level = "info" if answer is None else "warning" if loophole else severity
         found = finding("admission.kyverno-network", level, policies[0], summary, remedy)
         yield replace(found, unchecked=answer is None)
         return

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from kuberemedy.admission.kyverno.installations import Controller, Installation, finding
+from kuberemedy.admission.placement import share
 from kuberemedy.findings import Finding
 from kuberemedy.kube import workloads
 from kuberemedy.kube.kinds import Kind
@@ -44,14 +45,6 @@ def needed(installation: Installation, replicas: Mapping[str, int]) -> dict[str,
             if peak > hard:
                 found.setdefault(quota.name, {})[key] = _shown(key, peak)
     return found
-
-
-def share(value: object, total: int, *, up: bool) -> int:
-    """A count, or a percentage of the total."""
-    written = text(value)
-    count = number(written.removesuffix("%")) or 0
-    rounded = math.ceil if up else math.floor
-    return rounded(Fraction(count * total, 100)) if written.endswith("%") else count
 
 
 def _of_limit(installation: Installation, quota: Object, key: str) -> Iterator[Finding]:
@@ -109,7 +102,12 @@ def _used(installation: Installation, quota: Object, key: str) -> Fraction:
         ):
             count = number(each.object.spec, "replicas")
             total += (1 if count is None else count) * (_cost(installation, each, key) or 0)
-    return max(total, _amount(mapping(quota.status, "used").get(key)) or Fraction(0))
+    counted = _amount(mapping(quota.status, "used").get(key)) or Fraction(0)
+    # The surge pods of a rollout in progress go when it ends.
+    for one in installation.controllers:
+        surge = max((number(one.object.status, "replicas") or 0) - one.replicas, 0)
+        counted -= surge * (_cost(installation, one.workload, key) or 0)
+    return max(total, counted)
 
 
 def _cost(installation: Installation, workload: Workload, key: str) -> Fraction | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kuberemedy.admission import certificates
+from kuberemedy.admission import certificates, enforcement, placement
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.wedges import freeing, health, repair, reporting
 from kuberemedy.areas import Examination, Executor
@@ -20,6 +20,8 @@ KINDS = (
     kinds.NETWORK_POLICY,
     replace(kinds.SECRET, fields=("data",)),
     *kinds.WORKLOADS,
+    placement.BUDGET,
+    *enforcement.KINDS,
 )
 VARIABLES: tuple[str, ...] = ()
 EXECUTORS: dict[str, Executor] = {freeing.KIND: freeing.Freer()}
@@ -36,6 +38,7 @@ def examine(snapshot: Snapshot) -> Examination:
             reason = "A webhook is freed only in a live cluster: give --kubeconfig."
             finding = f"{each.wedge}:{each.subject}"
             result.unmended.append(Unmended(host=None, finding=finding, reason=reason))
+    result.findings += reporting.stuck(configurations, objects)
     if configurations or objects.server:
         count = sum(len(each.webhooks) for each in configurations)
         result.checked.append(f"Admission webhooks ({count}), and what each can block.")

@@ -8,8 +8,8 @@ from kuberemedy.kube.objects import Json
 
 @dataclass(frozen=True)
 class Fault:
-    # `down` is certain, `doubt` and `expiring` are warnings, and `unseen` could not be checked.
-    state: Literal["down", "doubt", "expiring", "unseen"]
+    # `down` is certain, `unseen` could not be checked, and the others are warnings.
+    state: Literal["down", "doubt", "expiring", "fragile", "unseen"]
     what: str
     remedy: str = ""
     # It would pass if the webhook's pods could start.

@@ -30,7 +30,9 @@ class Check:
 class Freer(ObjectEditor):
     def prepare(self, step: Step) -> dict[str, Any]:
         inverse, tried = super().prepare(step), _check(step).trials
-        if tried and all(trials.outcome(trial)[0] == "passes" for trial in tried):
+        # With no change left to make, an earlier step for the same pods has freed this one too.
+        is_wanted = bool(inverse["objects"])
+        if is_wanted and tried and all(trials.outcome(trial)[0] == "passes" for trial in tried):
             raise KuberemedyError(f"{tried[0]} gets through as it is, so nothing was changed")
         return inverse
 

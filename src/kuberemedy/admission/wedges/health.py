@@ -1,15 +1,16 @@
 """Each webhook with its faults and what is at stake, by configuration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from kuberemedy.admission import placement
 from kuberemedy.admission.matching import Webhook, webhooks_of
-from kuberemedy.admission.wedges import backends, stakes, trust
+from kuberemedy.admission.wedges import backends, fragility, stakes, trust
 from kuberemedy.admission.wedges.backends import Backend
 from kuberemedy.admission.wedges.faults import Fault
 from kuberemedy.admission.wedges.stakes import Stake
-from kuberemedy.kube import kinds, selectors
-from kuberemedy.kube.objects import Object, Objects, mappings, texts
+from kuberemedy.kube import kinds, selectors, workloads
+from kuberemedy.kube.objects import Object, Objects
 
 DEADLOCK = "admission.webhook-deadlock"
 DOWN = "admission.webhook-down"
@@ -20,6 +21,7 @@ STUCK = "admission.namespace-stuck"
 @dataclass(frozen=True)
 class Health:
     webhook: Webhook
+    backend: Backend
     faults: list[Fault]
     stakes: list[Stake]
     # No request can reach it as the cluster stands.
@@ -39,7 +41,11 @@ class Health:
         """The pods that it keeps from starting, if with them it would come back."""
         if not all(fault.wants_pods for fault in self.outages):
             return []
-        return [s for s in self.stakes if s.is_certain and s.topic in ("own", "system")]
+        pods = [s for s in self.stakes if s.topic in ("own", "peer", "system")]
+        waiting = [each for each in pods if each.is_certain and each.missing != "none"]
+        # One that is scaled to 0 waits for no other pod.
+        is_wanted = any(map(placement.replicas, self.backend.workloads))
+        return waiting if is_wanted or any(each.topic == "own" for each in waiting) else []
 
 
 @dataclass(frozen=True)
@@ -60,33 +66,73 @@ class Configuration:
         """The finding's id, if it blocks anything."""
         if all(any(fault.is_orphan for fault in each.faults) for each in self.webhooks):
             return ORPHANED
-        topics = {stake.topic for each in self.blocking for stake in each.must_start}
-        return DEADLOCK if "own" in topics else DOWN
+        missing = {stake.missing for each in self.blocking for stake in each.must_start}
+        return DEADLOCK if "all" in missing else DOWN
 
 
 def of(objects: Objects, now: datetime) -> list[Configuration]:
-    found: dict[Object, list[Health]] = {}
     webhooks = webhooks_of(objects)
     common = stakes.vital(objects) if webhooks else []
-    for webhook in webhooks:
-        backend = Backend.of(webhook, objects)
-        faults = list(backends.faults(webhook, backend, objects))
-        faults += trust.faults(webhook, backend, objects, now)
-        if not any(fault.state == "down" for fault in faults):
-            faults += backends.complaints(webhook, objects)
-        at_stake = stakes.gated(webhook, backend, common, objects)
-        held = list(stakes.held_namespaces(webhook, objects))
-        health = Health(webhook, faults, at_stake, _is_idle(webhook, objects), held)
-        found.setdefault(webhook.configuration, []).append(health)
+    every = [_health(webhook, common, objects, now) for webhook in webhooks]
+    found: dict[Object, list[Health]] = {}
+    for each in every:
+        whole = replace(each, stakes=[*each.stakes, *_peers(each, every, objects)])
+        found.setdefault(each.webhook.configuration, []).append(whole)
     return [Configuration(*each) for each in found.items()]
 
 
+def _health(webhook: Webhook, common: list[Stake], objects: Objects, now: datetime) -> Health:
+    backend = Backend.of(webhook, objects)
+    faults = list(backends.faults(webhook, backend, objects))
+    faults += trust.faults(webhook, backend, objects, now)
+    if not any(fault.state == "down" for fault in faults):
+        faults += backends.complaints(webhook, objects)
+    if webhook.fails_closed and objects.is_whole:
+        faults += fragility.faults(backend, objects)
+    at_stake = stakes.gated(webhook, [*stakes.own(backend), *common], objects)
+    held = list(stakes.held_namespaces(webhook, objects))
+    return Health(webhook, backend, faults, at_stake, _is_idle(webhook, objects), held)
+
+
+def _peers(one: Health, every: list[Health], objects: Objects) -> list[Stake]:
+    """The pods that it gates of the webhooks that gate its own."""
+
+    def gated(gate: Health, other: Health) -> list[Stake]:
+        if not gate.webhook.fails_closed:
+            return []
+        found = stakes.gated(gate.webhook, stakes.own(other.backend), objects)
+        return [each for each in found if each.is_certain]
+
+    return [
+        replace(
+            stake,
+            topic="peer",
+            what=stake.what.replace("its own pods", f"the pods of {other.webhook.name}"),
+            missing="all" if other.blocks and all(f.wants_pods for f in other.outages) else "none",
+        )
+        for other in every
+        if other.backend.workloads != one.backend.workloads
+        for stake in gated(one, other)
+        if gated(other, one)
+    ]
+
+
 def _is_idle(webhook: Webhook, objects: Objects) -> bool:
-    """It has no rule, or it is a pod injector that no namespace has asked for."""
-    resources = {r for rule in mappings(webhook.body, "rules") for r in texts(rule, "resources")}
-    if resources != {"pods"} or not objects.has_all(kinds.NAMESPACE):
+    """It has no rule, or it is for those who opt in, and nothing has."""
+    resources = {name.partition("/")[0] for rule in webhook.rules for name in rule.resources}
+    if not resources or not objects.has_all(kinds.NAMESPACE):
         return not resources
-    names = {"default", "kube-system", *(each.name for each in objects.of(kinds.NAMESPACE))}
-    names.update(each.namespace for each in objects.every())
+    namespaced = {kind.plural for kind in stakes.NAMESPACED}
+    if not (resources <= namespaced or all(rule.scope == "Namespaced" for rule in webhook.rules)):
+        return False
+    labels = webhook.object_selector
+    if resources == {"pods"} and not selectors.selects(labels, {}):
+        pods = [*workloads.every(objects), *map(workloads.Workload, objects.of(kinds.POD))]
+        if not objects.has_all(kinds.POD, *kinds.WORKLOADS):
+            return False
+        names = {each.object.namespace for each in pods if selectors.selects(labels, each.labels)}
+    else:
+        names = {"default", "kube-system", *(each.name for each in objects.of(kinds.NAMESPACE))}
+        names.update(each.namespace for each in objects.every())
     selector = webhook.namespace_selector
     return not any(selectors.selects_namespace(selector, name, objects) for name in names)

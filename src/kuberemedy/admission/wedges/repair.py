@@ -149,8 +149,10 @@ def _has_name_labels(objects: Objects) -> bool:
 
 
 def _marked(webhook: Webhook, how: str, names: Sequence[str]) -> list[Edit]:
-    path: list[Part] = ["metadata", "annotations", f"{writers.MARK}-{how}"]
-    return edits.setting(webhook.configuration.body, path, ",".join(names))
+    key = f"{writers.MARK}-{how}"
+    earlier = webhook.configuration.annotations.get(key, "").split(",")
+    value = ",".join(dict.fromkeys(filter(None, [*earlier, *names])))
+    return edits.setting(webhook.configuration.body, ["metadata", "annotations", key], value)
 
 
 def _ref(webhook: Webhook) -> Ref:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from kuberemedy.admission.wedges import stakes, writers
 from kuberemedy.admission.wedges.health import DEADLOCK, STUCK, Configuration, Health
 from kuberemedy.findings import Finding, Severity
-from kuberemedy.kube.objects import Objects, mappings, texts
+from kuberemedy.kube import kinds
+from kuberemedy.kube.objects import Objects, mappings, text, texts
 
 # Leader election gives a request 5 seconds, of which the webhook may have only a part.
 _LEASE_SECONDS = 3
@@ -15,6 +16,11 @@ _LATENT = {
     "own": (
         "admission.webhook-gates-itself",
         "Once its last pod is gone, none can start.",
+        _EXCLUDE,
+    ),
+    "peer": (
+        "admission.webhooks-gate-each-other",
+        "That webhook gates its pods in turn, so once both are down, neither can start.",
         _EXCLUDE,
     ),
     "system": ("admission.webhook-gates-system", "It needs them to come back.", _EXCLUDE),
@@ -34,6 +40,30 @@ def findings(configuration: Configuration, objects: Objects) -> Iterator[Finding
     yield from _weakened(configuration)
 
 
+def stuck(configurations: Sequence[Configuration], objects: Objects) -> Iterator[Finding]:
+    """Namespaces whose own status blames a webhook that is not known to be down."""
+    every = [each for configuration in configurations for each in configuration.webhooks]
+    told = [held for each in every if each.blocks for held in each.held]
+    closed = [f'calling webhook "{e.webhook.name}"' for e in every if e.webhook.fails_closed]
+    for namespace in filter(stakes.is_terminating, objects.of(kinds.NAMESPACE)):
+        failures = [
+            c for c in mappings(namespace.status, "conditions") if text(c, "status") == "True"
+        ]
+        said = _joined(text(c, "message") for c in failures if "webhook" in text(c, "message"))
+        # A call that failed may be over by now, as the controller is slow to try again.
+        is_lasting = "denied the request" in said or "conversion webhook" in said
+        if namespace not in told and (is_lasting or any(words in said for words in closed)):
+            yield Finding(
+                id=STUCK,
+                severity="error" if is_lasting else "warning",
+                host=None,
+                subject=f"Namespace/{namespace.name}",
+                summary=f"The namespace {namespace.name} is stuck Terminating, as a webhook keeps"
+                f" what is in it from being deleted: {said[:400]}",
+                remedy="Mend that webhook, or have it allow this. Do not strip the finalizers.",
+            )
+
+
 def _outages(configuration: Configuration) -> Iterator[Finding]:
     if blocking := configuration.blocking:
         vital = _joined(s.what for each in blocking for s in each.stakes if s.is_certain)
@@ -46,7 +76,7 @@ def _outages(configuration: Configuration) -> Iterator[Finding]:
         remedies = [fault.remedy for each in blocking for fault in each.outages]
         if configuration.wedge == DEADLOCK:
             summary += " It cannot come back by itself."
-            remedies = [_EXCLUDE]
+            remedies.insert(0, _EXCLUDE)
         remedy = _joined([*remedies, writers.of(configuration.object).advice], " ")
         yield _finding(configuration, configuration.wedge, "error", summary, remedy, blocking)
     for name in dict.fromkeys(held.name for each in blocking for held in each.held):
@@ -102,12 +132,13 @@ def _doubts(
     configuration: Configuration, rest: Sequence[Health], objects: Objects
 ) -> Iterator[Finding]:
     up = [each for each in rest if not each.outages]
-    kinds: list[tuple[str, str, Severity, str]] = [
+    states: list[tuple[str, str, Severity, str]] = [
         ("doubt", "admission.webhook-doubtful", "warning", "may not answer"),
         ("expiring", "admission.certificate-expiring", "warning", "will stop answering"),
+        ("fragile", "admission.webhook-fragile", "warning", "fails closed, and is fragile"),
         ("unseen", "admission.webhook-unchecked", "info", "was not fully checked"),
     ]
-    for state, name, severity, verdict in kinds:
+    for state, name, severity, verdict in states:
         found = [each for each in up if any(fault.state == state for fault in each.faults)]
         if found and (objects.is_whole or state != "unseen"):
             faults = [fault for each in found for fault in each.faults if fault.state == state]
@@ -124,24 +155,24 @@ def _doubts(
 def _weakened(configuration: Configuration) -> Iterator[Finding]:
     marks = configuration.object.annotations
     webhooks = [each.webhook for each in configuration.webhooks]
-    for key in (key for key in marks if key.startswith(writers.MARK)):
-        names = set(marks[key].split(","))
-        if key.endswith("-open"):
-            what = f"failurePolicy Ignore for {marks[key]}"
-            holds = not any(each.fails_closed for each in webhooks if each.name in names)
-        else:
-            what = f"the exclusion of {marks[key]}"
-            terms = [
-                t for w in webhooks for t in mappings(w.namespace_selector, "matchExpressions")
-            ]
-            holds = any(names <= set(texts(term, "values")) for term in terms)
-        remedy = "Once the webhook is well, `kuberemedy status` names the run to roll back."
-        if holds:
-            name, summary = "admission.webhook-weakened", f"It is still weakened, by {what}."
-        else:
-            name, summary = "admission.webhook-rewritten", f"Something has undone {what}."
-            remedy = writers.of(configuration.object).advice or remedy
-        yield _finding(configuration, name, "warning", summary, remedy, [])
+    terms = [t for w in webhooks for t in mappings(w.namespace_selector, "matchExpressions")]
+    spared = {v for t in terms if text(t, "operator") == "NotIn" for v in texts(t, "values")}
+    opened = {each.name for each in webhooks if not each.fails_closed}
+    remedy = "Once the webhook is well, `kuberemedy status` names the run to roll back."
+    for how, what, holding in (
+        ("open", "failurePolicy Ignore for", opened),
+        ("namespaces", "the exclusion of", spared),
+    ):
+        names = set(filter(None, marks.get(f"{writers.MARK}-{how}", "").split(",")))
+        if kept := ", ".join(sorted(names & holding)):
+            summary = f"It is still weakened, by {what} {kept}."
+            yield _finding(
+                configuration, "admission.webhook-weakened", "warning", summary, remedy, []
+            )
+        if undone := ", ".join(sorted(names - holding)):
+            name, summary = "admission.webhook-rewritten", f"Something has undone {what} {undone}."
+            advice = writers.of(configuration.object).advice or remedy
+            yield _finding(configuration, name, "warning", summary, advice, [])
 
 
 def _finding(

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from kuberemedy.admission import placement
 from kuberemedy.admission.matching import Request, User, Webhook
 from kuberemedy.admission.matching.requests import Operation
 from kuberemedy.admission.wedges.backends import Backend
@@ -16,6 +17,20 @@ from kuberemedy.kube.workloads import Workload
 LEASE = Kind("Lease", "leases", "coordination.k8s.io")
 REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io", False)
 _TOKEN_REVIEW = Kind("TokenReview", "tokenreviews", "authentication.k8s.io", False)
+NAMESPACED = (
+    *kinds.WORKLOADS,
+    kinds.POD,
+    kinds.SERVICE,
+    kinds.CONFIG_MAP,
+    kinds.SECRET,
+    kinds.SERVICE_ACCOUNT,
+    kinds.INGRESS,
+    kinds.NETWORK_POLICY,
+    Kind("PersistentVolumeClaim", "persistentvolumeclaims"),
+    Kind("ReplicaSet", "replicasets", "apps"),
+    Kind("Job", "jobs", "batch"),
+    Kind("CronJob", "cronjobs", "batch"),
+)
 _SYSTEM = {
     "the network plugin (CNI)": re.compile(
         r"(rke2-)?(calico-(node|typha)|canal|cilium|(kube-)?flannel(-ds.*)?|weave-net|aws-node"
@@ -29,10 +44,12 @@ _MAKERS = {"DaemonSet": "daemon-set", "StatefulSet": "statefulset", "Deployment"
 
 @dataclass(frozen=True)
 class Stake:
-    topic: Literal["own", "system", "leases", "control"]
+    topic: Literal["own", "peer", "system", "leases", "control"]
     what: str
     request: Request
     is_certain: bool = True
+    # How many of those pods wait to be made.
+    missing: placement.Missing = "some"
 
 
 def vital(objects: Objects) -> list[Stake]:
@@ -42,7 +59,8 @@ def vital(objects: Objects) -> list[Stake]:
     for role, pattern in _SYSTEM.items():
         for each in every:
             if any(map(pattern.fullmatch, (each.object.name, each.labels.get("k8s-app", "")))):
-                found += _starting("system", f"the pods of {role}, {each.object}", each)
+                what, missing = f"the pods of {role}, {each.object}", placement.missing(each)
+                found += [Stake("system", what, r, missing=missing) for r in _starting(each)]
     if not found and not objects.server:
         request = Request.of("CREATE", kinds.POD, "kube-system", labels={"k8s-app": "kube-dns"})
         what = "the pods of kube-system, where DNS and the network plugin (CNI) usually run"
@@ -61,34 +79,46 @@ def vital(objects: Objects) -> list[Stake]:
         ("the registration of nodes", kinds.NODE),
     ):
         found.append(Stake("control", what, Request.of("CREATE", kind, labels={}, user=node)))
+    for part in ("", "status"):
+        request = Request.of("UPDATE", kinds.NODE, labels={}, subresource=part, user=node)
+        found.append(Stake("control", "the updates that keep nodes Ready and untainted", request))
     return found
 
 
-def gated(webhook: Webhook, backend: Backend, common: list[Stake], objects: Objects) -> list[Stake]:
-    own = [
-        stake
+def own(backend: Backend) -> list[Stake]:
+    return [
+        Stake("own", f"its own pods, those of {each.object}", request, missing="all")
         for each in backend.workloads
-        for stake in _starting("own", f"its own pods, those of {each.object}", each)
+        for request in _starting(each)
     ]
+
+
+def gated(webhook: Webhook, stakes: list[Stake], objects: Objects) -> list[Stake]:
     found: dict[str, Stake] = {}
-    for stake in [*own, *common]:
+    for stake in stakes:
         holds = webhook.receives(stake.request, objects).holds
-        if holds is not False and stake.what not in found:
-            found[stake.what] = Stake(stake.topic, stake.what, stake.request, bool(holds))
+        known = found.get(stake.what)
+        if holds is not False and not (known and (known.is_certain or not holds)):
+            found[stake.what] = replace(stake, is_certain=bool(holds))
     return list(found.values())
+
+
+def is_terminating(namespace: Object) -> bool:
+    is_going = text(namespace.body, "metadata", "deletionTimestamp")
+    return bool(is_going) or text(namespace.status, "phase") == "Terminating"
 
 
 def held_namespaces(webhook: Webhook, objects: Objects) -> Iterator[Object]:
     """Those that are terminating, and cannot be emptied while the webhook is down."""
-    for namespace in objects.of(kinds.NAMESPACE):
-        is_going = text(namespace.body, "metadata", "deletionTimestamp")
-        if not is_going and text(namespace.status, "phase") != "Terminating":
-            continue
+    for namespace in filter(is_terminating, objects.of(kinds.NAMESPACE)):
         user = User.service_account("kube-system", "namespace-controller")
-        requests = [
-            Request.about("DELETE", kind, item, user)
-            for kind in (kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.SECRET, *kinds.WORKLOADS)
-            for item in objects.of(kind, namespace.name)
+        items = [(kind, item) for kind in NAMESPACED for item in objects.of(kind, namespace.name)]
+        requests = [Request.about("DELETE", kind, item, user) for kind, item in items]
+        # Taking a finalizer off is an update.
+        requests += [
+            Request.about("UPDATE", kind, item)
+            for kind, item in items
+            if texts(item.body, "metadata", "finalizers")
         ]
         if workloads.every(objects, namespace.name) and not objects.server:
             requests.append(Request.of("DELETE", kinds.POD, namespace.name, labels={}, user=user))
@@ -110,7 +140,7 @@ def described(webhook: Webhook) -> str:
     return "; ".join(list(dict.fromkeys(parts))[:4]) + "; and more" * (len(set(parts)) > 4)
 
 
-def _starting(topic: Literal["own", "system"], what: str, workload: Workload) -> list[Stake]:
+def _starting(workload: Workload) -> list[Request]:
     """A pod must be made, bound to a node, and reported ready."""
     maker = f"{_MAKERS.get(workload.object.kind, 'replicaset')}-controller"
     stages: list[tuple[Operation, str, User]] = [
@@ -119,8 +149,7 @@ def _starting(topic: Literal["own", "system"], what: str, workload: Workload) ->
         ("UPDATE", "status", User("system:node:any", ("system:nodes", "system:authenticated"))),
     ]
     namespace, labels = workload.object.namespace, workload.labels
-    requests = [
+    return [
         Request.of(verb, kinds.POD, namespace, labels=labels, subresource=part, user=user)
         for verb, part, user in stages
     ]
-    return [Stake(topic, what, request) for request in requests]

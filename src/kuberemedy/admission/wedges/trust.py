@@ -3,19 +3,19 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kuberemedy.admission import certificates
 from kuberemedy.admission.certificates import Certificate
 from kuberemedy.admission.matching import Webhook
-from kuberemedy.admission.wedges.backends import Backend
+from kuberemedy.admission.wedges.backends import Backend, is_aggregated
 from kuberemedy.admission.wedges.faults import Fault
-from kuberemedy.kube import kinds
-from kuberemedy.kube.objects import Object, Objects, mappings, text
+from kuberemedy.kube import kinds, services, workloads
+from kuberemedy.kube.objects import Object, Objects, text
 
 _INJECTION = re.compile(r"inject-(ca-from|apiserver-ca|cabundle)")
-_FOR_ANOTHER_USE = re.compile("metric|client|etcd|db|sql|redis|proxy|upstream")
+_FOR_A_WEBHOOK = re.compile("hook|admission|serving|inject")
 _REISSUE = "Reissue the certificate, and restart the webhook's pods."
 
 
@@ -23,36 +23,51 @@ _REISSUE = "Reissue the certificate, and restart the webhook's pods."
 class _Served:
     secret: Object
     chain: list[Certificate]
+    # If not, it may be a leftover, or serve something else.
+    is_sure: bool
 
 
 def faults(webhook: Webhook, backend: Backend, objects: Objects, now: datetime) -> Iterator[Fault]:
     roots, ref = certificates.decoded(webhook.ca_bundle), webhook.service
-    if ref and not backend.service:
+    if ref and (not backend.service or is_aggregated(ref)):
         return
     host = f"{ref.name}.{ref.namespace}.svc" if ref else ""
-    served = _served(backend, host, objects)
+    served = _served(backend, host, roots, objects)
     is_public = not ref or (backend.service and backend.service.spec.get("externalName"))
     if not roots:
         if webhook.ca_bundle or not is_public:
-            yield _no_bundle(webhook, _authority(served, host, objects, now), objects)
-    elif served:
-        judged = [list(_of_served(each, host, roots, objects, now)) for each in served]
-        yield from min(judged, key=lambda found: [fault.state == "down" for fault in found])
+            yield _no_bundle(webhook, backend, _authority(served, host, objects, now), objects)
+    elif sure := [each for each in served if each.is_sure]:
+        yield from _best(sure, host, roots, objects, now)
     elif all(lapses := [certificates.lapse(root, now) for root in roots]):
         yield Fault("down", f"the certificate in its caBundle {lapses[0]}", _REISSUE)
     else:
         if all(certificates.is_expiring(root, now) for root in roots):
             yield _expiring("the certificate in its caBundle", roots[0])
+        for fault in _best(served, host, roots, objects, now):
+            yield replace(fault, state="doubt", ca_bundle="") if fault.state == "down" else fault
         if ref:
-            yield Fault("unseen", "its serving certificate is in no Secret that was read")
+            yield Fault(
+                "unseen", "no Secret that was read is known to hold its serving certificate"
+            )
 
 
-def _no_bundle(webhook: Webhook, authority: str, objects: Objects) -> Fault:
+def _best(
+    served: list[_Served], host: str, roots: list[Certificate], objects: Objects, now: datetime
+) -> list[Fault]:
+    judged = [list(_of_served(each, host, roots, objects, now)) for each in served]
+    return min(judged, key=lambda found: sum(f.state == "down" for f in found), default=[])
+
+
+def _no_bundle(webhook: Webhook, backend: Backend, authority: str, objects: Objects) -> Fault:
     what = "its caBundle " + ("holds no certificate" if webhook.ca_bundle else "is empty")
     configuration = webhook.configuration
     mark = next(filter(_INJECTION.search, configuration.annotations), "")
     is_stored = objects.server or text(configuration.body, "metadata", "uid")
-    if not objects.is_whole or (not is_stored and (mark or _is_filled_later(webhook, objects))):
+    # Rendered charts have no endpoints.
+    is_running = backend.service and services.endpoints(backend.service, {}, objects) is not None
+    is_filled = not is_stored and _is_filled_later(webhook, objects)
+    if not objects.is_whole or (not (is_stored or is_running) and (mark or is_filled)):
         return Fault("unseen", f"{what}, and may be filled in once it is installed")
     remedy = "Set caBundle to the CA that signed the serving certificate."
     if mark:
@@ -60,7 +75,18 @@ def _no_bundle(webhook: Webhook, authority: str, objects: Objects) -> Fault:
         remedy += f" It has {mark}: {source}, so see that the CA injector runs and finds that."
     else:
         remedy += " If the chart has a Job that patches it in, run that again."
+    if is_filled or (not is_stored and mark and _can_inject(configuration, mark, objects)):
+        return Fault("doubt", f"{what}, though what should fill it in is there", remedy)
     return Fault("down", f"{what}, so its certificate is not trusted", remedy, ca_bundle=authority)
+
+
+def _can_inject(configuration: Object, mark: str, objects: Objects) -> bool:
+    source = configuration.annotations[mark]
+    has_source = "/" not in source or any(
+        each.key == source and each.kind in ("Certificate", "Secret") for each in objects.every()
+    )
+    names = (each.object.name for each in workloads.every(objects))
+    return has_source and any(re.search("ca-?injector|service-ca", name) for name in names)
 
 
 def _is_filled_later(webhook: Webhook, objects: Objects) -> bool:
@@ -74,25 +100,24 @@ def _is_filled_later(webhook: Webhook, objects: Objects) -> bool:
     )
 
 
-def _served(backend: Backend, host: str, objects: Objects) -> list[_Served]:
+def _served(
+    backend: Backend, host: str, roots: list[Certificate], objects: Objects
+) -> list[_Served]:
     """The certificates that may be the serving one: those for the host, if there are any."""
-    found = []
-    for pod in backend.workloads:
-        # Kyverno mounts nothing: it reads the Secret of this name.
-        names = [f"{host}.kyverno-tls-pair"]
-        for volume in mappings(pod.spec, "volumes"):
-            names.append(text(volume, "secret", "secretName"))
-            names += (text(s, "secret", "name") for s in mappings(volume, "projected", "sources"))
-        for name in names:
-            if secret := objects.get(kinds.SECRET, pod.object.namespace, name):
-                chains = certificates.in_secret(secret).items()
-                found += [
-                    _Served(secret, chain)
-                    for key, chain in chains
-                    if certificates.can_serve(chain[0]) and not re.match(r"ca\b", key)
-                ]
-    fitting = [each for each in found if certificates.is_for(each.chain[0], host)]
-    return fitting or [each for each in found if not _FOR_ANOTHER_USE.search(each.secret.name)]
+    # Kyverno mounts nothing: it reads the Secret of this name.
+    mounted = {*backend.secrets(), f"{host}.kyverno-tls-pair"}
+    fitting, others = [], []
+    for secret in objects.of(kinds.SECRET, backend.service.namespace) if backend.service else ():
+        for key, chain in certificates.in_secret(secret).items():
+            if re.match(r"ca\b", key) or not certificates.can_serve(chain[0], host):
+                continue
+            if certificates.is_for(chain[0], host):
+                fitting.append(_Served(secret, chain, secret.name in mounted))
+            elif secret.name in mounted and not re.search("metric|client", secret.name):
+                is_meant = _FOR_A_WEBHOOK.search(secret.name) or certificates.path(chain, roots)
+                others.append(_Served(secret, chain, bool(is_meant)))
+    # Some controllers read a Secret through the API, and mount others for other uses.
+    return fitting or others
 
 
 def _of_served(
@@ -100,7 +125,7 @@ def _of_served(
 ) -> Iterator[Fault]:
     leaf, name = served.chain[0], f"its serving certificate, in {served.secret},"
     if not certificates.is_for(leaf, host):
-        has = ", ".join(certificates.names(leaf)) or "none"
+        has = ", ".join(certificates.names(leaf)) or "none, and a Common Name does not count"
         what = f"{name} is not valid for the name {host} (its DNS SANs: {has})"
         yield Fault("down", what, f"Reissue it with {host} as a subject alternative name.")
     path = certificates.path(served.chain, roots)
@@ -126,7 +151,7 @@ def _expiring(which: str, certificate: Certificate) -> Fault:
 
 def _authority(served: list[_Served], host: str, objects: Objects, now: datetime) -> str:
     """A caBundle that would do, from the Secrets beside the serving certificate."""
-    for each in (one for one in served if certificates.is_for(one.chain[0], host)):
+    for each in (one for one in served if one.is_sure and certificates.is_for(one.chain[0], host)):
         leaf, beside = each.chain[0], objects.of(kinds.SECRET, each.secret.namespace)
         known = [c for s in beside for chain in certificates.in_secret(s).values() for c in chain]
         roots = [c for c in known if c != leaf or leaf.issuer == leaf.subject]
