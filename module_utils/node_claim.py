@@ -69,7 +69,12 @@ def working(request: Message) -> Iterator[None]:
         _refuse_rival(request)
         if request.get("is_claimed") and _load().get("run") != run:
             raise NodeError("another run has taken it over")
-        _store(run, is_at_work=True)
+        try:
+            _store(run, is_at_work=True)
+        except OSError:
+            # /run may be full. The journal's own lock is enough for a step on one node alone.
+            if request.get("is_claimed"):
+                raise
     try:
         yield
     finally:

@@ -89,3 +89,15 @@ def test_without_the_right_to_a_lease_the_repair_goes_on_and_says_so():
     api = Leases(status=403)
     api.write_as("ours")
     assert (len(api.writers), "without the Lease" in api.told[0]) == (1, True)
+
+
+def test_a_lease_that_cannot_be_read_does_not_stop_the_repair_for_ever():
+    class Unreadable(Leases):
+        def send(self, method, path, *rest):
+            return (
+                api_reading.Reply(403, {}) if method == "GET" else super().send(method, path, *rest)
+            )
+
+    api = Unreadable("dead")
+    api.write_as("ours")
+    assert (len(api.writers), "without the Lease" in api.told[0]) == (1, True)

@@ -33,6 +33,7 @@ def examine(_):
     bad = [name for name in FILES if Path(name).read_text() != "good"][:1]
     details = {"precondition": {}, "change": {}, "inverse": {}, "proofs": [], "mends": []}
     return areas.Examination(
+        checked=FILES,
         findings=[
             Finding(id="files.bad", severity="error", host=n, subject=n, summary="") for n in bad
         ],

@@ -182,3 +182,30 @@ def test_a_refused_rollback_is_no_failed_undo(monkeypatch):
 
     monkeypatch.setattr(Rewrite, "undo", refuse)
     assert (finish(begin("rollback")).exit_code, set(states())) == (1, {"confirmed"})
+
+
+def test_an_old_undo_does_not_take_away_a_later_repair(monkeypatch):
+    def stuck(*_):
+        raise KuberemedyError("it is stuck")
+
+    Path("second").write_text("good")
+    Path("first.unprovable").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(Rewrite, "undo", stuck)
+        assert finish(begin()).exit_code == 5
+        Path("first.unprovable").unlink()
+        Path("first").write_text("half")
+        finish(begin())
+    assert contents() == ["good", "good"]
+    undone = []
+    monkeypatch.setattr(Rewrite, "undo", lambda _, inverse: undone.append(inverse))
+    assert (finish(begin()).exit_code, undone) == (0, [])
+    assert set(states()) == {"superseded", "confirmed"}
+
+
+def test_a_deletion_that_was_never_made_is_not_made_for_its_copys_new_name(playbook, monkeypatch):
+    prepare, names = Rewrite.prepare, iter("abcd")
+    monkeypatch.setattr(Rewrite, "prepare", lambda *a: {**prepare(*a), "saved": next(names)})
+    die_in("perform", playbook)
+    finish(begin())
+    assert states() == ["refused", "confirmed", "confirmed"]

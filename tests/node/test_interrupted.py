@@ -85,3 +85,12 @@ def test_a_claim_keeps_others_out_and_a_run_that_lost_it_changes_nothing(agent):
     observed(agent, OTHER)
     assert "taken it over" in agent.apply(is_claimed=True)["error"]
     assert agent.rules() == agent.before
+
+
+def test_a_firewall_is_mended_though_run_is_full(agent):
+    agent.box.run(
+        "mkdir -p /run/kuberemedy && mount -t tmpfs -o size=4k,mode=700 none /run/kuberemedy"
+    )
+    agent.box.run("head -c 4k /dev/zero > /run/kuberemedy/full")
+    assert agent.apply().get("state") == "armed"
+    assert agent.rules() != agent.before

@@ -61,9 +61,13 @@ class _Lease:
 
     def _take(self) -> None:
         reply = self._write({"name": server.MANAGER})
-        if reply.status == 409 and (seen := self._ask("GET", _OURS)).is_ok:
-            self._outlast(seen.body)
-            reply = self._write(seen.body["metadata"])
+        if reply.status == 409:
+            seen = self._ask("GET", _OURS)
+            if seen.is_ok:
+                self._outlast(seen.body)
+                reply = self._write(seen.body["metadata"])
+            elif seen.status != 404:
+                reply = seen  # One that cannot be watched may be a dead run's, and would never end.
         if reply.status == 409:
             raise BusyError("another run is changing this cluster")
         if not reply.is_ok:

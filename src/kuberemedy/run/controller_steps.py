@@ -89,8 +89,12 @@ def _resume(folder: RunFolder, settling: Step) -> bool:
     assert left is not None
     step, is_due = left.step, True
     entry = _Entry(earlier, step.host, _intent(earlier[0], settling.resumes, step))
+    if later := leftovers.made_again_by(earlier[0], step):
+        entry.folders = [folder, *earlier]
+        entry.record("superseded", f"run {later} has made it anew")
+        return False
     try:
-        if not left.is_undoing and _executor(left.undo).prepare(step) == left.undo["inverse"]:
+        if not left.is_undoing and _is_not_begun(step, left.undo):
             entry.record("refused", "it was interrupted, and none of it is in place")
             folder.journal.write("dropped", f"run {earlier[0].id} had changed nothing", step.host)
             return False
@@ -118,6 +122,12 @@ def _resume(folder: RunFolder, settling: Step) -> bool:
         return False
     entry.record("rolled-back")
     return True
+
+
+def _is_not_begun(step: Step, undo: dict[str, Any]) -> bool:
+    """Its inverse comes out as it did then, but for the name of a saved copy."""
+    now, then = _executor(undo).prepare(step), undo["inverse"]
+    return {**now, "saved": ""} == {**then, "saved": ""}
 
 
 def _carry_out(

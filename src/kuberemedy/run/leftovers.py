@@ -51,6 +51,16 @@ def find(run: RunFolder, change_id: str) -> Leftover | None:
     return Leftover(storage.typed(begun["step"], Step, "The journal"), begun["undo"], is_undoing)
 
 
+def made_again_by(run: RunFolder, step: Step) -> str | None:
+    """The later run that made the same repair anew. The old undo would take that away."""
+    for later in (each for each in RunFolder.recent() if each.id > run.id):
+        changes = history.changes_in(later.journal.events()).values()
+        is_made = any(c.state == "confirmed" and step.id in c.steps for c in changes)
+        if is_made and _is_within(run, step, targets_of(later)):
+            return later.id
+    return None
+
+
 def is_of_a_cluster(step: Step) -> bool:
     return "cluster" in step.precondition
 
