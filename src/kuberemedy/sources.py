@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +20,7 @@ from kuberemedy.snapshot import Document, Snapshot
 
 STANDARD_INPUT = "standard input"
 _OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
+_MANIFESTS = (".yaml", ".yml", ".json")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -36,11 +38,14 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     return _read(path)[0]
 
 
-def _read(path: str | os.PathLike[str]) -> list[Document]:
+def _read(path: str | os.PathLike[str], *, may_be_pasted: bool = True) -> list[Document]:
     name = STANDARD_INPUT if str(path) == "-" else str(path)
     data = storage.read_stream(sys.stdin.buffer, name) if str(path) == "-" else None
     whole = Document(name, _decoded(storage.read_bytes(path) if data is None else data))
     if _own_format(whole) or "\0" in whole.text[:4096]:
+        return [whole]
+    if not may_be_pasted and "\n" in whole.text:
+        manifests.require_indentation(whole.text, name)
         return [whole]
     return [
         Document(name + f", part {number}" * (number > 1), text, text != whole.text)
@@ -146,7 +151,9 @@ def _documents(
         if Path(path).is_dir():
             # A folder may hold anything beside what we read. A file that was named may not.
             files = [f for f in _files_in(Path(path)) if not charts.is_helms(f, found_charts)]
-            found = [each for file in files for each in _read(file) if is_known(each)]
+            # The kubelet and kubectl read these as they are, so a stray line in one is a fault.
+            read_in = (_read(f, may_be_pasted=f.suffix not in _MANIFESTS) for f in files)
+            found = [each for parts in read_in for each in parts if is_known(each)]
             if not found and not charts.under(Path(path)):
                 raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")
             yield from found
@@ -167,8 +174,18 @@ def _documents(
 def _files_in(folder: Path) -> list[Path]:
     """What a README quotes is an example."""
     files = sorted(f for f in storage.files_in(folder) if not f.name.startswith((".", "README")))
+    files = [file for file in files if not _is_bulk(file)]
     limits.check_size(sum(file.stat().st_size for file in files), folder, limits.SAVED_BYTES)
     return files
+
+
+def _is_bulk(path: Path) -> bool:
+    """Such as a copy of etcd's data, which must not count towards the limits."""
+    with suppress(OSError):
+        if path.stat().st_size > limits.MIB:
+            with path.open("rb") as file:
+                return "\0" in _decoded(file.read(4096))
+    return False
 
 
 def _own_format(document: Document) -> bool:

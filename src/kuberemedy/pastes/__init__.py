@@ -16,6 +16,7 @@ _RULESET = re.compile(
     re.MULTILINE,
 )
 _YAML_KEY = re.compile(r"^[a-z]\w*:\s", re.MULTILINE)
+_CONFLICT = re.compile(r"^<{7} \S", re.MULTILINE)
 _RETYPED = re.compile(r'(?:: |- |[\[,] ?)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
 
 
@@ -27,13 +28,18 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
     plain = re.sub(r"\r+\n?", "\n", text) if "\r" in text and "\n" not in text else text
     plain = plain.replace("\r\r\n", "\n").replace("\r\n", "\n")
     manifests.require_indentation(plain, name)
-    if _is_whole_yaml(plain, name):
+    if _is_whole_yaml(plain, name) or ("apiVersion" in plain and _CONFLICT.search(plain)):
         return [text if "\n" in text else plain]
     bare = margins.unquoted(characters.without_html(characters.without_escapes(plain)))
     if margins.has_stamps(bare) and not is_log(bare):
         bare = margins.without_stamps(bare)
     if "apiVersion" in bare and not _is_helms(bare) and (found := blocks.manifests_in(bare)):
         manifests.require_indentation(found[0], name)
+        if found != [plain] and (line := blocks.shortened_at(bare, found[0])):
+            raise InputError(
+                f"{name}, line {line}: the manifest is cut short or shortened here. Give the file"
+                " itself, or the output of `kubectl get -o yaml`."
+            )
         return [text] if found == [plain] else [found[0], *map(_mended, found[1:])]
     if not _RULESET.search(bare) and (fenced := blocks.settings_in(bare)):
         return fenced

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from kuberemedy.omissions import OMISSION
 from kuberemedy.pastes import characters, margins
 
 _PROMPT = (
@@ -17,6 +18,7 @@ _ANCHOR = re.compile(r"""([ \t\xa0]*)(?:["']?apiVersion["']?:|(?:- )apiVersion:|
 _CONTENT = re.compile(
     r"""["']?[a-z][\w./-]*["']?:(?:\s|$)|[\s#{}\]]|\[(?:$|\s*\{)|- |---|\.\.\.$"""
 )
+_BLOCK_SCALAR = re.compile(r"[:-] [|>][-+\d]*$", re.MULTILINE)
 _KEY = re.compile(r"^[ \t-]*[a-z][\w./-]*:(?: \S+)?$", re.MULTILINE)
 _SETTINGS = re.compile(r'^(?:[a-z][\w-]*:(?: |$)|FROM \S|\s{0,8}"SecurityGroups")', re.MULTILINE)
 
@@ -45,6 +47,21 @@ def manifests_in(text: str) -> list[str]:
         return []
     others = "\n".join(rest)
     return ["\n".join(kept), *([others] if others.strip() else [])]
+
+
+def shortened_at(text: str, manifests: str) -> int | None:
+    """The line in the manifests, or just below them, that stands for others."""
+    lines, kept = text.split("\n"), manifests.split("\n")
+    is_open = False
+    for number, (line, own) in enumerate(zip(lines, kept, strict=False)):
+        is_open = is_open or line.strip() == "---"
+        is_near = own.strip() or (number and kept[number - 1].strip())
+        # After `---`, three dots are YAML's own end of a document.
+        if is_near and OMISSION.match(line) and not (is_open and own == "..."):
+            is_value = own.startswith(" ") and _BLOCK_SCALAR.search(manifests)
+            if not is_value:
+                return number + 1
+    return None
 
 
 def settings_in(text: str) -> list[str]:

@@ -10,6 +10,7 @@ from kuberemedy.errors import InputError
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
 from kuberemedy.firewall.readers import cross_check, nft
 from kuberemedy.firewall.readers.dump import Dump, looks_like_dump, read_dump
+from kuberemedy.omissions import OMISSION
 
 __all__ = [
     "Dump",
@@ -21,12 +22,8 @@ __all__ = [
     "repeats_a_table",
 ]
 
-# What a pager, or someone who shortens a paste, leaves in the place of rules.
-_OMISSION = re.compile(
-    r"^[ \t]*(?:[\[(<]?(?:\.{3,9}|\u2026|-{0,3} ?(?:snip|More|truncated)\S{0,9} ?-{0,3})[\])>]?"
-    r"|lines \d+-\d+\S*)[ \t\r]*$",
-    re.MULTILINE,
-)
+_COMMIT = re.compile(r"^[> \t]*COMMIT\s*$", re.MULTILINE)
+_FIRST_CHAIN = re.compile(r"-[PNA] [A-Za-z]|Chain \S+\s+\(")
 _WHOLE_RULE = re.compile(r" -[jg] \S")
 
 
@@ -59,10 +56,11 @@ def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
 
 def _refuse_shortened(text: str, source: str) -> None:
     """`-S` and `-L` have no closing line, so only such signs show that their end is missing."""
-    if "COMMIT" in text:
+    if "COMMIT" in text and _COMMIT.search(text):
         return
     last = text[text.rfind("\n") + 1 :].lstrip()
-    omission = _OMISSION.search(text) if "-P " in text or "Chain " in text else None
+    first = _FIRST_CHAIN.search(text) if "-P " in text or "Chain " in text else None
+    omission = OMISSION.search(text, first.end()) if first else None
     if omission or (last.startswith("-A") and not _WHOLE_RULE.search(last)):
         line = text.count("\n", 0, omission.start() if omission else None) + 1
         raise InputError(
