@@ -21,19 +21,20 @@ _SENSITIVE_WORD = re.compile(
 SHAPES = [
     re.compile(shape)
     for shape in (
-        r"""(://[^/\s:@"']*:)(?!WITHHELD)[^/\s@"']+(?=@)""",
+        r"""(://[^/\s:@"']*:)(?!WITHHELD)[^/\s"']{1,999}(?=@)""",
         r"""(https?://)[\w-]{20,}(?=@)""",
         r"""([?&](?:\w{0,20}token|password|api_?key|sig|X-Amz-Signature)=)[^\s&"'\\]+""",
-        r"(\bBearer |Authorization: Basic )(?!WITHHELD)[\w.~+/=-]{8,}",
+        r"(\bBearer |(?i:authorization: (?:basic|bearer|token) ))(?!WITHHELD)[\w.~+/=-]{8,}",
         r"()(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*",
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\w\s+/=:,\\>#]|-(?!----))*",
     )
 ]
-_SECRET_KEY = r"[\w.-]*(?:passw(?:or)?d|token|secret|key-data|(?:api|access|certificate)[_-]?key)"
+_LOGIN = re.compile(r"""((?<!\S)(?:-u|--user)[= ]["']?[a-z][\w.@-]*:)(?!WITHHELD)[^\s"']+""", re.I)
+_SECRET_KEY = r"(?:passw(?:or)?d|token|secret|key-data|(?:api|access|certificate)[_-]?key)"
 _SECRET_LINE = re.compile(
     r"""({}["']?[ \t]*[:=][ \t]*)("[^"]*"|[^\s,}}]+)""".format(_SECRET_KEY), re.I
 )
-_MAY_HAVE_A_SHAPE = re.compile(r"://|[?&]|Bearer |Basic |eyJ|-----BEGIN")
+_MAY_HAVE_A_SHAPE = re.compile(r"://|[?&]|Bearer |(?i:authorization:)|eyJ|-----BEGIN")
 # These hold names, whatever their keys are called.
 _NAMES = ("metadata", "selector", "matchLabels", "nodeSelector")
 # Settings that a diagnosis needs, and that only the environment may hold.
@@ -42,15 +43,7 @@ _PLAIN_VARIABLES = re.compile(r"TRAEFIK_(ENTRYPOINTS|PROVIDERS_KUBERNETES(CRD|GA
 
 def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
     """Changes the object in place. Of a Secret, only the keys and the certificates stay."""
-    metadata = item.get("metadata")
-    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
-    if isinstance(annotations, dict):
-        for name in annotations:
-            # Several tools keep a copy of the whole object in an annotation.
-            is_copy = re.search(r"/(last-applied.*|original.*|applied)$", name)
-            is_named = re.search(r"(passw(or)?d|token|(api|access)[_-]?key)$", name, re.IGNORECASE)
-            if is_copy or is_named or (kind == "Secret" and "{" in str(annotations[name])):
-                annotations[name] = CONCEALED
+    _conceal_annotations(item.get("metadata"), kind)
     if kind == "Secret":
         for section in ("data", "stringData"):
             values = item.get(section)
@@ -65,6 +58,17 @@ def concealed(item: Dict[str, Any], kind: str) -> Dict[str, Any]:
     return item
 
 
+def _conceal_annotations(metadata: Any, kind: str = "") -> None:
+    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+    if isinstance(annotations, dict):
+        for name in annotations:
+            # Several tools keep a copy of the whole object in an annotation.
+            is_copy = re.search(r"/(last-applied.*|original.*|applied)$", name)
+            is_named = re.search(r"(passw(or)?d|token|(api|access)[_-]?key)$", name, re.IGNORECASE)
+            if is_copy or is_named or (kind == "Secret" and "{" in str(annotations[name])):
+                annotations[name] = CONCEALED
+
+
 def conceal_entries(config_map: Dict[str, Any], kept: Sequence[str]) -> None:
     """All but those whose `key=value` matches one of the patterns."""
     config_map.pop("binaryData", None)
@@ -77,7 +81,12 @@ def conceal_entries(config_map: Dict[str, Any], kept: Sequence[str]) -> None:
 
 
 def masked(words: str) -> str:
-    return without_keys(_SENSITIVE_WORD.sub(r"\1" + CONCEALED, words))
+    return without_logins(without_keys(_SENSITIVE_WORD.sub(r"\1" + CONCEALED, words)))
+
+
+def without_logins(text: str) -> str:
+    """Without the password of `--user NAME:PASSWORD`, as curl and etcdctl take it."""
+    return _LOGIN.sub(r"\1" + CONCEALED, text)
 
 
 def without_keys(text: str) -> str:
@@ -109,7 +118,7 @@ def _conceal_by_key(value: Any) -> None:
     for key, each in value.items() if isinstance(value, dict) else ():
         if key == "httpHeaders":
             value[key] = []
-        elif isinstance(each, str) and re.fullmatch(_SECRET_KEY, str(key), re.IGNORECASE):
+        elif isinstance(each, str) and re.search(_SECRET_KEY + "$", str(key), re.I):
             value[key] = CONCEALED
         elif key not in _NAMES:
             _conceal_by_key(each)
@@ -129,6 +138,7 @@ def _public(value: str, is_encoded: bool) -> str:
 def _conceal_containers(spec: Any) -> None:
     if not isinstance(spec, dict):
         return
+    _conceal_annotations(spec.get("metadata"))
     for key in ("template", "jobTemplate", "spec"):
         _conceal_containers(spec.get(key))
     for key in ("containers", "initContainers", "ephemeralContainers"):
@@ -139,7 +149,12 @@ def _conceal_containers(spec: Any) -> None:
 
 def _concealed_word(before: str, word: Any) -> Any:
     is_value = re.fullmatch("--?" + _SENSITIVE, before, re.IGNORECASE) and str(word)[:1] != "-"
-    return CONCEALED if is_value else masked(word) if isinstance(word, str) else word
+    if is_value or not isinstance(word, str):
+        return CONCEALED if is_value else word
+    if before in ("-u", "--user"):
+        return without_logins("-u " + word)[len("-u ") :]
+    # A script may write a file of settings.
+    return _SECRET_LINE.sub(r"\1" + CONCEALED, masked(word))
 
 
 def _conceal_commands(holder: Dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Keeps passwords in a file that is edited on the controller from leaving the node."""
 
 import re
-from typing import Dict, List, Tuple
+from typing import Any, Dict, List, Tuple
 
 from .api_secrets import SHAPES
 
@@ -19,7 +19,7 @@ _WORD = r"""(?:{}|(?P<c>[^\s"'$-][^\s"']*))""".format(_QUOTED)
 _FOLDED = r""""(?P<a>(?:[^"\\]|\\[\s\S])+)"|'(?P<b>(?:[^']|'')+)'"""
 _IN_ANY_STYLE = (
     r"""(?:{}|(?P<c>[|>][-+\d]*\r?\n(?P<indent> +).*(?:\n(?P=indent).*|\n(?=\n))*"""
-    r"""|[^\s"'$][^\r\n}}]*?(?=,?\s+name:|\s*[\r\n}}]|\Z)))"""
+    r"""|[^\s"'$][^\r\n}}]*?(?<![ \t])(?=,?\s+name:|\s*[\r\n}}]|[ \t]*\Z)))"""
 )
 _SCALAR = _IN_ANY_STYLE.format(_QUOTED)
 # YAML folds a long value over several lines.
@@ -38,9 +38,11 @@ _FORMS = [
     )
 ]
 # Whatever its name, a variable may be secret. The kubelet refuses a number or a boolean there.
+_NO_STRING = r"[-+.\d_]+(?:[eE][-+]?\d+)?|0x[\da-fA-F]{1,16}|[A-Za-z]{1,5}|[~&*!{[].*"
 _VARIABLE = re.compile(
     r"""\bname["']?:[ \t]*["']?(?P<name>(?!ETCD|GO[A-Z]+\b|PATH\b)[A-Z][A-Z\d_]+)["']?,?\s+"""
-    r"""(?!"?value"?:[ \t]*(?:[-+.\d]+|[A-Za-z]{1,5}|[~&*!{[].*)\s*[\n,}])""" + _VALUE
+    + r"""(?!"?value"?:[ \t]*(?:{})[ \t]*(?:[\r\n,}}]|\s#|\Z))""".format(_NO_STRING)
+    + _VALUE
 )
 _MARK = re.compile(r"WITHHELD(\d+)")
 
@@ -83,11 +85,24 @@ def _words(text: str, start: int, end: int) -> List[Tuple[int, int]]:
     return [each.span() for each in re.compile(r"[^\s#>]+").finditer(text, start, end)]
 
 
+def _value(found: Any) -> List[Tuple[int, int]]:
+    """In a plain scalar `: ` makes the file invalid, and that must show."""
+    start, end = max(map(found.span, "abc"))
+    is_plain = found.group("c") and found.group("c")[0] not in "|>"
+    colon = found.string.find(": ", start, end) if is_plain else -1
+    is_comment = " #" in found.string[start : max(colon, start)]
+    return (
+        [(start, colon), (colon + 2, end)] if colon > start and not is_comment else [(start, end)]
+    )
+
+
 def _spans(text: str) -> List[Tuple[int, int]]:
     used = set(re.findall(r"\$[({]?(\w+)", text))
     unused = [each for each in _VARIABLE.finditer(text) if each.group("name") not in used]
     named = [each for form in _FORMS for each in form.finditer(text)]
-    found = [max(map(each.span, "abc")) for each in named + unused]
+    found = [part for each in named + unused for part in _value(each)]
+    # A mark that the file has already must come back as itself.
+    found += (each.span() for each in _MARK.finditer(text))
     spans: List[Tuple[int, int]] = []
     shaped = ((each.end(1), each.end()) for shape in SHAPES for each in shape.finditer(text))
     found += (part for span in shaped for part in _words(text, *span))

@@ -121,7 +121,9 @@ def _patch(name: str, old: str, new: str) -> list[str]:
         return [f"touch {name}"]
     # A line break in the name could end the patch early.
     label, texts = name if name.isprintable() else ".new", (old.splitlines(), new.splitlines())
-    secret = {f" {line}" for line in set(texts[0]) - set(withheld.hide(old).splitlines())}
+    # A snapshot has marks in their place, which the real file would not match.
+    shown = {line for line in withheld.hide(old).splitlines() if "WITHHELD" not in line}
+    secret = {f" {line}" for line in set(texts[0]) - shown}
     for context in (3, 2, 1, 0):
         lines = list(difflib.unified_diff(*texts, label, label, n=context, lineterm=""))
         if secret.isdisjoint(lines):
