@@ -224,16 +224,19 @@ class Cluster:
         if run_id:
             told = account.of_run(run_id)
         else:
-            told = account.of_snapshot(self._read(on_event, cancel), Options.read(self._variables))
+            told = account.of_snapshot(*self._read(on_event, cancel))
         writing.write(told, path, format)
         return told.result
 
-    def _read(self, on_event: OnEvent = None, cancel: Cancel = None) -> Snapshot:
+    def _read(self, on_event: OnEvent = None, cancel: Cancel = None) -> tuple[Snapshot, Options]:
+        """The options may be the inventory's, such as its silences."""
         if self._files:
-            return self._offline()
-        with tempfile.TemporaryDirectory(prefix="kuberemedy-") as folder:
-            self.snapshot(Path(folder, "snapshot.json"), on_event=on_event, cancel=cancel)
-            return Snapshot.load(Path(folder, "snapshot.json"))
+            return self._offline(), Options.read(self._variables)
+        listener = Listener(on_event=on_event, cancel=cancel)
+        with tempfile.TemporaryDirectory(prefix="kuberemedy-") as private:
+            path = os.path.join(private, "snapshot.json")
+            with self._playbook("snapshot", listener, snapshot_file=path) as folder:
+                return Snapshot.load(path), folder.request.options
 
     def _offline(self) -> Snapshot:
         known = {name for area in areas.every() for name in area.variables}

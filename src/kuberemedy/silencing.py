@@ -68,13 +68,19 @@ def applied(plan: Plan, silences: Sequence[Silence]) -> Plan:
     dropped = {s.id for s in plan.steps if s.mends and all(is_quiet(s.host, m) for m in s.mends)}
     steps, stranded = _without(plan.steps, dropped)
     unmended = [item for item in plan.unmended if not is_quiet(item.host, item.finding)]
+    also = dict.fromkeys(
+        f"{key} is silenced, but the repair of another finding on {step.host} mends it too."
+        for step in steps
+        for key in step.mends
+        if is_quiet(step.host, key)
+    )
     return replace(
         plan,
         findings=told,
         silenced=silenced,
         steps=steps,
         unmended=[*unmended, *stranded],
-        assumptions=[*plan.assumptions, *_unused(silences, plan)],
+        assumptions=[*plan.assumptions, *_unused(silences, plan), *also],
     )
 
 

@@ -1,3 +1,6 @@
+import json
+from dataclasses import replace
+
 import pytest
 
 from kuberemedy import Cluster, InputError, silencing
@@ -70,3 +73,24 @@ def test_one_that_matches_nothing_is_pointed_out():
 def test_a_bad_silence_is_refused(silence, said):
     with pytest.raises(InputError, match=said):
         Cluster(files=EXAMPLE[0], variables={"kuberemedy_silence": [silence]}).diagnose()
+
+
+def test_a_repair_that_mends_a_silenced_finding_too_says_so():
+    plan = plan_with()
+    other = replace(plan.findings[0], subject="other")
+    steps = [replace(step, mends=[*step.mends, other.key]) for step in plan.steps]
+    both = replace(plan, findings=[*plan.findings, other], steps=steps)
+    quiet = silencing.applied(both, [Silence(id=other.id, subject="other", reason="known")])
+    assert (quiet.steps, "is silenced, but" in quiet.assumptions[-1]) == (steps, True)
+
+
+def test_a_report_heeds_the_inventorys_silences(tmp_path):
+    """`false` stands in for ssh, so nothing is contacted."""
+    silence = {"id": "firewall.flow-blocked", "subject": "tcp/1", "reason": "known"}
+    node = {"hosts": {"a": {"ansible_ssh_executable": "false"}}}
+    inventory = {
+        "all": {"vars": {"kuberemedy_silence": [silence]}, "children": {"kube_node": node}}
+    }
+    (tmp_path / "hosts.json").write_text(json.dumps(inventory))
+    report = Cluster(tmp_path / "hosts.json", only="firewall").report(tmp_path / "a.html")
+    assert "tcp/1 matches nothing" in report.assumptions[-1]

@@ -63,11 +63,12 @@ def _objects(snapshot: Snapshot) -> Iterator[tuple[Object, Place]]:
     for document in snapshot.documents:
         for each, line in _read(document.text, namespace):
             yield each, Place(document.name, line)
+    # With no `files`, a chart's path is a mere label, and nothing is read by it.
     for chart in snapshot.charts:
         lines = chart.install.split("\n")
         for each, line in _read(chart.install, chart.namespace):
             source = next(filter(None, map(_SOURCE.match, reversed(lines[:line]))), None)
-            yield each, _in_template(chart, source[1] if source else "", each)
+            yield each, _in_template(chart, source[1] if source and snapshot.files else "", each)
 
 
 def _read(content: str, namespace: str) -> list[tuple[Object, int]]:
