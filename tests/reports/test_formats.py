@@ -4,10 +4,13 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from kuberemedy import Cluster
+from kuberemedy import Cluster, Finding
+from kuberemedy.reports.places import Place, Places
+from kuberemedy.snapshot import Snapshot
 from lab import faults, programs
 from tests.support import BASICS, DATA, DROP_ALL, kubelet, table
 
@@ -127,3 +130,14 @@ def test_sarif_points_into_a_charts_template(cli):
     _, (first, *_) = results(cli, "shop", "-e", f"kuberemedy_helm={programs.path('helm')}")
     line = HOOKS.read_text().splitlines().index("kind: Job") + 1
     assert place(first) == ("shop/templates/all.yaml", line)
+
+
+def test_sarif_opens_no_file_by_a_saved_snapshots_path():
+    Path("other").write_text("\nkind: Job\n")
+    install = "# Source: a/other\napiVersion: batch/v1\nkind: Job\nmetadata: {name: a}\n"
+    chart = SimpleNamespace(path=".", install=install, namespace="default")
+    finding = Finding(id="hooks.unread", severity="info", host=None, subject="Job/a", summary="")
+    places = [
+        Places(Snapshot(taken="", charts=[chart], files=files)).of(finding) for files in (["."], [])
+    ]
+    assert places == [Place("./other", 2), Place("./Chart.yaml")]
