@@ -10,7 +10,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 
 from kuberemedy import areas, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
-from kuberemedy.run import cluster, connection, controller_steps, stages
+from kuberemedy.run import cluster, connection, controller_steps, handover, stages
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Run
@@ -51,6 +51,7 @@ class ActionModule(RemedyAction):
         given = self.variables(task_vars, variables.names_of(Options))
         if arguments.get("only"):
             given["kuberemedy_only"] = arguments["only"]
+        given.setdefault("kuberemedy_handover", "awx_job_id" in task_vars)
         options = Options.read(given)
         hosts = cluster.hosts_of(groups, command, options)
         play_hosts = core.plain(task_vars["ansible_play_batch"])
@@ -123,6 +124,10 @@ def _finish(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     if request.caller:
         return {"is_reported": True, "has_failed": False}
     lines = [terminal.printable(line) for line in render.result(result)]
+    statistics = {"kuberemedy": storage.document(result)}
+    if request.options.handover:
+        statistics, warnings = handover.statistics(result)
+        lines = [*handover.few(lines), *map(terminal.printable, warnings)]
     steps = result.steps if isinstance(result, Run) else []
     return {
         "changed": request.check and bool(steps),
@@ -130,7 +135,7 @@ def _finish(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
         "is_reported": False,
         "has_failed": stages.has_failed(request, result),
         "lines": lines,
-        "result": core.text(storage.document(result)),
+        "statistics": core.text(statistics),
     }
 
 

@@ -46,8 +46,8 @@ def files_beside(plan: Plan, plan_file: str | os.PathLike[str]) -> list[str]:
     ]
 
 
-def require_named(plan: Plan, plan_file: str, named: Sequence[str]) -> None:
-    allowed = {*map(os.path.abspath, named), *files_beside(plan, plan_file)}
+def require_named(plan: Plan, plan_file: str | None, named: Sequence[str]) -> None:
+    allowed = {*map(os.path.abspath, named), *(files_beside(plan, plan_file) if plan_file else ())}
     if others := [path for path in plan.files if path not in allowed or not os.path.isabs(path)]:
         raise InputError(
             f"The plan would read and edit what is outside its own folder: {', '.join(others)}."

@@ -18,7 +18,12 @@ T = TypeVar("T")
 
 SCHEMA = 1
 # The newest version of each stored format. A reader must go on opening every earlier one.
-VERSIONS = {"kuberemedy.snapshot": 1, "kuberemedy.plan": 1, "kuberemedy.journal": 1}
+VERSIONS = {
+    "kuberemedy.snapshot": 1,
+    "kuberemedy.plan": 1,
+    "kuberemedy.journal": 1,
+    "kuberemedy.undo": 1,
+}
 
 
 def plain(value: object) -> Any:

@@ -13,8 +13,7 @@
   block:
     - name: Publish it
       ansible.builtin.set_stats:
-        data:
-          kuberemedy: "{{ engine_end.result }}"
+        data: "{{ engine_end.statistics }}"
         aggregate: false
 
     - name: Report

@@ -29,6 +29,8 @@ class _Shape:
 class ObjectEditor:
     """An area's executor adds its own `verify` to this."""
 
+    is_of_a_cluster = True
+
     def prepare(self, step: Step) -> dict[str, Any]:
         api = server.current()
         api.require(step.precondition["cluster"])

@@ -2,29 +2,45 @@
 
 import json
 import secrets
+from pathlib import Path
 from typing import Any
 
 from kuberemedy import storage
 from kuberemedy.errors import KuberemedyError
-from kuberemedy.kube.objects import Json, text
+from kuberemedy.kube.objects import Json, mapping, text
 from kuberemedy.kube.shared import api_secrets
 from kuberemedy.run.folder import runs_folder
+
+_KUBECTLS_COPY = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def folder() -> Path:
+    return runs_folder().with_name("saved")
+
+
+def keep(name: str, copy: object) -> str:
+    try:
+        folder().mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise KuberemedyError(f"cannot save it in {folder()}: {error.strerror}") from None
+    storage.write_json(folder() / name, copy, indent=1)
+    return str(folder() / name)
 
 
 def set_apart(inverses: list[Json]) -> dict[str, Any]:
     """For the journal: the changes, and where they are whole if something had to be left out."""
-    shown = json.loads(json.dumps(inverses))
-    for body in filter(None, (each.get("create") for each in shown)):
-        api_secrets.concealed(body, text(body, "kind"))
+    shown = _concealed(inverses)
     if shown == json.loads(json.dumps(inverses)):
         return {"objects": inverses}
-    path = runs_folder().with_name("saved") / f"objects-{secrets.token_hex(8)}.json"
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise KuberemedyError(f"cannot save it in {path.parent}: {error.strerror}") from None
-    storage.write_json(path, inverses, indent=1)
-    return {"objects": shown, "saved": str(path)}
+    return {"objects": shown, "saved": keep(f"objects-{secrets.token_hex(8)}.json", inverses)}
+
+
+def without_secrets(path: Path) -> object:
+    """A saved copy less kubectl's own, which an undo can do without. None if more is secret."""
+    copy = json.loads(storage.read_bytes(path))
+    for body in _bodies(copy):
+        mapping(body, "metadata", "annotations").pop(_KUBECTLS_COPY, None)
+    return copy if _concealed(copy) == copy else None
 
 
 def whole(inverse: dict[str, Any]) -> dict[str, Any]:
@@ -34,3 +50,15 @@ def whole(inverse: dict[str, Any]) -> dict[str, Any]:
         return {**inverse, "objects": json.loads(storage.read_bytes(inverse["saved"]))}
     except ValueError:
         raise KuberemedyError(f"{inverse['saved']} is damaged") from None
+
+
+def _concealed(copy: Json | list[Json]) -> Any:
+    shown = json.loads(json.dumps(copy))
+    for body in _bodies(shown):
+        api_secrets.concealed(body, text(body, "kind"))
+    return shown
+
+
+def _bodies(copy: Json | list[Json]) -> list[Json]:
+    """A copy is one object, or the changes that make some again."""
+    return [copy] if isinstance(copy, dict) else [c["create"] for c in copy if c.get("create")]

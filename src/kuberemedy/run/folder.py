@@ -55,20 +55,24 @@ class RunFolder:
         moment = datetime.now(UTC)
         fraction = moment.microsecond * 0x10000 // 1_000_000
         folder = cls(f"{moment:%Y%m%d-%H%M%S}-{fraction:04x}")
+        return folder if folder.make() else cls.create()
+
+    def make(self) -> bool:
+        """False if it is there already."""
         try:
             for path in (runs_folder().parent, runs_folder()):
                 path.mkdir(0o700, parents=True, exist_ok=True)
-            folder.path.mkdir(0o700)
-            folder._work.mkdir(0o700)
+            self.path.mkdir(0o700)
+            self._work.mkdir(0o700)
         except FileExistsError:
-            if folder.path.is_dir():
-                return cls.create()
+            if self.path.is_dir():
+                return False
             raise InputError(f"{runs_folder()} is not a folder. Set KUBEREMEDY_HOME.") from None
         except OSError as error:
             raise InputError(
                 f"Cannot keep the run in {runs_folder()}: {error.strerror}. Set KUBEREMEDY_HOME."
             ) from None
-        return folder
+        return True
 
     @classmethod
     def every(cls) -> list["RunFolder"]:

@@ -39,7 +39,9 @@ class Journal:
     def write(
         self, kind: str, message: str, host: str | None = None, *, sync: bool = False, **data: Any
     ) -> None:
-        event = Event(kind=kind, time=now(), message=message, host=host, data=data)
+        self.append(Event(kind=kind, time=now(), message=message, host=host, data=data), sync=sync)
+
+    def append(self, event: Event, *, sync: bool = False) -> None:
         line = json.dumps(storage.stamped(FORMAT, event))
         try:
             try:

@@ -24,6 +24,9 @@ class Options:
     batch_size: int | None = None
     plan_file: str | None = None
     snapshot_file: str | None = None
+    handover: bool = False
+    packed_plan: str | None = None
+    packed_undo: str | None = None
     run_id: str | None = None
     fail_on_error: bool = False
     kubeconfig: str | None = None

@@ -12,6 +12,7 @@ from kuberemedy.run import (
     approval,
     calls,
     cluster,
+    handover,
     history,
     leftovers,
     lock,
@@ -21,7 +22,7 @@ from kuberemedy.run import (
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.history import Run, Status
-from kuberemedy.run.options import Request
+from kuberemedy.run.options import Options, Request
 from kuberemedy.snapshot import Node, Snapshot
 
 # One fault can hide another, but not without end.
@@ -45,13 +46,14 @@ class _Progress:
 
 def begin(request: Request) -> RunFolder:
     options = request.options
-    needed = {"apply": "plan_file", "snapshot": "snapshot_file"}.get(request.command)
-    if needed and not getattr(options, needed):
-        raise InputError(f"{request.command} needs the variable kuberemedy_{needed}.")
-    approved = Plan.load(options.plan_file or "") if request.command == "apply" else None
+    if request.command == "snapshot" and not options.snapshot_file:
+        raise InputError("snapshot needs the variable kuberemedy_snapshot_file.")
+    approved = _approved(options) if request.command == "apply" else None
+    if request.command == "rollback" and options.packed_undo:
+        restored = handover.restore(options.packed_undo, request.inventory)
+        options = replace(options, run_id=options.run_id or restored)
+    options = replace(options, packed_plan=None, packed_undo=None)
     if approved:
-        analysis.require_applicable(approved)
-        foreign.require_named(approved, options.plan_file or "", options.files)
         on_nodes = {step.host for step in approved.steps if step.runs_on == "node"}
         if strangers := sorted(on_nodes - set(request.hosts)):
             raise InputError(f"The plan changes {strangers[0]}, which is not in this inventory.")
@@ -80,6 +82,15 @@ def begin(request: Request) -> RunFolder:
     if request.command in ("apply", "fix", "rollback"):
         lock.begin(folder)
     return folder
+
+
+def _approved(options: Options) -> Plan:
+    if not (options.plan_file or options.packed_plan):
+        raise InputError(f"apply needs the variable kuberemedy_plan_file, or {handover.PLAN}.")
+    plan = Plan.load(options.plan_file) if options.plan_file else handover.plan(options.packed_plan)
+    analysis.require_applicable(plan)
+    foreign.require_named(plan, options.plan_file, options.files)
+    return plan
 
 
 def decide(folder: RunFolder) -> dict[str, Wave]:

@@ -12,11 +12,10 @@ from kuberemedy.hooks import kinds, records
 from kuberemedy.hooks.model import needs
 from kuberemedy.hooks.model.release import RUNNERS, Item
 from kuberemedy.hooks.records import Record
-from kuberemedy.kube import server
+from kuberemedy.kube import saved, server
 from kuberemedy.kube.edits import ConflictError, Ref
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
 from kuberemedy.plan import Proof, Risk, Step
-from kuberemedy.run.folder import runs_folder
 
 KIND = "leftover"
 _SECONDS = 60
@@ -71,19 +70,15 @@ def step(hook: Item, finding: str, record: Record | None, cluster: Objects, then
 
 
 class Remover:
+    is_of_a_cluster = True
+
     def prepare(self, step: Step) -> dict[str, Any]:
         expected = _expected(step)
         body = _checked(expected)
         server.current().delete(expected.ref, body, dry_run=True)
         # Not in the journal, whose events are printed: it may be a Secret, or have one in `env`.
-        folder = runs_folder().with_name("saved")
-        path = folder / quote(f"{expected.ref.kind}-{expected.ref.name[:100]}-{expected.uid}.json")
-        try:
-            folder.mkdir(0o700, exist_ok=True)
-        except OSError as error:
-            raise KuberemedyError(f"cannot save it in {folder}: {error.strerror}") from None
-        storage.write_json(path, body, indent=1)
-        return {"expected": storage.plain(expected), "saved": str(path)}
+        name = quote(f"{expected.ref.kind}-{expected.ref.name[:100]}-{expected.uid}.json")
+        return {"expected": storage.plain(expected), "saved": saved.keep(name, body)}
 
     def perform(self, step: Step) -> None:
         expected = _expected(step)
@@ -95,7 +90,7 @@ class Remover:
             if time.monotonic() > end:
                 raise KuberemedyError(f"a finalizer still holds {expected.ref}")
             time.sleep(0.5)
-        return f"the API server no longer has it, and a copy is in {runs_folder().parent}/saved"
+        return f"the API server no longer has it, and a copy is in {saved.folder()}"
 
     def undo(self, inverse: dict[str, Any]) -> None:
         expected, api = (
@@ -151,10 +146,10 @@ def _checked(expected: _Expected) -> Json:
     return body
 
 
-def _held(saved: Json) -> Json:
+def _held(copy: Json) -> Json:
     """As a new object. A Job or a Pod is made so that it does not start."""
-    body = {name: value for name, value in saved.items() if name != "status"}
-    body["metadata"] = {k: v for k, v in saved["metadata"].items() if k in _METADATA}
+    body = {name: value for name, value in copy.items() if name != "status"}
+    body["metadata"] = {k: v for k, v in copy["metadata"].items() if k in _METADATA}
     spec = mapping(body, "spec")
     if body["kind"] == "Job":
         spec["suspend"] = True
