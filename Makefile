@@ -10,7 +10,7 @@ demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(AS_ROOT) python -m lab.demo
 
 test: lint system-packages programs ## Every tier
-	$(AS_ROOT) pytest -p no:cacheprovider
+	$(AS_ROOT) pytest -p no:cacheprovider -n 2 --dist loadgroup --durations 25
 
 test-helm: .venv/development system-packages programs ## The hook model against real Helm, in full
 	$(AS_ROOT) HOOK_SEEDS=0:100 pytest -p no:cacheprovider tests/hooks/test_against_helm.py
@@ -20,7 +20,7 @@ test-systemd: .venv/development system-packages ## A Debian 13 node that boots, 
 	$(AS_ROOT) pytest -p no:cacheprovider -m systemd
 
 quick: .venv/development ## The tests that need neither root nor a lab
-	$(BIN)/pytest -q -m "not kernel and not lab and not cluster and not systemd"
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not kernel and not lab and not cluster and not systemd"
 
 lint: .venv/development
 	$(BIN)/ruff check .

@@ -9,6 +9,14 @@ from lab import Box, Lab, programs, systemd, why_unavailable
 from tests.support import cannot_run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """For two workers: one cluster at a time, and each file's shared fixtures are made once."""
+    for item in items:
+        group = "cluster" if item.get_closest_marker("cluster") else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_runtest_setup(item):
     needs_lab = item.get_closest_marker("kernel") or item.get_closest_marker("lab")
     if needs_lab and why_unavailable():

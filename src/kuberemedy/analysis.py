@@ -18,12 +18,13 @@ def make_plan(
     examined = [areas.load(name).examine(snapshot) for name in names]
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     findings += view.findings(snapshot.cluster, (k for n in names for k in areas.load(n).kinds))
-    if not (findings or snapshot.nodes or snapshot.cluster or any(e.checked for e in examined)):
-        _refuse_unchecked(snapshot)
+    checked = [text for each in examined for text in each.checked]
+    if not (findings or snapshot.nodes or snapshot.cluster or checked):
+        checked = _absence(snapshot, names)
     plan = Plan(
         findings=ranking.ranked(findings),
         assumptions=[*_pastes(snapshot), *(text for e in examined for text in e.assumptions)],
-        checked=[text for each in examined for text in each.checked],
+        checked=checked,
         tables=[table for each in examined for table in each.tables],
         steps=[step for each in examined for step in each.steps],
         unmended=[item for each in examined for item in each.unmended],
@@ -36,15 +37,18 @@ def make_plan(
     return silencing.applied(plan, silences)
 
 
-def _refuse_unchecked(snapshot: Snapshot) -> None:
-    """No area had anything to check in the files, which must not pass for health."""
-    if snapshot.documents:
-        kinds = sorted({k for each in snapshot.documents for k in manifests.kinds_in(each.text)})
-        held = f" in its {', '.join(kinds)}" * bool(kinds)
-        raise InputError(
-            f"{snapshot.documents[0].name} is not a file that kuberemedy reads by itself: no area"
-            f" that was asked found anything to check{held}. Give the files that go with it too."
-        )
+def _absence(snapshot: Snapshot, names: list[str]) -> list[str]:
+    """No area had anything to check in the files, which passes only where that is an answer."""
+    if not snapshot.documents:
+        return []
+    kinds = sorted({k for each in snapshot.documents for k in manifests.kinds_in(each.text)})
+    if set(kinds) - {"Pod"} and all(areas.load(name).kinds for name in names):
+        return [f"The manifests hold nothing for the {' or the '.join(names)} area."]
+    held = f" in its {', '.join(kinds)}" * bool(kinds)
+    raise InputError(
+        f"{snapshot.documents[0].name} is not a file that kuberemedy reads by itself: no area"
+        f" that was asked found anything to check{held}. Give the files that go with it too."
+    )
 
 
 def _pastes(snapshot: Snapshot) -> Iterator[str]:

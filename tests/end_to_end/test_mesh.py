@@ -16,7 +16,7 @@ from kuberemedy import InputError
 from kuberemedy.analysis import make_plan
 from kuberemedy.run import handover
 from kuberemedy.snapshot import Snapshot
-from lab import admission_faults, faults
+from lab import admission_faults
 from lab.api_server import ApiServer
 from tests.support import BASICS, BIN, DROP_ALL, ROOT, all_rules, kubelet, node, table
 
@@ -63,14 +63,15 @@ class Mesh:
 def test_a_plan_is_approved_applied_and_undone_by_jobs_that_share_nothing(lab, tmp_path):
     api, mesh = ApiServer(lab), Mesh(lab, tmp_path)
     admission_faults.dead_webhook(api)
-    faults.accept_below_drop(lab)
+    lab["worker-b"].listen(10250)
+    lab["worker-b"].run("iptables-restore", table(*BASICS, DROP_ALL))
 
     def state():
         hooks = api.get("validatingwebhookconfigurations")["items"]
         return all_rules(lab), [each["webhooks"] for each in hooks]
 
     before = state()
-    only = {"kuberemedy_only": ["firewall", "admission"]}
+    only = {"kuberemedy_only": ["firewall", "admission"], "kuberemedy_cni": "none"}
     status, planned = mesh.job("plan", **only)
     steps = planned["kuberemedy"]["steps"]
     assert (status, {step["area"] for step in steps}) == ("successful", {"firewall", "admission"})

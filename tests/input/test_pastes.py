@@ -119,3 +119,10 @@ def test_a_merge_overrides_only_the_keys_above_it():
 def test_json_may_spell_a_character_in_two_halves():
     body = {"a": "\U0001f600 \\ud83d\\ude00"}
     assert manifests.parse(json.dumps(body), "").documents == [body]
+
+
+@pytest.mark.parametrize("area", ["admission", "hooks"])
+def test_manifests_with_nothing_of_the_asked_area_are_told_so(cli, tmp_path, area):
+    (tmp_path / "a.yaml").write_text("apiVersion: v1\nkind: Service\nmetadata: {name: a}\n")
+    answer = cli("diagnose", "a.yaml", "--only", area)
+    assert (answer.code, f"nothing for the {area} area" in answer.out) == (0, True)
