@@ -26,6 +26,7 @@ lint: .venv/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	PATH="$(BIN):$$PATH" ansible-lint --offline
 
 dist: .venv/development ## The wheel, the source archive and the Galaxy tarball

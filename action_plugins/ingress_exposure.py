@@ -8,9 +8,8 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 
 from kuberemedy import render
 from kuberemedy.ingress import single_port
-from kuberemedy.run import calls, cluster, connection, controller_steps, stages
-from kuberemedy.run.history import Run
-from kuberemedy.run.options import Options, Request
+from kuberemedy.run import cluster, single
+from kuberemedy.run.options import Options
 
 _ARGUMENTS = {
     "port": {"type": "int", "required": True},
@@ -33,22 +32,12 @@ _ARGUMENTS = {
 class ActionModule(RemedyAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
         arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
-        host = str(self._task.delegate_to or task_vars["inventory_hostname"])
         variables, allow = single_port.variables(arguments)
         access = {name: arguments[name] for name in ("kubeconfig", "context", "files")}
         options = Options(only=["ingress"], allow=allow, **access)
-        request = Request(
-            command="fix",
-            options=options,
-            hosts={} if cluster.named(options) else {host: ["kube_control_plane"]},
-            selected=[host],
-            play_hosts=[host],
-            inventory=core.plain(task_vars.get("ansible_inventory_sources", [])),
-            check=bool(self._task.check_mode),
-            pid=self.playbook_pid(),
-            variables=variables,
-        )
-        run = _run(request, ModuleChannel(self, task_vars))
+        groups = [] if cluster.named(options) else ["kube_control_plane"]
+        request = self.request(task_vars, options, groups, variables)
+        run = single.fix(request, ModuleChannel(self, task_vars), {})
         port = f"{arguments['protocol']}/{arguments['port']}"
         problem = single_port.problem(run, port, check=request.check)
         proofs = [how for change in run.changes for how in change.proofs.values()]
@@ -65,21 +54,3 @@ class ActionModule(RemedyAction):
             "diff": {"prepared": render.diff(run.steps)} if run.steps else {},
         }
         return dict(core.text(result))
-
-
-def _run(request: Request, channel: ModuleChannel) -> Run:
-    folder = stages.begin(request)
-    try:
-        for host in request.hosts:
-            calls.observe(folder, host, channel, {})
-        while True:
-            for wave in stages.decide(folder).values():
-                with folder.at_work(), connection.connected(folder, channel):
-                    controller_steps.perform(folder, wave.change, wave.steps[0])
-            if stages.review(folder) is None:
-                break
-        run = stages.finish(folder)
-    finally:
-        folder.tidy()
-    assert isinstance(run, Run)
-    return run

@@ -8,9 +8,8 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 
 from kuberemedy import render
 from kuberemedy.firewall import single_flow
-from kuberemedy.run import calls, stages
-from kuberemedy.run.history import Run
-from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options, Request
+from kuberemedy.run import single
+from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options
 
 _ARGUMENTS = {
     "name": {"type": "str", "default": "flow"},
@@ -27,30 +26,12 @@ _ARGUMENTS = {
 class ActionModule(RemedyAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
         arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
-        host = str(self._task.delegate_to or task_vars["inventory_hostname"])
         undo_after, allow_risky = arguments.pop("undo_after"), arguments.pop("allow_risky")
         variables, allow = single_flow.variables(**arguments)
         options = {"kuberemedy_undo_after": undo_after, "kuberemedy_only": ["firewall"]}
-        request = Request(
-            command="fix",
-            options=Options.read({**options, "kuberemedy_allow": allow if allow_risky else []}),
-            hosts={host: single_flow.GROUPS},
-            selected=[host],
-            play_hosts=[host],
-            inventory=core.plain(task_vars.get("ansible_inventory_sources", [])),
-            check=bool(self._task.check_mode),
-            pid=self.playbook_pid(),
-        )
-        folder, channel = stages.begin(request), ModuleChannel(self, task_vars)
-        try:
-            calls.observe(folder, host, channel, variables)
-            for wave in stages.decide(folder).values():
-                calls.apply(folder, wave, host, channel)
-                calls.settle(folder, wave, host, channel)
-            run = stages.finish(folder)
-        finally:
-            folder.tidy()
-        assert isinstance(run, Run)
+        options["kuberemedy_allow"] = allow if allow_risky else []
+        request = self.request(task_vars, Options.read(options), single_flow.GROUPS)
+        run = single.fix(request, ModuleChannel(self, task_vars), variables)
         problem = single_flow.problem(run, check=request.check)
         result = {
             "changed": bool(run.steps) if request.check else run.changed,

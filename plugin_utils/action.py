@@ -8,6 +8,7 @@ from ansible.plugins.action import ActionBase
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain, printable
 
 from kuberemedy.errors import KuberemedyError
+from kuberemedy.run.options import Options, Request
 
 
 class RemedyAction(ActionBase):
@@ -33,6 +34,30 @@ class RemedyAction(ActionBase):
         return {
             name: plain(self._templar.template(source[name])) for name in names if name in source
         }
+
+    def host(self, task_vars: Mapping[str, Any]) -> str:
+        return str(self._task.delegate_to or task_vars["inventory_hostname"])
+
+    def request(
+        self,
+        task_vars: Mapping[str, Any],
+        options: Options,
+        groups: list[str],
+        variables: dict[str, Any] | None = None,
+    ) -> Request:
+        """For a run within this one task. With no groups, the task's host is not read."""
+        host = self.host(task_vars)
+        return Request(
+            command="fix",
+            options=options,
+            hosts={host: groups} if groups else {},
+            selected=[host] if groups else [],
+            play_hosts=[host],
+            inventory=plain(task_vars.get("ansible_inventory_sources", [])),
+            check=bool(self._task.check_mode),
+            pid=self.playbook_pid(),
+            variables=variables or {},
+        )
 
     @staticmethod
     def playbook_pid() -> int:

@@ -51,6 +51,11 @@ def of_run(run_id: str) -> Account:
         which = "No run has" if run_id == LAST else f"There is no run {run_id} that"
         raise InputError(f"{which} changed anything. `kuberemedy status` lists those that did.")
     folder = RunFolder(runs[-1].id)
+    if not (folder.path / FIRST_PLAN).exists():
+        raise InputError(
+            f"Run {folder.id} has no diagnosis here to report: a module or another controller"
+            " made it. `kuberemedy status` shows its changes."
+        )
     has_ended = (folder.path / AFTER).exists()
     return Account(
         snapshot=Snapshot.load(folder.path / BEFORE),

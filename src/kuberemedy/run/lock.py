@@ -51,6 +51,10 @@ def node_targets(folder: RunFolder) -> dict[str, str]:
     return {host: f"node {seen.identity}" for host, seen in _node_locks(folder).items()}
 
 
+def cluster_target(identity: str) -> str:
+    return f"cluster {identity}"
+
+
 def file_targets(paths: Iterable[str]) -> list[str]:
     return [f"file {os.path.realpath(path).rstrip('/')}/" for path in paths]
 

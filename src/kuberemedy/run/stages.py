@@ -218,7 +218,7 @@ def _plan(folder: RunFolder) -> Plan:
         if folder.request.command in ("apply", "fix"):
             folder.put(_SNAPSHOT, sources.concealed(snapshot))
             if (found := snapshot.cluster) and not found.error:
-                folder.put(_CLUSTER, [f"cluster {found.uid or found.server}"])
+                folder.put(_CLUSTER, [lock.cluster_target(found.uid or found.server)])
         folder.put(version, True)
     return folder.get(PLAN, Plan)
 
