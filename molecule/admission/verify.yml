@@ -15,3 +15,9 @@
     - name: Find the weakening with the filter
       ansible.builtin.assert:
         that: (gate.stdout | kuberemedy.k8s.admission_findings)[0].id == 'admission.webhook-weakened'
+
+    - name: Fail to delete a core namespace
+      ansible.builtin.command: sh /run/admin delete namespace kube-node-lease --dry-run=server
+      changed_when: false
+      register: deletion
+      failed_when: "'kuberemedy-protect-core' not in deletion.stderr"
