@@ -22,6 +22,7 @@ SHAPES = [
     re.compile(shape)
     for shape in (
         r"""(://[^/\s:@"']*:)(?!WITHHELD)[^/\s"']{1,999}(?=@)""",
+        r"""([a-z]:)(?!WITHHELD)[^\s:"'@]{1,200}(?=@(?:tcp|unix)\()""",
         r"""(https?://)[\w-]{20,}(?=@)""",
         r"""([?&](?:\w{0,20}token|password|api_?key|sig|X-Amz-Signature)=)[^\s&"'\\]+""",
         r"(\bBearer |(?i:authorization: (?:basic|bearer|token) ))(?!WITHHELD)[\w.~+/=-]{8,}",
@@ -34,7 +35,7 @@ _SECRET_KEY = r"(?:passw(?:or)?d|token|secret|key-data|(?:api|access|certificate
 _SECRET_LINE = re.compile(
     r"""({}["']?[ \t]*[:=][ \t]*)("[^"]*"|[^\s,}}]+)""".format(_SECRET_KEY), re.I
 )
-_MAY_HAVE_A_SHAPE = re.compile(r"://|[?&]|Bearer |(?i:authorization:)|eyJ|-----BEGIN")
+_MAY_HAVE_A_SHAPE = re.compile(r"://|@tcp|@unix|[?&]|Bearer |(?i:authorization:)|eyJ|-----BEGIN")
 # These hold names, whatever their keys are called.
 _NAMES = ("metadata", "selector", "matchLabels", "nodeSelector")
 # Settings that a diagnosis needs, and that only the environment may hold.
@@ -64,7 +65,9 @@ def _conceal_annotations(metadata: Any, kind: str = "") -> None:
         for name in annotations:
             # Several tools keep a copy of the whole object in an annotation.
             is_copy = re.search(r"/(last-applied.*|original.*|applied)$", name)
-            is_named = re.search(r"(passw(or)?d|token|(api|access)[_-]?key)$", name, re.IGNORECASE)
+            is_named = re.search(
+                r"(passw(or)?d|token|credentials|(api|access)[_-]?key)$", name, re.I
+            )
             if is_copy or is_named or (kind == "Secret" and "{" in str(annotations[name])):
                 annotations[name] = CONCEALED
 
@@ -116,9 +119,11 @@ def _conceal_by_key(value: Any) -> None:
     for each in value if isinstance(value, list) else ():
         _conceal_by_key(each)
     for key, each in value.items() if isinstance(value, dict) else ():
+        # YAML reads a password of digits as a number.
+        pattern = {str: _SECRET_KEY + "$", int: "passw(or)?d$"}.get(type(each))
         if key == "httpHeaders":
             value[key] = []
-        elif isinstance(each, str) and re.search(_SECRET_KEY + "$", str(key), re.I):
+        elif pattern and re.search(pattern, str(key), re.I):
             value[key] = CONCEALED
         elif key not in _NAMES:
             _conceal_by_key(each)

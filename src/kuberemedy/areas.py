@@ -63,6 +63,10 @@ class Area:
     kinds: tuple[Kind, ...] = ()
     # A file that it recognises, without what a saved snapshot must not hold.
     conceal: Callable[[str], str] = str
+    # A file that is diagnosed by its very bytes, so that no other area may conceal it.
+    owns: Callable[[str], bool] = lambda _: False
+    # Whether pasted text is its log, whose lines may have been wrapped.
+    is_log: Callable[[str], bool] = lambda _: False
     # The parts of a file that it recognises, if they are of different kinds.
     split: Callable[[Document], list[Document]] | None = None
     # The pictures for a report.

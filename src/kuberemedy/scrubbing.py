@@ -14,7 +14,8 @@ _YAML_COMMENTS = re.compile(r"(?<!\S)#[^\r\n]*(?:\r?\n[ \t]*#[^\r\n]*)*")
 # etcd's own cluster token and kind of auth token are no secrets.
 _NAME = (
     r"(?:passw(?:or)?d|passphrase|[_-]pass|secret|(?<!cluster[-_])(?<!auth-)(?<!cd_auth_)token"
-    r"|[_-]pwd|credentials?|(?:api|access|secret|certificate|private)[_-]?key|key-data|ctl_user)"
+    r"|[_-]pwd|credentials?|(?:api|access|secret|certificate|private)[_-]?key|key-data|ctl_user"
+    r'|(?<=")auth(?="))'
 )
 _NAMED = re.compile(
     rf"""({_NAME}\\?["']?(?:=|:[ \t]*|[ \t]{{1,40}}=[ \t]*)"""

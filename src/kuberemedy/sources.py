@@ -14,7 +14,6 @@ from typing import Any
 
 from kuberemedy import areas, foreign, limits, pastes, scrubbing, snapshot, storage
 from kuberemedy.errors import InputError
-from kuberemedy.etcd import logs
 from kuberemedy.kube import charts, manifests, releases, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
 
@@ -49,7 +48,7 @@ def _read(path: str | os.PathLike[str], *, may_be_pasted: bool = True) -> list[D
         return [whole]
     return [
         Document(name + f", part {number}" * (number > 1), text, text != whole.text)
-        for number, text in enumerate(pastes.parts(whole.text, name, logs.looks_like_log), 1)
+        for number, text in enumerate(pastes.parts(whole.text, name, _is_log), 1)
     ]
 
 
@@ -84,13 +83,7 @@ def _is_pasted_yaml(document: Document) -> bool:
 
 def concealed(whole: Snapshot) -> Snapshot:
     """As it may be saved."""
-    documents = whole.documents
-    for area in areas.every():
-        documents = [
-            replace(each, text=area.conceal(each.text)) if area.recognises(each.text) else each
-            for each in documents
-        ]
-    documents = [replace(each, text=_scrubbed(each.text)) for each in documents]
+    documents = [replace(each, text=_concealed(each.text)) for each in whole.documents]
     rendered = [
         replace(c, install=_outline(c.install), upgrade=_outline(c.upgrade), templates={})
         for c in whole.charts
@@ -98,7 +91,14 @@ def concealed(whole: Snapshot) -> Snapshot:
     return replace(whole, documents=documents, files=[], charts=rendered)
 
 
-def _scrubbed(text: str) -> str:
+def _is_log(text: str) -> bool:
+    return any(area.is_log(text) for area in areas.every())
+
+
+def _concealed(text: str) -> str:
+    known = areas.every()
+    for area in [each for each in known if each.owns(text)] or known:
+        text = area.conceal(text) if area.recognises(text) else text
     return scrubbing.of_manifest(text) if manifests.kinds_in(text) else scrubbing.of_prose(text)
 
 

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections import Counter
+from difflib import unified_diff
 from ipaddress import ip_address, ip_network
 
 from kuberemedy.snapshot import Node
@@ -47,6 +48,8 @@ def is_announced(packet, fate, steps):
 
 
 def _names_service(text, packet):
+    if packet.protocol in re.split(", | and ", text):
+        return True
     spans = ",".join(re.findall(rf"{packet.protocol}/([\d,-]*\d)", text)).split(",")
     ends = [span.split("-") for span in spans if span]
     return any(int(span[0]) <= packet.port <= int(span[-1]) for span in ends)
@@ -133,7 +136,11 @@ class Clinic:
         if second.steps:
             yield "a second plan", [step.summary for step in second.steps]
         if (undone := self.side.roll_back())[0] != "rolled-back" or self._rules() != rules:
-            yield "not undone", undone
+            yield (
+                "not undone",
+                undone,
+                list(unified_diff(rules.split("\n"), self._rules().split("\n"), n=1)),
+            )
 
 
 def _subject(packet):

@@ -18,6 +18,7 @@ COMMANDS = [
     "psql postgres://app:a@{}@db/app",
     'echo \'{{"password":"{}"}}\'',
     "echo password: {}",
+    "migrate app:{}@tcp(db:3306)/app",
 ]
 SETTINGS = [
     "export ETCDCTL_USER=root:{}",
@@ -26,6 +27,7 @@ SETTINGS = [
     "PASSWORD=a,{}",
     'password: "a\'{}"',
     "privateKey: {}",
+    '{{"auth": "{}"}}',
     "$ iptables -A INPUT -j ACCEPT; export TOKEN={}",
     '{{"comment": "a", "password": "{}"}}',
 ]

@@ -190,4 +190,6 @@ AREA = Area(
     examine=examine,
     variables=variables.names_of(EtcdOptions),
     conceal=_concealed,
+    owns=reading.is_manifest,
+    is_log=logs.looks_like_log,
 )

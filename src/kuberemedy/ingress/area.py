@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kuberemedy import areas, variables
 from kuberemedy.areas import Area, Examination
-from kuberemedy.etcd.reading import is_manifest as is_etcds_manifest
 from kuberemedy.findings import Finding
 from kuberemedy.ingress import (
     charts,
@@ -157,8 +156,6 @@ def _recognises(content: str) -> bool:
 
 
 def _concealed(content: str) -> str:
-    if is_etcds_manifest(content):
-        return content  # It is diagnosed by its very bytes, so its own area conceals it.
     if manifests.kinds_in(content):
         entries = [e for area in areas.every() for kind in area.kinds for e in kind.entries]
         return view.concealed(content, entries, values.conceal_within)

@@ -1,6 +1,7 @@
 """Keeps a deleted object that holds a secret out of the journal, which people pass around."""
 
 import json
+import os
 import secrets
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,6 @@ from kuberemedy.errors import KuberemedyError
 from kuberemedy.kube.objects import Json, mapping, text
 from kuberemedy.kube.shared import api_secrets
 from kuberemedy.run.folder import runs_folder
-
-_KUBECTLS_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def folder() -> Path:
@@ -24,6 +23,16 @@ def keep(name: str, copy: object) -> str:
     except OSError as error:
         raise KuberemedyError(f"cannot save it in {folder()}: {error.strerror}") from None
     storage.write_json(folder() / name, copy, indent=1)
+    # The object is deleted next, and a power cut must not take its only copy.
+    for path in (folder() / name, folder()):
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise KuberemedyError(f"cannot save it in {path}: {error.strerror}") from None
     return str(folder() / name)
 
 
@@ -39,7 +48,7 @@ def without_secrets(path: Path) -> object:
     """A saved copy less kubectl's own, which an undo can do without. None if more is secret."""
     copy = json.loads(storage.read_bytes(path))
     for body in _bodies(copy):
-        mapping(body, "metadata", "annotations").pop(_KUBECTLS_COPY, None)
+        mapping(body, "metadata", "annotations").pop(api_secrets.LAST_APPLIED, None)
     return copy if _concealed(copy) == copy else None
 
 
