@@ -85,6 +85,17 @@ def mistyped(text: str, chance: random.Random) -> str:
     return yaml.dump_all(documents, Dumper=yaml.CSafeDumper)
 
 
+def misquantified(text: str, chance: random.Random) -> str:
+    """Only amounts of CPU, memory and pods are damaged."""
+
+    def damaged(found: re.Match[str]) -> str:
+        return (
+            json.dumps(mutated(found[0].strip('"'), chance)) if chance.random() < 0.3 else found[0]
+        )
+
+    return re.sub(r'(?:(?<=cpu: )|(?<=memory: )|(?<=pods: ))"?\d\w*"?', damaged, text)
+
+
 def _places(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
@@ -170,6 +181,7 @@ PARSERS = {
         ["matchLabels: {a: b}\nmatchExpressions: [{key: a, operator: In, values: [b]}]"],
         mistyped,
     ),
+    "quantities": Parser(_diagnose(), _texts("admission/installation.yaml"), misquantified),
     "expose": Parser(wishes.parse, ["2222=git/gitea:22", "53/udp=dns/coredns:dns"]),
 }
 

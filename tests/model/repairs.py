@@ -23,6 +23,14 @@ _GAIN = re.compile(
 )
 
 
+# iptables-nft stores `! --dport 0:9` and `--dport 10:65535` differently, and prints both alike.
+_OPEN_RANGE = re.compile(r"(?<=[sd]port )([<>]) (\d+)")
+
+
+def _as_range(found):
+    return f"{int(found[2]) + 1}-65535" if found[1] == ">" else f"0-{int(found[2]) - 1}"
+
+
 def required(family):
     """First packets. The box is in the control plane and etcd, as is host 2; host 3 is a worker."""
     own, peer, worker = (address(family, 1, host) for host in (1, 2, 3))
@@ -92,7 +100,7 @@ class Clinic:
     def _rules(self):
         tools = [f"{program(self.family, backend)}-save" for backend in ("legacy", "nft")]
         saved = re.sub(r"(?m)^#.*| \[\d+:\d+\]$", "", "".join(map(self.wire.run, tools)))
-        return saved + self.wire.run("nft", "-s", "list", "ruleset")
+        return saved + _OPEN_RANGE.sub(_as_range, self.wire.run("nft", "-s", "list", "ruleset"))
 
     def _fates(self, packets):
         saved = self.wire.run(f"{program(self.family, 'legacy')}-save")
