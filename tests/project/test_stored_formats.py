@@ -8,6 +8,9 @@ import pytest
 
 from kuberemedy import Cluster, InputError, Plan, storage
 from kuberemedy.analysis import steps_still_due
+from kuberemedy.kube import changes, saved
+from kuberemedy.run import handover, leftovers
+from kuberemedy.run.folder import RunFolder
 from module_utils import etcd_steps, guard, node_journal
 from module_utils.system import NodeError
 from tests.support import DATA
@@ -68,3 +71,12 @@ def test_a_nodes_record_of_a_join_keeps_its_proofs_and_is_not_rolled_back(tmp_pa
     assert etcd_steps.verify(record["steps"], {}, None) == guard.summary(record)["proofs"] != {}
     with pytest.raises(NodeError, match="it is a voter now"):
         guard.undo({"change": change, "rollback": True})
+
+
+def test_a_packed_undo_gives_back_its_run_and_the_object_that_it_deleted(home):
+    run_id = handover.restore((FORMATS / "undo-1.txt").read_text(), [])
+    (run,) = Cluster().status().runs
+    assert (run.id, [change.state for change in run.changes]) == (run_id, ["confirmed"])
+    left = leftovers.find(RunFolder(run_id), run.changes[0].id)
+    (change,) = changes.changes_of(saved.whole(left.undo["inverse"]))
+    assert change.create["webhooks"][0]["name"] == "check.gone.example.test"
