@@ -26,7 +26,7 @@ from kuberemedy.etcd import logs
 from kuberemedy.hooks.repair import templates
 from kuberemedy.ingress import wishes
 from kuberemedy.kube import manifests, selectors, yaml_edits
-from kuberemedy.kube.edits import Edit
+from kuberemedy.kube.edits import ConflictError, Edit
 from kuberemedy.snapshot import Document, Snapshot
 from kuberemedy.staticpod import shell
 
@@ -62,9 +62,8 @@ def mutated(text: str, chance: random.Random) -> str:
             case 0:
                 del words[at:]
             case 1:
-                words.insert(
-                    at, (other if chance.random() < 0.5 else chance.choice(" \n([{")) * 20_000
-                )
+                unit = other[:20] if chance.random() < 0.5 else chance.choice(" \n([{")
+                words.insert(at, unit * 20_000)
             case 2 | 3:
                 del words[at : at + chance.randint(1, 8)]
             case 4 | 5 | 6:
@@ -169,7 +168,7 @@ PARSERS = {
     "ingress": Parser(_diagnose(), _texts("ingress/*.yaml"), mistyped),
     "hooks": Parser(_diagnose(), _texts("hooks/cases/*.yaml"), mistyped),
     "admission": Parser(_diagnose(), _texts("admission/**/*.yaml"), mistyped),
-    "yaml-edits": Parser(_edit, _OBJECTS),
+    "yaml-edits": Parser(_edit, _OBJECTS, refusal=(InputError, ConflictError)),
     "helm-logs": Parser(_diagnose(), [_HELM_LOG]),
     "helm-templates": Parser(lambda t: list(templates.events_in(t)), _texts("hooks/cases/*.yaml")),
     "dockerfiles": Parser(

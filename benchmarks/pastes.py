@@ -128,7 +128,9 @@ def outcomes(sample: Path, combinations: int) -> Iterator[tuple[str, str]]:
         cases[" + ".join(names)] = damaged.encode(chance.choice(ENCODINGS))
     for name, data in cases.items():
         found = answer(data)
-        refusal = "refused, lossy" if name in LOSSY else "refused"
+        # Helm values have no line by which to tell them from the prose around them.
+        is_lossy = name in LOSSY or (sample.name == "values.yaml" and "prose" in name)
+        refusal = "refused, lossy" if is_lossy else "refused"
         yield name, "same" if found == clean else "wrong" if found else refusal
 
 

@@ -126,3 +126,24 @@ def test_manifests_with_nothing_of_the_asked_area_are_told_so(cli, tmp_path, are
     (tmp_path / "a.yaml").write_text("apiVersion: v1\nkind: Service\nmetadata: {name: a}\n")
     answer = cli("diagnose", "a.yaml", "--only", area)
     assert (answer.code, f"nothing for the {area} area" in answer.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("sample", "damages"),
+    [
+        ("admission/core-policies.yaml", "no-break spaces + prompt + indented + quoted twice"),
+        ("cases/ipv6-input-drop.rules", "timestamps + noformat + html"),
+        ("ingress/gateway-api.yaml", "journal + indented + html"),
+        ("charts/door/values.yaml", "warnings"),
+        ("charts/door/values.yaml", "indented"),
+        ("etcd/logs/flags-conflict.3.4.log", "wrapped"),
+        ("etcd/logs/flags-conflict.3.4.log", "folded"),
+        ("etcd/logs/initial-cluster.3.5.log", "word processor"),
+    ],
+)
+def test_damages_that_hide_each_other(sample, damages):
+    known = {name: each for group in experiment.GROUPS for name, each in group.items()}
+    text = damaged = (DATA / sample).read_text()
+    for name in damages.split(" + "):
+        damaged = (known | experiment.LOSSY)[name](damaged)
+    assert experiment.answer(damaged.encode()) == experiment.answer(text.encode()) is not None

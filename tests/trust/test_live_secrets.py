@@ -107,7 +107,7 @@ def test_in_the_api_server(cli, home, logged, tmp_path):
     assert found_in(str(answers) + syslog) == set()
     kept = [home / "runs", Path("ansible.log"), *Path().glob("out-*")]
     assert found_under(*kept) == set()
-    texts = (f.read_text() for p in kept for f in (p, *p.rglob("*")) if f.is_file())
+    texts = (f.read_text(errors="replace") for p in kept for f in (p, *p.rglob("*")) if f.is_file())
     assert not any(admin_key in text for text in texts)
     assert [change["state"] for change in fixed.json["changes"]] == ["confirmed"] * 3, fixed
     assert (answers[-1].code, len(kept)) == (0, 7), answers

@@ -17,7 +17,7 @@ _RULESET = re.compile(
 )
 _YAML_KEY = re.compile(r"^[a-z]\w*:\s", re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} \S", re.MULTILINE)
-_RETYPED = re.compile(r'(?:: |- |[\[,] ?)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
+_RETYPED = re.compile(r'(?:: |- |[\[,] ?|\w=)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
 
 
 def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:

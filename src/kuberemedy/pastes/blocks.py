@@ -1,6 +1,7 @@
 """Finds YAML and JSON amid prose, prompts and fences."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from kuberemedy.omissions import OMISSION
@@ -10,7 +11,7 @@ _PROMPT = (
     r"(?:\[?[\w.-]{1,64}@[^$#%\n]{1,200}[$#%]|PS [^>\n]{1,200}>|[$%\u276f]|[\w~/:.-]{1,200}[$#%])"
     r"(?: .*)?$"
 )
-_WARNING = r"(?:sudo|bash|-bash|perl|Warning|WARNING): .*|[WE]\d{4} \d\d:.*"
+_WARNING = r"(?:sudo|bash|-bash|perl|Warning|WARNING): .*|\[sudo\] .*|[WE]\d{4} \d\d:.*"
 BOUNDARY = re.compile(rf"^(?:{margins.FENCE}|{_PROMPT}|{_WARNING})", re.MULTILINE)
 _FENCE = re.compile(rf"([ \t]*){margins.FENCE}")
 _ROOT_PROMPT = re.compile(r"# (?:sudo )?(?:kubectl|helm|cat) ")
@@ -66,8 +67,11 @@ def shortened_at(text: str, manifests: str) -> int | None:
 
 def settings_in(text: str) -> list[str]:
     """Helm values, an etcd configuration, a Dockerfile or security groups, one to a fence."""
-    if "apiVersion" in text or not BOUNDARY.search(text) or re.search(r"\[debug\]|level\W", text):
+    if "apiVersion" in text or re.search(r"\[debug\]|level\W", text):
         return []
+    if not BOUNDARY.search(text):
+        is_indented = text[:1] == " " and _SETTINGS.match(bare_text := textwrap.dedent(text))
+        return [bare_text] if is_indented else []
     lines = text.split("\n")
     marks = [n for n, line in enumerate(lines) if BOUNDARY.match(line)]
     fences = [n for n in marks if _FENCE.match(lines[n])]
@@ -87,9 +91,9 @@ def _margin(lines: list[str]) -> str:
 
 def _blocks(lines: list[str], margin: str) -> Iterator[tuple[int, list[str]]]:
     """Each run of lines that may be YAML, without its margin, and where it starts."""
-    indents = "".join(line[:1] for line in lines if line[:1] in (" ", "\xa0"))
+    indents = {line.removeprefix(margin)[:2] for line in lines}
     # One no-break space may be the file's own fault. All of them are the mail's.
-    is_hardened = "\xa0" in indents and not any(line.startswith("  ") for line in lines)
+    is_hardened = any(each.startswith("\xa0") for each in indents) and "  " not in indents
     start, block = 0, list[str]()
     for number, whole in enumerate(lines):
         line = whole.removeprefix(margin)

@@ -23,7 +23,8 @@ def without_escapes(text: str) -> str:
 
 
 def without_html(text: str) -> str:
-    if not ("&" in text or "<br" in text) or not _SIGN_OF_HTML.search(_outside_comments(text)):
+    is_marked = "&" in text or "<br" in text or text.startswith("<pre>")
+    if not is_marked or not _SIGN_OF_HTML.search(_outside_comments(text)):
         return text
     lines = _BREAK.sub("\n", re.sub(r"\A<pre>(?:<code>)?", "", text)).replace("&nbsp;", " ")
     return re.sub(_ENTITY, lambda found: html.unescape(found[0]), lines)

@@ -10,7 +10,7 @@ _QUOTED_RUN = re.compile(r"^ {0,3}>.*\n(?: {0,3}>|\Z)", re.MULTILINE)
 _TIME = r"\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{4,5})"
 # The journal; then `kubectl logs --prefix` and `--timestamps`, a CI job, and a CRI log file.
 _STAMP = re.compile(
-    rf"^({_MARK}|[ \t]{{1,16}})?"
+    rf"^({_MARK}{{0,2}}[ \t]{{0,16}})"
     rf"(?:(?:\w{{3}} [ \d]?\d [\d:.]{{8,15}}|{_TIME}) \S+ [\w.-]+\[\d+\]:(?: |$)"
     rf"|(?:\[pod/\S+\] )?{_TIME}(?: std(?:out|err) F)?(?: |$)|\[pod/\S+\] )",
     re.MULTILINE,
@@ -37,7 +37,9 @@ def without_stamps(text: str) -> str:
 
 
 def without_fences(text: str) -> str:
-    has_any = any(sign in text for sign in ("```", "~~~", "{code", "{noformat", "<pre", "code]"))
+    has_any = any(
+        sign in text for sign in ("```", "~~~", "{code", "{noformat", "<pre", "pre>", "code]")
+    )
     opens = has_any and re.search(rf"^[ \t]*{FENCE}", text, re.MULTILINE)
     return _FENCES.sub("", text) if opens else text
 

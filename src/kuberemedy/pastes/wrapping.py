@@ -23,7 +23,9 @@ def unwrapped(text: str) -> str:
     else:
         breaks = _breaks(lines, width, _ENTRY, _HEADING)
         is_hard = all(len(lines[n - 1]) == width for n in breaks)
-        glue = None if len(breaks) < 3 else "" if is_hard else " "
+        # Two breaks are sign enough where every other line opens an entry.
+        is_all = sum(1 for line in lines if line and not _ENTRY.match(line)) == len(breaks)
+        glue = None if len(breaks) < 3 - is_all else "" if is_hard else " "
     if glue is None:
         return text
     joined = set(breaks)

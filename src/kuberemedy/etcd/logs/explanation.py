@@ -16,6 +16,7 @@ _START = re.compile(
 )
 _GIVES_UP = re.compile(r"failed to verify flags|error verifying flags|failed to start( etcd)?: ")
 _READY = re.compile(r"ready to serve client requests|published (local member|\{Name)")
+_DASH = re.compile(r"(?<!\S)[\u2013\u2014](?=[a-z])")
 _SIGNAL = re.compile(r"received (\w+ )?signal[;,] shutting down")
 _TRACES = re.compile(r"\bpanic: tocommit\(|etcdmain\.Main\(")
 _LISTENERS = {
@@ -82,7 +83,14 @@ def _exit(tail: list[Entry], start: list[Entry]) -> Explanation | None:
     # A panic repeats the entry before it without the error, which may tell another story.
     is_panic = tail[deadly[-1]].text.startswith(("panic: ", "fatal error: "))
     ending = [tail[index] for index in deadly[-3:] if index >= deadly[-1] - 3 * is_panic]
-    matches = (_match([cause], entry, start) for cause in EXITS for entry in ending)
+    # A mail may have made `--` a dash. That is tried last, since a typed dash can be the fault.
+    retyped = [replace(entry, text=_DASH.sub("--", entry.text)) for entry in ending]
+    matches = (
+        _match([cause], entry, start)
+        for entries in (ending, retyped)
+        for cause in EXITS
+        for entry in entries
+    )
     if found := next(filter(None, matches), None):
         return found
     entry = ending[0]
