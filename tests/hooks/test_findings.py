@@ -246,4 +246,9 @@ def test_any_field_may_be_anything(odd):
 
     whole = labelling()[1:4]
     for objects in spoilt(whole):
-        assert isinstance(filters.findings(yaml.safe_dump_all([*objects, whole[0]])), list)
+        text = yaml.safe_dump_all([*objects, whole[0]])
+        if odd and any(isinstance(each, dict) and each["kind"] == odd for each in objects):
+            with pytest.raises(InputError, match="is not a kind"):
+                filters.findings(text)
+        else:
+            assert isinstance(filters.findings(text), list)

@@ -149,6 +149,8 @@ def edit_lines(edits: Iterable[Edit]) -> Iterator[str]:
 
 def _put(body: Json, edit: Edit, what: object) -> int | None:
     holder: Any = body
+    if not isinstance(holder, dict):
+        raise ConflictError(f"{what} has no place for {spelt(edit.path)}")
     for part, following in zip(edit.path, edit.path[1:], strict=False):
         empty: Any = {} if isinstance(following, str) else []
         if isinstance(part, str) and holder.get(part) is None:
