@@ -1,0 +1,1 @@
+"""How fast kuberemedy is, with its peers measured in the same run."""

@@ -1,0 +1,29 @@
+"""Measures each piece of work beside its peer, and says whether its target is met."""
+
+import argparse
+import importlib
+import sys
+
+# Each is a module here, with `rows(repeats)`.
+_PARTS = ("start", "rules", "snapshots", "objects", "fleet")
+
+
+def main() -> str | None:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(_PARTS)}; by default all")
+    parser.add_argument("--repeats", type=int, default=3, help="a time is the median of so many")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(_PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    missed = 0
+    print("| Work | Measured | Target | Met |\n|---|---|---|---|")
+    for part in given.parts or _PARTS:
+        for row in importlib.import_module(f"{__package__}.{part}").rows(given.repeats):
+            met = {True: "Yes", False: "No", None: ""}[row.is_met]
+            print(f"| {row.work} | {row.measured} | {row.target} | {met} |", flush=True)
+            missed += row.is_met is False
+    return f"Targets missed: {missed}." if missed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main())
