@@ -39,6 +39,7 @@ PROBLEMS = {
     "nodeports": "NodePorts ({}) cannot be reached from outside the cluster",
 }
 OVERLAYS = ("ipip", "vxlan", "geneve", "wireguard")
+_ETCD_MANIFEST = "/etc/kubernetes/manifests/etcd.yaml"
 _K3S = ("k3s", "k3s-server", "k3s-agent")
 _FLOW_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 
@@ -180,13 +181,11 @@ def _control_plane(nodes: Sequence[Node], settings: Settings) -> Iterator[Flow]:
         yield Flow("api-server", TCP, ports, kubelets, group, with_itself=True)
     for ports, group in _by_port(kubelets, [n.flag("port", "kubelet") or 10250 for n in kubelets]):
         yield Flow("kubelet", TCP, ports, servers, group, with_itself=True)
-    members = [node for node in nodes if "etcd" in node.roles] or [
-        node
-        for node in servers
-        if "etcd" in node.facts.processes
-        or 2380 in node.facts.listening
-        or "/etc/kubernetes/manifests/etcd.yaml" in node.facts.files
-    ]
+    known = {node for node in nodes if "etcd" in node.roles} or {
+        node for node in servers if "etcd" in node.facts.processes or 2380 in node.facts.listening
+    }
+    # A member that was added by hand may be in no group yet.
+    members = [node for node in nodes if node in known or _ETCD_MANIFEST in node.facts.files]
     yield Flow("etcd-client", TCP, ranges.of(2379), servers, members, with_itself=True)
     yield Flow("etcd-peer", TCP, ranges.of(2380), members, members)
     if any("rke2" in n.facts.processes or "rke2_servers" in n.groups for n in nodes):
