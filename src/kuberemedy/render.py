@@ -147,6 +147,11 @@ def _run(run: Run) -> Iterator[str]:
     undo = f"`kuberemedy rollback {run.id}` undoes this run." if made else "Nothing was changed."
     if any(step.id in made and step.undo == "resumable" for step in run.steps):
         undo = f"Run {run.id} is past its point of no return, and cannot be rolled back."
+        if any(step.id in made and step.runs_on == "controller" for step in run.steps):
+            undo = (
+                f"`kuberemedy rollback {run.id}` undoes the changes to objects and files. Those to"
+                " nodes are past their point of no return."
+            )
     unsure = any(change.state in ("armed", "unknown", "undo-failed") for change in run.changes)
     ending = "See `kuberemedy status -i INVENTORY`." if unsure else undo
     yield f"{'Cancelled. ' * (run.state == 'cancelled')}{tally(run, left=bool(made))} {ending}"
