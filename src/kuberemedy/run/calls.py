@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from kuberemedy import areas, storage
 from kuberemedy.plan import Step
-from kuberemedy.run import cluster, dry_runs, history, lock
+from kuberemedy.run import cluster, dry_runs, failures, history, lock
 from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.snapshot import Node, NodeChange
 
@@ -69,7 +69,9 @@ def has_stopped(folder: RunFolder) -> bool:
     events = folder.journal.events()
     # What an earlier run left may never settle, and must not stand in the way of every repair.
     earlier = {event.data["of"] for event in events if event.kind == TAKEN_UP}
-    states = {c.state for c in history.changes_in(events).values() if c.id not in earlier}
+    changes = [c for c in history.changes_in(events).values() if c.id not in earlier]
+    contained = failures.contained(events)
+    states = {change.state for change in changes if change.id not in contained}
     failed = any(event.kind == "failed" for event in events)
     is_ended = folder.has(CANCEL) or not history.is_driven(folder)
     return failed or is_ended or bool(states & {"refused", "undone", "undo-failed"})

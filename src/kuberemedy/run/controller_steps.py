@@ -12,14 +12,14 @@ from kuberemedy.kube import lease
 from kuberemedy.kube.edits import ConflictError
 from kuberemedy.kube.server import NoAnswerError, RefusedError
 from kuberemedy.plan import Step
-from kuberemedy.run import calls, history, leftovers, lock
+from kuberemedy.run import calls, failures, history, leftovers, lock
 from kuberemedy.run.folder import RunFolder
 from kuberemedy.run.history import Change
 from kuberemedy.snapshot import ChangeState, NodeChange
 
 
 def perform(folder: RunFolder, change_id: str, step: Step) -> bool:
-    if calls.has_stopped(folder):
+    if calls.has_stopped(folder) or failures.why_skipped(folder.journal.events(), step):
         return False
     with lease.held(folder.id, lock.runs_over(folder)):
         if not step.resumes:

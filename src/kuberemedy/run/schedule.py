@@ -13,9 +13,13 @@ _SHARE_OF_TIMER = 1 / 3
 
 
 def permitted(
-    steps: Sequence[Step], allow: Collection[str], hosts: Collection[str]
+    steps: Sequence[Step],
+    allow: Collection[str],
+    hosts: Collection[str],
+    skipped: Mapping[str, str] | None = None,
 ) -> tuple[list[Step], list[Unmended]]:
-    reasons: dict[str, str] = {}
+    """`skipped` has the steps that are held back already, each with the reason."""
+    reasons = dict(skipped or {})
     for step in steps:
         if step.runs_on == "hand":
             reasons[step.id] = "It was read from a file. Run the plan's commands by hand."

@@ -12,6 +12,7 @@ from kuberemedy.run import (
     approval,
     calls,
     cluster,
+    failures,
     handover,
     history,
     leftovers,
@@ -224,7 +225,16 @@ def _plan(folder: RunFolder) -> Plan:
 
 
 def _permitted(folder: RunFolder, steps: list[Step]) -> tuple[list[Step], list[Unmended]]:
-    return schedule.permitted(steps, folder.request.options.allow, folder.request.selected)
+    tried = set(folder.get(_PROGRESS, _Progress).tried)
+    in_vain = tried and tried.intersection(step.id for step in _plan(folder).steps)
+    skipped = {
+        step.id: f"It needs {name}, whose fault is still there."
+        for step in steps
+        for name in in_vain.intersection(step.needs)
+        if step.id not in tried
+    }
+    skipped |= failures.skipped(folder.journal.events(), steps)
+    return schedule.permitted(steps, folder.request.options.allow, folder.request.selected, skipped)
 
 
 def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
@@ -274,7 +284,12 @@ def _end_run(folder: RunFolder) -> Run:
     left = {}
     if folder.request.command != "rollback":
         plan = _plan(folder)
-        unmended = [*plan.unmended, *folder.get(_PROGRESS, _Progress).held]
+        # A repair may have brought steps to light for which no round was allowed.
+        is_fix = folder.request.command == "fix"
+        held = (
+            _permitted(folder, plan.steps)[1] if is_fix else folder.get(_PROGRESS, _Progress).held
+        )
+        unmended = [*plan.unmended, *held]
         left = {**storage.plain(analysis.report_of(plan)), "unmended": storage.plain(unmended)}
     folder.journal.write("ended", f"run {state}", sync=True, state=state, **left)
     if (folder.path / BEFORE).exists():
