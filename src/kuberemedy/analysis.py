@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from shlex import quote
 
-from kuberemedy import areas, pastes, ranking, silencing
+from kuberemedy import areas, pastes, prerequisites, ranking, silencing
 from kuberemedy.errors import InputError, StalePlanError
 from kuberemedy.findings import Finding, Report
 from kuberemedy.kube import manifests, view
@@ -34,7 +34,13 @@ def make_plan(
         files=snapshot.files,
         server=snapshot.cluster.server if snapshot.cluster else "",
     )
-    return silencing.applied(plan, silences)
+    plan = silencing.applied(plan, silences)
+    obstacles: dict[str, list[str]] = {}
+    for name in names:
+        for step, keys in areas.load(name).obstacles(snapshot, plan).items():
+            obstacles.setdefault(step, []).extend(keys)
+    witnesses = {name: each.witnesses for name, each in zip(names, examined, strict=True)}
+    return prerequisites.with_witnesses(prerequisites.linked(plan, obstacles), witnesses)
 
 
 def _absence(snapshot: Snapshot, names: list[str]) -> list[str]:

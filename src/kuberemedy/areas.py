@@ -9,7 +9,7 @@ from kuberemedy.errors import InputError
 from kuberemedy.exhibits import Exhibits
 from kuberemedy.findings import Finding, Table
 from kuberemedy.kube.kinds import Kind
-from kuberemedy.plan import Step, Unmended
+from kuberemedy.plan import Plan, Step, Unmended
 from kuberemedy.snapshot import Document, Snapshot
 
 # In the order in which they are mended. Each module has an `AREA`.
@@ -31,6 +31,8 @@ class Examination:
     assumptions: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    # The nodes whose reading tells of other nodes too, and so is outdated by a change to those.
+    witnesses: list[str] = field(default_factory=list)
 
 
 class Executor(Protocol):
@@ -71,6 +73,8 @@ class Area:
     split: Callable[[Document], list[Document]] | None = None
     # The pictures for a report.
     illustrate: Callable[[Snapshot], Exhibits] | None = None
+    # By the id of a step of any area, the ID:SUBJECT of each error that would make it fail.
+    obstacles: Callable[[Snapshot, Plan], Mapping[str, list[str]]] = lambda *_: {}
     # The API paths whose deletion is to be tried dry, once the cluster has been read.
     dry_deletes: Callable[[Snapshot], list[str]] | None = None
 

@@ -1,7 +1,9 @@
 """A plan: what would be changed, what that does, how it is proved, and how it is undone."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from shlex import quote
 from typing import Any, Literal
 
 from kuberemedy import storage
@@ -17,6 +19,13 @@ class Risk:
     # The ID:SUBJECT that --allow must name.
     allow: str
     reason: str
+
+
+def later_needs(risks: Iterable[Risk]) -> str:
+    """For the reason why a repair waits, so that a later round finds its --allow given."""
+    return "".join(
+        f" {risk.reason.rstrip('.')}, so it will need --allow {quote(risk.allow)}" for risk in risks
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

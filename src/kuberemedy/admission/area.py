@@ -3,6 +3,7 @@
 from dataclasses import fields
 
 from kuberemedy.admission import kyverno, protection, wedges
+from kuberemedy.admission.wedges import obstacles
 from kuberemedy.areas import Area, Examination
 from kuberemedy.kube import kinds, manifests, view
 from kuberemedy.snapshot import Snapshot
@@ -29,6 +30,7 @@ AREA = Area(
     examine=examine,
     variables=tuple(dict.fromkeys([*(n for p in _PARTS for n in p.VARIABLES), *view.VARIABLES])),
     executors={kind: executor for part in _PARTS for kind, executor in part.EXECUTORS.items()},
+    obstacles=obstacles.of,
     dry_deletes=protection.dry_deletes,
     kinds=tuple(kinds.merged(kind for part in _PARTS for kind in part.KINDS)),
 )

@@ -20,6 +20,7 @@ from kuberemedy.etcd.repair.planner import Planner
 from kuberemedy.etcd.sides import Landscape, survey
 from kuberemedy.findings import Finding
 from kuberemedy.kube.shared import withheld
+from kuberemedy.plan import Plan
 from kuberemedy.snapshot import Snapshot
 
 
@@ -64,6 +65,7 @@ def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination
         result.steps.append(steps.resumption(host, change, options.etcd_wait, hosts))
     if found.members:
         hosts = list(dict.fromkeys(member.host for member in found.members))
+        result.witnesses += hosts
         result.checked.append(
             f"etcd on {', '.join(hosts)}: flags, data, probes, certificates, members and health."
         )
@@ -179,6 +181,20 @@ def _time_of(snapshot: Snapshot) -> datetime:
     return datetime.now(UTC)
 
 
+def _obstacles(_: Snapshot, plan: Plan) -> dict[str, list[str]]:
+    """A member that starts must connect to its peers anew. One that joins is their client too."""
+    found = {}
+    for step in plan.steps:
+        if step.area == "etcd" and step.runs_on == "node":
+            ports = (2380, 2379) if step.change.get("action") == "join" else (2380,)
+            found[step.id] = [
+                f"firewall.flow-blocked:tcp/{port}{family}"
+                for port in ports
+                for family in ("", "/v6")
+            ]
+    return found
+
+
 def _concealed(text: str) -> str:
     """As a node would have sent it. kubeadm's configuration is concealed as any object is."""
     return text if kubeadm.is_configuration(text) else withheld.hide(text)
@@ -191,5 +207,6 @@ AREA = Area(
     variables=variables.names_of(EtcdOptions),
     conceal=_concealed,
     owns=reading.is_manifest,
+    obstacles=_obstacles,
     is_log=logs.looks_like_log,
 )

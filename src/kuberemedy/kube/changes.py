@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from kuberemedy import storage
 from kuberemedy.errors import KuberemedyError
@@ -26,10 +26,20 @@ class _Shape:
     fields: list[str]
 
 
+@runtime_checkable
+class Writer(Protocol):
+    """An executor that can tell beforehand what a step sends to the API server."""
+
+    def writes(self, step: Step) -> list[ObjectChange]: ...
+
+
 class ObjectEditor:
     """An area's executor adds its own `verify` to this."""
 
     is_of_a_cluster = True
+
+    def writes(self, step: Step) -> list[ObjectChange]:
+        return changes_of(step.change)
 
     def prepare(self, step: Step) -> dict[str, Any]:
         api = server.current()

@@ -60,7 +60,7 @@ def vital(objects: Objects) -> list[Stake]:
         for each in every:
             if any(map(pattern.fullmatch, (each.object.name, each.labels.get("k8s-app", "")))):
                 what, missing = f"the pods of {role}, {each.object}", placement.missing(each)
-                found += [Stake("system", what, r, missing=missing) for r in _starting(each)]
+                found += [Stake("system", what, r, missing=missing) for r in starting(each)]
     if not found and not objects.server:
         request = Request.of("CREATE", kinds.POD, "kube-system", labels={"k8s-app": "kube-dns"})
         what = "the pods of kube-system, where DNS and the network plugin (CNI) usually run"
@@ -89,7 +89,7 @@ def own(backend: Backend) -> list[Stake]:
     return [
         Stake("own", f"its own pods, those of {each.object}", request, missing="all")
         for each in backend.workloads
-        for request in _starting(each)
+        for request in starting(each)
     ]
 
 
@@ -140,7 +140,7 @@ def described(webhook: Webhook) -> str:
     return "; ".join(list(dict.fromkeys(parts))[:4]) + "; and more" * (len(set(parts)) > 4)
 
 
-def _starting(workload: Workload) -> list[Request]:
+def starting(workload: Workload) -> list[Request]:
     """A pod must be made, bound to a node, and reported ready."""
     maker = f"{_MAKERS.get(workload.object.kind, 'replicaset')}-controller"
     stages: list[tuple[Operation, str, User]] = [

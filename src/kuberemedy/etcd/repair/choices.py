@@ -14,7 +14,7 @@ from kuberemedy.etcd.problems import Problem
 from kuberemedy.etcd.repair import mending
 from kuberemedy.etcd.repair.mending import HeldError
 from kuberemedy.etcd.sides import Side
-from kuberemedy.plan import Risk
+from kuberemedy.plan import Risk, later_needs
 
 # restart: on the same data. carry: the data is copied to its new place. repoint: on data that
 # is there already. found: on none, as a new cluster. seat: as the voter that a cluster awaits.
@@ -155,10 +155,14 @@ def _join(
         raise HeldError("With --listen-client-http-urls, the members serve no gateway to others.")
     _require_reachable(after, entry, others, real)
     after = mending.mended(mending.joining(after, others), context, with_bootstrap=True)
+    risks = _join_risks(member, after, entry, problems)
     if not real.has_quorum:
         if entry and not entry.has_started and not entry.learner and not after.store:
             return Repair("seat", member, after, entry=entry)
-        raise HeldError("The cluster has no quorum, so its list of members cannot be changed.")
+        raise HeldError(
+            "The cluster has no quorum, so its list of members cannot be changed."
+            + later_needs(risks)
+        )
     versions = filter(None, [real.oldest_version, after.version])
     if min(versions, default=by_hand.HAS_LEARNERS) < by_hand.HAS_LEARNERS:
         raise HeldError("etcd has no learners before 3.4, and a new voter can cost the quorum.")
@@ -167,9 +171,9 @@ def _join(
             state = "is a learner" if other.learner else "is not healthy"
             raise HeldError(
                 f"etcd adds no member while {other} {state}. Mend that one first, or remove it"
-                f" with `etcdctl member remove {quote(str(other.id))}`."
+                f" with `etcdctl member remove {quote(str(other.id))}`.{later_needs(risks)}"
             )
-    return Repair("join", member, after, _join_risks(member, after, entry, problems), entry)
+    return Repair("join", member, after, risks, entry)
 
 
 def _require_reachable(

@@ -13,7 +13,7 @@ from kuberemedy.hooks.model import needs
 from kuberemedy.hooks.model.release import RUNNERS, Item
 from kuberemedy.hooks.records import Record
 from kuberemedy.kube import saved, server
-from kuberemedy.kube.edits import ConflictError, Ref
+from kuberemedy.kube.edits import ConflictError, ObjectChange, Ref
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
 from kuberemedy.plan import Proof, Risk, Step
 
@@ -71,6 +71,9 @@ def step(hook: Item, finding: str, record: Record | None, cluster: Objects, then
 
 class Remover:
     is_of_a_cluster = True
+
+    def writes(self, step: Step) -> list[ObjectChange]:
+        return [ObjectChange(_expected(step).ref, delete={})]
 
     def prepare(self, step: Step) -> dict[str, Any]:
         expected = _expected(step)
