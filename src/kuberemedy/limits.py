@@ -1,7 +1,5 @@
 """The most that kuberemedy reads. docs/input.md has the same table."""
 
-import yaml
-
 from kuberemedy.errors import InputError
 
 MIB = 1 << 20
@@ -15,8 +13,6 @@ PIPE_SILENCE_SECONDS = 120
 DEPTH = 100
 # What aliases may add to a text. A value counts once more for each 64 characters.
 ALIASED_VALUES = 1_000_000
-
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class LimitError(InputError):
@@ -34,12 +30,14 @@ def check_yaml(text: str | bytes, source: str) -> None:
 
     Bad syntax is left for the loader to report.
     """
+    import yaml  # Late, since `trace` reads no YAML.
+
     anchors: dict[str | None, tuple[int, int]] = {}
     # For each open collection: its anchor, and the number of values before it.
     stack: list[tuple[str | None, int]] = []
     deepest, values, aliased = [0], 0, 0
     try:
-        for event in yaml.parse(text, _LOADER):
+        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             if isinstance(event, yaml.ScalarEvent):
                 values += (size := 1 + len(event.value) // 64)
                 anchors[event.anchor] = size, 0

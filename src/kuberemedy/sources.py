@@ -1,10 +1,8 @@
 """Makes a snapshot from files, folders, standard input or a saved snapshot."""
 
-import codecs
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,50 +10,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kuberemedy import areas, foreign, limits, pastes, scrubbing, snapshot, storage
+from kuberemedy import areas, foreign, limits, scrubbing, snapshot, storage
+from kuberemedy.documents import decoded, is_own_format, read_document, read_parts
 from kuberemedy.errors import InputError
 from kuberemedy.kube import charts, manifests, releases, yaml_edits
 from kuberemedy.snapshot import Document, Snapshot
 
-STANDARD_INPUT = "standard input"
-_OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
 _MANIFESTS = (".yaml", ".yml", ".json")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def read_document(path: str | os.PathLike[str]) -> Document:
-    """Of a paste that holds several things, the first."""
-    return _read(path)[0]
-
-
-def _read(path: str | os.PathLike[str], *, may_be_pasted: bool = True) -> list[Document]:
-    name = STANDARD_INPUT if str(path) == "-" else str(path)
-    data = storage.read_stream(sys.stdin.buffer, name) if str(path) == "-" else None
-    whole = Document(name, _decoded(storage.read_bytes(path) if data is None else data))
-    if _own_format(whole) or "\0" in whole.text[:4096]:
-        return [whole]
-    if not may_be_pasted and "\n" in whole.text:
-        manifests.require_indentation(whole.text, name)
-        return [whole]
-    return [
-        Document(name + f", part {number}" * (number > 1), text, text != whole.text)
-        for number, text in enumerate(pastes.parts(whole.text, name, _is_log), 1)
-    ]
-
-
 def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
     found, values = _charts(paths)
     documents = list(_documents(paths, found, values))
-    saved = [document for document in documents if _own_format(document)]
+    saved = [document for document in documents if is_own_format(document)]
     if not saved:
         # An edit is worked out on the text, so it fits only a file that is that text.
         is_pasted = "-" in map(str, paths) or any(map(_is_pasted_yaml, documents))
@@ -91,10 +62,6 @@ def concealed(whole: Snapshot) -> Snapshot:
     return replace(whole, documents=documents, files=[], charts=rendered)
 
 
-def _is_log(text: str) -> bool:
-    return any(area.is_log(text) for area in areas.every())
-
-
 def _concealed(text: str) -> str:
     known = areas.every()
     for area in [each for each in known if each.owns(text)] or known:
@@ -111,7 +78,7 @@ def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:
     """Whether they add to what an API server says, as Helm's values do."""
     readers = [area.recognises for area in areas.every() if area.kinds]
     return "-" not in map(str, paths) and all(
-        not _own_format(each) and any(reads(each.text) for reads in readers)
+        not is_own_format(each) and any(reads(each.text) for reads in readers)
         for each in _documents(paths, *_charts(paths))
     )
 
@@ -145,21 +112,21 @@ def _documents(
     kinds = "; ".join(area.reads for area in known)
 
     def is_known(document: Document) -> bool:
-        return _own_format(document) or any(area.recognises(document.text) for area in known)
+        return is_own_format(document) or any(area.recognises(document.text) for area in known)
 
     for path in dict.fromkeys(paths):
         if Path(path).is_dir():
             # A folder may hold anything beside what we read. A file that was named may not.
             files = [f for f in _files_in(Path(path)) if not charts.is_helms(f, found_charts)]
             # The kubelet and kubectl read these as they are, so a stray line in one is a fault.
-            read_in = (_read(f, may_be_pasted=f.suffix not in _MANIFESTS) for f in files)
+            read_in = (read_parts(f, may_be_pasted=f.suffix not in _MANIFESTS) for f in files)
             found = [each for parts in read_in for each in parts if is_known(each)]
             if not found and not charts.under(Path(path)):
                 raise InputError(f"No file in {path} is one that kuberemedy reads: {kinds}.")
             yield from found
         elif Path(path) in found_charts:
             continue
-        elif found := list(filter(is_known, read := _read(path))):
+        elif found := list(filter(is_known, read := read_parts(path))):
             # Values may hold whole objects, and are still no manifest.
             if not (str(Path(path)) in values and manifests.kinds_in(found[0].text)):
                 yield from found
@@ -184,19 +151,5 @@ def _is_bulk(path: Path) -> bool:
     with suppress(OSError):
         if path.stat().st_size > limits.MIB:
             with path.open("rb") as file:
-                return "\0" in _decoded(file.read(4096))
+                return "\0" in decoded(file.read(4096))
     return False
-
-
-def _own_format(document: Document) -> bool:
-    return bool(document.text.lstrip()[:1] == "{" and _OWN_FORMAT.match(document.text))
-
-
-def _decoded(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    sample = data[:200]
-    if sample and sample.count(0) > len(sample) // 3:
-        return data.decode("utf-16-le" if sample[0] else "utf-16-be", "replace")
-    return data.decode("utf-8-sig", "surrogateescape")

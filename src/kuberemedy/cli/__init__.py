@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import json
 import os
 import sys
@@ -11,11 +12,14 @@ from kuberemedy.cli.arguments import parser
 from kuberemedy.errors import KuberemedyError
 
 _INTERRUPTED = 130
+# Nearly all that is read stays alive, and by default Python would search it again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _WITH_OWN_MODULE = ("convert", "explain", "timeline", "trace")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return _answer(argv)
     except KuberemedyError as error:

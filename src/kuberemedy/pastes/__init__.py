@@ -7,17 +7,22 @@ whole as it stands is never touched.
 import re
 from collections.abc import Callable
 
-from kuberemedy.errors import InputError
-from kuberemedy.kube import manifests
-from kuberemedy.pastes import blocks, characters, margins, wrapping
-
-_RULESET = re.compile(
-    r"^[ \t]*(?:\*(?:filter|nat|mangle|raw|security)$|-P [A-Z]+ |Chain \S+ \(|table \w+ \S+ \{)",
-    re.MULTILINE,
-)
-_YAML_KEY = re.compile(r"^[a-z]\w*:\s", re.MULTILINE)
-_CONFLICT = re.compile(r"^<{7} \S", re.MULTILINE)
 _RETYPED = re.compile(r'(?:: |- |[\[,] ?|\w=)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
+_TABLE = re.compile(r"^\*(?:filter|nat|mangle|raw|security)$", re.MULTILINE)
+_SAVED_LINE = r"(?:\[\d+:\d+\] )?-A |:\S+ \S+ \[|COMMIT\n|\*\w+\n|#|\n|\Z"
+_FIRST_LINE = re.compile(_SAVED_LINE)
+_OTHER_LINE = re.compile(rf"\n(?!{_SAVED_LINE})")
+
+
+def is_plain_save(text: str) -> bool:
+    """Whether every line is one that iptables-save prints, with nothing that a step looks for."""
+    return bool(
+        text.isascii()
+        and _FIRST_LINE.match(text)
+        and not _OTHER_LINE.search(text)
+        and not any(sign in text for sign in ("\r", "\x1b", "&", "<", "apiVersion"))
+        and _TABLE.search(text)
+    )
 
 
 def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
@@ -25,57 +30,14 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
 
     `is_log` knows the logs whose own reader needs the journal's prefixes.
     """
-    plain = re.sub(r"\r+\n?", "\n", text) if "\r" in text and "\n" not in text else text
-    plain = plain.replace("\r\r\n", "\n").replace("\r\n", "\n")
-    manifests.require_indentation(plain, name)
-    if _is_whole_yaml(plain, name) or ("apiVersion" in plain and _CONFLICT.search(plain)):
-        return [text if "\n" in text else plain]
-    bare = margins.unquoted(characters.without_html(characters.without_escapes(plain)))
-    if margins.has_stamps(bare) and not is_log(bare):
-        bare = margins.without_stamps(bare)
-    if "apiVersion" in bare and not _is_helms(bare) and (found := blocks.manifests_in(bare)):
-        manifests.require_indentation(found[0], name)
-        if found != [plain] and (line := blocks.shortened_at(bare, found[0])):
-            raise InputError(
-                f"{name}, line {line}: the manifest is cut short or shortened here. Give the file"
-                " itself, or the output of `kubectl get -o yaml`."
-            )
-        return [text] if found == [plain] else [found[0], *map(_mended, found[1:])]
-    if not _RULESET.search(bare) and (fenced := blocks.settings_in(bare)):
-        return fenced
-    mended = _mended(bare)
-    return [text if mended == plain and "\n" in text else mended]
+    if is_plain_save(text):
+        return [text]
+    from kuberemedy.pastes import cleaning
+
+    return cleaning.parts(text, name, is_log)
 
 
 def first_retyped_line(text: str) -> int | None:
     """Of a YAML value that begins as a word processor would have it. It cannot be put right."""
     found = None if text.isascii() else _RETYPED.search(text)
     return text.count("\n", 0, found.start()) + 1 if found else None
-
-
-def _mended(text: str) -> str:
-    text = margins.without_fences(text)
-    if "apiVersion" in text and not _is_helms(text):
-        return text  # What is wrong with a manifest may be the very fault.
-    return wrapping.unwrapped(characters.as_typed(margins.dedented_log(text)))
-
-
-def _is_helms(text: str) -> bool:
-    """Helm prints manifests amid its log, and its own reader parts them."""
-    return "[debug] " in text or "level=DEBUG" in text or "HOOKS:\n" in text
-
-
-def _is_whole_yaml(text: str, name: str) -> bool:
-    is_json = text.lstrip()[:1] == "{" and '"apiVersion"' in text
-    if not (is_json or _YAML_KEY.search(text)) or blocks.BOUNDARY.search(text):
-        return False
-    try:
-        manifests.read(text, name)
-        documents = manifests.parse(text, name).documents
-    except InputError:
-        return False
-    # `Here it is:` above a manifest is valid YAML, and still prose.
-    return all(
-        each is None or (isinstance(each, dict) and not any(" " in key for key in each))
-        for each in documents
-    )

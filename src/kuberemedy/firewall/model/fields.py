@@ -1,11 +1,10 @@
 """The fields of a packet, and their values to and from text."""
 
+import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
-
-import netaddr
 
 from kuberemedy.firewall.model import ranges
 from kuberemedy.firewall.model.packets import Field
@@ -14,6 +13,8 @@ from kuberemedy.firewall.model.ranges import Ranges
 _NAME_BYTES = 16
 _NAME_TOP = (1 << 8 * _NAME_BYTES) - 1
 ADDRESS_BITS = {4: 32, 6: 128}
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_USUAL_NETWORK = re.compile(rf"((?:{_OCTET}\.){{3}}{_OCTET})(?:/(3[0-2]|[12]?\d))?", re.ASCII)
 
 # The order shapes the diagrams, and with them how a set of packets reads when described.
 PROTOCOL = Field("protocol", 0, 255)
@@ -123,6 +124,16 @@ def _bounded(digits: str, field: Field) -> int:
 
 def network(text: str) -> tuple[int, Ranges]:
     """The family and the addresses of `ADDRESS`, `ADDRESS/PREFIX` or `FIRST-LAST`."""
+    if usual := _USUAL_NETWORK.fullmatch(text):
+        free = (1 << 32 - int(usual[2] or 32)) - 1
+        address = int.from_bytes(socket.inet_aton(usual[1]))
+        return 4, ((address & ~free, address | free),)
+    return _any_network(text)
+
+
+def _any_network(text: str) -> tuple[int, Ranges]:
+    import netaddr  # Late, since it takes longer to import than a small trace takes to run.
+
     first, dash, last = text.partition("-")
     try:
         span = netaddr.IPRange(first, last) if dash else netaddr.IPNetwork(text)
@@ -136,29 +147,33 @@ def networks(texts: Iterable[str], family: int) -> Ranges:
     return ranges.union(values for version, values in map(network, texts) if version == family)
 
 
-def _address(value: int, family: int) -> netaddr.IPAddress:
-    return netaddr.IPAddress(value, 4 if family == 4 else 6)
-
-
 def address_text(value: int, family: int) -> str:
-    return str(_address(value, family))
+    if family == 4:
+        return socket.inet_ntoa(value.to_bytes(4))
+    import netaddr
+
+    return str(netaddr.IPAddress(value, 6))
 
 
 def cidrs(values: Ranges, family: int) -> list[str]:
-    return [
-        str(block)
-        for low, high in values
-        for block in netaddr.iprange_to_cidrs(_address(low, family), _address(high, family))
-    ]
+    blocks = ranges.prefixes(values, SRC[family].top)
+    return [f"{address_text(value, family)}/{mask.bit_count()}" for value, mask in blocks]
 
 
-LOOPBACK = {family: networks(["127.0.0.0/8", "::1"], family) for family in (4, 6)}
-MULTICAST = {family: networks(["224.0.0.0/4", "ff00::/8"], family) for family in (4, 6)}
-BROADCAST = {family: networks(["255.255.255.255", "0.0.0.0"], family) for family in (4, 6)}
-_SPECIAL = ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/8", "fe00::/7"]
+def _ipv6(first_byte: int, prefix: int) -> Ranges:
+    low = first_byte << 120
+    return ((low, low | (1 << 128 - prefix) - 1),)
+
+
+LOOPBACK = {4: networks(["127.0.0.0/8"], 4), 6: ranges.of(1)}
+MULTICAST = {4: networks(["224.0.0.0/4"], 4), 6: _ipv6(0xFF, 8)}
+BROADCAST = {4: networks(["255.255.255.255", "0.0.0.0"], 4), 6: ()}
+_SPECIAL = {
+    4: networks(["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3"], 4),
+    6: _ipv6(0x00, 8) + _ipv6(0xFE, 7),
+}
 ORDINARY_ADDRESSES = {
-    family: ranges.subtract(((0, SRC[family].top),), networks(_SPECIAL, family))
-    for family in (4, 6)
+    family: ranges.subtract(((0, SRC[family].top),), _SPECIAL[family]) for family in (4, 6)
 }
 
 

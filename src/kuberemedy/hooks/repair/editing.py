@@ -7,8 +7,9 @@ from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils import system
 
-from kuberemedy import sources, storage
+from kuberemedy import storage
 from kuberemedy.areas import Examination
+from kuberemedy.documents import read_document
 from kuberemedy.errors import InputError, KuberemedyError
 from kuberemedy.hooks import checks, inputs
 from kuberemedy.hooks.checks.trouble import Trouble
@@ -185,9 +186,7 @@ def _prove(change: _Change, drafts: dict[str, str]) -> None:
         given = inputs.of_chart(charts.rendered(chart, edited))
     else:
         documents = [
-            Document(path, drafts[path].lstrip("\ufeff"))
-            if path in drafts
-            else sources.read_document(path)
+            Document(path, drafts[path].lstrip("\ufeff")) if path in drafts else read_document(path)
             for path in change.files
         ]
         given = inputs.of_documents(documents, change.settings.namespace)
