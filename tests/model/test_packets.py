@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuberemedy.firewall.model import ranges
-from kuberemedy.firewall.model.packets import ALL, Field, unknown, where
+from kuberemedy.firewall.model.packets import ALL, Field, intersection, unknown, where
 
 FIELDS = [Field(name, rank, 4) for rank, name in enumerate("abc")]
 SPACE = set(product(range(5), repeat=3))
@@ -44,6 +44,22 @@ def listed(spans):
 def test_equal_sets_are_one_object(first, second):
     assert members(first[0]) == first[1]
     assert (first[0] is second[0]) == (first[1] == second[1])
+
+
+@seeded
+@given(pairs, pairs, st.integers(0, 2), values)
+def test_questions_that_build_no_diagram(first, second, index, chosen):
+    assert first[0].meets(second[0]) == bool(first[1] & second[1])
+    has_any = any(point[index] in chosen for point in first[1])
+    assert first[0].has_any(FIELDS[index], ranges.of(*chosen)) == has_any
+
+
+@seeded
+@given(st.lists(pairs, max_size=4))
+def test_an_intersection_of_many(many):
+    assert members(intersection(each for each, _ in many)) == SPACE.intersection(
+        *(s for _, s in many)
+    )
 
 
 @seeded

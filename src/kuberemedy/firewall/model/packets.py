@@ -10,7 +10,7 @@ for others, like any header bit. The rest of the model needs no three-valued log
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import count, repeat
 from weakref import WeakValueDictionary
@@ -92,6 +92,51 @@ class PacketSet:
             elif node and node.field.rank > field.rank:
                 return ((0, field.top),)
         return ranges.merge(found)
+
+    def has_any(self, field: Field, values: Ranges) -> bool:
+        """Whether the field has one of the values in some packet. It builds no diagram."""
+        seen, waiting = {NONE}, [self]
+        while waiting:
+            node = waiting.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            if node.field.rank < field.rank:
+                waiting += node.children
+            elif node.field is not field:
+                return bool(values)
+            else:
+                for low, high in values:
+                    index = bisect_right(node.starts, low)
+                    # Of two stretches side by side, one at most is empty.
+                    if node.children[index - 1] is not NONE or (
+                        index < len(node.starts) and node.starts[index] <= high
+                    ):
+                        return True
+        return False
+
+    def meets(self, other: PacketSet) -> bool:
+        """Whether some packet is in both. It builds no diagram, and stops at the first."""
+        seen, waiting = set(), [(self, other)]
+        while waiting:
+            left, right = pair = waiting.pop()
+            if left is NONE or right is NONE or pair in seen:
+                continue
+            if left is ALL or right is ALL or left is right:
+                return True
+            seen.add(pair)
+            if right.field.rank < left.field.rank:
+                left, right = right, left
+            if left.field is not right.field:
+                waiting += zip(left.children, repeat(right))
+                continue
+            if len(left.starts) < len(right.starts):
+                left, right = right, left
+            for (low, high), child in right._stretches():
+                if child is not NONE:
+                    first, last = bisect_right(left.starts, low), bisect_right(left.starts, high)
+                    waiting += zip(left.children[first - 1 : last], repeat(child))
+        return False
 
     def fields(self) -> set[Field]:
         """The fields on which membership depends."""
@@ -178,6 +223,14 @@ def union(sets: Iterable[PacketSet]) -> PacketSet:
     return level[0]
 
 
+def intersection(sets: Iterable[PacketSet]) -> PacketSet:
+    """Begins with the last field, so that each set only adds a node above the others."""
+    packets = ALL
+    for each in sorted(sets, key=lambda each: -each.field.rank):
+        packets = _combine(_both, each, packets)
+    return packets
+
+
 def _node(field: Field, stretches: Iterable[tuple[int, PacketSet]]) -> PacketSet:
     starts: list[int] = []
     children: list[PacketSet] = []
@@ -185,10 +238,19 @@ def _node(field: Field, stretches: Iterable[tuple[int, PacketSet]]) -> PacketSet
         if not children or child is not children[-1]:
             starts.append(start)
             children.append(child)
+    return _interned_node(field, tuple(starts), tuple(children))
+
+
+def _interned_node(
+    field: Field, starts: tuple[int, ...], children: tuple[PacketSet, ...]
+) -> PacketSet:
     if len(children) == 1:
         return children[0]
-    key = (field, tuple(starts), tuple(children))
-    return _interned.get(key) or _interned.setdefault(key, PacketSet(*key))
+    key = (field, starts, children)
+    node = _interned.get(key)
+    if node is None:
+        node = _interned[key] = PacketSet(field, starts, children)
+    return node
 
 
 # An operation gives the answer where it is plain from the operands alone, and otherwise None.
@@ -216,7 +278,6 @@ def _first_only(left: PacketSet, right: PacketSet) -> PacketSet | None:
 
 
 def _combine(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
-    """Keeps its own stack: a diagram is as deep as a ruleset has undecidable matches."""
     result = operation(left, right)
     if result is None:
         result = _remembered.get((operation, left, right))
@@ -224,6 +285,59 @@ def _combine(operation: Operation, left: PacketSet, right: PacketSet) -> PacketS
         return result
     if len(_remembered) > _MOST_REMEMBERED:
         _remembered.clear()
+    if (left.field if left.field.rank < right.field.rank else right.field).is_unknown:
+        return _combine_unknowns(operation, left, right)
+    if left.field.rank < right.field.rank:
+        made = {child: _combine(operation, child, right) for child in dict.fromkeys(left.children)}
+        result = _with_children(left, made)
+    elif right.field.rank < left.field.rank:
+        made = {child: _combine(operation, left, child) for child in dict.fromkeys(right.children)}
+        result = _with_children(right, made)
+    else:
+        result = _merged(operation, left, right)
+    _remembered[operation, left, right] = result
+    return result
+
+
+def _with_children(node: PacketSet, made: dict[PacketSet, PacketSet]) -> PacketSet:
+    children = tuple(map(made.__getitem__, node.children))
+    if len(set(made.values())) < len(made):
+        return _node(node.field, zip(node.starts, children, strict=True))
+    return node if children == node.children else _interned_node(node.field, node.starts, children)
+
+
+def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """Of two nodes of one field. It copies the stretches that the smaller one leaves alone."""
+    is_left_large = len(left.starts) >= len(right.starts)
+    large, small = (left, right) if is_left_large else (right, left)
+    starts: list[int] = []
+    children: list[PacketSet] = []
+    ends = (*small.starts[1:], small.field.top + 1)
+    for start, end, child in zip(small.starts, ends, small.children, strict=True):
+        plain = operation(large, child) if is_left_large else operation(child, large)
+        if plain is not None and plain is not large:
+            if not children or plain is not children[-1]:
+                starts.append(start)
+                children.append(plain)
+            continue
+        first = bisect_right(large.starts, start) - 1
+        last = bisect_left(large.starts, end, first)
+        for index in range(first, last if plain is None else first + 1):
+            new = large.children[index]
+            if plain is None:
+                pair = (new, child) if is_left_large else (child, new)
+                new = _combine(operation, *pair)
+            if not children or new is not children[-1]:
+                starts.append(large.starts[index] if index > first else start)
+                children.append(new)
+        if plain is large:
+            starts += large.starts[first + 1 : last]
+            children += large.children[first + 1 : last]
+    return _interned_node(left.field, tuple(starts), tuple(children))
+
+
+def _combine_unknowns(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """Keeps its own stack: a diagram is as deep as a ruleset has undecidable matches."""
     stack = [_Pending(left, right)]
     while True:
         top = stack[-1]

@@ -25,7 +25,8 @@ class Meaning(NamedTuple):
     comments: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+# Never changed, but not frozen: that would make each of 100,000 four times as slow to create.
+@dataclass(eq=False)
 class Rule:
     """One rule. It is interpreted on first use: most of kube-proxy's are never reached."""
 

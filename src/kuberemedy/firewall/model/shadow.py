@@ -26,7 +26,7 @@ from kuberemedy.firewall.model.actions import (
     final,
 )
 from kuberemedy.firewall.model.fields import CT_STATE, DPORT, DST, IN, PROTOCOL, SRC, CtState
-from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, union, where
+from kuberemedy.firewall.model.packets import NONE, Field, PacketSet, intersection, union, where
 from kuberemedy.firewall.model.ruleset import Chain, Meaning, Place, Rule, Table
 from kuberemedy.firewall.model.state import Host, Mark, State, View
 
@@ -89,10 +89,7 @@ def _leaves_chain(action: Action) -> bool:
 
 
 def _matched(step: Meaning | Step, view: View) -> PacketSet:
-    packets = ALL
-    for condition in step.conditions:
-        packets &= condition.select(view)
-    return packets
+    return intersection([condition.select(view) for condition in step.conditions])
 
 
 class _ChainAnalysis:
@@ -204,12 +201,14 @@ class _Index:
                 values = packets.values(field)
                 mask &= spans.overlapping(values[0][0], values[-1][1])
                 same_fields |= spans.naming if field in self._naming else 0
+        if not mask & same_fields:
+            return ()
         fresh = packets & _NEW_FROM_OUTSIDE
         return tuple(
             dict.fromkeys(
                 taker.place
                 for taker in self._of(mask & same_fields)
-                if taker.packets & fresh and _has_no_new_unknown(taker.packets, tested)
+                if taker.packets.meets(fresh) and _has_no_new_unknown(taker.packets, tested)
             )
         )
 

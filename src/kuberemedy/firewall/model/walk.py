@@ -20,9 +20,9 @@ from kuberemedy.firewall.model.actions import (
     Translate,
     Verdict,
 )
-from kuberemedy.firewall.model.conditions import AddressType
+from kuberemedy.firewall.model.conditions import AddressType, Header
 from kuberemedy.firewall.model.fields import CT_STATE, IN, OUT, CtState
-from kuberemedy.firewall.model.packets import NONE, Field, PacketSet, unknown, where
+from kuberemedy.firewall.model.packets import ALL, NONE, Field, PacketSet, unknown, where
 from kuberemedy.firewall.model.ruleset import (
     CONNTRACK_PRIORITY,
     Chain,
@@ -247,22 +247,29 @@ class _ChainWalk:
     def _match(
         self, step: Meaning | Step, place: Place, packets: PacketSet, view: View
     ) -> PacketSet:
-        splitting = []
+        for condition in step.conditions:
+            if (
+                type(condition) is Header
+                and condition.field not in view.fixed
+                and not packets.has_any(condition.field, condition.values)
+            ):
+                return NONE
+        # The rule's own diagram is small, and the packets' may be large: they meet only once.
+        wanted, tests = ALL, []
         for condition in step.conditions:
             selected = condition.select(view)
-            narrowed = packets & selected
-            if not narrowed:
+            tests.append((condition, selected, wanted))
+            wanted &= selected
+            if not wanted:
                 return NONE
-            if narrowed is not packets:
-                splitting.append((condition, selected))
-            packets = narrowed
-        if not isinstance(step.action, Continue):
-            self._walk.doubts += [
-                (tested, Doubt(place, condition.doubt))
-                for condition, selected in splitting
-                for tested in self._walk._open_in(selected)
-            ]
-        return packets
+        matched = packets & wanted
+        if matched and matched is not packets and not isinstance(step.action, Continue):
+            for condition, selected, earlier in tests:
+                open_fields = self._walk._open_in(selected)
+                if open_fields and packets.meets(earlier - selected):
+                    doubt = Doubt(place, condition.doubt)
+                    self._walk.doubts += [(tested, doubt) for tested in open_fields]
+        return matched
 
     def _act(self, action: Action, place: Place, matched: _Alive, visit: _Visit) -> _Alive:
         """The packets that go on in the chain."""

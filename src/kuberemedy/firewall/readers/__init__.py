@@ -8,8 +8,8 @@ from itertools import combinations
 
 from kuberemedy.errors import InputError
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
-from kuberemedy.firewall.readers import cross_check, nft
-from kuberemedy.firewall.readers.dump import Dump, looks_like_dump, read_dump
+from kuberemedy.firewall.readers import cross_check
+from kuberemedy.firewall.readers.dump import Dump, looks_like_dump, looks_like_nft, read_dump
 from kuberemedy.omissions import OMISSION
 
 __all__ = [
@@ -38,7 +38,9 @@ def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
     files = dict(given)
     included: set[str] = set()
     for source, text in given:
-        if "include" in text and nft.looks_like_nft(text):
+        if "include" in text and looks_like_nft(text):
+            from kuberemedy.firewall.readers import nft
+
             # It may itself be a fragment, which makes sense only where it is included.
             with suppress(InputError):
                 included |= nft.read_nft(text, source, files).included
@@ -56,7 +58,7 @@ def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
 
 def _refuse_shortened(text: str, source: str) -> None:
     """`-S` and `-L` have no closing line, so only such signs show that their end is missing."""
-    if "COMMIT" in text and _COMMIT.search(text):
+    if "\nCOMMIT\n" in text or ("COMMIT" in text and _COMMIT.search(text)):
         return
     last = text[text.rfind("\n") + 1 :].lstrip()
     first = _FIRST_CHAIN.search(text) if "-P " in text or "Chain " in text else None

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from kuberemedy import pastes
 from kuberemedy.errors import InputError
 from kuberemedy.firewall.model.ruleset import HOOKS, Table
 from kuberemedy.firewall.model.state import IpSet
-from kuberemedy.firewall.readers import listing, listing_details, nft, paste
+from kuberemedy.firewall.readers import listing, listing_details, paste, plain
 from kuberemedy.firewall.readers.tables import BUILT_IN, Heading, TableDraft
 from kuberemedy.firewall.syntax import iptables_syntax
 
@@ -38,7 +39,18 @@ class Dump:
 
 
 def looks_like_dump(text: str) -> bool:
-    return any(_SIGNS.match(line) for _, line in paste.lines(text)) or nft.looks_like_nft(text)
+    if pastes.is_plain_save(text):
+        return True
+    return any(_SIGNS.match(line) for _, line in paste.lines(text)) or looks_like_nft(text)
+
+
+def looks_like_nft(text: str) -> bool:
+    """nft's reader is large, so it is not imported for what is plainly iptables' own."""
+    if '"nftables"' not in text and pastes.is_plain_save(text):
+        return False
+    from kuberemedy.firewall.readers import nft
+
+    return nft.looks_like_nft(text)
 
 
 def read_dump(
@@ -46,10 +58,12 @@ def read_dump(
 ) -> Dump:
     """A `heading` says that iptables printed the text. `files` are what it may include."""
     dump = Dump(source)
-    if heading is None and nft.looks_like_nft(text):
+    if heading is None and looks_like_nft(text):
+        from kuberemedy.firewall.readers import nft
+
         dump.tables, dump.gaps, dump.hosts, _, text = nft.read_nft(text, source, files)
-    lines = paste.lines(text) if heading is None else iptables_syntax.statements(text)
-    return _Reader(dump, heading or Heading()).read(list(lines))
+    split = paste.lines if heading is None else iptables_syntax.statements
+    return _Reader(dump, heading or Heading()).read(plain.lines(text, split))
 
 
 class _Reader:
@@ -67,11 +81,16 @@ class _Reader:
         self._stray: tuple[int, str] | None = None
         self._previous = ""
 
-    def read(self, lines: list[tuple[int, str]]) -> Dump:
-        headers = (listing.CHAIN_HEADER.match(line) for _, line in lines if line[:1] == "C")
+    def read(self, lines: list[plain.Line]) -> Dump:
+        headers = (listing.CHAIN_HEADER.match(line) for _, line, _ in lines if line[:1] == "C")
         self._listed_chains = {header["name"] for header in headers if header}
-        for number, line in lines:
-            if line:
+        for number, line, rule in lines:
+            if rule and self._draft and self._form != "listing" and not self._stray:
+                packets, chain, text, target, options = rule
+                self._draft.add(
+                    chain, text, number, packets=packets, target=(target, bool(options))
+                )
+            elif line:
                 self._line(number, line)
             self._previous = line
         if self._form == "save":

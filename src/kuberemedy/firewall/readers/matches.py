@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 from kuberemedy.firewall.model import fields, ranges
@@ -55,7 +55,13 @@ _HOST_NAME = re.compile(r"[\w.-]*[A-Za-z][\w.-]*(/[\d.]+)?")
 def basic_conditions(options: list[Option]) -> Iterator[Condition]:
     for option in options:
         if option.name != "-c":
-            yield _condition(_BASIC[option.name], option)
+            yield basic_condition(*option)
+
+
+@lru_cache(maxsize=4096)
+def basic_condition(name: str, values: tuple[str, ...], negated: bool) -> Condition:
+    """Rules that make the same test share it, and with it its diagram."""
+    return _condition(_BASIC[name], Option(name, values, negated))
 
 
 def extension_conditions(match: Extension) -> Iterator[Condition]:

@@ -1,7 +1,9 @@
 """Makes a rule of the model from its text in iptables' syntax."""
 
+import re
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
 from kuberemedy.errors import InputError
 from kuberemedy.firewall.model.actions import Action, Continue, Decide, Jump
@@ -11,6 +13,11 @@ from kuberemedy.firewall.readers import matches, options, targets
 
 HIDDEN_INTERFACES = (
     "`iptables -L` without -v hides each rule's interfaces (`iptables-save` prints them)"
+)
+_DISPATCH = re.compile(
+    r'(?:-d ([\d./]+) )?-p (tcp|udp|sctp) -m comment --comment "(\w[^"\\]*)"'
+    r" -m \2 --dport (\d+) -j (?P<chain>\w[\w-]*)",
+    re.ASCII,
 )
 
 
@@ -23,12 +30,7 @@ def make_rule(
     exact: bool = True,
     shows_interfaces: bool = True,
 ) -> Rule:
-    def interpret() -> Meaning:
-        try:
-            return _meaning(text, chains, shows_interfaces)
-        except ValueError as error:
-            raise InputError(f"{origin}: {error}, in: {text[:200]}") from None
-
+    interpret = partial(_interpreted, text, chains, origin, shows_interfaces)
     return Rule(text, interpret, packets, exact and shows_interfaces)
 
 
@@ -47,6 +49,25 @@ def doubting_the_unreadable(table: Table) -> Table:
 
     chains = {n: replace(c, rules=tuple(map(doubted, c.rules))) for n, c in table.chains.items()}
     return replace(table, chains=chains)
+
+
+def _interpreted(text: str, chains: Container[str], origin: str, shows_interfaces: bool) -> Meaning:
+    try:
+        usual = _dispatch(text, chains) if shows_interfaces else None
+        return usual or _meaning(text, chains, shows_interfaces)
+    except ValueError as error:
+        raise InputError(f"{origin}: {error}, in: {text[:200]}") from None
+
+
+def _dispatch(text: str, chains: Container[str]) -> Meaning | None:
+    """A short cut for the rule that kube-proxy has for each Service, and every packet meets."""
+    found = _DISPATCH.fullmatch(text)
+    if not found or found["chain"] not in chains:
+        return None
+    address, protocol, comment, port, chain = found.groups()
+    given = (("-d", address), ("-p", protocol), ("--dport", port))
+    conditions = [matches.basic_condition(name, (value,), False) for name, value in given if value]
+    return Meaning(tuple(conditions), Jump(chain), (comment,))
 
 
 def _meaning(text: str, chains: Container[str], shows_interfaces: bool) -> Meaning:

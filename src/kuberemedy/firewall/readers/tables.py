@@ -39,15 +39,17 @@ def priority_of(table: str, hook: str) -> int:
 
 
 def check_nesting(callees: Mapping[str, Iterable[str]], source: str) -> None:
-    depth: dict[str, int] = {}
+    level = set(callees)
+    for _ in range(DEEPEST_NESTING):
+        level = {name for chain in level for name in callees.get(chain, ())}
+        if not level:
+            return
     try:
-        for chain in TopologicalSorter(callees).static_order():
-            depth[chain] = 1 + max((depth[name] for name in callees.get(chain, ())), default=0)
+        TopologicalSorter(callees).prepare()
     except CycleError as error:
         loop = " → ".join(reversed(error.args[1]))
         raise InputError(f"{source}: these chains jump in a loop: {loop}") from None
-    if max(depth.values(), default=0) > DEEPEST_NESTING:
-        raise InputError(f"{source}: chains nest more than {DEEPEST_NESTING} deep")
+    raise InputError(f"{source}: chains nest more than {DEEPEST_NESTING} deep")
 
 
 @dataclass
@@ -91,7 +93,9 @@ class TableDraft:
         packets: str | None = None,
         exact: bool = True,
         shows_interfaces: bool = True,
+        target: tuple[str | None, bool] | None = None,
     ) -> None:
+        """`target` is what `iptables_syntax.target` would find, if the caller knows it."""
         if chain not in self.rules:
             if not self.is_built_in(chain):
                 raise self.error(number, f"a rule is added to {chain}, which is not declared")
@@ -105,11 +109,14 @@ class TableDraft:
             exact=exact,
             shows_interfaces=shows_interfaces,
         )
-        self.rules[chain].insert(len(self.rules[chain]) if index is None else index, rule)
-        target, has_options = iptables_syntax.target(text)
+        if index is None:
+            self.rules[chain].append(rule)
+        else:
+            self.rules[chain].insert(index, rule)
+        name, has_options = target or iptables_syntax.target(text)
         # An unknown name with options is an extension that we lack, not a chain.
-        if target and (not has_options or target in self._user_chains):
-            self._targets.setdefault((chain, target), origin)
+        if name and (not has_options or name in self._user_chains):
+            self._targets.setdefault((chain, name), origin)
 
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.source}, line {number}: {problem}")
