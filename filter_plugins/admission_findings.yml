@@ -16,11 +16,15 @@ DOCUMENTATION:
       default: false
 
 EXAMPLES: |
+  # helm template gate charts/gate > gate.yaml
   - name: Refuse a chart whose webhook gates its own pods
     ansible.builtin.assert:
-      that: "'admission.webhook-gates-itself' not in ids"
+      that: found | length == 0
+      fail_msg: "{{ found | map(attribute='summary') }}"
     vars:
-      ids: "{{ rendered | kuberemedy.k8s.admission_findings | map(attribute='id') }}"
+      manifests: "{{ lookup('ansible.builtin.file', 'gate.yaml') }}"
+      ids: [admission.webhook-gates-itself, admission.webhook-deadlock]
+      found: "{{ manifests | kuberemedy.k8s.admission_findings | selectattr('id', 'in', ids) }}"
 
 RETURN:
   _value:

@@ -18,13 +18,16 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
-  - name: Refuse to install a manifest that would not start
+  - name: Refuse a manifest that would not start on a new node
     ansible.builtin.assert:
-      that: not (text | kuberemedy.k8s.etcd_check(facts=facts) | selectattr('severity', 'eq', 'error'))
+      that: errors | length == 0
+      fail_msg: "{{ errors | map(attribute='summary') }}"
     vars:
-      text: "{{ lookup('template', 'etcd.yaml.j2') }}"
+      manifest: "{{ lookup('ansible.builtin.file', 'etcd.yaml') }}"
       facts:
-        addresses: "{{ ansible_facts.all_ipv4_addresses }}"
+        addresses: [192.0.2.11]
+        etcd: {has_wal: false}
+      errors: "{{ manifest | kuberemedy.k8s.etcd_check(facts=facts) | selectattr('severity', 'eq', 'error') }}"
 
 RETURN:
   _value:

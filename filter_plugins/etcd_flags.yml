@@ -18,7 +18,7 @@ DOCUMENTATION:
 EXAMPLES: |
   - name: Show the member's name
     ansible.builtin.debug:
-      msg: "{{ (manifest.content | b64decode | kuberemedy.k8s.etcd_flags).name }}"
+      msg: "{{ (lookup('ansible.builtin.file', 'etcd.yaml') | kuberemedy.k8s.etcd_flags).name }}"
 
 RETURN:
   _value:

@@ -20,9 +20,14 @@ DOCUMENTATION:
       default: false
 
 EXAMPLES: |
-  - name: Require that a reload would change nothing
-    ansible.builtin.assert:
-      that: firewalld | kuberemedy.k8s.firewalld_drift | length == 0
+  - name: Read firewalld
+    kuberemedy.k8s.firewalld_info:
+    become: true
+    register: firewalld
+
+  - name: Show what a reload would take away
+    ansible.builtin.debug:
+      msg: "{{ firewalld | kuberemedy.k8s.firewalld_drift | selectattr('only_in', 'eq', 'runtime') }}"
 
 RETURN:
   _value:

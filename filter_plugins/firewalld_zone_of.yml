@@ -25,11 +25,18 @@ DOCUMENTATION:
       default: false
 
 EXAMPLES: |
-  - name: Open the kubelet's port where the control plane's packets arrive
-    ansible.posix.firewalld:
+  - name: Read firewalld
+    kuberemedy.k8s.firewalld_info:
+    become: true
+    register: firewalld
+
+  - name: Open the kubelet's port, until the next reload, where the control plane's packets arrive
+    ansible.builtin.command: firewall-cmd --zone={{ zone }} --add-port=10250/tcp
+    vars:
       zone: "{{ firewalld | kuberemedy.k8s.firewalld_zone_of(source='10.22.76.11', interface='eth0') }}"
-      port: 10250/tcp
-      state: enabled
+    become: true
+    register: opened
+    changed_when: "'ALREADY_ENABLED' not in opened.stderr"
 
 RETURN:
   _value:

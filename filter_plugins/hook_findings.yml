@@ -18,9 +18,14 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
+  # helm template shop charts/shop > shop.yaml
   - name: Refuse a chart whose hooks will hang
     ansible.builtin.assert:
-      that: rendered | kuberemedy.k8s.hook_findings | selectattr('severity', 'eq', 'error') == []
+      that: errors | length == 0
+      fail_msg: "{{ errors | map(attribute='summary') }}"
+    vars:
+      manifests: "{{ lookup('ansible.builtin.file', 'shop.yaml') }}"
+      errors: "{{ manifests | kuberemedy.k8s.hook_findings | selectattr('severity', 'eq', 'error') }}"
 
 RETURN:
   _value:

@@ -19,9 +19,10 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
-  - name: Show the order
+  # helm template shop charts/shop > shop.yaml
+  - name: Show the order of the hooks before an install
     ansible.builtin.debug:
-      msg: "{{ rendered | kuberemedy.k8s.hook_order(phase='pre-install') }}"
+      msg: "{{ lookup('ansible.builtin.file', 'shop.yaml') | kuberemedy.k8s.hook_order(phase='pre-install') }}"
 
 RETURN:
   _value:

@@ -15,9 +15,14 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
-  - name: Require that it installs on Helm 4
+  # helm template shop charts/shop > shop.yaml
+  - name: Require that the chart installs on Helm 4
     ansible.builtin.assert:
-      that: (rendered | kuberemedy.k8s.hook_timeline)['install']['4'].outcome == 'ok'
+      that: install.outcome == 'ok'
+      fail_msg: "{{ install.timeline }}"
+    vars:
+      manifests: "{{ lookup('ansible.builtin.file', 'shop.yaml') }}"
+      install: "{{ (manifests | kuberemedy.k8s.hook_timeline)['install']['4'] }}"
 
 RETURN:
   _value:

@@ -25,9 +25,14 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
+  # kubectl get deployments,services,configmaps,endpointslices -A -o yaml > edge.yaml
   - name: Refuse manifests in which a port is broken
     ansible.builtin.assert:
-      that: manifests | kuberemedy.k8s.ingress_findings | selectattr('severity', 'eq', 'error') == []
+      that: errors | length == 0
+      fail_msg: "{{ errors | map(attribute='summary') }}"
+    vars:
+      manifests: "{{ lookup('ansible.builtin.file', 'edge.yaml') }}"
+      errors: "{{ manifests | kuberemedy.k8s.ingress_findings | selectattr('severity', 'eq', 'error') }}"
 
 RETURN:
   _value:

@@ -14,9 +14,12 @@ DOCUMENTATION:
       required: true
 
 EXAMPLES: |
+  # iptables-save > node.rules
   - name: Show the policy of INPUT
     ansible.builtin.debug:
-      msg: "{{ (rules | kuberemedy.k8s.iptables_parse)[0].chains.INPUT.policy }}"
+      msg: "{{ (tables | selectattr('table', 'eq', 'filter') | first).chains.INPUT.policy }}"
+    vars:
+      tables: "{{ lookup('ansible.builtin.file', 'node.rules') | kuberemedy.k8s.iptables_parse }}"
 
 RETURN:
   _value:

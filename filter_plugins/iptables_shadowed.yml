@@ -16,9 +16,14 @@ DOCUMENTATION:
       required: true
 
 EXAMPLES: |
+  # iptables-save > node.rules
   - name: Require that no rule is dead
     ansible.builtin.assert:
-      that: rules | kuberemedy.k8s.iptables_shadowed | selectattr('dead') | list | length == 0
+      that: dead | length == 0
+      fail_msg: "{{ dead | map(attribute='rule') }}"
+    vars:
+      rules: "{{ lookup('ansible.builtin.file', 'node.rules') }}"
+      dead: "{{ rules | kuberemedy.k8s.iptables_shadowed | selectattr('dead') }}"
 
 RETURN:
   _value:

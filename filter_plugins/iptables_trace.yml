@@ -45,10 +45,13 @@ DOCUMENTATION:
       type: list
 
 EXAMPLES: |
+  # iptables-save > node.rules
   - name: Require that the control plane reaches the kubelet
     ansible.builtin.assert:
       that: answer.verdict == 'accept'
+      fail_msg: "{{ answer.verdict }}, by {{ answer.decided_by }}"
     vars:
+      rules: "{{ lookup('ansible.builtin.file', 'node.rules') }}"
       answer: >-
         {{ rules | kuberemedy.k8s.iptables_trace(chain='INPUT', proto='tcp', dport=10250,
            src='10.22.76.11', dst='10.22.76.12', in_interface='eth0') }}

@@ -12,11 +12,15 @@ DOCUMENTATION:
       required: true
 
 EXAMPLES: |
+  # kubectl get deployments,resourcequotas -n kyverno -o yaml > kyverno.yaml
   - name: Write the values
     ansible.builtin.copy:
       content: "{{ (objects | kuberemedy.k8s.kyverno_ha_values).helm_values | to_nice_yaml }}"
       dest: kyverno-ha.yaml
       mode: "0644"
+    vars:
+      objects: "{{ lookup('ansible.builtin.file', 'kyverno.yaml') }}"
+    delegate_to: localhost
 
 RETURN:
   _value:

@@ -24,9 +24,14 @@ DOCUMENTATION:
       default: false
 
 EXAMPLES: |
-  - name: Refuse policies that cannot fire
+  - name: Require that the policies in a file protect the shop
     ansible.builtin.assert:
-      that: rendered | kuberemedy.k8s.protection_coverage | selectattr('protected_by', 'eq', 'nothing') == []
+      that: gaps | length == 0
+      fail_msg: "{{ gaps | map(attribute='object') }}"
+    vars:
+      policies: "{{ lookup('ansible.builtin.file', 'policies.yaml') }}"
+      rows: "{{ policies | kuberemedy.k8s.protection_coverage(protect=['Namespace/shop']) }}"
+      gaps: "{{ rows | selectattr('protected_by', 'in', ['nothing', 'unknown']) }}"
 
 RETURN:
   _value:

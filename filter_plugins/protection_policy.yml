@@ -22,11 +22,12 @@ DOCUMENTATION:
       default: ValidatingAdmissionPolicy
 
 EXAMPLES: |
-  - name: Keep the policy in the cluster's repository
+  - name: Write a policy for the core objects and the shop
     ansible.builtin.copy:
       content: "{{ ['Namespace/shop'] | kuberemedy.k8s.protection_policy | map('to_nice_yaml') | join('---\n') }}"
-      dest: clusters/prod/protect-core.yaml
+      dest: protect-core.yaml
       mode: "0644"
+    delegate_to: localhost
 
 RETURN:
   _value:

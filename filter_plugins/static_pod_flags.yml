@@ -16,14 +16,9 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
-  - name: Read the manifest
-    ansible.builtin.slurp:
-      src: /etc/kubernetes/manifests/etcd.yaml
-    register: manifest
-
   - name: Show where etcd keeps its data
     ansible.builtin.debug:
-      msg: "{{ (manifest.content | b64decode | kuberemedy.k8s.static_pod_flags)['data-dir'] }}"
+      msg: "{{ (lookup('ansible.builtin.file', 'etcd.yaml') | kuberemedy.k8s.static_pod_flags)['data-dir'] }}"
 
 RETURN:
   _value:

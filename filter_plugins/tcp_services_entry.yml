@@ -17,9 +17,9 @@ DOCUMENTATION:
       default: tcp
 
 EXAMPLES: |
-  - name: Show where port 22 leads
+  - name: Show the Service that an entry leads to
     ansible.builtin.debug:
-      msg: "{{ (entries['22'] | kuberemedy.k8s.tcp_services_entry).service }}"
+      msg: "{{ ('lab/shell:2222:PROXY' | kuberemedy.k8s.tcp_services_entry).service }}"
 
 RETURN:
   _value:

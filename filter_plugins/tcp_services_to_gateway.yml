@@ -21,11 +21,16 @@ DOCUMENTATION:
       type: str
 
 EXAMPLES: |
-  - name: Write the Gateway and its routes
+  # kubectl get deployments,services,configmaps,endpointslices -A -o yaml > edge.yaml
+  - name: Write the Gateway and its routes, for kubectl apply
     ansible.builtin.copy:
-      content: "{{ (manifests | kuberemedy.k8s.tcp_services_to_gateway(gateway_class='envoy')).objects | to_yaml }}"
+      content: "{{ converted.objects | map('to_nice_yaml') | join('---\n') }}"
       dest: gateway.yaml
       mode: "0644"
+    vars:
+      manifests: "{{ lookup('ansible.builtin.file', 'edge.yaml') }}"
+      converted: "{{ manifests | kuberemedy.k8s.tcp_services_to_gateway(gateway_class='envoy') }}"
+    delegate_to: localhost
 
 RETURN:
   _value:

@@ -92,6 +92,13 @@ EXAMPLES = r"""
     service_port: ssh
     files: [ingress-values.yaml]
     allow: [ingress.public-port]
+
+- name: Close the port again
+  kuberemedy.k8s.ingress_exposure:
+    kubeconfig: ~/.kube/config
+    port: 22
+    state: absent
+    files: [ingress-values.yaml]
 """
 
 RETURN = r"""

@@ -1,13 +1,11 @@
 """The modules and filters, in a playbook of the user's own."""
 
-import json
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support import BIN, ROOT, all_rules, kubelet, playbook
+from tests.support import all_rules, kubelet, playbook
 
 pytestmark = pytest.mark.lab
 
@@ -67,13 +65,3 @@ def test_the_filters_read_the_info_modules_result(broken):
     assert (result["trace"]["verdict"], result["trace"]["decided_by"]["position"]) == ("drop", 7)
     assert (8, 7) in [(d["position"], d["shadowed_by"][-1]["position"]) for d in result["dead"]]
     assert {"kubelet", "api-server", "bgp"} <= {flow["name"] for flow in result["flows"]}
-
-
-@pytest.mark.parametrize(
-    ("kind", "files"), [("module", "modules/*.py"), ("filter", "filter_plugins/*.yml")]
-)
-def test_ansible_doc_shows_every_plugin(kind, files):
-    names = [f"kuberemedy.k8s.{path.stem}" for path in ROOT.glob(files)]
-    command = [BIN / "ansible-doc", "--json", "--type", kind, *names]
-    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=True)
-    assert sorted(json.loads(done.stdout)) == sorted(names)

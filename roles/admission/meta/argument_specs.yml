@@ -15,3 +15,11 @@ argument_specs:
         description: The weakenings that may be made, each as the plan names it.
         type: list
         elements: str
+    examples: |
+      - name: Free the cluster from the dead webhook named gate
+        hosts: localhost
+        gather_facts: false
+        roles:
+          - role: kuberemedy.k8s.admission
+            kuberemedy_kubeconfig: ~/.kube/config
+            kuberemedy_allow: ["admission.webhook-down:ValidatingWebhookConfiguration/gate"]

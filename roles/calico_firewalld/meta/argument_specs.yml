@@ -15,3 +15,10 @@ argument_specs:
         description: The pods' networks. They are detected when unset.
         type: list
         elements: str
+    examples: |
+      - name: Make Calico work with firewalld
+        hosts: kube_control_plane:kube_node
+        become: true
+        gather_facts: false
+        roles:
+          - kuberemedy.k8s.calico_firewalld

@@ -6,3 +6,6 @@ argument_specs:
     short_description: The order of a run's tasks (private)
     description: It has no main entry point. Use the playbooks, or an area's role.
     options: {}
+    examples: |
+      - name: Use a playbook instead
+        ansible.builtin.import_playbook: kuberemedy.k8s.status

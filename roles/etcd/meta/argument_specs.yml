@@ -20,3 +20,10 @@ argument_specs:
       kuberemedy_etcd_wait:
         description: The seconds that a member gets to start, or to catch up. The default is 180.
         type: int
+    examples: |
+      - name: Mend etcd
+        hosts: kube_control_plane:kube_node
+        become: true
+        gather_facts: false
+        roles:
+          - kuberemedy.k8s.etcd

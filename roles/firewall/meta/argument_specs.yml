@@ -57,3 +57,10 @@ argument_specs:
       kuberemedy_batch_size:
         description: The most nodes to change at once.
         type: int
+    examples: |
+      - name: Open the flows that the cluster needs
+        hosts: kube_control_plane:kube_node
+        become: true
+        gather_facts: false
+        roles:
+          - kuberemedy.k8s.firewall

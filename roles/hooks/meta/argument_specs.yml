@@ -34,3 +34,12 @@ argument_specs:
         description: The leftovers that may be deleted, each as C(hooks.leftover:KIND/NAMESPACE/NAME).
         type: list
         elements: str
+    examples: |
+      - name: Mend the shop's chart, and free its release
+        hosts: localhost
+        gather_facts: false
+        roles:
+          - role: kuberemedy.k8s.hooks
+            kuberemedy_kubeconfig: ~/.kube/config
+            kuberemedy_files: [charts/shop, production.yaml]
+            kuberemedy_allow: [hooks.leftover:Job/shop/migrate]

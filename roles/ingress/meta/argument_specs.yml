@@ -44,3 +44,12 @@ argument_specs:
         description: Risky steps to permit, each as C(ID:SUBJECT).
         type: list
         elements: str
+    examples: |
+      - name: Let SSH reach the shell pod
+        hosts: localhost
+        gather_facts: false
+        roles:
+          - role: kuberemedy.k8s.ingress
+            kuberemedy_kubeconfig: ~/.kube/config
+            kuberemedy_expose: [tcp/22=lab/shell:2222]
+            kuberemedy_allow: [ingress.public-port:tcp/22]

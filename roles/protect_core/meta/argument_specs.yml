@@ -22,3 +22,11 @@ argument_specs:
       kuberemedy_context:
         description: The kubeconfig's context.
         type: str
+    examples: |
+      - name: Protect the core objects, and the shop
+        hosts: localhost
+        gather_facts: false
+        roles:
+          - role: kuberemedy.k8s.protect_core
+            kuberemedy_kubeconfig: ~/.kube/config
+            kuberemedy_protect: [Namespace/shop, PersistentVolumeClaim/shop/data-db-0]
