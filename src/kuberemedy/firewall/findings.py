@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from kuberemedy.findings import Finding
 from kuberemedy.firewall import owners
@@ -9,7 +10,8 @@ from kuberemedy.firewall.cluster.checks import Blockage, Check, Uncertainty
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, ranges
 from kuberemedy.firewall.model.packets import union
-from kuberemedy.firewall.model.ruleset import Place, Table
+from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.ruleset import Place, Rule, Table
 from kuberemedy.firewall.model.shadow import Shadow, everything_matched, verdict_of
 from kuberemedy.firewall.repair.steps import BLOCKED
 
@@ -22,6 +24,23 @@ _UNASKED = {
         "It is opened only on request: add a flow from `pods` to kuberemedy_extra_flows."
     ),
 }
+
+
+class _Citation(str):
+    """A line about a rule, which can be written again with another node's packet count."""
+
+    rule: Rule | None
+    words: list[str]
+    notes: list[str]
+
+    def on(self, node: Node) -> str:
+        return _cited(node, self.rule, self.words, self.notes)
+
+
+def of_node(node: Node, finding: Finding) -> Finding:
+    """What was found on this node or on one like it, as it is told of this one."""
+    evidence = [x.on(node) if isinstance(x, _Citation) else x for x in finding.evidence]
+    return replace(finding, host=node.name, evidence=evidence)
 
 
 def blocked_flow(node: Node, check: Check, dead: Sequence[Shadow], remedy: str) -> Finding:
@@ -176,16 +195,23 @@ def cite(node: Node, place: Place, note: str = "") -> str:
     layer = f"[{place.table.backend or place.table.source}] " if is_layered else ""
     comments = [c for c in rule.meaning.comments if not c.startswith("cali:")] if rule else []
     owner = owners.owner_of(node, place)
-    notes = [
-        f"{rule.packets} packet{'s' * (rule.packets != '1')}"
-        if rule and rule.packets not in (None, "0")
-        else "",
-        f"managed by {owner}" if owner else "",
-        note,
-    ]
-    remarks = ", ".join(filter(None, notes))
     words = [f"{layer}{place}", _plain(place), *(f'"{comment}"' for comment in comments)]
+    notes = [f"managed by {owner}" if owner else "", note]
+    citation = _Citation(_cited(node, rule, words, notes))
+    citation.rule, citation.words, citation.notes = rule, words, notes
+    return citation
+
+
+def _cited(node: Node, rule: Rule | None, words: list[str], notes: list[str]) -> str:
+    packets = node.counters.of(rule) if rule else None
+    count = "" if packets in (None, "0") else f"{packets} packet{'s' * (packets != '1')}"
+    remarks = ", ".join(filter(None, [count, *notes]))
     return "  ".join([*words, f"({remarks})"] if remarks else words)
+
+
+def peers_told(check: Check) -> Iterator[Ranges]:
+    """The addresses that the flow's finding names."""
+    return map(_peers, _by_place(check.blockages).values())
 
 
 def _plain(place: Place) -> str:
@@ -203,15 +229,23 @@ def _by_place(blockages: Iterable[Blockage]) -> dict[Place, list[Blockage]]:
 
 def _what_is_blocked(blockages: list[Blockage]) -> str:
     leg = blockages[0].leg
-    alike = [b for b in blockages if (b.leg.stage, b.leg.role) == (leg.stage, leg.role)]
     what = {"first": "it", "reply": "the replies", "later": "all but the first packet"}[leg.stage]
-    if leg.peer_field in leg.unstated or leg.flow.kind == "pod-to-pod":
-        return f"blocks {what}"
-    if (leg.flow.kind, leg.role) == ("pod-to-node", "receiver"):
-        return f"blocks {what} for pods"
-    peers = union(each.outcome.packets for each in alike).values(leg.peer_field)
-    way = "from" if leg.peer_field.name == "source" else "to"
-    return f"blocks {what} {way} {describe.addresses(peers, leg.flow.family, most=3)}"
+    if peers := _peers(blockages):
+        way = "from" if leg.peer_field.name == "source" else "to"
+        return f"blocks {what} {way} {describe.addresses(peers, leg.flow.family, most=3)}"
+    is_from_pods = (leg.flow.kind, leg.role) == ("pod-to-node", "receiver")
+    return f"blocks {what}" + " for pods" * (is_from_pods and leg.peer_field not in leg.unstated)
+
+
+def _peers(blockages: list[Blockage]) -> Ranges:
+    """None, if they are pods or are not known."""
+    leg = blockages[0].leg
+    kind = leg.flow.kind
+    are_pods = kind == "pod-to-pod" or (kind, leg.role) == ("pod-to-node", "receiver")
+    if are_pods or leg.peer_field in leg.unstated:
+        return ()
+    alike = [b for b in blockages if (b.leg.stage, b.leg.role) == (leg.stage, leg.role)]
+    return leg.peers_in(union(each.outcome.packets for each in alike))
 
 
 def _condition(uncertainty: Uncertainty) -> str:

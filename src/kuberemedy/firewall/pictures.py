@@ -92,9 +92,9 @@ def _of_pasted(node: Node, settings: Settings) -> Exhibits:
 def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Exhibits:
     found = network.detect(nodes, settings)
     required = flows.required(nodes, found, settings)
-    legs = Fleet(nodes, found).legs(required)
+    fleet = Fleet([[node] for node in nodes], found, required)
     checks = {
-        node: {each.flow: each for each in check_flows(node.ruleset, legs[node])}
+        node: {each.flow: each for each in check_flows(node.ruleset, fleet.legs(node))}
         for node in nodes
         if node.ruleset
     }

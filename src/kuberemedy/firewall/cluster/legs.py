@@ -4,7 +4,7 @@ A leg holds all of a node's peers at once, so the work grows with the fleet, not
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,6 +42,9 @@ OUTBOUND = ("OUTPUT", "POSTROUTING")
 THROUGH = ("PREROUTING", "FORWARD", "POSTROUTING")
 # All ports would make a fault of any deliberate block, so a webhook's and DNS's stand for them.
 POD_SAMPLE = first_packets(TCP, ranges.of(443)) | first_packets(UDP, ranges.of(53))
+IPVS_DEVICE = "kube-ipvs0"
+# Among more peers than this, a node is not left out by name.
+_FEW = 8
 _NEIGHBOUR_TYPES = ranges.of(*(kind << 8 for kind in fields.NEIGHBOUR_MESSAGES))
 _SOLICITED = fields.networks(["ff02::1:ff00:0/104"], 6)
 _ANY_WIRE = fields.interfaces_except("lo", "cali+", "cni+", "docker+", "br-+", "lxc+", "veth+")
@@ -57,12 +60,23 @@ class Leg:
     stage: Stage = "first"
     # Fields whose real value we do not know. A verdict that depends on them is undecided.
     unstated: tuple[Field, ...] = ()
+    # The node's own addresses, if the flow has them among many other peers.
+    itself: Ranges = ()
 
     @property
     def peer_field(self) -> Field:
         """The field that holds the address of the flow's other end."""
         is_from_peer = (self.role == "receiver") != (self.stage == "reply")
         return (SRC if is_from_peer else DST)[self.flow.family]
+
+    def peers_in(self, packets: PacketSet) -> Ranges:
+        """Most of a crowd counts the node in, so that all nodes get the same rule and words."""
+        some = packets.values(self.peer_field)
+        if not self.itself:
+            return some
+        every = ranges.size(self.packets.values(self.peer_field))
+        is_most = every > _FEW and 2 * ranges.size(some) > every
+        return ranges.union([some, self.itself]) if is_most else some
 
 
 @dataclass(frozen=True)
@@ -120,7 +134,7 @@ def nodeport_leg(flow: Flow, node: Node, host: Host, cluster: Ranges) -> Iterato
         return
     tables = node.ruleset.tables_of(flow.family)
     nat = {c.name: c for table in tables if table.name == "nat" for c in table.chains.values()}
-    is_ipvs = "kube-ipvs0" in node.routing.links or "KUBE-NODE-PORT" in nat
+    is_ipvs = IPVS_DEVICE in node.routing.links or "KUBE-NODE-PORT" in nat
     ports = flow.ports if is_ipvs or flow.outside else ()
     services = [t.chains.get("services") for t in tables if t.manager == "Kubernetes"]
     rules = [r for c in services if c for r in c.rules if "@service-nodeports" in r.text]
@@ -148,135 +162,152 @@ def _ports_named(rules: Sequence[Rule], protocol: int, family: int) -> Ranges:
 
 
 class Fleet:
-    """The legs of live nodes, from their real addresses and routes."""
+    """The legs of live nodes, from their real addresses and routes.
 
-    def __init__(self, nodes: Sequence[Node], network: Network) -> None:
-        self._nodes = nodes
-        self._network = network
+    `groups` hold every node. The first of each stands for the others, where rules are walked.
+    """
 
-    def addresses(self, family: int) -> Ranges:
-        return _addresses(self._nodes, family)
+    def __init__(
+        self, groups: Sequence[Sequence[Node]], network: Network, flows: Sequence[Flow]
+    ) -> None:
+        nodes = [node for group in groups for node in group]
+        self._network, self._flows = network, flows
+        self._is_crowd = len(nodes) > _FEW
+        self._cluster = {
+            family: ranges.union([addresses_of(nodes, family), network.pods.get(family, ())])
+            for family in (4, 6)
+        }
+        self._senders = {flow: set(flow.senders) for flow in flows}
+        self._receivers = {flow: set(flow.receivers) for flow in flows}
+        self._targets = {flow: addresses_of(flow.receivers, flow.family) for flow in flows}
+        self._sources = {flow: self._real_sources(flow) for flow in flows if flow.kind == "node"}
+        self._unmasked = {f: self._seen_pods(f, groups) for f in flows if f.kind == "pod-to-node"}
 
-    def legs(self, flows: Sequence[Flow]) -> dict[Node, list[Leg]]:
-        found: dict[Node, list[Leg]] = defaultdict(list)
+    def legs(self, node: Node) -> list[Leg]:
         builders = {
             "node": self._between_nodes,
             "pod-to-node": self._pods_to_nodes,
             "pod-to-pod": self._between_pods,
             "nodeport": self._nodeports,
         }
-        for flow in flows:
-            build = self._neighbours if flow.name == NEIGHBOURS else builders[flow.kind]
-            for node, legs in build(flow):
-                found[node] += legs if node.ruleset else ()
+        hosts = {family: host_of(node, family) for family in node.address}
+        found: list[Leg] = []
+        for flow in self._flows:
+            if node in self._senders[flow] or node in self._receivers[flow]:
+                build = self._neighbours if flow.name == NEIGHBOURS else builders[flow.kind]
+                found += build(flow, node, hosts[flow.family])
         return found
 
-    def _between_nodes(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
-        family = flow.family
-        targets = _addresses(flow.receivers, family)
-        # The addresses that senders really send from, by the receivers that they send to.
-        sources: dict[Ranges, list[int]] = defaultdict(list)
+    def _real_sources(self, flow: Flow) -> list[tuple[Ranges, Ranges]]:
+        """Some receivers, with the addresses that senders really send to them from."""
+        targets = self._targets[flow]
+        to_all: list[int] = []
+        to_some: dict[Ranges, list[int]] = defaultdict(list)
         for node in flow.senders:
-            own, host = node.address[family], host_of(node, family)
-            for way in node.routing.ways_to(targets, family):
-                sources[way.to].append(way.source or own)
-                others = Side(ranges.subtract(way.to, host.local_sources), devices(way.device))
-                yield (
-                    node,
-                    connection(flow, "sender", host, Side(ranges.of(way.source or own)), others),
-                )
-        merged = {to: ranges.of(*values) for to, values in sources.items()}
-        senders = set(flow.senders)
-        for node in flow.receivers:
-            own, host = node.address[family], host_of(node, family)
-            peers = [values for to, values in merged.items() if ranges.contains(to, own)]
-            clients = ranges.subtract(ranges.union([*peers, flow.outside]), host.local_sources)
-            here, over_lo = Side(ranges.of(own)), Side(ranges.of(own), fields.LO)
-            for way in node.routing.ways_to(clients, family):
-                yield (
-                    node,
-                    connection(flow, "receiver", host, Side(way.to, devices(way.device)), here),
-                )
-            if flow.with_itself and node in senders:
-                yield node, connection(flow, "receiver", host, over_lo, here)
-                yield node, connection(flow, "sender", host, here, over_lo)
+            for way in node.routing.ways_to(targets, flow.family):
+                sources = to_all if way.to is targets else to_some[way.to]
+                sources.append(way.source or node.address[flow.family])
+        return [(to, ranges.of(*values)) for to, values in [(targets, to_all), *to_some.items()]]
 
-    def _neighbours(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
+    def _seen_pods(self, flow: Flow, groups: Sequence[Sequence[Node]]) -> tuple[set[Node], Ranges]:
+        """The nodes whose pods arrive under their own addresses, and those addresses."""
+        nodes: set[Node] = set()
+        for group in groups:
+            if group[0] in self._senders[flow] and group[0].ruleset:
+                legs = self._from_pods(flow, group[0], host_of(group[0], flow.family))
+                if any(leg.stage == "first" and _leaves_unmasked(group[0], leg) for leg in legs):
+                    nodes.update(group)
+        return nodes, ranges.union(own_pods(n, self._network, flow.family) for n in nodes)
+
+    def _among(self, peers: Ranges, legs: Iterable[Leg]) -> Iterator[Leg]:
+        for leg in legs:
+            itself = ranges.intersect(leg.host.local_sources, peers) if self._is_crowd else ()
+            yield replace(leg, itself=itself) if itself else leg
+
+    def _between_nodes(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
+        family = flow.family
+        own, sends = node.address[family], node in self._senders[flow]
+        for way in node.routing.ways_to(self._targets[flow], family) if sends else ():
+            others = Side(ranges.subtract(way.to, host.local_sources), devices(way.device))
+            source = Side(ranges.of(way.source or own))
+            yield from self._among(way.to, connection(flow, "sender", host, source, others))
+        if node not in self._receivers[flow]:
+            return
+        sources = [values for to, values in self._sources[flow] if ranges.contains(to, own)]
+        peers = ranges.union([*sources, flow.outside])
+        here, over_lo = Side(ranges.of(own)), Side(ranges.of(own), fields.LO)
+        for way in node.routing.ways_to(ranges.subtract(peers, host.local_sources), family):
+            clients = Side(way.to, devices(way.device))
+            yield from self._among(peers, connection(flow, "receiver", host, clients, here))
+        if flow.with_itself and sends:
+            yield from connection(flow, "receiver", host, over_lo, here)
+            yield from connection(flow, "sender", host, here, over_lo)
+
+    def _neighbours(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
         """Unlike ARP, it crosses the firewall. The kernel does not track it."""
         messages = where(PROTOCOL, ranges.of(fields.ICMPV6)) & where(ICMP_TYPE, _NEIGHBOUR_TYPES)
         messages &= where(CT_STATE, ranges.of(CtState.UNTRACKED))
-        everyone = _addresses(flow.receivers, 6)
-        for node in flow.receivers:
-            own, host = ranges.of(node.address[6]), host_of(node, 6)
-            wire = devices(node.routing.device_of(node.address[6], 6))
-            peers = ranges.subtract(everyone, host.local_sources)
-            ways: list[tuple[Role, Side, Side]] = [
-                ("receiver", Side(peers, wire), Side(ranges.union([own, _SOLICITED]))),
-                ("sender", Side(own), Side(ranges.union([peers, _SOLICITED]), wire)),
-            ]
-            for role, source, destination in ways:
-                hooks, packets = crossing(source, destination, 6)
-                yield (
-                    node,
-                    iter([Leg(flow, role, hooks, packets & messages, host, unstated=(IN, OUT))]),
-                )
+        own, wire = ranges.of(node.address[6]), devices(node.routing.device_of(node.address[6], 6))
+        peers = ranges.subtract(self._targets[flow], host.local_sources)
+        ways: list[tuple[Role, Side, Side]] = [
+            ("receiver", Side(peers, wire), Side(ranges.union([own, _SOLICITED]))),
+            ("sender", Side(own), Side(ranges.union([peers, _SOLICITED]), wire)),
+        ]
+        for role, source, destination in ways:
+            hooks, packets = crossing(source, destination, 6)
+            leg = Leg(flow, role, hooks, packets & messages, host, unstated=(IN, OUT))
+            yield from self._among(self._targets[flow], [leg])
 
     def _pods_of(self, node: Node, family: int) -> Side:
-        pods = local_pods(node, self._network, family)
-        own = host_of(node, family).local_sources
-        return Side(ranges.subtract(pods, own), fields.interfaces(*self._network.pod_devices))
+        pods = own_pods(node, self._network, family)
+        return Side(pods, fields.interfaces(*self._network.pod_devices))
 
-    def _pods_to_nodes(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
+    def _from_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
+        targets, pods = self._targets[flow], self._pods_of(node, flow.family)
+        for way in node.routing.ways_to(ranges.subtract(targets, host.local_sources), flow.family):
+            others = Side(way.to, devices(way.device))
+            yield from self._among(targets, connection(flow, "sender", host, pods, others))
+
+    def _pods_to_nodes(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
+        family, sends = flow.family, node in self._senders[flow]
+        yield from self._from_pods(flow, node, host) if sends else ()
+        if node not in self._receivers[flow]:
+            return
+        own, pods = node.address[family], self._pods_of(node, family)
+        here = Side(ranges.of(own))
+        yield from connection(flow, "receiver", host, pods, here) if sends else ()
+        unmasked, everyone = self._unmasked[flow]
+        if any(other is not node for other in unmasked):
+            remote = ranges.subtract(everyone, pods.addresses) or everyone
+            wire = devices(node.routing.device_of(own, family))
+            others = Side(ranges.subtract(remote, host.local_sources), wire)
+            yield from connection(flow, "receiver", host, others, here)
+
+    def _between_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
         family = flow.family
-        targets = _addresses(flow.receivers, family)
-        unmasked: dict[Node, Ranges] = {}
-        for node in flow.senders:
-            host, pods = host_of(node, family), self._pods_of(node, family)
-            for way in node.routing.ways_to(ranges.subtract(targets, host.local_sources), family):
-                legs = list(
-                    connection(flow, "sender", host, pods, Side(way.to, devices(way.device)))
-                )
-                yield node, iter(legs)
-                if legs and _leaves_unmasked(node, legs[0]):
-                    unmasked[node] = pods.addresses
-        senders = set(flow.senders)
-        everyone = ranges.union(unmasked.values())
-        for node in flow.receivers:
-            own, host = node.address[family], host_of(node, family)
-            here, pods = Side(ranges.of(own)), self._pods_of(node, family)
-            if node in senders:
-                yield node, connection(flow, "receiver", host, pods, here)
-            if any(other is not node for other in unmasked):
-                remote = ranges.subtract(everyone, pods.addresses) or everyone
-                wire = devices(node.routing.device_of(own, family))
-                others = Side(ranges.subtract(remote, host.local_sources), wire)
-                yield node, connection(flow, "receiver", host, others, here)
+        pods = self._pods_of(node, family)
+        others = ranges.subtract(self._network.pods[family], host.local_sources)
+        wire = node.routing.device_of(node.address[family], family)
+        tunnels = [name for name in self._network.tunnels if name in node.routing.links]
+        remote = Side(
+            ranges.subtract(others, pods.addresses) or others,
+            fields.interfaces(*tunnels) or devices(wire),
+        )
+        yield from connection(flow, "receiver", host, remote, pods)
+        yield from connection(flow, "sender", host, pods, remote)
+        yield from connection(flow, "receiver", host, pods, pods)
 
-    def _between_pods(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
-        family = flow.family
-        everyone = self._network.pods[family]
-        for node in flow.receivers:
-            host, pods = host_of(node, family), self._pods_of(node, family)
-            others = ranges.subtract(everyone, host.local_sources)
-            wire = node.routing.device_of(node.address[family], family)
-            tunnels = [name for name in self._network.tunnels if name in node.routing.links]
-            remote = Side(
-                ranges.subtract(others, pods.addresses) or others,
-                fields.interfaces(*tunnels) or devices(wire),
-            )
-            yield node, connection(flow, "receiver", host, remote, pods)
-            yield node, connection(flow, "sender", host, pods, remote)
-            yield node, connection(flow, "receiver", host, pods, pods)
-
-    def _nodeports(self, flow: Flow) -> Iterator[tuple[Node, Iterator[Leg]]]:
-        family = flow.family
-        cluster = ranges.union([self.addresses(family), self._network.pods.get(family, ())])
-        for node in flow.receivers:
-            yield node, nodeport_leg(flow, node, host_of(node, family), cluster)
+    def _nodeports(self, flow: Flow, node: Node, host: Host) -> Iterator[Leg]:
+        return self._among(flow.outside, nodeport_leg(flow, node, host, self._cluster[flow.family]))
 
 
-def _addresses(nodes: Sequence[Node], family: int) -> Ranges:
+def addresses_of(nodes: Iterable[Node], family: int) -> Ranges:
     return ranges.of(*(node.address[family] for node in nodes if family in node.address))
+
+
+def own_pods(node: Node, network: Network, family: int) -> Ranges:
+    pods = local_pods(node, network, family)
+    return ranges.subtract(pods, host_of(node, family).local_sources)
 
 
 def _leaves_unmasked(node: Node, leg: Leg) -> bool:

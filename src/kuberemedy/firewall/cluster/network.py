@@ -113,11 +113,12 @@ def iptables_name(chain: str) -> str:
 def local_pods(node: Node, network: Network, family: int) -> Ranges:
     """The addresses that this node's pods have or will get. All pods', where it shows none."""
     pods = network.pods.get(family, ())
-    devices = fields.interfaces(*network.pod_devices, "cilium_host")
+    names = (*network.pod_devices, "cilium_host")
+    stems = tuple(name[:-1] for name in names if name.endswith("+"))
     routed = ranges.union(
         route.to
         for route in node.routing.routes[family]
-        if route.device is None or ranges.intersect(devices, fields.interfaces(route.device))
+        if route.device is None or route.device.startswith(stems) or route.device in names
     )
     return ranges.intersect(pods, routed) or pods
 
@@ -144,19 +145,24 @@ def _tunnels_of(node: Node) -> Iterator[str]:
 
 
 def _is_shown(plugin: Plugin, nodes: Sequence[Node], devices: dict[str, Node]) -> bool:
-    return any(_TUNNELS[device][0] == plugin for device in devices) or any(
-        _PROGRAMS[plugin] in node.facts.processes
-        or (plugin == "flannel" and node.facts.flannel_networks)
-        or (plugin == "calico" and any(link.startswith("cali") for link in node.routing.links))
-        or (
-            node.ruleset
-            and any(
-                iptables_name(c.name).startswith(_CHAIN_PREFIXES[plugin])
-                for c in node.ruleset.chains()
-            )
+    return (
+        any(_TUNNELS[device][0] == plugin for device in devices)
+        or any(
+            _PROGRAMS[plugin] in node.facts.processes
+            or (plugin == "flannel" and node.facts.flannel_networks)
+            or (plugin == "calico" and any(link.startswith("cali") for link in node.routing.links))
+            for node in nodes
         )
-        for node in nodes
+        or any(
+            iptables_name(chain.name).startswith(_CHAIN_PREFIXES[plugin])
+            for node in _one_for_each_ruleset(nodes)
+            for chain in (node.ruleset.chains() if node.ruleset else ())
+        )
     )
+
+
+def _one_for_each_ruleset(nodes: Sequence[Node]) -> list[Node]:
+    return list({node.ruleset: node for node in nodes}.values())
 
 
 def _modes_shown(
@@ -169,7 +175,8 @@ def _modes_shown(
         seen.setdefault(mode, int(configured[1]) if configured else port)
     if plugin != "calico":
         return seen
-    for text in {text for node in nodes for text in _rule_texts(node, "cali-INPUT")}:
+    unlike = _one_for_each_ruleset(nodes)
+    for text in {text for node in unlike for text in _rule_texts(node, "cali-INPUT")}:
         for mode, sign in _CALICO_RULE_SIGNS.items():
             if sign.search(text):
                 configured = re.search(r"dports? (?:\{ )?(\d+)", text)
@@ -189,23 +196,28 @@ def _rule_texts(node: Node, only_chain: str | None = None) -> Iterator[str]:
 def _pod_networks(nodes: Sequence[Node]) -> list[str]:
     """From the most trustworthy kind of source that any node has."""
     programs = ("kube-controller", "kube-proxy", "k3s", "k3s-server", "rke2")
+    unlike = _one_for_each_ruleset(nodes)
     sources = (
-        lambda node: [
-            member
-            for name, ipset in (node.ruleset.ipsets.items() if node.ruleset else ())
-            if _POD_NETWORK_SETS.fullmatch(name)
-            for member, _ in ipset.members
-        ],
-        _pod_networks_in_native_sets,
-        lambda node: node.facts.flannel_networks,
-        lambda node: (node.flag("cluster-cidr", *programs) or "").split(","),
-        _pod_networks_in_rules,
+        map(_pod_networks_in_ipsets, unlike),
+        map(_pod_networks_in_native_sets, unlike),
+        (node.facts.flannel_networks for node in nodes),
+        ((node.flag("cluster-cidr", *programs) or "").split(",") for node in nodes),
+        map(_pod_networks_in_rules, unlike),
     )
     for source in sources:
-        texts = {text for node in nodes for text in source(node)}
+        texts = {text for of_node in source for text in of_node}
         if found := sorted(text for text in texts if re.fullmatch(r"[\da-f.:]+/\d+", text)):
             return found
     return []
+
+
+def _pod_networks_in_ipsets(node: Node) -> list[str]:
+    return [
+        member
+        for name, ipset in (node.ruleset.ipsets.items() if node.ruleset else ())
+        if _POD_NETWORK_SETS.fullmatch(name)
+        for member, _ in ipset.members
+    ]
 
 
 def _pod_networks_in_native_sets(node: Node) -> list[str]:

@@ -1,22 +1,29 @@
 """A node, as the snapshot shows it."""
 
 import re
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 from kuberemedy import inventory, snapshot, storage
 from kuberemedy.errors import InputError
+from kuberemedy.firewall.cluster import counters
+from kuberemedy.firewall.cluster.counters import Counters, Listing
 from kuberemedy.firewall.cluster.routes import Routing
 from kuberemedy.firewall.firewalld.config import Firewalld
 from kuberemedy.firewall.model import fields, ranges
-from kuberemedy.firewall.model.ruleset import Ruleset
+from kuberemedy.firewall.model.ruleset import Rule, Ruleset
 from kuberemedy.firewall.readers import combine, read_dump
 from kuberemedy.firewall.readers.rules import doubting_the_unreadable
 from kuberemedy.firewall.readers.tables import Heading
 
 # These hold addresses that are not the node's own, in the sense that the kubelet means.
 _VIRTUAL_DEVICES = re.compile(r"lo$|docker|cni|cali|cilium|flannel|tunl|vxlan|kube-|nodelocal|br-")
+# More packets than any rule has counted.
+_FIRST_SLOT = 10**19
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,9 @@ class Facts:
 class Node:
     name: str
     groups: frozenset[str] = frozenset()
-    # None if it could not be read.
+    # None if it could not be read. Nodes with the same rules share one, and keep their own counts.
     ruleset: Ruleset | None = None
+    counters: Counters = field(default_factory=Counters)
     problems: tuple[str, ...] = ()
     facts: Facts = field(default_factory=Facts)
     routing: Routing = field(default_factory=lambda: Routing.read("", "", "", ""))
@@ -80,7 +88,7 @@ class Node:
     is_pasted: bool = False
     changes: tuple[snapshot.NodeChange, ...] = ()
 
-    @property
+    @cached_property
     def roles(self) -> set[str]:
         return inventory.roles(self.groups)
 
@@ -93,20 +101,89 @@ class Node:
         return next((dump.program for dump in dumps), None)
 
 
+class _Rulesets:
+    """Reads the same rules once, however many nodes list them."""
+
+    def __init__(self) -> None:
+        self._read: dict[Hashable, Ruleset] = {}
+        self._editable: dict[Hashable, set[str]] = {}
+        self._slots: dict[Ruleset, dict[Rule, int] | None] = {}
+
+    def of(self, facts: Facts) -> tuple[Ruleset, Counters]:
+        listings = [Listing.of_iptables(dump.text) for dump in facts.dumps]
+        listings += map(Listing.of_nft, facts.nftables)
+        texts = [dump.text for dump in facts.dumps]
+        texts += (text for each in facts.saved for text in each.texts.values())
+        key: Hashable = (
+            *listings,
+            *((dump.family, dump.backend, dump.program) for dump in facts.dumps),
+            counters.members(facts.ipsets, with_own_addresses=any("this-host" in t for t in texts)),
+            *facts.gaps,
+            *_firewallds_gaps(facts.firewalld),
+        )
+        ruleset = self._read.get((key, self._handles(key, facts, listings)))
+        if ruleset is None:
+            ruleset = ruleset_of(facts)
+            own = (t.name for t in ruleset.tables if t.takes_native_rules and not t.manager)
+            self._editable[key] = set(own)
+            self._read[key, self._handles(key, facts, listings)] = ruleset
+            return ruleset, Counters()
+        if ruleset not in self._slots:
+            self._slots[ruleset] = _slots(ruleset, facts, listings)
+        if (slots := self._slots[ruleset]) is None:
+            return ruleset_of(facts), Counters()
+        return ruleset, Counters(slots, " ".join(n for each in listings for n in each.counts))
+
+    def _handles(self, key: Hashable, facts: Facts, listings: list[Listing]) -> Hashable:
+        """A native rule is edited by its handle, which another node's kernel may not share."""
+        names = self._editable.get(key, ())
+        pairs = zip(facts.nftables, listings[len(facts.dumps) :], strict=True)
+        return tuple(tuple(each.handles) for text, each in pairs if any(n in text for n in names))
+
+
+def _slots(ruleset: Ruleset, facts: Facts, listings: list[Listing]) -> dict[Rule, int] | None:
+    """Which count is each rule's. None if what looked like a counter is part of a comment."""
+    numbers = count(_FIRST_SLOT)
+    texts = [each.counting(numbers) for each in listings]
+    dumps = [replace(dump, text=text) for dump, text in zip(facts.dumps, texts, strict=False)]
+    try:
+        numbered = ruleset_of(replace(facts, dumps=dumps, nftables=texts[len(dumps) :]))
+    except (InputError, ValueError):
+        return None
+    real, twins = ([r for c in each.chains() for r in c.rules] for each in (ruleset, numbered))
+    if [rule.text for rule in real] != [rule.text for rule in twins]:
+        return None
+    return {
+        rule: int(twin.packets) - _FIRST_SLOT
+        for rule, twin in zip(real, twins, strict=True)
+        if twin.packets and twin.packets != rule.packets
+    }
+
+
 def read_nodes(observed: dict[str, snapshot.Node]) -> list[Node]:
-    nodes = [read_node(name, node) for name, node in observed.items()]
-    subnets = [a for n in nodes for a in n.routing.addresses if a.value == n.address.get(a.family)]
+    rulesets = _Rulesets()
+    nodes = [_read_node(name, node, rulesets) for name, node in observed.items()]
+    known = {family: ranges.merge(subnets(nodes, family)) for family in (4, 6)}
     for index, node in enumerate(nodes):
-        # An unread node's SSH address is its cluster address only if it lies among the others'.
-        ssh = _literal(observed[node.name].variables.get("ansible_host", node.name))
-        if not node.address and any(
-            ranges.contains(each.subnet, ssh.get(each.family, 0)) for each in subnets
-        ):
-            nodes[index] = replace(node, address=ssh)
+        if not node.address:
+            # An unread node's SSH address is its cluster address only if it lies among the others'.
+            ssh = _literal(observed[node.name].variables.get("ansible_host", node.name))
+            if any(ranges.contains(known[family], value) for family, value in ssh.items()):
+                nodes[index] = replace(node, address=ssh)
     return nodes
 
 
-def read_node(name: str, observed: snapshot.Node) -> Node:
+def subnets(nodes: Sequence[Node], family: int) -> set[tuple[int, int]]:
+    """Those that the nodes' cluster addresses are on."""
+    return {
+        each.subnet[0]
+        for node in nodes
+        for each in node.routing.addresses
+        if (each.family, each.value) == (family, node.address.get(family))
+    }
+
+
+def _read_node(name: str, observed: snapshot.Node, rulesets: _Rulesets) -> Node:
     node = Node(name, frozenset(observed.groups), address=_stated_address(name, observed.variables))
     if "firewall" not in observed.facts:
         missing = () if observed.error else ("the snapshot was taken without the firewall area",)
@@ -116,14 +193,14 @@ def read_node(name: str, observed: snapshot.Node) -> Node:
         routing = Routing.read(facts.addresses, facts.routes4, facts.routes6, facts.links)
         node = replace(node, facts=facts, routing=routing, changes=tuple(observed.changes))
         node = replace(node, address=node.address or _real_address(node, observed.variables))
-        ruleset = ruleset_of(facts)
+        ruleset, counts = rulesets.of(facts)
     except (InputError, ValueError) as error:
         return replace(node, problems=(str(error),))
     if facts.problems:
         return replace(node, problems=tuple(facts.problems))
     if not node.address:
         return replace(node, problems=("it has no address; set kuberemedy_node_address",))
-    return replace(node, ruleset=ruleset)
+    return replace(node, ruleset=ruleset, counters=counts)
 
 
 def ruleset_of(facts: Facts) -> Ruleset:

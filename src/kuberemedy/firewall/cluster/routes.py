@@ -1,8 +1,11 @@
 """A node's addresses and routes, from the output of `ip -o`."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from kuberemedy.firewall.model import fields, ranges
@@ -14,10 +17,12 @@ _ADDRESS = re.compile(
     re.MULTILINE,
 )
 _ROUTE = re.compile(
-    r"^(?:(?P<kind>blackhole|unreachable|prohibit)\s+)?(?P<to>default|[\da-f.:]+(?:/\d+)?)\s"
-    r"(?P<rest>.*)",
-    re.MULTILINE,
+    r"(?:(?P<kind>blackhole|unreachable|prohibit)\s+)?(?P<to>default|[\da-f.:]+(?:/\d+)?)\s"
+    r"(?P<rest>.*)"
 )
+_DETAILS = tuple(re.compile(rf"\b{word} (\S+)") for word in ("dev", "src", "metric"))
+# In a mesh, each node has the same route to every other node's pods.
+_MOST_REMEMBERED = 1 << 16
 _LINK = re.compile(r"^\d+:\s+([^\s:@]+)\S*\s(.*)", re.MULTILINE)
 
 
@@ -78,8 +83,13 @@ class Routing:
         return default and (default.source or self.address_on(default.device, family))
 
     def ways_to(self, addresses: Ranges, family: int) -> list[Way]:
+        """If all go one way, its `to` is the very object that was given."""
+        routes = [route for route in self.routes[family] if _overlap(addresses, *route.to[0])]
+        ways = {(r.device, r.source or self.address_on(r.device, family)) for r in routes}
+        if len(ways) == 1 and _holds(routes[-1].to[0], addresses):
+            return [Way(addresses, *ways.pop())]
         shares: dict[tuple[str | None, int | None], list[Ranges]] = {}
-        for route in self.routes[family]:
+        for route in routes:
             if share := ranges.intersect(route.to, addresses):
                 source = route.source or self.address_on(route.device, family)
                 shares.setdefault((route.device, source), []).append(share)
@@ -92,6 +102,15 @@ class Routing:
         return next((r for r in self.routes[family] if ranges.contains(r.to, value)), None)
 
 
+def _overlap(addresses: Ranges, low: int, high: int) -> bool:
+    index = bisect_right(addresses, (high + 1,))
+    return index > 0 and addresses[index - 1][1] >= low
+
+
+def _holds(span: tuple[int, int], addresses: Ranges) -> bool:
+    return span[0] <= addresses[0][0] and addresses[-1][1] <= span[1]
+
+
 def _addresses(text: str) -> Iterator[Address]:
     for found in _ADDRESS.finditer(text):
         family, ((value, _),) = fields.network(found["address"])
@@ -100,19 +119,23 @@ def _addresses(text: str) -> Iterator[Address]:
 
 
 def _routes(text: str, family: int) -> list[Route]:
-    found = []
-    for line in _ROUTE.finditer(text):
-        rest = line["rest"]
-        device, source, metric = (
-            re.search(rf"\b{word} (\S+)", rest) for word in ("dev", "src", "metric")
-        )
-        is_default = line["to"] == "default"
-        to = ((0, fields.DST[family].top),) if is_default else fields.network(line["to"])[1]
-        route = Route(
-            to,
-            device[1] if device and not line["kind"] else None,
-            fields.network(source[1])[1][0][0] if source else None,
-            is_default,
-        )
-        found.append((ranges.size(to), int(metric[1]) if metric else 0, route))
-    return [route for *_, route in sorted(found, key=lambda item: item[:2])]
+    found = filter(None, (_route(line, family) for line in text.split("\n")))
+    return [route for _, route in sorted(found, key=itemgetter(0))]
+
+
+@lru_cache(_MOST_REMEMBERED)
+def _route(text: str, family: int) -> tuple[tuple[int, int], Route] | None:
+    """The route, after what it is sorted by."""
+    line = _ROUTE.match(text + " ")
+    if line is None:
+        return None
+    device, source, metric = (detail.search(line["rest"]) for detail in _DETAILS)
+    is_default = line["to"] == "default"
+    to = ((0, fields.DST[family].top),) if is_default else fields.network(line["to"])[1]
+    route = Route(
+        to,
+        device[1] if device and not line["kind"] else None,
+        fields.network(source[1])[1][0][0] if source else None,
+        is_default,
+    )
+    return (ranges.size(to), int(metric[1]) if metric else 0), route

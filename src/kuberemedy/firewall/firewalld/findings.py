@@ -17,6 +17,7 @@ from kuberemedy.firewall.model.shadow import everything_matched, verdict_of
 from kuberemedy.firewall.repair import placement
 from kuberemedy.firewall.syntax import firewalld_checks
 
+WRONG_ZONE = "firewall.port-in-wrong-zone"
 _MOST = 8
 _POLICY_MAY_LAPSE = (
     "One stands above Calico's jump, so what it matches skips NetworkPolicy until Calico puts"
@@ -133,11 +134,11 @@ def _in_the_wrong_zone(node: Node, check: Check) -> Iterator[Finding]:
             continue
         applies = _zone_of(node, blockage)
         if applies and (others := sorted(set(_zones_that_open(node, blockage)) - {applies})):
-            sources = blockage.outcome.packets.values(fields.SRC[flow.family])
+            sources = blockage.leg.peers_in(blockage.outcome.packets)
             who = describe.addresses(sources, flow.family, most=3)
             yield _finding(
                 node,
-                "firewall.port-in-wrong-zone",
+                WRONG_ZONE,
                 flow.subject,
                 f"{flow.service} is open in firewalld's zone {describe.listed(others)}, but it is"
                 f" the zone {applies} that applies to {who}.",

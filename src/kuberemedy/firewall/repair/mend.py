@@ -6,6 +6,9 @@ from functools import cached_property
 
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check
 from kuberemedy.firewall.cluster.flows import NEIGHBOURS, Flow
+from kuberemedy.firewall.cluster.legs import addresses_of
+from kuberemedy.firewall.cluster.network import Network
+from kuberemedy.firewall.cluster.nodes import Node, subnets
 from kuberemedy.firewall.firewalld import layout
 from kuberemedy.firewall.firewalld.remedies import Block, Remedies
 from kuberemedy.firewall.model import describe, fields, ranges
@@ -22,6 +25,7 @@ from kuberemedy.firewall.repair import effect, openings, placement, ufw
 from kuberemedy.firewall.repair.effect import Effect
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.repair.placement import CannotMendError
+from kuberemedy.firewall.settings import Settings
 
 # Each round overtakes one blocking rule. No sane ruleset blocks one flow in this many places.
 _MOST_ROUNDS = 40
@@ -37,7 +41,20 @@ class Addresses:
     pods: dict[int, Ranges]
     # The networks that the operator gave for the nodes.
     stated: dict[int, Ranges]
+    # Those that the nodes are on. Only private ones: a public one is shared with strangers.
+    subnets: dict[int, list[tuple[int, int]]]
     narrow_moved_rules: bool = True
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], network: Network, settings: Settings) -> "Addresses":
+        stated = {family: fields.networks(settings.node_cidrs, family) for family in (4, 6)}
+        every = {f: ranges.union([stated[f], addresses_of(nodes, f)]) for f in (4, 6)}
+        private = {family: fields.networks(_PRIVATE, family) for family in (4, 6)}
+        own = {
+            f: [each for each in subnets(nodes, f) if not ranges.subtract((each,), private[f])]
+            for f in (4, 6)
+        }
+        return cls(every, network.pods, stated, own, settings.narrow_moved_rules)
 
 
 @dataclass
@@ -152,7 +169,8 @@ class Mender:
             == (place, outcome.via, leg.stage, leg.role, leg.hooks)
         ]
         pods, for_pods = self._addresses.pods.get(flow.family, ()), flow.kind != "node"
-        needed = openings.needed(same, pods=pods, nodes=self._addresses.stated.get(flow.family, ()))
+        stated, around = self._addresses.stated[flow.family], self._addresses.subnets[flow.family]
+        needed = openings.needed(same, pods=pods, nodes=stated, subnets=around)
         block = Block(repair.after, same, needed, repair.checks[0].legs, pods)
         if self._firewalld and (asked := self._firewalld.moves(block)):
             return asked
@@ -200,6 +218,7 @@ class Mender:
         nodes = self._addresses.nodes.get(family, ())
         if not nodes or not self._addresses.narrow_moved_rules:
             return ()
+        nodes = openings.gathered(nodes, self._addresses.subnets[family], family)
         for_pods = all(
             f.kind == "pod-to-node" or f.name in ("kubelet", "api-server") for f in flows
         )

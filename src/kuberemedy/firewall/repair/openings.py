@@ -1,8 +1,9 @@
 """What a repair lets through, and its rules' text, in the order in which iptables prints it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from kuberemedy.firewall.cluster.checks import Blockage
@@ -22,6 +23,8 @@ from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
 # `original` is the destination port as it was sent, before DNAT.
 PortKind = Literal["dport", "sport", "original"]
 
+# A rule for each node, on each node, would grow with the square of the fleet.
+_MOST_NETWORKS = 32
 _LEADING_SOURCE = re.compile(r"(! )?-s \S+ ")
 
 
@@ -96,7 +99,20 @@ class Opening:
         return " ".join([*words, f'counter accept comment "{self.unique_label}"'])
 
 
-def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> list[Opening]:
+def gathered(values: Ranges, subnets: Collection[tuple[int, int]], family: int) -> Ranges:
+    """Addresses too scattered for a rule each, with the rest of the subnets that they are on."""
+    if not any(islice(ranges.prefixes(values, SRC[family].top), _MOST_NETWORKS, None)):
+        return values
+    return ranges.merge([*values, *(s for s in subnets if ranges.subtract((s,), values) != (s,))])
+
+
+def needed(
+    blockages: Sequence[Blockage],
+    *,
+    pods: Ranges,
+    nodes: Ranges,
+    subnets: Collection[tuple[int, int]],
+) -> list[Opening]:
     """Just what is blocked. The blockages are of one flow and stage, at one rule.
 
     `nodes` are the networks that the operator gave for the nodes, if any.
@@ -115,7 +131,8 @@ def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> lis
             return [""]
         if field in leg.unstated and flow.kind == "pod-to-pod":
             raise CannotMendError("The pods' network is not known. Set kuberemedy_pod_cidr.")
-        values = () if field in leg.unstated else blocked.values(field)
+        values = leg.peers_in(blocked) if field is leg.peer_field else blocked.values(field)
+        values = () if field in leg.unstated else values
         if flow.kind == "pod-to-pod" or (
             flow.kind == "pod-to-node" and ranges.intersect(values, pods)
         ):
@@ -126,7 +143,7 @@ def needed(blockages: Sequence[Blockage], *, pods: Ranges, nodes: Ranges) -> lis
             values = ranges.union([values, flow.outside])
         # A stated network that holds a blocked node is opened whole, for the nodes to come.
         values = ranges.union([values, tuple(n for n in nodes if ranges.intersect((n,), values))])
-        return _networks(values, family)
+        return _networks(gathered(values, subnets, family), family)
 
     is_reply = leg.stage == "reply"
     kind: PortKind = "sport" if is_reply else "dport"

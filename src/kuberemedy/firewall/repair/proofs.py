@@ -13,6 +13,7 @@ from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.fields import DPORT, PROTOCOL, SPORT
 from kuberemedy.firewall.model.packets import PacketSet, union
+from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.model.traffic import first_packets
 from kuberemedy.firewall.model.verdict import judge
@@ -32,6 +33,8 @@ class Standing(NamedTuple):
     ruleset: Ruleset | None
     # Each blocked flow, with the id of the step that mends it, if one does.
     blocked: Mapping[Flow, tuple[Check, str | None]]
+    # The node that the checks were made on: itself, or one like it.
+    examined: Node
 
 
 class End(NamedTuple):
@@ -54,13 +57,15 @@ class Prover:
     def __init__(self, standings: Mapping[Node, Standing], network: Network) -> None:
         self._standings = standings
         self._network = network
+        self._orders: dict[tuple[Flow, bool], dict[Node, None]] = {}
+        self._peers: dict[tuple[Check, str], Ranges] = {}
 
     def prove(self, node: Node, checked: Check) -> Iterator[tuple[Proof, list[str]]]:
         """A proof for each direction that was blocked, with the steps that it needs."""
         for role in dict.fromkeys(each.leg.role for each in checked.blockages):
             blockages = [each for each in checked.blockages if each.leg.role == role]
             options = []
-            for option in self._options(node, checked.flow, blockages):
+            for option in self._options(node, checked, blockages):
                 options.append(option)
                 if not option.needs or len(options) == _PEERS_TRIED:
                     break
@@ -106,36 +111,55 @@ class Prover:
         hooks, between = legs.crossing(near, far, flow.family)
         return Walk(ruleset, legs.host_of(node, flow.family)).follow(between & packets, hooks)
 
-    def _options(self, node: Node, flow: Flow, blockages: list[Blockage]) -> Iterator[_Option]:
-        leg, outcome, _ = blockages[0]
+    def _options(self, node: Node, checked: Check, blockages: list[Blockage]) -> Iterator[_Option]:
+        flow, (leg, outcome, _) = checked.flow, blockages[0]
         sample = outcome.packets.sample()
         protocol = sample[PROTOCOL]
         port = sample.get(SPORT if leg.stage == "reply" else DPORT, 0)
         if protocol in _NOT_PROBED or node.is_pasted:
             return
         is_receiver = leg.role == "receiver"
-        peers = ranges.union(b.outcome.packets.values(b.leg.peer_field) for b in blockages)
-        # Probing from few nodes keeps the calls few, and the control plane probes anyway.
-        others = sorted(
-            flow.senders if is_receiver else flow.receivers,
-            key=lambda n: (
-                (n is node) != (flow.kind == "pod-to-node"),
-                "control-plane" not in n.roles,
-            ),
-        )
-        for other in others:
+        if (checked, leg.role) not in self._peers:
+            blocked = (b.outcome.packets.values(b.leg.peer_field) for b in blockages)
+            self._peers[checked, leg.role] = ranges.union(blocked)
+        peers = self._peers[checked, leg.role]
+        for other in self._others(node, flow, is_receiver):
             needs = self._needs(node, other, flow, is_receiver)
             if needs is None or (other is node and flow.kind == "node" and not flow.with_itself):
                 continue
             pair = (other, node) if is_receiver else (node, other)
             for source, target in self._ends(flow, *pair):
-                peer = source if is_receiver else target
-                if ranges.contains(peers, peer.address) and self._passes(
+                peer = self._as_examined(node, source if is_receiver else target, flow.family)
+                if ranges.contains(peers, peer) and self._passes(
                     flow, source, target, protocol, port
                 ):
                     proof = _proof(flow, source, target, protocol, port, is_receiver)
                     yield _Option(proof, needs, source, target)
                     break
+
+    def _others(self, node: Node, flow: Flow, is_receiver: bool) -> Iterator[Node]:
+        """Probing from few nodes keeps the calls few, and the control plane probes anyway."""
+        if (flow, is_receiver) not in self._orders:
+            ends = flow.senders if is_receiver else flow.receivers
+            in_order = sorted(ends, key=lambda each: "control-plane" not in each.roles)
+            self._orders[flow, is_receiver] = dict.fromkeys(in_order)
+        order = self._orders[flow, is_receiver]
+        itself = [node] * (node in order)
+        yield from itself if flow.kind == "pod-to-node" else ()
+        yield from (each for each in order if each is not node)
+        yield from itself if flow.kind != "pod-to-node" else ()
+
+    def _as_examined(self, node: Node, end: End, family: int) -> int:
+        """The address that is to the examined node what this end is to ours."""
+        examined = self._standings[node].examined
+        twin = {node: examined, examined: node}.get(end.node, end.node)
+        if twin is end.node:
+            return end.address
+        if not end.is_pod:
+            return twin.address[family] if end.address == end.node.address[family] else end.address
+        ours, theirs = (legs.own_pods(each, self._network, family) for each in (end.node, twin))
+        is_swapped = ours != theirs and ranges.contains(ours, end.address)
+        return theirs[0][0] if is_swapped else end.address
 
     def _needs(self, node: Node, other: Node, flow: Flow, is_receiver: bool) -> list[str] | None:
         """None if the other end would still be blocked."""

@@ -1,7 +1,9 @@
 """Writes a repair down as a step of a plan."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from kuberemedy.firewall.cluster import counters
 from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.nodes import Node
 from kuberemedy.firewall.lasting.saving import Saving
@@ -10,8 +12,8 @@ from kuberemedy.firewall.model.ruleset import Place, Rule
 from kuberemedy.firewall.repair import by_hand, edits, ufw
 from kuberemedy.firewall.repair.mend import Repair
 from kuberemedy.firewall.repair.moves import Move
-from kuberemedy.firewall.syntax import iptables_syntax
-from kuberemedy.plan import Proof, Risk, Step
+from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
+from kuberemedy.plan import Risk, Step
 
 BLOCKED = "firewall.flow-blocked"
 _WAYS = {"OUTPUT": "outbound ", "POSTROUTING": "outbound ", "FORWARD": "forwarded "}
@@ -25,9 +27,8 @@ def finding_key(flow: Flow) -> str:
     return f"{BLOCKED}:{flow.subject}"
 
 
-def write(
-    node: Node, repair: Repair, saving: Saving, proofs: list[Proof], needs: list[str]
-) -> Step:
+def write(node: Node, repair: Repair, saving: Saving) -> Step:
+    """It has no proofs yet."""
     flow, family, moves = repair.flow, repair.flow.family, repair.moves
     pairs = [pair for move in moves for pair in edits.with_inverses(move, family)]
     checks = [check for move in moves for check in edits.checks(node, move, family)]
@@ -47,9 +48,8 @@ def write(
         precondition={"checks": [*checks, *saving.checks], "gain": _steady_gain(repair)},
         change={"edits": [edit for edit, _ in pairs], "lasting": saving.edits},
         inverse={"edits": [reverse for _, reverse in reversed(pairs)]},
-        proofs=proofs,
+        proofs=[],
         risks=[Risk(finding_key(flow), reason) for reason in repair.risks],
-        needs=needs,
         effect=effect(repair),
         diff=[*(line for move in moves for line in _diff(node, move)), *saving.diff],
         commands=[line for move in moves for line in by_hand.commands(node, move, family)],
@@ -60,6 +60,23 @@ def write(
         cautions=saving.cautions,
         lasting="" if node.is_pasted or saving.cautions else f"It survives a reboot. {lasts}",
     )
+
+
+def quotes_a_date(step: Step) -> bool:
+    """Whether it relies on a line of a saved file that tells when the file was written."""
+    diff = "".join(f"{line}\n" for line in step.diff)
+    return counters.undated(diff) != diff
+
+
+def copied(step: Step, node: Node, flow: Flow) -> Step:
+    """For a node like the one that it was written for. Saved files may differ in their dates."""
+    texts = {path: text for each in node.facts.saved for path, text in each.texts.items()}
+    checks = [
+        {**each, "sha256": chain_edits.digest(texts[each["path"]])} if "path" in each else each
+        for each in step.precondition["checks"]
+    ]
+    precondition = {**step.precondition, "checks": checks}
+    return replace(step, id=step_id(node, flow), host=node.name, precondition=precondition)
 
 
 def summary(node: Node, repair: Repair) -> str:

@@ -1,0 +1,72 @@
+"""Diagnosis and plan from the snapshots of two made-up fleets, as whole processes."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.speed import made_up_nodes
+from benchmarks.speed.measure import KUBEREMEDY, Row, Timing, median, timed
+from kuberemedy.plan import Plan
+
+_SMALL, _LARGE = 500, 5000
+_MOST_SECONDS, _MOST_MEGABYTES, _MOST_GROWTH = 60, 2000, 12
+
+Faults = set[tuple[str, str]]
+
+
+def rows(repeats: int) -> Iterator[Row]:
+    plans, sizes = {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        path, plan = Path(folder, "snapshot.json"), Path(folder, "plan.json")
+        for nodes in (_SMALL, _LARGE):
+            faults = _write(nodes, path)
+            plans[nodes] = median([_plan(path, plan, faults) for _ in range(repeats)])
+            sizes[nodes] = plan.stat().st_size / 1e6
+            yield _row(f"`plan`, {nodes:,} nodes", path, plans[nodes], nodes == _LARGE)
+        diagnosis = median([_diagnose(path, faults) for _ in range(repeats)])
+        yield _row(f"`diagnose --json`, {_LARGE:,} nodes", path, diagnosis, True)
+    for what, growth in (
+        ("Time of `plan`", plans[_LARGE].seconds / plans[_SMALL].seconds),
+        (f"Size of the plan ({sizes[_LARGE]:.0f} MB)", sizes[_LARGE] / sizes[_SMALL]),
+    ):
+        work = f"{what}, {_LARGE:,} nodes against {_SMALL}"
+        yield Row(work, f"{growth:.1f} times", f"at most {_MOST_GROWTH}", growth <= _MOST_GROWTH)
+
+
+def _write(nodes: int, path: Path) -> Faults:
+    snapshot, faults = made_up_nodes.fleet(nodes)
+    snapshot.save(path)
+    return faults
+
+
+def _row(work: str, snapshot: Path, timing: Timing, has_target: bool) -> Row:
+    work += f", from a snapshot of {snapshot.stat().st_size / 1e6:.0f} MB"
+    measured = f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB"
+    is_met = timing.seconds < _MOST_SECONDS and timing.megabytes < _MOST_MEGABYTES
+    return Row(work, measured, "under 60 s and 2 GB", is_met) if has_target else Row(work, measured)
+
+
+def _plan(snapshot: Path, path: Path, faults: Faults) -> Timing:
+    timing = timed([KUBEREMEDY, "plan", snapshot, "-o", path], codes=(1,))
+    plan = Plan.load(path)
+    _expect("found", {(str(each.host), each.subject) for each in plan.errors}, faults)
+    sound = [s for s in plan.steps if s.survives_reboot and s.proofs and s.proofs[0].probe]
+    _expect("planned", {(step.host, step.id.rpartition(":")[2]) for step in sound}, faults)
+    blocks = sum(line.startswith("✗") for line in timing.output.splitlines())
+    if len(plan.steps) != len(faults) or blocks != len({subject for _, subject in faults}):
+        raise RuntimeError(f"There are {len(plan.steps)} steps, and {blocks} errors are printed.")
+    return timing
+
+
+def _diagnose(snapshot: Path, faults: Faults) -> Timing:
+    timing = timed([KUBEREMEDY, "diagnose", snapshot, "--json"], codes=(1,))
+    findings = json.loads(timing.output)["findings"]
+    grave = [each for each in findings if each["severity"] == "error" or each["unchecked"]]
+    _expect("found", {(each["host"], each["subject"]) for each in grave}, faults)
+    return timing
+
+
+def _expect(what: str, found: Faults, faults: Faults) -> None:
+    if wrong := sorted(found ^ faults):
+        raise RuntimeError(f"{len(wrong)} faults were wrongly {what}, or missed: {wrong[:5]}")
