@@ -87,6 +87,11 @@ def test_a_repair_that_must_wait_for_a_later_round_asks_for_its_allow_now():
     assert "--allow etcd.split-brain:b" in reasons(starved().unmended)
 
 
+def test_nobody_is_told_to_remove_a_voter_that_only_a_firewall_hides():
+    said = reasons(starved().unmended)
+    assert ("`fix` goes on with this join" in said, "member remove" in said) == (True, False)
+
+
 def wedged(**changes):
     """A port whose controller needs a new pod, a leftover hook, and a dead webhook for pods."""
     world = World("flag-missing")

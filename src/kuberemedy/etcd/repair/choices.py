@@ -90,6 +90,12 @@ def _is_sound(entry: Listed, side: Side) -> bool:
     return is_heard and all(view.healthy for view in seen)
 
 
+def _is_cut_off(entry: Listed, side: Side) -> bool:
+    """Nobody should be told to remove a voter that only a firewall hides."""
+    runs = not entry.learner and any(member.id == entry.id for member in side.members)
+    return runs and any(entry.id in view.silent for view in side.views)
+
+
 def _data_risk(member: Member, reason: str) -> list[Risk]:
     id = "etcd.data-elsewhere" if member.as_it_runs.data else "etcd.data-outside-mounts"
     return [Risk(f"{id}:{member.host}", reason)]
@@ -167,6 +173,11 @@ def _join(
     if min(versions, default=by_hand.HAS_LEARNERS) < by_hand.HAS_LEARNERS:
         raise HeldError("etcd has no learners before 3.4, and a new voter can cost the quorum.")
     for other in others:
+        if _is_cut_off(other, real):
+            raise HeldError(
+                f"etcd adds no member while {other} runs, but does not answer on its peer port."
+                f" Once that is open, `fix` goes on with this join.{later_needs(risks)}"
+            )
         if other.learner or not _is_sound(other, real):
             state = "is a learner" if other.learner else "is not healthy"
             raise HeldError(
