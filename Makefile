@@ -3,13 +3,13 @@ BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
 AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo dist docs test test-helm test-systemd quick lint system-packages programs clean
+.PHONY: demo dist docs test test-helm test-systemd quick lint compiled system-packages programs clean
 
 demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
 	@$(AS_ROOT) python -m lab.demo
 
-test: lint system-packages programs ## Every tier
+test: lint compiled system-packages programs ## Every tier
 	$(AS_ROOT) pytest -p no:cacheprovider -n 2 --dist loadgroup --durations 25
 
 test-helm: .venv/development system-packages programs ## The hook model against real Helm, in full
@@ -19,7 +19,7 @@ test-systemd: .venv/development system-packages ## A Debian 13 node that boots, 
 	scripts/as-root env DEBIAN_MIRROR="$$DEBIAN_MIRROR" scripts/build-systemd-image
 	$(AS_ROOT) pytest -p no:cacheprovider -m systemd
 
-quick: .venv/development ## The tests that need neither root nor a lab
+quick: compiled ## The tests that need neither root nor a lab
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not kernel and not lab and not cluster and not systemd"
 
 lint: .venv/development
@@ -28,6 +28,10 @@ lint: .venv/development
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	PATH="$(BIN):$$PATH" ansible-lint --offline
+
+# Root writes no bytecode here, and without any each of the tests' processes compiles it all anew.
+compiled: .venv/development
+	$(BIN)/python -m compileall -q src/kuberemedy module_utils lab benchmarks
 
 dist: .venv/development ## The wheel, the source archive and the Galaxy tarball
 	rm -rf dist

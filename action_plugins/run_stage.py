@@ -93,15 +93,19 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
         shown_on.update(host for step in wave.steps for host in step.shows_on)
         claims = [host for host in wave.claims if host in folder.request.hosts]
         shown_on.update(claims)
+        calls = {
+            "apply": assign(hosts),
+            "probe": assign(list(sources)),
+            "settle": assign([*hosts, *wave.rollbacks]),
+        }
         waves.append(
             {
                 "name": name,
                 "on_controller": len(on_nodes) < len(wave.steps),
                 "target": next((terminal.printable(step.host) for step in wave.steps), ""),
                 "claim": claims,
-                "apply": assign(hosts),
-                "probe": assign(list(sources)),
-                "settle": assign([*hosts, *wave.rollbacks]),
+                "callers": sorted(set().union(*calls.values())),
+                **calls,
             }
         )
     return {"waves": waves, "observe": assign(sorted(shown_on))}

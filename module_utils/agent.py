@@ -1,12 +1,10 @@
 """Answers one request from the controller."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict
 
-from . import api_relay, guard, node_claim, node_journal, port_probe
-from .node_areas import OBSERVERS, STEP_KINDS
-from .system import NodeError
+from . import guard, node_claim, node_journal
+from .node_areas import OBSERVERS, step_kind
+from .system import NodeError, imported, require_root
 
 Message = Dict[str, Any]
 
@@ -22,24 +20,25 @@ def answer(request: Message) -> Message:
         return {"error": str(error)}
 
 
-def require_root() -> None:
-    if os.geteuid() != 0:
-        raise NodeError("root is needed: log in as root, or use become (-b, or ansible_become)")
-
-
 def _observe(request: Message) -> Message:
     lock = {"lock": guard.make_way(request["lock"])} if "lock" in request else {}
     return {
         **lock,
-        "facts": {area: OBSERVERS[area]() for area in request["areas"] if area in OBSERVERS},
+        "facts": {
+            area: imported(OBSERVERS[area]).observe()
+            for area in request["areas"]
+            if area in OBSERVERS
+        },
         "changes": [guard.summary(record) for record in node_journal.records()],
-        "api": api_relay.observe(request["api"]) if "api" in request else {},
+        "api": imported("api_relay").observe(request["api"]) if "api" in request else {},
     }
 
 
 def _probe(request: Message) -> Message:
+    from concurrent.futures import ThreadPoolExecutor
+
     def send(order: Message) -> Any:
-        return STEP_KINDS[order["kind"]].send_probe(order["probe"])
+        return step_kind(order["kind"]).send_probe(order["probe"])
 
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
         return {"results": list(pool.map(send, request["probes"]))}
@@ -58,7 +57,7 @@ _OPERATIONS: Dict[str, Callable[[Message], Message]] = {
     "probe": _probe,
     "confirm": _confirm,
     "undo": guard.undo,
-    "api": api_relay.relay,
-    "dry-delete": api_relay.dry_delete,
-    "knock": port_probe.knock,
+    "api": lambda request: imported("api_relay").relay(request),
+    "dry-delete": lambda request: imported("api_relay").dry_delete(request),
+    "knock": lambda request: imported("port_probe").knock(request),
 }

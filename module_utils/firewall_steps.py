@@ -6,8 +6,8 @@ proved. Each edit, and each of the precondition's `checks`, names the tool that 
 
 from typing import Any, Callable, Dict, Iterable, List
 
-from . import file_edits, firewalld_tool, iptables_edits, nft_edits, probes
-from .system import NodeError
+from . import probes
+from .system import NodeError, imported
 
 Step = Dict[str, Any]
 Edit = Dict[str, Any]
@@ -16,12 +16,12 @@ Sighted = Callable[[str, float], bool]
 
 _SIGHTING_SECONDS = 2
 
-# Each has prepare, perform, obstacles, undo and packets_accepted.
-_TOOLS: Dict[str, Any] = {
-    "iptables": iptables_edits,
-    "nft": nft_edits,
-    "firewalld": firewalld_tool,
-    "file": file_edits,
+# Each is a module with prepare, perform, obstacles, undo and packets_accepted.
+_TOOLS = {
+    "iptables": "iptables_edits",
+    "nft": "nft_edits",
+    "firewalld": "firewalld_tool",
+    "file": "file_edits",
 }
 
 
@@ -30,14 +30,14 @@ def prepare(steps: List[Step], part: str) -> List[Edit]:
     checks = _by_tool(check for step in steps for check in step["precondition"]["checks"])
     inverse: List[Edit] = []
     for tool, edits in _part(steps, part).items():
-        reverse = _TOOLS[tool].prepare(edits, checks.get(tool, []))
+        reverse = imported(_TOOLS[tool]).prepare(edits, checks.get(tool, []))
         inverse = [dict(edit, tool=tool) for edit in reverse] + inverse
     return inverse
 
 
 def perform(steps: List[Step], part: str) -> None:
     for tool, edits in _part(steps, part).items():
-        _TOOLS[tool].perform(edits)
+        imported(_TOOLS[tool]).perform(edits)
 
 
 def obstacles(inverse: List[Edit]) -> List[str]:
@@ -45,7 +45,7 @@ def obstacles(inverse: List[Edit]) -> List[str]:
     return [
         "someone has changed the rules since: " + text
         for tool, same in _by_tool(inverse).items()
-        for text in _TOOLS[tool].obstacles(same)
+        for text in imported(_TOOLS[tool]).obstacles(same)
     ]
 
 
@@ -54,7 +54,7 @@ def undo(inverse: List[Edit]) -> None:
     problems = []
     for tool, edits in _by_tool(inverse).items():
         try:
-            _TOOLS[tool].undo(edits)
+            imported(_TOOLS[tool]).undo(edits)
         except (NodeError, OSError) as error:
             problems.append(str(error))
     if problems:
@@ -72,7 +72,7 @@ send_probe = probes.send
 def verify(steps: List[Step], results: Dict[str, Any], was_seen: Sighted) -> Dict[str, str]:
     """How each proof was met. Raises if one was not, or if an edit is no longer in place."""
     for tool, edits in _part(steps, "edits").items():
-        _TOOLS[tool].packets_accepted(edits)
+        imported(_TOOLS[tool]).packets_accepted(edits)
     return {
         proof["description"]: _verdict(step, proof, results.get(proof["description"]), was_seen)
         for step in steps
@@ -97,7 +97,10 @@ def _verdict(step: Step, proof: Dict[str, Any], result: Any, was_seen: Sighted) 
             raise NodeError("the probe never arrived ({})".format(name))
         nobody = "; nothing listens on the port" if result["detail"] == "refused" else ""
         return "the probe was seen to arrive" + nobody
-    counts = [_TOOLS[tool].packets_accepted(same) for tool, same in _part([step], "edits").items()]
+    counts = [
+        imported(_TOOLS[tool]).packets_accepted(same)
+        for tool, same in _part([step], "edits").items()
+    ]
     if any(counts):
         return "the new rule counted the probe"
     if None in counts:

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any, Dict, List, Tuple
 
 from . import node_claim, node_journal, watchdog
-from .node_areas import STEP_KINDS
+from .node_areas import step_kind
 from .node_journal import Record
 from .system import NodeError, PausedError, TakenOverError, read, ssh_connection
 
@@ -45,7 +45,7 @@ def apply(request: Message) -> Message:
             "boot": _boot(),
             "deadline": time.monotonic() + request["undo_after"] if is_timed else None,
         }
-        witnesses = [each for step in steps for each in STEP_KINDS[step["kind"]].witnesses(step)]
+        witnesses = [each for step in steps for each in step_kind(step["kind"]).witnesses(step)]
         node_journal.save(record)
         _end_retries()
         try:
@@ -177,12 +177,12 @@ def _by_kind(steps: List[Message]) -> List[Tuple[str, List[Message]]]:
 
 
 def _prepare(steps: List[Message], part: str) -> List[Any]:
-    return [[kind, STEP_KINDS[kind].prepare(same, part)] for kind, same in _by_kind(steps)]
+    return [[kind, step_kind(kind).prepare(same, part)] for kind, same in _by_kind(steps)]
 
 
 def _perform(steps: List[Message], part: str) -> None:
     for kind, same in _by_kind(steps):
-        STEP_KINDS[kind].perform(same, part)
+        step_kind(kind).perform(same, part)
 
 
 def _load(change: str) -> Record:
@@ -269,13 +269,13 @@ def _verify(record: Record, results: Message) -> Message:
 
     proofs = {}
     for kind, same in _by_kind(record["steps"]):
-        proofs.update(STEP_KINDS[kind].verify(same, results, was_seen))
+        proofs.update(step_kind(kind).verify(same, results, was_seen))
     return proofs
 
 
 def _refuse_if_changed(record: Record) -> None:
     for kind, inverse in record["undo"]:
-        for obstacle in STEP_KINDS[kind].obstacles(inverse):
+        for obstacle in step_kind(kind).obstacles(inverse):
             raise NodeError(obstacle)
 
 
@@ -284,7 +284,7 @@ def _reverse(record: Record) -> str:
     problems, remarks = [], []
     for kind, inverse in reversed(record["undo"]):
         try:
-            remarks.append(STEP_KINDS[kind].undo(inverse))
+            remarks.append(step_kind(kind).undo(inverse))
         except (PausedError, TakenOverError):
             raise
         except (NodeError, OSError) as error:
@@ -319,7 +319,7 @@ def _undo(record: Record, reason: str) -> None:
 
 def _is_worth_retrying(record: Record) -> bool:
     with suppress(NodeError, OSError):
-        if any(STEP_KINDS[kind].obstacles(inverse) for kind, inverse in record["undo"]):
+        if any(step_kind(kind).obstacles(inverse) for kind, inverse in record["undo"]):
             record["obstructed"] = record.get("obstructed", 0) + 1
     return bool(record.get("obstructed", 0) < _TRIES_PAST_AN_OBSTACLE)
 

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from functools import lru_cache
 from typing import Any, Iterator, List, Optional, Tuple
 
 # iptables prints the names of chains and sets bare, whatever they hold. People may quote them.
@@ -109,6 +110,7 @@ def target(rule: str) -> Tuple[Optional[str], bool]:
     return None, False
 
 
+@lru_cache(maxsize=65536)
 def identity(rule: str) -> Tuple[str, ...]:
     """Equal for two spellings of a rule: nodes print protocols by their own /etc/protocols."""
     parts = words(_INCIDENTAL.sub("", rule))

@@ -1,13 +1,14 @@
 """What each area does on a node. An area that works on nodes adds its lines here."""
 
-from typing import Any, Callable, Dict
+from typing import Any
 
-from . import etcd_facts, etcd_steps, firewall_facts, firewall_steps
+from .system import imported
 
-OBSERVERS: Dict[str, Callable[[], Dict[str, Any]]] = {
-    "firewall": firewall_facts.observe,
-    "etcd": etcd_facts.observe,
-}
+# Each is a module with `observe()`.
+OBSERVERS = {"firewall": "firewall_facts", "etcd": "etcd_facts"}
+# Each is a module with the public functions of firewall_steps.
+_STEP_KINDS = {"firewall": "firewall_steps", "etcd": "etcd_steps"}
 
-# A kind of step is a module with the public functions of firewall_steps.
-STEP_KINDS: Dict[str, Any] = {"firewall": firewall_steps, "etcd": etcd_steps}
+
+def step_kind(name: str) -> Any:
+    return imported(_STEP_KINDS[name])

@@ -1,11 +1,9 @@
 """Finds a node's pods by their network namespaces, and opens sockets inside them."""
 
-import ctypes
 import ipaddress
 import os
 import re
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from typing import Dict, Optional
 
 from .system import NodeError, network_namespace, process_ids, read
@@ -40,6 +38,9 @@ def open_socket(address: str, kind: int, protocol: int, pod: Optional[str]) -> s
     pid = pod_addresses().get(pod)
     if pid is None:
         raise NodeError("the pod at {} is gone".format(pod))
+
+    import ctypes
+    from concurrent.futures import ThreadPoolExecutor
 
     def inside() -> socket.socket:
         with open("/proc/{}/ns/net".format(pid), "rb") as namespace:

@@ -1,13 +1,14 @@
 """Programs, files and processes on a node."""
 
 import glob
+import importlib
 import os
 import shutil
 import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from typing import Callable, Iterator, List, Optional
+from typing import Any, Callable, Iterator, List, Optional
 
 # sudo and non-login shells often leave the sbin folders out. k3s brings its own iptables.
 _MORE_FOLDERS = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
@@ -30,6 +31,16 @@ class PausedError(NodeError):
 
 class TakenOverError(NodeError):
     """Someone else has changed what an unfinished change works on, so it is left to them."""
+
+
+def imported(sibling: str) -> Any:
+    """A node compiles each module anew for each call, so the large ones wait until needed."""
+    return importlib.import_module("." + sibling, __package__)
+
+
+def require_root() -> None:
+    if os.geteuid() != 0:
+        raise NodeError("root is needed: log in as root, or use become (-b, or ansible_become)")
 
 
 def which(program: str) -> Optional[str]:

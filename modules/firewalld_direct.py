@@ -161,8 +161,7 @@ from typing import Any, Dict
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import firewalld_direct
-from ..module_utils.agent import require_root
-from ..module_utils.system import NodeError
+from ..module_utils.system import NodeError, require_root
 
 _IPV = {"ipv": {"type": "str", "choices": ["ipv4", "ipv6", "eb"], "default": "ipv4"}}
 _PLACE = {"table": {"type": "str", "default": "filter"}, "chain": {"type": "str", "required": True}}

@@ -114,8 +114,7 @@ problems:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import firewalld_facts
-from ..module_utils.agent import require_root
-from ..module_utils.system import NodeError
+from ..module_utils.system import NodeError, require_root
 
 
 def main() -> None:

@@ -49,17 +49,21 @@ import json
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import agent
+from ..module_utils import firewall_facts
+from ..module_utils.system import NodeError, require_root
 
 
 def main() -> None:
     module = AnsibleModule({}, supports_check_mode=True)
-    answer = agent.answer({"operation": "observe", "areas": ["firewall"]})
-    problems = [answer["error"]] if "error" in answer else answer["facts"]["firewall"]["problems"]
-    if problems:
-        module.fail_json(msg="; ".join(problems))
+    try:
+        require_root()
+        facts = firewall_facts.observe()
+    except (NodeError, OSError) as error:
+        module.fail_json(msg=str(error))
+    if facts["problems"]:
+        module.fail_json(msg="; ".join(facts["problems"]))
     # A comment need not be UTF-8, and a module's result must be.
-    text = json.dumps(answer["facts"]["firewall"], ensure_ascii=False).encode("utf-8", "replace")
+    text = json.dumps(facts, ensure_ascii=False).encode("utf-8", "replace")
     node = json.loads(text.decode("utf-8"))
     module.exit_json(changed=False, dumps=node.pop("dumps"), ipsets=node.pop("ipsets"), node=node)
 

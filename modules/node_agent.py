@@ -32,17 +32,59 @@ EXAMPLES = r"""
     name: kuberemedy.k8s.firewall
 """
 
-from ansible.module_utils.basic import AnsibleModule
+import sys
 
-from ..module_utils import agent, envelope
+# Python puts the login's folder first, and a file there must not stand in for a library.
+sys.path = [folder for folder in sys.path if folder]
+
+import base64
+import importlib
+import json
+import syslog
+import zlib
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Dict, Optional
+
+# Ansible puts the arguments here. A module of this style needs no AnsibleModule, which a node
+# would take longer to compile than to answer the call.
+_ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
+_PACKAGE = "kuberemedy_node"
+
+
+class _Sources:
+    """Imports the node's code from memory, so that a call compiles only what it uses.
+
+    The undo timer outlives Ansible's files, and keeps these.
+    """
+
+    def __init__(self, packed: str) -> None:
+        texts: Dict[str, str] = json.loads(zlib.decompress(base64.b64decode(packed)))
+        self._texts = {_PACKAGE + "." + name: text for name, text in texts.items()}
+        self._texts[_PACKAGE] = ""
+
+    def find_spec(self, name: str, *_: object) -> Optional[ModuleSpec]:
+        if name not in self._texts:
+            return None
+        return ModuleSpec(name, self, is_package=name == _PACKAGE)  # type: ignore[arg-type]
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(compile(self._texts[module.__name__], module.__name__, "exec"), module.__dict__)
 
 
 def main() -> None:
     # The action plugin turns the documented options into one request.
-    request = {"type": "str", "required": True, "no_log": True}
-    module = AnsibleModule({"request": request}, supports_check_mode=True)
-    answer = agent.answer(envelope.unpack(module.params["request"]))
-    module.exit_json(answer=envelope.pack(answer))
+    arguments = json.loads(_ARGUMENTS)
+    sys.meta_path.insert(0, _Sources(arguments["sources"]))
+    agent, envelope = (importlib.import_module(_PACKAGE + n) for n in (".agent", ".envelope"))
+    request = envelope.unpack(arguments["request"])
+    if not arguments.get("_ansible_no_log"):
+        syslog.openlog("ansible-kuberemedy.k8s.node_agent")
+        syslog.syslog(syslog.LOG_INFO, "Invoked to {}".format(request["operation"]))
+    print(json.dumps({"answer": envelope.pack(agent.answer(request))}))
 
 
 if __name__ == "__main__":

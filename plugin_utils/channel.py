@@ -1,8 +1,10 @@
 """Calls the node agent over a task's connection."""
 
 import signal
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -12,6 +14,12 @@ from kuberemedy.run.calls import CallError, Message
 from ..module_utils import envelope
 
 _AGENT = "kuberemedy.k8s.node_agent"
+_SOURCES = envelope.pack(
+    {
+        path.stem: path.read_text(encoding="utf-8")
+        for path in Path(envelope.__file__).parent.glob("*.py")
+    }
+)
 
 
 class _TimeUp(BaseException):
@@ -40,7 +48,7 @@ class ModuleChannel:
             ):
                 result = self._action._execute_module(
                     module_name=_AGENT,
-                    module_args={"request": envelope.pack(request)},
+                    module_args={"request": envelope.pack(request), "sources": _SOURCES},
                     task_vars=self._task_vars,
                 )
                 self._action._remove_tmp_path(self._connection._shell.tmpdir)
@@ -60,17 +68,24 @@ class ModuleChannel:
     def _using(self, new_connection: bool) -> Iterator[None]:
         """ControlPersist and ESTABLISHED rules hide a lock-out: only a new connection shows it."""
         if new_connection and self._connection.transport == "ssh":
-            # This outranks every ControlPath, and leaves the old connection open for an undo.
+            # -S outranks every ControlPath, and leaves the old connection open for an undo.
+            # Mitogen keeps a login for each set of arguments, so these are unlike any before.
+            own = f"-S none -o SendEnv=KUBEREMEDY_{uuid.uuid4().hex}"
             usual = self._connection.get_option("ssh_extra_args")
-            self._connection.set_option("ssh_extra_args", f"-S none {usual or ''}")
+            self._log_in_with(f"{own} {usual or ''}")
             try:
                 yield
             finally:
-                self._connection.set_option("ssh_extra_args", usual)
+                self._log_in_with(usual)
             return
         if new_connection and self.is_ssh:
             self._connection.reset()
         yield
+
+    def _log_in_with(self, extra_arguments: str | None) -> None:
+        # This ends no login. It only makes the plugin read its options again.
+        self._connection.close()
+        self._connection.set_option("ssh_extra_args", extra_arguments)
 
 
 @contextmanager

@@ -1,8 +1,14 @@
 """Measures each piece of work beside its peer, and says whether its target is met."""
 
 import argparse
+import compileall
 import importlib
 import sys
+from pathlib import Path
+
+from ansible_collections.kuberemedy.k8s.plugins.module_utils import system
+
+import kuberemedy
 
 # Each is a module here, with `rows(repeats)`.
 _PARTS = ("start", "rules", "snapshots", "objects", "fleet")
@@ -15,6 +21,9 @@ def main() -> str | None:
     given = parser.parse_args()
     if unknown := set(given.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
+    # As pip does. In a checkout, Python may be forbidden to keep what it compiles.
+    for module in (kuberemedy, system):
+        compileall.compile_dir(Path(module.__file__ or "").parent, quiet=2)
     missed = 0
     print("| Work | Measured | Target | Met |\n|---|---|---|---|")
     for part in given.parts or _PARTS:

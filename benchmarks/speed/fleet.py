@@ -76,7 +76,9 @@ class Fleet:
         folder = tempfile.mkdtemp(dir=self.lab.folder)
         inventory = self.lab.write_inventory(
             ansible_control_path_dir=folder,
-            kuberemedy_extra_flows=[{"name": f"port-{port}", "ports": port} for port in _MORE_PORTS],
+            kuberemedy_extra_flows=[
+                {"name": f"port-{port}", "ports": port} for port in _MORE_PORTS
+            ],
         )
         return timed(
             [Path(KUBEREMEDY).with_name(program), *arguments, "-i", inventory, "--forks", 5],

@@ -302,8 +302,11 @@ def _inventory_source(path: FilePath) -> str:
 
 def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     known = {*variables.names_of(Options)}
-    known.update(name for a in areas.every() for name in (*a.variables, *a.node_variables))
-    if unknown := [n for n in given if n.startswith(variables.PREFIX) and n not in known]:
+    unknown = [name for name in given if name.startswith(variables.PREFIX) and name not in known]
+    # Loading the areas takes longer than all else before Ansible starts.
+    for area in areas.every() if unknown else ():
+        known.update(area.variables, area.node_variables)
+    if unknown := [name for name in unknown if name not in known]:
         ours = sorted(name for name in known if name.startswith(variables.PREFIX))
         raise InputError(f"There is no variable {unknown[0]}. There are: {', '.join(ours)}.")
     return dict(given)

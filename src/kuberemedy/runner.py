@@ -24,7 +24,11 @@ from kuberemedy.variables import PREFIX
 
 _POLL_SECONDS = 0.03
 # The user's environment outranks these, and so does their inventory.
-_DEFAULTS = {"ANSIBLE_PIPELINING": "true", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true"}
+_DEFAULTS = {
+    "ANSIBLE_PIPELINING": "true",
+    "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true",
+    "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
+}
 # The runner has Ansible ignore SIGHUP. If we were killed, it would hang on its dead terminal for
 # ever, and keep the run's lock.
 _END_WITH_US = """
@@ -136,6 +140,8 @@ class _Playbook(threading.Thread):
         )
         config.prepare()
         config.command = [sys.executable, "-IS", "-c", _END_WITH_US, *config.command]
+        # We follow the journal. The runner's own events would cost more than the calls to nodes.
+        config.env["ANSIBLE_STDOUT_CALLBACK"] = "ansible.builtin.default"
         # The runner turns host key checking off. That is for the user's own settings to say.
         if "ANSIBLE_HOST_KEY_CHECKING" not in os.environ:
             config.env.pop("ANSIBLE_HOST_KEY_CHECKING", None)

@@ -2,6 +2,8 @@
 
 import io
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -41,8 +43,31 @@ def cut_ssh_at_the_change(node, *, established_too):
     )
 
 
+def use_mitogen(monkeypatch):
+    plugins = Path(find_spec("ansible_mitogen").origin).parent / "plugins/strategy"
+    monkeypatch.setenv("ANSIBLE_STRATEGY_PLUGINS", str(plugins))
+    monkeypatch.setenv("ANSIBLE_STRATEGY", "mitogen_linear")
+
+
+def test_under_mitogen_it_mends_and_rolls_back(broken, monkeypatch, tmp_path):
+    use_mitogen(monkeypatch)
+    monkeypatch.setenv("ANSIBLE_LOG_PATH", str(tmp_path / "log"))
+    monkeypatch.setenv("ANSIBLE_VERBOSITY", "3")
+    before = all_rules(broken)
+    inventory = broken.write_inventory("ops.json", ansible_user="ops")
+    cluster = Cluster(inventory, become=True)
+    assert (set(states(cluster.fix()).values()), kubelet(broken)) == ({"confirmed"}, "open")
+    assert (cluster.rollback().exit_code, all_rules(broken)) == (0, before)
+    # At this verbosity Ansible's own ssh plugin would print each command.
+    log = (tmp_path / "log").read_text()
+    assert ("task path:" in log, "SSH: EXEC" in log) == (True, False)
+
+
+@pytest.mark.parametrize("has_mitogen", [False, True])
 @pytest.mark.parametrize("established_too", [False, True])
-def test_a_change_that_locks_ssh_out_is_undone(broken, established_too):
+def test_a_change_that_locks_ssh_out_is_undone(broken, monkeypatch, established_too, has_mitogen):
+    if has_mitogen:
+        use_mitogen(monkeypatch)
     cut_ssh_at_the_change(broken["control-a"], established_too=established_too)
     before = all_rules(broken)
     run = Cluster(broken.inventory, variables={"ansible_ssh_timeout": 3}).fix(undo_after=8)

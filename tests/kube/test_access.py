@@ -173,7 +173,8 @@ def test_the_shipped_roles_suffice_and_what_is_forbidden_is_not_checked(api, cli
         )
 
     blind = cli("diagnose", *access, *SSH)
-    assert (blind.code, "were not checked: configmaps" in blind.out) == (3, True), blind.out
+    unchecked = blind.out.partition("were not checked: ")[2].partition("\n")[0]
+    assert (blind.code, "configmaps" in unchecked) == (3, True), blind.out
     bind("clusterrolebinding", "reader")
     bind("clusterrolebinding", "helm-reader")
     refused = cli("fix", *access, *SSH, "--yes", "--json").json

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from kuberemedy import storage
+from module_utils import envelope
 from tests.support import (
     BASICS,
     DATA,
@@ -22,12 +23,8 @@ from tests.support import (
 
 pytestmark = pytest.mark.kernel
 
-ASK = f"""
-import json, sys
-sys.path.insert(0, {str(ROOT)!r})
-from module_utils import agent
-print(json.dumps(agent.answer(json.load(sys.stdin))))
-"""
+MODULE = (ROOT / "modules/node_agent.py").read_text()
+SOURCES = envelope.pack({path.stem: path.read_text() for path in ROOT.glob("module_utils/*.py")})
 LOG = '-A INPUT -m comment --comment "{{ 7*7 }} $(id) \\"quoted\\"" -j LOG'
 FAULT = table(*BASICS, LOG, f"[771:61000] {DROP_ALL}", f"[5:300] {KUBELET_ACCEPT}")
 RUN = "20260101-000000-0000"
@@ -40,8 +37,10 @@ class Agent:
 
     def ask(self, operation, **request):
         request = {"operation": operation, "change": f"{RUN}.1", "run": RUN, **request}
-        command = shlex.join([self.python, "-BIS", "-c", ASK])
-        return json.loads(self.box.run(command, stdin=json.dumps(request)))
+        arguments = json.dumps({"request": envelope.pack(request), "sources": SOURCES})
+        module = MODULE.replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", arguments)
+        output = self.box.run(f"cd /run; {shlex.quote(self.python)} -BS", stdin=module)
+        return envelope.unpack(json.loads(output)["answer"])
 
     def load(self, rules=FAULT):
         self.box.run(f"{self.program}-restore --counters", stdin=rules)
@@ -81,6 +80,11 @@ def test_observing_changes_nothing(agent):
     ]
     assert facts["problems"] == []
     assert (agent.rules(), agent.box.run("ls /var/lib")) == (agent.before, "")
+
+
+def test_a_file_in_the_logins_folder_is_not_imported(agent):
+    agent.box.run("echo 'raise SystemExit(9)' | tee /run/json.py /run/subprocess.py")
+    assert agent.ask("observe", areas=[])["changes"] == []
 
 
 def test_counters_and_other_writers_rules_survive_change_and_rollback(agent):

@@ -20,35 +20,7 @@
   loop_control:
     loop_var: engine_host
 
-- name: Arm the undo, and change
-  kuberemedy.k8s.node_agent:
-    run: "{{ engine_round.run }}"
-    wave: "{{ engine_wave.name }}"
-    call: apply
-    host: "{{ engine_host }}"
-  delegate_to: "{{ engine_host }}"
-  loop: "{{ engine_wave.apply[inventory_hostname] | default([]) }}"
-  loop_control:
-    loop_var: engine_host
-
-- name: Probe from the real sources
-  kuberemedy.k8s.node_agent:
-    run: "{{ engine_round.run }}"
-    wave: "{{ engine_wave.name }}"
-    call: probe
-    host: "{{ engine_host }}"
-  delegate_to: "{{ engine_host }}"
-  loop: "{{ engine_wave.probe[inventory_hostname] | default([]) }}"
-  loop_control:
-    loop_var: engine_host
-
-- name: Confirm over a new connection, or undo
-  kuberemedy.k8s.node_agent:
-    run: "{{ engine_round.run }}"
-    wave: "{{ engine_wave.name }}"
-    call: settle
-    host: "{{ engine_host }}"
-  delegate_to: "{{ engine_host }}"
-  loop: "{{ engine_wave.settle[inventory_hostname] | default([]) }}"
-  loop_control:
-    loop_var: engine_host
+# Ansible forks for each task and host, even to skip it. So idle hosts skip one task, not three.
+- name: Call the wave's nodes
+  ansible.builtin.include_tasks: nodes.yml
+  when: inventory_hostname in engine_wave.callers

@@ -1,0 +1,33 @@
+---
+- name: Arm the undo, and change
+  kuberemedy.k8s.node_agent:
+    run: "{{ engine_round.run }}"
+    wave: "{{ engine_wave.name }}"
+    call: apply
+    host: "{{ engine_host }}"
+  delegate_to: "{{ engine_host }}"
+  loop: "{{ engine_wave.apply[inventory_hostname] | default([]) }}"
+  loop_control:
+    loop_var: engine_host
+
+- name: Probe from the real sources
+  kuberemedy.k8s.node_agent:
+    run: "{{ engine_round.run }}"
+    wave: "{{ engine_wave.name }}"
+    call: probe
+    host: "{{ engine_host }}"
+  delegate_to: "{{ engine_host }}"
+  loop: "{{ engine_wave.probe[inventory_hostname] | default([]) }}"
+  loop_control:
+    loop_var: engine_host
+
+- name: Confirm over a new connection, or undo
+  kuberemedy.k8s.node_agent:
+    run: "{{ engine_round.run }}"
+    wave: "{{ engine_wave.name }}"
+    call: settle
+    host: "{{ engine_host }}"
+  delegate_to: "{{ engine_host }}"
+  loop: "{{ engine_wave.settle[inventory_hostname] | default([]) }}"
+  loop_control:
+    loop_var: engine_host
