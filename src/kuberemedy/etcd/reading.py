@@ -34,7 +34,8 @@ class Found:
 
 def is_manifest(text: str) -> bool:
     """Also one that does not parse."""
-    is_pod = set(_KIND.findall(text)) <= {"Pod"} and re.search(r"\bcontainers\b", text)
+    has_containers = "containers" in text and re.search(r"\bcontainers\b", text)
+    is_pod = has_containers and set(_KIND.findall(text)) <= {"Pod"}
     return bool(is_pod and _RUNS_ETCD.search(text))
 
 

@@ -113,7 +113,8 @@ class _Run:
 
 
 def recognises(content: str) -> bool:
-    return bool(_SIGN.search(content.replace("\xa0", " ")))
+    may_be = any(word in content for word in ("[debug]", "level=DEBUG", "[tiller]", "FAILED:"))
+    return may_be and bool(_SIGN.search(content.replace("\xa0", " ")))
 
 
 def concealed(content: str) -> str:

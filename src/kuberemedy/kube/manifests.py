@@ -61,6 +61,8 @@ class Parsed:
 
 def kinds_in(content: str) -> set[str]:
     """Without parsing, so that a broken manifest is still known for one."""
+    if "apiVersion" not in content:
+        return set()
     outermost = set(_TOP_KEY.findall(content))
     if outermost and not outermost & {"apiVersion", "kind", "items"}:
         return set()  # Helm values may name kinds further in.

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from kuberemedy import pastes
 from kuberemedy.etcd.logs.causes import EXITS, Cause
 from kuberemedy.etcd.logs.lines import Entry, entries
 from kuberemedy.etcd.logs.troubles import TROUBLES
@@ -39,6 +40,8 @@ class Explanation:
 
 
 def looks_like_log(text: str) -> bool:
+    if pastes.is_plain_save(text):
+        return False
     found = entries(text)
     if any(entry.is_etcds for entry in found):
         return True
