@@ -54,6 +54,7 @@ PASTES = {
     "double spaced": lambda t: t.replace("\n", "\n\n"),
     "collapsed": lambda t: "\n".join(" ".join(line.split()) for line in t.splitlines()),
     "non-breaking": lambda t: t.replace(" ", "\xa0"),
+    "under a window's title": lambda t: "\x1b]0;root@node\x07" + t.replace("DROP", "DROP\x1b(B"),
     "coloured": lambda t: t.replace("DROP", "\x1b[01;31m\x1b[KDROP\x1b[m\x1b[K"),
 }
 

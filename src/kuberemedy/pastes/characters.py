@@ -1,9 +1,8 @@
 """Colour codes, HTML, and the quotes and dashes that a word processor puts in."""
 
-import html
 import re
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B|[=>])")
+ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B|[=>])")
 # A rule's comment may hold anything.
 _COMMENT = r'"(?:[^"\\]|\\.){0,1024}"|/\* .{0,256}? \*/'
 _ENTITY = r"&(?:quot|gt|lt|amp|nbsp|apos|#\d{2,4}|#x[0-9a-fA-F]{2,4});"
@@ -19,15 +18,17 @@ _ODD_SPACE = re.compile(rf"{_COMMENT}|([{_ODD_SPACES}])")
 def without_escapes(text: str) -> str:
     if "\x1b" not in text or "\x1b" not in _outside_comments(text):
         return text
-    return _ESCAPE.sub("", text)
+    return ESCAPE.sub("", text)
 
 
 def without_html(text: str) -> str:
     is_marked = "&" in text or "<br" in text or text.startswith("<pre>")
     if not is_marked or not _SIGN_OF_HTML.search(_outside_comments(text)):
         return text
+    from html import unescape
+
     lines = _BREAK.sub("\n", re.sub(r"\A<pre>(?:<code>)?", "", text)).replace("&nbsp;", " ")
-    return re.sub(_ENTITY, lambda found: html.unescape(found[0]), lines)
+    return re.sub(_ENTITY, lambda found: unescape(found[0]), lines)
 
 
 def as_typed(text: str) -> str:

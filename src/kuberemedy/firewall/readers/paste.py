@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from kuberemedy.firewall.readers.tables import BUILT_IN, Heading
 from kuberemedy.firewall.syntax import iptables_syntax
+from kuberemedy.pastes import characters
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RULE_START = re.compile(r"(\[\d+:\d+\]\s*)?-[AI]\s")
 _CLOSES = re.compile(r'(?:[^"\\]|\\.)*"')
 _PROMPT = r"(?:(?:\[?[\w.-]+@(?P<host>[\w.-]+)[^$#]*|[^\s$#%]*\s?)[$#%]\s*)?(?:sudo\s+)?(?:\S*/)?"
@@ -26,8 +26,9 @@ _LONGEST_COMMENT = 255
 
 def lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its number, without indentation, mail quoting or colour."""
-    if "\x1b[" in text:
-        text = _COLOUR.sub("", text)
+    # Unlike in other pastes, within comments too: `grep --color` may mark nothing else.
+    if "\x1b" in text:
+        text = characters.ESCAPE.sub("", text)
     raw = text.split("\n") if "\n" in text else text.split("\r")
     index = 0
     while index < len(raw):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kuberemedy.firewall.readers.targets import TARGETS
+from kuberemedy.pastes import characters
 
 _TOKEN = re.compile(
     r"""(?:[^\S\n]|\\\r?\n)*(
@@ -17,7 +18,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
-_NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^[> \t\xa0\ufeff]*[>\ufeff]", re.MULTILINE)
+_NOISE = re.compile(rf"{characters.ESCAPE.pattern}|^[> \t\xa0\ufeff]*[>\ufeff]", re.MULTILINE)
 _HANDLE = re.compile(r"# handle (\d+)\s*")
 # Before 1.0.6, nft prints an iptables extension behind a `#`, in the middle of the rule.
 _NAMED_EXTENSION = re.compile(r"# xt_(\w+)")
