@@ -140,7 +140,9 @@ def _parts(walk: Walk, hook: str) -> list[Part]:
         for rule, packets in reversed(alike):
             if share := certain & packets:
                 certain -= share
-                rivals = dict.fromkeys(r for r, theirs in alike if r != rule and theirs & share)
+                rivals = dict.fromkeys(
+                    r for r, theirs in alike if theirs.meets(share) and r != rule
+                )
                 traffic = describe.traffic(share, family)
                 mine.insert(0, Part(verdict, traffic, rule, or_by=tuple(rivals)))
         parts += mine

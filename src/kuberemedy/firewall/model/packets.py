@@ -86,10 +86,17 @@ class PacketSet:
     def values(self, field: Field) -> Ranges:
         """Every value that the field has in some packet of the set."""
         found: list[tuple[int, int]] = []
-        for node in self._nodes(lambda node: node.field.rank < field.rank):
-            if node.field is field:
-                found += [span for span, child in node._stretches() if child]
-            elif node and node.field.rank > field.rank:
+        seen, waiting = {NONE}, [self]
+        while waiting:
+            node = waiting.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            if node.field.rank < field.rank:
+                waiting += node.children
+            elif node.field is field:
+                found += [span for span, child in node._stretches() if child is not NONE]
+            else:
                 return ((0, field.top),)
         return ranges.merge(found)
 
@@ -140,7 +147,12 @@ class PacketSet:
 
     def fields(self) -> set[Field]:
         """The fields on which membership depends."""
-        return {node.field for node in self._nodes(lambda _: True) if node.children}
+        seen, waiting = {self}, [self]
+        while waiting:
+            fresh = set(waiting.pop().children) - seen
+            seen |= fresh
+            waiting += fresh
+        return {node.field for node in seen if node.children}
 
     def boxes(self) -> Iterator[dict[Field, Ranges]]:
         """The set as disjoint products of values. A field that is absent has any value."""
@@ -172,18 +184,9 @@ class PacketSet:
         return self.children[bisect_right(self.starts, value) - 1]
 
     def _stretches(self) -> Iterator[tuple[tuple[int, int], PacketSet]]:
-        ends = [*(start - 1 for start in self.starts[1:]), self.field.top]
+        ends = [start - 1 for start in self.starts[1:]]
+        ends.append(self.field.top)
         return zip(zip(self.starts, ends, strict=False), self.children, strict=True)
-
-    def _nodes(self, descend: Callable[[PacketSet], bool]) -> set[PacketSet]:
-        seen, waiting = {self}, [self]
-        while waiting:
-            node = waiting.pop()
-            if descend(node):
-                fresh = set(node.children) - seen
-                seen |= fresh
-                waiting += fresh
-        return seen
 
 
 _LEAF = Field("leaf", _LAST_RANK, 0)
