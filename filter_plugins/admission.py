@@ -1,4 +1,4 @@
-"""The filters for webhooks and Kyverno. Each is documented in the YAML file of its name."""
+"""The admission area's filters. Each is documented in the YAML file of its name."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,4 +13,6 @@ class FilterModule:
         return {
             "admission_findings": for_jinja(filters.findings),
             "kyverno_ha_values": for_jinja(filters.high_availability),
+            "protection_coverage": for_jinja(filters.coverage),
+            "protection_policy": for_jinja(filters.policy),
         }

@@ -1,13 +1,11 @@
 """What a diagnosis says."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from kuberemedy.errors import ExitCode
 
 Severity = Literal["error", "warning", "info"]
-_URGENCY = {"error": 0, "warning": 1, "info": 2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +60,3 @@ class Report:
         if self.errors:
             return ExitCode.ERRORS
         return ExitCode.UNCHECKED if any(f.unchecked for f in self.findings) else ExitCode.OK
-
-
-def by_urgency(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (_URGENCY[f.severity], not f.unchecked))

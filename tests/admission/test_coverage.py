@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from kuberemedy import InputError
-from kuberemedy.admission.protection import manifests, single
+from kuberemedy.admission import filters
+from kuberemedy.admission.protection import manifests
 from tests.admission.policies import (
     ADMISSION,
     CORE_POLICIES,
@@ -300,12 +301,12 @@ def test_stray_combinations_raise_no_error_where_the_real_objects_are_protected(
         "names": ["kube-dns", "coredns", "metrics-server", "kubernetes", "default"],
     }
     objects = [each for each in core_policies() if with_objects and "Policy" not in each["kind"]]
-    assert examined(*KYVERNO, *objects, cluster_policy(mixed), *single.policy([])).findings == []
+    assert examined(*KYVERNO, *objects, cluster_policy(mixed), *filters.policy([])).findings == []
     assert severities(examined(*KYVERNO, *objects, cluster_policy(mixed))) == GAP
 
 
 def test_a_snapshot_of_files_keeps_what_decides(cli, tmp_path):
-    given = [*KYVERNO, *core_policies(), *single.policy(["Secret/shop/token"], core=False)]
+    given = [*KYVERNO, *core_policies(), *filters.policy(["Secret/shop/token"], core=False)]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(given))
     cli("snapshot", "all.yaml", "-o", "saved.json")
     direct, saved = (
@@ -320,15 +321,15 @@ def test_a_wish_is_an_error_until_it_is_granted():
     result = examined(*SHOP, **wish)
     assert (severities(result), len(rows_of(result)), result.steps) == (GAP, 13, [])
     assert "--kubeconfig" in result.unmended[0].reason
-    policy = single.policy(wish["protect"])
+    policy = filters.policy(wish["protect"])
     assert examined(*SHOP, *policy, **wish).findings == []
     assert rows_of(examined(*SHOP, *policy)).keys() == rows_of(result).keys()
 
 
 @pytest.mark.parametrize("form", manifests.FORMS)
 def test_each_form_protects_what_it_lists_until_that_is_lifted(form):
-    policy = single.policy(["Service/shop/db"], core=False, form=form)
-    (row,) = single.coverage([*SHOP, *kyverno(), *policy])
+    policy = filters.policy(["Service/shop/db"], core=False, form=form)
+    (row,) = filters.coverage([*SHOP, *kyverno(), *policy])
     assert (row["object"], row["by_collection"]) == (DB, "yes")
     lifted = thing("Service", "shop/db", labels={manifests.LIFT: "true"})
     result = examined(*SHOP, lifted, *kyverno(), *policy)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from kuberemedy import InputError
+from kuberemedy.admission import filters, protection
 from kuberemedy.admission import kinds as own
-from kuberemedy.admission import protection
-from kuberemedy.admission.protection import manifests, proving, single
+from kuberemedy.admission.protection import manifests, proving
 from kuberemedy.admission.protection.targets import Catalogue
 from kuberemedy.kube.objects import Object, Objects
 from kuberemedy.plan import NOT_VERIFIED
@@ -244,7 +244,7 @@ def test_what_fix_does_not_protect_unasked(kind, api_version, key, more, why):
 
 def test_a_list_that_the_server_could_not_parse_is_refused():
     with pytest.raises(InputError, match="too many"):
-        single.policy([f"Service/shop/{'a' * 200}{number}" for number in range(500)])
+        filters.policy([f"Service/shop/{'a' * 200}{number}" for number in range(500)])
 
 
 def test_the_work_grows_in_step_with_the_objects():

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from kuberemedy import InputError
+from kuberemedy.admission import filters, protection
 from kuberemedy.admission import kinds as own
-from kuberemedy.admission import protection
 from kuberemedy.admission.protection import manifests, single
 from kuberemedy.admission.protection.settings import Settings
 from kuberemedy.admission.protection.targets import CORE, Catalogue
@@ -229,7 +229,7 @@ def test_the_model_knows_how_a_policy_misses_a_deletecollection(unprotected):
     services = [each for each in ELEVEN if each.id.startswith("services/kube-system")]
     wait_for(lambda: all(client("DELETE", t.paths()[0], DRY).status >= 400 for t in services))
     assert [client("DELETE", t.paths()[1], DRY).status for t in services] == [200, 200]
-    rows = {row["object"]: row for row in single.coverage(policies)}
+    rows = {row["object"]: row for row in filters.coverage(policies)}
     assert [rows[str(target)]["by_collection"] for target in services] == ["no", "no"]
 
 

@@ -1,35 +1,48 @@
-"""What the Jinja filters for webhooks and Kyverno compute."""
+"""What the area's Jinja filters compute."""
 
-import json
+from collections.abc import Sequence
 from typing import Any
 
-from kuberemedy import sources, storage
-from kuberemedy.admission import area
+from kuberemedy import filtering, storage
+from kuberemedy.admission import area, protection
 from kuberemedy.admission.kyverno import availability, installations
+from kuberemedy.admission.protection import manifests, single
+from kuberemedy.admission.protection.settings import Settings
 from kuberemedy.errors import InputError
-from kuberemedy.findings import by_urgency
 from kuberemedy.kube import view
-from kuberemedy.snapshot import Document, Snapshot
+from kuberemedy.kube.objects import Json, Objects
+from kuberemedy.snapshot import Snapshot
 
 
-def findings(value: object, as_cluster: bool = False) -> Any:
-    return storage.plain(by_urgency(area.examine(_snapshot(value, as_cluster)).findings))
+def findings(value: object, as_cluster: bool = False) -> list[dict[str, Any]]:
+    return filtering.findings_of(area.examine(_snapshot(value, as_cluster=as_cluster)))
 
 
 def high_availability(value: object) -> dict[str, Any]:
-    found = installations.of(view.of(_snapshot(value, False)).objects)
+    found = installations.of(view.of(_snapshot(value)).objects)
     if len(found) != 1:
         raise InputError(f"The input must hold one Kyverno installation, and has {len(found)}.")
     return {"helm_values": availability.values(found[0]), "quotas": availability.quotas(found[0])}
 
 
-def _snapshot(value: object, as_cluster: bool) -> Snapshot:
-    parts = value if isinstance(value, list) else [value]
-    content = "\n---\n".join(p if isinstance(p, str) else json.dumps(p, indent=1) for p in parts)
-    if not area.AREA.recognises(content):
+def policy(objects: object, core: bool = True, form: str = manifests.FORMS[0]) -> list[Json]:
+    settings = Settings.read({"kuberemedy_protect": objects, "kuberemedy_protect_core": core})
+    return manifests.of(single.targets(settings, Objects()), form)
+
+
+def coverage(
+    value: object, as_cluster: bool = True, protect: Sequence[str] = (), core: bool = False
+) -> Any:
+    snapshot = _snapshot(value, as_cluster=as_cluster, protect=protect or None, protect_core=core)
+    if unreadable := view.of(snapshot).unreadable:
+        raise InputError(unreadable[0].summary)
+    return [
+        row for table in protection.examine(snapshot).tables for row in storage.plain(table.rows)
+    ]
+
+
+def _snapshot(value: object, **options: object) -> Snapshot:
+    document = filtering.document_of(value)
+    if not area.AREA.recognises(document.text):
         raise InputError("The input holds no Kubernetes object.")
-    return Snapshot(
-        taken=sources.now(),
-        documents=[Document("The input", content)],
-        variables={"kuberemedy_as_cluster": as_cluster},
-    )
+    return filtering.snapshot_of(document, **options)

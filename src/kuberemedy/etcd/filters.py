@@ -1,15 +1,15 @@
 """The etcd area's analyses, on plain data."""
 
+from dataclasses import replace
 from typing import Any
 
-from kuberemedy import sources, storage
+from kuberemedy import filtering, storage
 from kuberemedy.errors import InputError
 from kuberemedy.etcd import area
 from kuberemedy.etcd.facts import Facts
 from kuberemedy.etcd.member import Member
 from kuberemedy.etcd.startup.settings import read_settings
-from kuberemedy.findings import by_urgency
-from kuberemedy.snapshot import Document, Snapshot
+from kuberemedy.snapshot import Document
 
 _NAME = "the text"
 
@@ -32,13 +32,9 @@ def check(
     document = Document(_NAME, _text(text, "etcd_check"))
     if not area.recognises(document.text):
         raise InputError(f"etcd_check takes {area.AREA.reads}.")
-    snapshot = Snapshot(
-        taken=sources.now(),
-        documents=[document],
-        variables={"kuberemedy_etcd_upgrade_to": upgrade_to},
-        node_facts=storage.typed(facts or {}, dict[str, Any], "facts"),
-    )
-    return list(storage.plain(by_urgency(area.examine(snapshot).findings)))
+    snapshot = filtering.snapshot_of(document, etcd_upgrade_to=upgrade_to)
+    node_facts = storage.typed(facts or {}, dict[str, Any], "facts")
+    return filtering.findings_of(area.examine(replace(snapshot, node_facts=node_facts)))
 
 
 def _text(value: object, name: str) -> str:

@@ -1,19 +1,17 @@
 """What the area's Jinja filters compute."""
 
-import json
 from typing import Any
 
-from kuberemedy import sources, storage
+from kuberemedy import filtering, storage
 from kuberemedy.errors import InputError
-from kuberemedy.findings import by_urgency
 from kuberemedy.hooks import area, comparison, inputs, logs
 from kuberemedy.hooks.model import versions
-from kuberemedy.snapshot import Document, Snapshot
+from kuberemedy.snapshot import Snapshot
 
 
 def findings(value: object, helm_version: str | None = None, namespace: str | None = None) -> Any:
     snapshot = _snapshot(value, helm_version=helm_version, namespace=namespace)
-    return storage.plain(by_urgency(area.examine(snapshot).findings))
+    return filtering.findings_of(area.examine(snapshot))
 
 
 def order(value: object, phase: str, helm_version: str | None = None) -> list[dict[str, Any]]:
@@ -30,12 +28,7 @@ def timeline(value: object, namespace: str | None = None) -> Any:
 
 
 def _snapshot(value: object, **options: object) -> Snapshot:
-    parts = value if isinstance(value, list) else [value]
-    content = "\n---\n".join(p if isinstance(p, str) else json.dumps(p, indent=1) for p in parts)
-    if not area.AREA.recognises(content):
+    document = filtering.document_of(value)
+    if not area.AREA.recognises(document.text):
         raise InputError("The input is neither rendered manifests nor the log of `helm --debug`.")
-    return Snapshot(
-        taken=sources.now(),
-        documents=logs.split(Document("The input", content)),
-        variables={f"kuberemedy_{name}": each for name, each in options.items()},
-    )
+    return filtering.snapshot_of(*logs.split(document), **options)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kuberemedy import storage
+from kuberemedy import filtering
 from kuberemedy.errors import InputError
 from kuberemedy.ingress import area, conversion, wishes
 from kuberemedy.ingress.entries import GRAMMAR, Entry
@@ -17,15 +17,16 @@ def findings(
     as_cluster: bool = False,
     controller: str = "",
 ) -> Any:
-    given = {"expose": expose, "as_cluster": as_cluster, "ingress_controller": controller}
-    snapshot = _snapshot(objects, {f"kuberemedy_{name}": value for name, value in given.items()})
-    return storage.plain(area.examine(snapshot).findings)
+    snapshot = _snapshot(
+        objects, expose=expose, as_cluster=as_cluster, ingress_controller=controller
+    )
+    return filtering.findings_of(area.examine(snapshot))
 
 
 def gateway_objects(
     objects: object, *, gateway_class: str | None = None, controller: str = ""
 ) -> Any:
-    result = conversion.convert(view.of(_snapshot(objects, {})).objects, gateway_class, controller)
+    result = conversion.convert(view.of(_snapshot(objects)).objects, gateway_class, controller)
     if result.errors:
         raise InputError(" ".join(each.summary for each in result.errors))
     return {"objects": result.objects, "cautions": [each.summary for each in result.findings]}
@@ -45,7 +46,7 @@ def entry(written: object, *, protocol: str = "tcp") -> dict[str, Any]:
     }
 
 
-def _snapshot(given: object, variables: dict[str, Any]) -> Snapshot:
+def _snapshot(given: object, **options: object) -> Snapshot:
     """From texts, objects, or the result of kubernetes.core.k8s_info."""
     if isinstance(given, dict) and "resources" in given:
         given = given["resources"]
@@ -55,4 +56,4 @@ def _snapshot(given: object, variables: dict[str, Any]) -> Snapshot:
         if not area.AREA.recognises(content):
             raise InputError(f"Item {number} is none of these: {area.AREA.reads}.")
     documents = [Document(f"item {number}", each) for number, each in enumerate(texts, 1)]
-    return Snapshot(taken="", documents=documents, variables=variables)
+    return filtering.snapshot_of(*documents, **options)

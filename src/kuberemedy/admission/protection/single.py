@@ -1,28 +1,22 @@
-"""What the module deletion_protection and the filters compute."""
+"""What the module deletion_protection computes."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
-
-from kuberemedy import sources, storage
+from kuberemedy import sources
 from kuberemedy.admission import kinds as own
-from kuberemedy.admission import protection
 from kuberemedy.admission.protection import manifests, repair
 from kuberemedy.admission.protection.coverage import Coverage
 from kuberemedy.admission.protection.kyverno.gate import Gate
 from kuberemedy.admission.protection.settings import Settings
 from kuberemedy.admission.protection.targets import Catalogue, Target
 from kuberemedy.errors import InputError, KuberemedyError
-from kuberemedy.kube import manifests as reading
 from kuberemedy.kube import view
 from kuberemedy.kube.objects import Json, Object, Objects
 from kuberemedy.plan import Step
-from kuberemedy.snapshot import ClusterState, Document, Snapshot
+from kuberemedy.snapshot import ClusterState, Snapshot
 
 
 def plan(state: ClusterState, settings: Settings, *, is_present: bool) -> Step | None:
     objects = _objects(state)
-    wished = _wished(settings, objects)
+    wished = targets(settings, objects)
     if not is_present and not {own.ADMISSION_POLICY.resource} & {*state.served, *state.unread}:
         return None
     added, removed = (wished, []) if is_present else ([], wished)
@@ -32,7 +26,7 @@ def plan(state: ClusterState, settings: Settings, *, is_present: bool) -> Step |
 def for_kyverno(state: ClusterState, settings: Settings) -> tuple[list[Json], list[str]]:
     """The policy in the newest form that the cluster serves, and what it would not cover."""
     objects = _objects(state)
-    wished = _wished(settings, objects)
+    wished = targets(settings, objects)
     served = [k for k in (own.VALIDATING_POLICY, own.CLUSTER_POLICY) if k.resource in state.served]
     if not (served and Gate(objects).is_installed):
         unread = any(kind.resource in state.unread for kind in own.KYVERNO_POLICIES)
@@ -48,38 +42,13 @@ def for_kyverno(state: ClusterState, settings: Settings) -> tuple[list[Json], li
     return written, [f"{row.target}: {row.single.reason}" for row in missed]
 
 
-def policy(objects: object, core: bool = True, form: str = manifests.FORMS[0]) -> list[Json]:
-    settings = Settings.read({"kuberemedy_protect": objects, "kuberemedy_protect_core": core})
-    return manifests.of(_wished(settings, Objects()), form)
-
-
-def coverage(
-    value: object, as_cluster: bool = True, protect: Sequence[str] = (), core: bool = False
-) -> Any:
-    parts = value if isinstance(value, list) else [value]
-    content = "\n---\n".join(p if isinstance(p, str) else json.dumps(p, indent=1) for p in parts)
-    if not reading.kinds_in(content):
-        raise InputError("The input holds no Kubernetes object.")
-    options = {"as_cluster": as_cluster, "protect": protect or None, "protect_core": core}
-    snapshot = Snapshot(
-        taken=sources.now(),
-        documents=[Document("The input", content)],
-        variables={f"kuberemedy_{name}": each for name, each in options.items()},
-    )
-    if unreadable := view.of(snapshot).unreadable:
-        raise InputError(unreadable[0].summary)
-    return [
-        row for table in protection.examine(snapshot).tables for row in storage.plain(table.rows)
-    ]
-
-
 def _objects(state: ClusterState) -> Objects:
     if state.error:
         raise KuberemedyError(f"The API server {state} could not be read: {state.error}")
     return view.of(Snapshot(taken=sources.now(), cluster=state)).objects
 
 
-def _wished(settings: Settings, objects: Objects) -> list[Target]:
+def targets(settings: Settings, objects: Objects) -> list[Target]:
     if wished := settings.wished(Catalogue(objects)):
         return wished
     raise InputError("There is nothing to protect: name some objects, or the core ones.")
