@@ -53,6 +53,10 @@ class Endpoint:
 
     def is_healthy(self) -> bool:
         """Whether it has a leader, serves a read that the quorum confirms, and has no alarm."""
+        # Asked twice, so that a single failed read does not count.
+        return self._says_it_is_healthy() or self._says_it_is_healthy()
+
+    def _says_it_is_healthy(self) -> bool:
         with self._request("/health", None, _SECONDS) as response:
             return self._json(response.read()).get("health") in ("true", True)
 

@@ -32,7 +32,7 @@ def sound_endpoint(member: Message, cluster: str, reach: Callable[[str], Endpoin
             ids = identifier(header.get("cluster_id")), identifier(header.get("member_id"))
             if ids != (cluster, member["id"]):
                 reason = "another member answers at " + endpoint.url
-            elif endpoint.is_healthy() or endpoint.is_healthy():
+            elif endpoint.is_healthy():
                 return endpoint
             else:
                 reason = "it is not healthy"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from . import kubelet
 from .etcd_client import Endpoint
-from .system import NodeError, network_namespace, process_ids, read, wait_for
+from .system import NodeError, network_namespace, process_ids, process_status, read, wait_for
 
 _PROGRAM = re.compile(r"etcd(-\d[\d.]*)?$")
 _DEFAULTS = {
@@ -29,13 +29,13 @@ class Process:
         pairs = (each.partition("=") for each in read("/proc/{}/environ".format(pid)).split("\0"))
         self.env = {name: value for name, _, value in pairs if name.startswith("ETCD_")}
         self.pod_uid = kubelet.pod_uid_of(pid)
-        self.start = _stat(pid)[19:20]
+        self.start = process_status(pid)[19:20]
         config_file = self._given("config-file")
         self._config = read(self.path(config_file)) if config_file else None
 
     @property
     def is_alive(self) -> bool:
-        now = _stat(self.pid)
+        now = process_status(self.pid)
         return bool(now) and now[0] != "Z" and now[19:20] == self.start
 
     @property
@@ -48,7 +48,7 @@ class Process:
 
         def is_stopped() -> bool:
             threads = os.listdir("/proc/{}/task".format(self.pid))
-            return all(_stat(self.pid + "/task/" + each)[:1] == ["T"] for each in threads)
+            return all(process_status(self.pid + "/task/" + each)[:1] == ["T"] for each in threads)
 
         if not wait_for(is_stopped, _STOP_SECONDS):
             raise NodeError("etcd could not be held still")
@@ -145,10 +145,6 @@ def of_pod(pod: Dict[str, Any]) -> List[Process]:
         if process.pod_uid in uids
         or (kubelet.is_hash(process.pod_uid) and process.pod_uid not in known)
     ]
-
-
-def _stat(pid: str) -> List[str]:
-    return read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
 
 
 def _in_config(text: str, flag: str) -> str:

@@ -79,7 +79,7 @@ def _state(client: Endpoint) -> Message:
             alarms=re.findall(r"alarm:(\w+)", " ".join(status.get("errors", []))),
         )
         state["healthy"] = bool(state["leader"]) and not status.get("isLearner")
-        state["healthy"] = state["healthy"] and (client.is_healthy() or client.is_healthy())
+        state["healthy"] = state["healthy"] and client.is_healthy()
     except EtcdError as error:
         state.pop("healthy", None)
         return dict(state, problem=str(error))

@@ -8,7 +8,6 @@ or `apply` returned for it: that leaves out whatever was already so. An edit wit
 """
 
 import copy
-import fcntl
 import os
 from contextlib import contextmanager
 from typing import Dict, Iterator, List
@@ -19,7 +18,7 @@ from .firewalld_checks import check, check_binding, described
 from .firewalld_daemon import Daemon
 from .firewalld_flush import refuse_flush
 from .firewalld_items import DIRECT_FIELDS, LISTS, Configuration, Edit
-from .system import NodeError
+from .system import NodeError, locked_folder
 
 _OPPOSITE = {"add": "remove", "remove": "add"}
 
@@ -52,12 +51,8 @@ def _locked() -> Iterator[None]:
     if not os.path.isdir(folder):
         yield
         return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with locked_folder(folder):
         yield
-    finally:
-        os.close(descriptor)
 
 
 class _Batch:

@@ -24,8 +24,17 @@ def pid() -> Optional[str]:
 
 
 def flag(name: str) -> str:
-    command = read("/proc/{}/cmdline".format(pid()))
-    return "".join(re.findall(r"\0--{}[=\0]([^\0]*)".format(name), command)[-1:])
+    return flag_in(read("/proc/{}/cmdline".format(pid())).split("\0"), name)
+
+
+def flag_in(arguments: List[str], name: str) -> str:
+    """Its last value. The kubelet takes `_` for `-` in a flag's name."""
+    value = ""
+    for argument, following in zip(arguments, [*arguments[1:], ""]):
+        written, has_value, rest = argument.partition("=")
+        if written.replace("_", "-") == "--" + name:
+            value = rest if has_value else following
+    return value
 
 
 def restart() -> None:

@@ -1,6 +1,5 @@
 """The kubelet's folder of static pod manifests: finding it, reading it, replacing a file in it."""
 
-import fcntl
 import glob
 import hashlib
 import os
@@ -9,7 +8,8 @@ import tempfile
 import time
 from typing import Dict, List, Optional
 
-from .system import NodeError, process_ids, read, sync_folder, write
+from . import kubelet
+from .system import NodeError, locked_folder, process_ids, read, sync_folder, write
 
 _USUAL_FOLDERS = (
     "/etc/kubernetes/manifests",
@@ -45,7 +45,7 @@ def configured_folder(arguments: List[str], working_dir: str) -> Optional[str]:
     """The flag outranks the drop-ins, and they outrank the configuration file."""
 
     def path_in(name: str) -> Optional[str]:
-        value = _flag(arguments, name)
+        value = kubelet.flag_in(arguments, name)
         return os.path.normpath(os.path.join(working_dir, value)) if value else None
 
     config, drop_ins = path_in("config"), path_in("config-dir")
@@ -86,19 +86,16 @@ def read_folder(folder: str) -> Dict[str, str]:
 def replace(path: str, text: str, sha256: str, backup_folder: str) -> str:
     """Replaces the file if it still has this checksum, and gives the path of its backup."""
     check_backup_folder(path, backup_folder)
+    folder = os.path.dirname(os.path.realpath(path))
     try:
-        folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
-        try:
-            # Two runs at once must not both pass the check.
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        # Two runs at once must not both pass the check.
+        with locked_folder(folder):
             old = _read(path)
             if digest(old) != sha256:
                 raise NodeError("{} has changed since it was read".format(path))
             backup = _back_up(os.path.basename(path), old, backup_folder)
             write(path, encoded(text))
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            sync_folder(folder)
     except OSError as error:
         raise NodeError("{} could not be replaced: {}".format(path, error)) from None
     if _read(path) != text:
@@ -128,15 +125,6 @@ def _back_up(name: str, text: str, folder: str) -> str:
         os.fsync(descriptor)
     sync_folder(folder)
     return backup
-
-
-def _flag(arguments: List[str], name: str) -> Optional[str]:
-    value = None
-    for argument, following in zip(arguments, [*arguments[1:], ""]):
-        flag, has_value, rest = argument.partition("=")
-        if flag.replace("_", "-") == "--" + name:
-            value = rest if has_value else following
-    return value
 
 
 def _read(path: str) -> str:

@@ -4,7 +4,6 @@ A claim lasts while its run's module works here, and a few seconds more, so a de
 it. Nothing rests on those seconds: a run that was overtaken finds its claim gone, and is refused.
 """
 
-import fcntl
 import json
 import os
 import time
@@ -12,7 +11,15 @@ from contextlib import contextmanager, suppress
 from typing import Any, Dict, Iterator, List
 
 from . import node_journal, private
-from .system import NodeError, network_namespace, read, wait_for, write
+from .system import (
+    NodeError,
+    locked_folder,
+    network_namespace,
+    process_status,
+    read,
+    wait_for,
+    write,
+)
 
 Message = Dict[str, Any]
 
@@ -94,12 +101,8 @@ def _refuse_rival(request: Message) -> None:
 @contextmanager
 def _locked() -> Iterator[None]:
     private.make_folder(node_journal.MEMORY)
-    descriptor = os.open(node_journal.MEMORY, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with locked_folder(node_journal.MEMORY):
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _path() -> str:
@@ -122,5 +125,5 @@ def _is_at_work(claim: Message) -> bool:
 
 
 def _start_of(pid: int) -> str:
-    fields = read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+    fields = process_status(str(pid))
     return fields[19] if fields and fields[0] != "Z" else ""

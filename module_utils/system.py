@@ -1,5 +1,6 @@
 """Programs, files and processes on a node."""
 
+import fcntl
 import glob
 import importlib
 import os
@@ -7,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, Callable, Iterator, List, Optional
 
 # sudo and non-login shells often leave the sbin folders out. k3s brings its own iptables.
@@ -119,6 +120,17 @@ def sync_folder(path: str) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def locked_folder(path: str) -> Iterator[None]:
+    """Waits for the folder's lock, which ends with the block or with the process."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
     give_up = time.monotonic() + seconds
     while not condition():
@@ -141,6 +153,11 @@ def process_ids() -> Iterator[str]:
     return (name for name in os.listdir("/proc") if name.isdigit())
 
 
+def process_status(pid: str) -> List[str]:
+    """The fields of its `stat` that follow the name. There are none if it has gone."""
+    return read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+
+
 def network_namespace(pid: str) -> Optional[str]:
     try:
         return os.readlink("/proc/{}/ns/net".format(pid))
@@ -155,6 +172,6 @@ def ssh_connection() -> Optional[str]:
         for variable in read("/proc/{}/environ".format(pid)).split("\0"):
             if variable.startswith("SSH_CONNECTION="):
                 return variable.partition("=")[2]
-        after_name = read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
-        pid = after_name[1] if after_name else ""
+        status = process_status(pid)
+        pid = status[1] if status else ""
     return None
