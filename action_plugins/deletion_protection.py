@@ -3,7 +3,7 @@
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.api_action import ApiAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
 from kuberemedy.admission.protection.settings import Settings
@@ -11,7 +11,6 @@ from kuberemedy.admission.protection.single import for_kyverno, plan
 from kuberemedy.errors import InputError
 from kuberemedy.run import calls, cluster, connection, single
 from kuberemedy.run.folder import RunFolder
-from kuberemedy.run.options import Options
 from kuberemedy.snapshot import ClusterState
 
 _ARGUMENTS = {
@@ -19,22 +18,18 @@ _ARGUMENTS = {
     "core": {"type": "bool", "default": True},
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
     "form": {"type": "str", "default": "native", "choices": ["native", "kyverno"]},
-    "kubeconfig": {"type": "path"},
-    "context": {"type": "str"},
 }
 
 
-class ActionModule(RemedyAction):
+class ActionModule(ApiAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
-        arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
+        arguments, options = self.arguments(_ARGUMENTS, "admission")
         settings = Settings(protect_core=arguments["core"], protect=arguments["objects"])
         is_present = arguments["state"] == "present"
         if arguments["form"] == "kyverno" and not is_present:
             raise InputError("The Kyverno form is only written out, so there is none to remove.")
-        access = {name: arguments[name] for name in ("kubeconfig", "context")}
-        options, channel = Options(only=["admission"], **access), ModuleChannel(self, task_vars)
-        groups = [] if cluster.named(options) else ["kube_control_plane"]
-        with single.begun(self.request(task_vars, options, groups)) as folder:
+        channel = ModuleChannel(self, task_vars)
+        with single.begun(self.request(task_vars, options, self.groups(options))) as folder:
             state = _read(folder, channel)
             if arguments["form"] == "kyverno":
                 return _for_kyverno(state, settings)

@@ -1,15 +1,14 @@
 """A whole journalled run, for one port."""
 
+from dataclasses import replace
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.api_action import ApiAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
-from kuberemedy import render
 from kuberemedy.ingress import single_port
-from kuberemedy.run import cluster, single
-from kuberemedy.run.options import Options
+from kuberemedy.run import single
 
 _ARGUMENTS = {
     "port": {"type": "int", "required": True},
@@ -24,19 +23,15 @@ _ARGUMENTS = {
     "address": {"type": "str"},
     "probe": {"type": "str", "default": "auto", "choices": ["auto", "ssh", "tcp", "dns", "udp"]},
     "timeout": {"type": "int", "default": 300},
-    "kubeconfig": {"type": "path"},
-    "context": {"type": "str"},
 }
 
 
-class ActionModule(RemedyAction):
+class ActionModule(ApiAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
-        arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
+        arguments, options = self.arguments(_ARGUMENTS, "ingress")
         variables, allow = single_port.variables(arguments)
-        access = {name: arguments[name] for name in ("kubeconfig", "context", "files")}
-        options = Options(only=["ingress"], allow=allow, **access)
-        groups = [] if cluster.named(options) else ["kube_control_plane"]
-        request = self.request(task_vars, options, groups, variables)
+        options = replace(options, allow=allow, files=arguments["files"])
+        request = self.request(task_vars, options, self.groups(options), variables)
         run = single.fix(request, ModuleChannel(self, task_vars), {})
         port = f"{arguments['protocol']}/{arguments['port']}"
         problem = single_port.problem(run, port, check=request.check)
@@ -44,13 +39,10 @@ class ActionModule(RemedyAction):
         is_verified = bool(run.changed and not any(c.is_unverified for c in run.changes))
         said = " ".join([*(step.summary for step in run.steps), *(f"{how}." for how in proofs[:1])])
         result = {
-            "changed": bool(run.steps) if request.check else run.changed,
+            **single.result_of_fix(run, check=request.check),
             "failed": bool(problem),
             "msg": problem or said or "There is nothing to change.",
             "verified": is_verified,
             "path": [line for f in run.findings if f.subject == port for line in f.evidence],
-            "cautions": [line for step in run.steps for line in step.cautions],
-            "run": run.id if run.changes else None,
-            "diff": {"prepared": render.diff(run.steps)} if run.steps else {},
         }
         return dict(core.text(result))

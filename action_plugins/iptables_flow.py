@@ -6,7 +6,6 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 
-from kuberemedy import render
 from kuberemedy.firewall import single_flow
 from kuberemedy.run import single
 from kuberemedy.run.options import DEFAULT_UNDO_AFTER, Options
@@ -34,12 +33,9 @@ class ActionModule(RemedyAction):
         run = single.fix(request, ModuleChannel(self, task_vars), variables)
         problem = single_flow.problem(run, check=request.check)
         result = {
-            "changed": bool(run.steps) if request.check else run.changed,
+            **single.result_of_fix(run, check=request.check),
             "failed": bool(problem),
             "msg": problem or " ".join(s.summary for s in run.steps) or "The flow is allowed.",
             "effect": [line for step in run.steps for line in step.effect],
-            "cautions": [line for step in run.steps for line in step.cautions],
-            "run": run.id if run.changes else None,
-            "diff": {"prepared": render.diff(run.steps)} if run.steps else {},
         }
         return dict(core.text(result))

@@ -4,16 +4,15 @@ import posixpath
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils import (
-    envelope,
     manifest_files,
     withheld,
 )
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import channel, core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import unlogged
 
 from kuberemedy.errors import InputError
 from kuberemedy.etcd import edit_guard
+from kuberemedy.run.calls import CallError
 from kuberemedy.staticpod import flags, single_edit
 from kuberemedy.staticpod.manifest import ManifestError
 
@@ -78,16 +77,12 @@ class ActionModule(RemedyAction):
         }
 
     def _call(self, task_vars: dict[str, Any], **request: object) -> dict[str, Any]:
-        with unlogged(self._connection):
-            result = self._execute_module(
-                module_name="kuberemedy.k8s.static_pod_flags",
-                module_args={"request": envelope.pack(request)},
-                task_vars=task_vars,
-            )
-        if "answer" not in result:
-            causes = (result.get(key) for key in ("module_stderr", "module_stdout", "msg"))
-            raise InputError(" ".join(str(cause) for cause in causes if cause))
-        answer = envelope.unpack(result["answer"])
+        with channel.unlogged(self._connection):
+            result = channel.execute(self, "kuberemedy.k8s.static_pod_flags", task_vars, request)
+        try:
+            answer = channel.answer_in(result)
+        except CallError as error:
+            raise InputError(str(error)) from None
         if "error" in answer:
             raise InputError(answer["error"])
         return answer

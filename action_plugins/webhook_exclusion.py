@@ -3,13 +3,10 @@
 from typing import Any
 
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
-from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.api_action import ApiAction
 
-from kuberemedy.errors import InputError
 from kuberemedy.hooks.repair import exclusion
-from kuberemedy.run import cluster, connection, single
-from kuberemedy.run.options import Options
+from kuberemedy.run import single
 
 _ARGUMENTS = {
     "name": {"type": "str", "required": True},
@@ -19,22 +16,14 @@ _ARGUMENTS = {
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
     "by": {"type": "str", "default": "auto", "choices": ["auto", "name", "label"]},
     "label": {"type": "str"},
-    "kubeconfig": {"type": "path"},
-    "context": {"type": "str"},
 }
 
 
-class ActionModule(RemedyAction):
+class ActionModule(ApiAction):
     def act(self, task_vars: dict[str, Any]) -> dict[str, Any]:
-        arguments = core.plain(self.validate_argument_spec(_ARGUMENTS)[1])
-        access = {name: arguments.pop(name, None) for name in ("kubeconfig", "context")}
-        options, wish = Options(only=["hooks"], **access), exclusion.Wish(**arguments)
-        if not cluster.named(options):
-            raise InputError("Give kubeconfig, or set KUBECONFIG on the controller.")
-        with (
-            single.begun(self.request(task_vars, options, [])) as folder,
-            connection.connected(folder, ModuleChannel(self, task_vars)),
-        ):
+        arguments, options = self.arguments(_ARGUMENTS, "hooks")
+        wish = exclusion.Wish(**arguments)
+        with self.on_controller(task_vars, options) as folder:
             step = exclusion.plan(wish, by := exclusion.way(wish))
             single.make(folder, step)
             selecting = exclusion.selecting(wish)

@@ -46,11 +46,7 @@ class ModuleChannel:
                 self._using(new_connection),
                 unlogged(self._connection) if request["operation"] == "api" else nullcontext(),
             ):
-                result = self._action._execute_module(
-                    module_name=_AGENT,
-                    module_args={"request": envelope.pack(request), "sources": _SOURCES},
-                    task_vars=self._task_vars,
-                )
+                result = execute(self._action, _AGENT, self._task_vars, request, sources=_SOURCES)
                 self._action._remove_tmp_path(self._connection._shell.tmpdir)
         except _TimeUp:
             raise CallError(f"no answer in {seconds:.0f} s") from None
@@ -59,10 +55,7 @@ class ModuleChannel:
         finally:
             self._connection._shell.tmpdir = None
         self.facts.update(result.get("ansible_facts", {}))
-        if "answer" not in result:
-            causes = (result.get(key) for key in ("module_stderr", "module_stdout", "msg"))
-            raise CallError(_brief(" ".join(str(cause) for cause in causes if cause)))
-        return envelope.unpack(result["answer"])
+        return answer_in(result)
 
     @contextmanager
     def _using(self, new_connection: bool) -> Iterator[None]:
@@ -86,6 +79,20 @@ class ModuleChannel:
         # This ends no login. It only makes the plugin read its options again.
         self._connection.close()
         self._connection.set_option("ssh_extra_args", extra_arguments)
+
+
+def execute(
+    action: Any, module: str, task_vars: dict[str, Any], request: Message, **more: str
+) -> Any:
+    arguments = {"request": envelope.pack(request), **more}
+    return action._execute_module(module_name=module, module_args=arguments, task_vars=task_vars)
+
+
+def answer_in(result: dict[str, Any]) -> Message:
+    if "answer" not in result:
+        causes = (result.get(key) for key in ("module_stderr", "module_stdout", "msg"))
+        raise CallError(_brief(" ".join(str(cause) for cause in causes if cause)))
+    return envelope.unpack(result["answer"])
 
 
 @contextmanager

@@ -44,6 +44,16 @@ def fix(request: Request, channel: Channel, variables: dict[str, Any]) -> Run:
     return run
 
 
+def result_of_fix(run: Run, *, check: bool) -> dict[str, Any]:
+    """What every module that calls `fix` returns."""
+    return {
+        "changed": bool(run.steps) if check else run.changed,
+        "cautions": [line for step in run.steps for line in step.cautions],
+        "run": run.id if run.changes else None,
+        "diff": {"prepared": render.diff(run.steps)} if run.steps else {},
+    }
+
+
 def make(folder: RunFolder, step: Step | None) -> Change | None:
     """One step on the API server that is connected, except in check mode. Raises if it fails."""
     if step is None or folder.request.check:
@@ -61,7 +71,7 @@ def make(folder: RunFolder, step: Step | None) -> Change | None:
 
 
 def result(folder: RunFolder, step: Step | None) -> dict[str, Any]:
-    """What every such module returns."""
+    """What every module that calls `make` returns."""
     return {
         "changed": bool(step),
         "msg": step.summary if step else "There is nothing to change.",
