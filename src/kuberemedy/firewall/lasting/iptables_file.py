@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Self
 
 from kuberemedy.firewall.lasting import graft
-from kuberemedy.firewall.lasting.store import Store, line_for, operators_lines, spliced
+from kuberemedy.firewall.lasting.store import Store, line_for, operators_lines, spliced, tables_in
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
-from kuberemedy.firewall.readers import read_dump
-from kuberemedy.firewall.readers.tables import Heading
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.repair.placement import CannotMendError
 from kuberemedy.firewall.syntax import iptables_syntax
@@ -20,18 +17,14 @@ _OTHERS_SET = re.compile(r"^[^#\n]*--match-set ((?:cali|KUBE-|cilium)\S*)", re.M
 class IptablesFile(Store):
     """As netfilter-persistent and iptables-services restore it."""
 
-    @cached_property
-    def _tables(self) -> list[Table]:
-        text = self.files.texts[self.files.path]
-        return read_dump(text, self.files.path, Heading(None, self.files.family)).tables
-
     @property
     def failure(self) -> str:
         found = _OTHERS_SET.search(self.files.texts[self.files.path])
         return f"it names the ipset {found[1]}, which is made only later" if found else ""
 
     def loads(self, running: Ruleset) -> Iterator[tuple[Table | None, Table]]:
-        return (graft.onto(running, table) for table in self._tables)
+        tables = tables_in(self.files.texts[self.files.path], self.files.path, self.files.family)
+        return (graft.onto(running, table) for table in tables)
 
     def with_move(self, move: Move) -> Self:
         lines = self.files.texts[self.files.path].split("\n")

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 from kuberemedy.firewall.lasting import graft
-from kuberemedy.firewall.lasting.store import Store, spliced
+from kuberemedy.firewall.lasting.store import PARSED_TEXTS, Store, spliced
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
 from kuberemedy.firewall.readers import nft
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.repair.placement import CannotMendError
+
+
+@lru_cache(PARSED_TEXTS)
+def _tables_in(path: str, files: tuple[tuple[str, str], ...]) -> tuple[Table, ...]:
+    texts = dict(files)
+    return tuple(nft.read_nft(texts[path], path, texts).tables)
 
 
 class NftFiles(Store):
@@ -18,13 +24,13 @@ class NftFiles(Store):
     def check(self) -> list[str]:
         return ["nft", "--check", "--file", self.files.path]
 
-    @cached_property
+    @property
     def _arguments(self) -> tuple[str, str, dict[str, str]]:
         return self.files.texts[self.files.path], self.files.path, self.files.texts
 
     def loads(self, running: Ruleset) -> Iterator[tuple[Table | None, Table]]:
         by_name = {table.nft_name: table for table in running.tables if table.nft_family}
-        for table in nft.read_nft(*self._arguments).tables:
+        for table in _tables_in(self.files.path, tuple(self.files.texts.items())):
             old = by_name.get(table.nft_name)
             table = replace(table, misprints=old.misprints) if old else table
             yield old, graft.around(old, table) if old and not old.is_native else table

@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 from kuberemedy.firewall.cluster.nodes import SavedFiles
 from kuberemedy.firewall.lasting import graft
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
+from kuberemedy.firewall.readers import read_dump
+from kuberemedy.firewall.readers.tables import Heading
 from kuberemedy.firewall.repair.moves import Move
 from kuberemedy.firewall.syntax import iptables_syntax
 
 APPEND = re.compile(r"\s*(?:\[\d+:\d+\]\s*)?(?:-A|--append)\s+(\S+)\s*(.*?)\s*")
+# The diagnosis and the plan both read a node's files, and many nodes have the same.
+PARSED_TEXTS = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,11 @@ class Store:
 
     def _with_text(self, path: str, text: str) -> Self:
         return replace(self, files=replace(self.files, texts={**self.files.texts, path: text}))
+
+
+@lru_cache(PARSED_TEXTS)
+def tables_in(text: str, path: str, family: int, table: str | None = None) -> tuple[Table, ...]:
+    return tuple(read_dump(text, path, Heading(table, family)).tables)
 
 
 def operators_lines(lines: list[str], section: range, chain: str) -> list[int]:

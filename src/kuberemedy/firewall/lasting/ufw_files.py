@@ -6,10 +6,15 @@ from functools import cached_property
 from typing import Self
 
 from kuberemedy.firewall.lasting import graft
-from kuberemedy.firewall.lasting.store import APPEND, Store, line_for, operators_lines, spliced
+from kuberemedy.firewall.lasting.store import (
+    APPEND,
+    Store,
+    line_for,
+    operators_lines,
+    spliced,
+    tables_in,
+)
 from kuberemedy.firewall.model.ruleset import FILTER_HOOKS, Ruleset, Table
-from kuberemedy.firewall.readers import read_dump
-from kuberemedy.firewall.readers.tables import Heading
 from kuberemedy.firewall.repair import ufw
 from kuberemedy.firewall.repair.moves import Move
 
@@ -49,7 +54,7 @@ class UfwFiles(Store):
         lines = list(self._lines())
         chains = dict.fromkeys(re.findall(r"(?:-[Ajg]|^:) ?(ufw6?-\S+)", "\n".join(lines), re.M))
         text = "\n".join(["*filter", *(f":{name} - [0:0]" for name in chains), *lines, "COMMIT"])
-        return read_dump(text, self.files.path, Heading("filter", self.files.family)).tables[0]
+        return tables_in(text, self.files.path, self.files.family, "filter")[0]
 
     def _lines(self) -> Iterator[str]:
         """As ufw-init writes them, less the chains that only log and track."""
