@@ -1,17 +1,14 @@
 """The timeline command: a release's life under each version of Helm."""
 
-import tempfile
 from argparse import Namespace
 from dataclasses import dataclass
-from pathlib import Path
 
 from kuberemedy import render
-from kuberemedy.cli.commands import cluster_of
+from kuberemedy.cli.reading import snapshot_of
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.hooks import area, comparison
 from kuberemedy.hooks.settings import Settings
-from kuberemedy.snapshot import Snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +17,7 @@ class Timelines(Report):
 
 
 def run(arguments: Namespace) -> tuple[Timelines, list[str]]:
-    arguments.only = ["hooks"]
-    with tempfile.TemporaryDirectory(prefix="kuberemedy-") as folder:
-        unread = cluster_of(arguments).snapshot(Path(folder, "snapshot.json")).findings
-        snapshot = Snapshot.load(Path(folder, "snapshot.json"))
+    snapshot, unread = snapshot_of(arguments, "hooks")
     unread += [each for each in area.examine(snapshot).findings if each.id == "hooks.unread"]
     found = [comparison.of(name, subject) for name, subject in area.subjects(snapshot)]
     if not found:
