@@ -122,5 +122,5 @@ def test_the_failure_policy_decides_what_is_blocked(bench, policy, fault):
     objects = Objects(is_whole=True).add([*world, *made])
     said = client("DELETE", "/api/v1/namespaces/red/configmaps/one", {"dryRun": ["All"]})
     (webhook,) = (each for each in webhooks_of(objects) if each.name == hook["name"])
-    answer = webhook.blocks_when_down(Request.of("DELETE", kinds.CONFIG_MAP, "red", "one"), objects)
-    assert (said.status >= 400) is answer.holds is (policy == "Fail")
+    answer = webhook.receives(Request.of("DELETE", kinds.CONFIG_MAP, "red", "one"), objects)
+    assert (said.status >= 400) is (webhook.fails_closed and answer.holds) is (policy == "Fail")

@@ -22,7 +22,6 @@ class Definition:
     pod: StaticPod
     # The one that the kubelet runs: the last by name.
     effective_file: str
-    effective_pod: StaticPod
     # All but `file`.
     strays: list[str]
 
@@ -59,7 +58,6 @@ def _definition(pods: dict[str, StaticPod]) -> Definition:
         file=meant,
         pod=pods[meant],
         effective_file=last,
-        effective_pod=pods[last],
         strays=[file for file in pods if file != meant],
     )
 

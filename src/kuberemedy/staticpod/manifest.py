@@ -111,7 +111,6 @@ def _container(spec: Node, node: Node, declared: dict[str, str], launch: Launch)
         program=launch.program.text if launch.program else "",
         env=launch.env,
         doubt=launch.doubt or (hidden if node["envFrom"].items else ""),
-        via_shell=launch.script is not None,
         working_dir=normal(launch.working_dir),
         mounts=[_mount(m, volumes[m["name"].text], declared) for m in node["volumeMounts"].items],
         probes=[

@@ -51,7 +51,6 @@ class Container:
     env: dict[str, str] = field(default_factory=dict)
     # Why `arguments` may be wrong, such as a script that does more than start one program.
     doubt: str = ""
-    via_shell: bool = False
     working_dir: str = "/"
     mounts: list[Mount] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)

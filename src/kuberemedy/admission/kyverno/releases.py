@@ -7,11 +7,9 @@ from dataclasses import replace
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.kyverno.installations import Controller, Installation, finding
 from kuberemedy.findings import Finding
-from kuberemedy.kube.kinds import Kind
+from kuberemedy.kube.kinds import DEFINITION, Kind
 from kuberemedy.kube.objects import Objects, mappings, text
 
-# Only read from files. A live cluster says what it serves, and Kyverno's CRDs are megabytes.
-_CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io", False)
 # The kinds that the admission controller watches: from which release, and in which version.
 _WATCHED = (
     (own.CLUSTER_POLICY, (1, 0), "v1"),
@@ -72,11 +70,12 @@ def _serves(objects: Objects, kind: Kind, version: str) -> bool | None:
         # Only the preferred version is known, which is the most mature one.
         preferred = objects.served.get(kind.resource, "")
         return bool(preferred) and ("alpha" not in preferred or "alpha" in version)
-    if definition := objects.get(_CRD, "", kind.resource):
+    # Only read from files. A live cluster says what it serves, and Kyverno's CRDs are megabytes.
+    if definition := objects.get(DEFINITION, "", kind.resource):
         versions = mappings(definition.spec, "versions")
         return any(text(v, "name") == version and v.get("served") is not False for v in versions)
     # Files with the oldest CRD in them are taken to have all that there are.
-    return False if objects.is_whole and objects.get(_CRD, "", own.POLICY.resource) else None
+    return False if objects.is_whole and objects.get(DEFINITION, "", own.POLICY.resource) else None
 
 
 def _deprecated(installation: Installation, version: tuple[int, int] | None) -> Iterator[Finding]:

@@ -39,7 +39,6 @@ class Webhook:
     object_selector: Json
     conditions: tuple[Json, ...]
     timeout: int
-    side_effects: str
     service: ServiceRef | None
     url: str
     # In base64, as written.
@@ -63,7 +62,6 @@ class Webhook:
             object_selector=mapping(body, "objectSelector"),
             conditions=tuple(mappings(body, "matchConditions")),
             timeout=number(body, "timeoutSeconds") or timeout,
-            side_effects=text(body, "sideEffects") or "Unknown",
             service=ServiceRef(*place, text(service, "path")) if service else None,
             url=text(body, "clientConfig", "url"),
             ca_bundle=text(body, "clientConfig", "caBundle"),
@@ -77,11 +75,6 @@ class Webhook:
     def receives(self, request: Request, objects: Objects) -> Answer:
         """Whether the API server calls it."""
         return all_of(self._hurdles(request, objects))
-
-    def blocks_when_down(self, request: Request, objects: Objects) -> Answer:
-        if not self.fails_closed:
-            return Answer(False, "its failurePolicy is Ignore")
-        return self.receives(request, objects)
 
     def _hurdles(self, request: Request, objects: Objects) -> Iterator[Answer]:
         if request.kind.group == kinds.GROUP:
