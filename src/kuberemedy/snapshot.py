@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from kuberemedy import storage
@@ -131,6 +132,14 @@ class Snapshot:
     # Where the documents were read from, if they are files that a step may edit.
     files: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+
+    @property
+    def time(self) -> datetime:
+        """When it was taken, or now if it does not say."""
+        try:
+            return datetime.fromisoformat(self.taken).astimezone(UTC)
+        except ValueError:
+            return datetime.now(UTC)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(path, storage.stamped(FORMAT, self))

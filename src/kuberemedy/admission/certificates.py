@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -91,13 +91,6 @@ def is_expiring(certificate: Certificate, now: datetime) -> bool:
     """A short-lived one is in order until its renewal is overdue."""
     life = certificate.not_valid_after_utc - certificate.not_valid_before_utc
     return certificate.not_valid_after_utc - now < min(_NOTICE, life / 4)
-
-
-def moment(taken: str) -> datetime:
-    try:
-        return datetime.fromisoformat(taken).astimezone(UTC)
-    except ValueError:
-        return datetime.now(UTC)
 
 
 def _parsed(content: bytes) -> list[Certificate]:

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from kuberemedy import storage, variables
 from kuberemedy.areas import Area, Examination
@@ -54,7 +53,7 @@ def _examine_fleet(snapshot: Snapshot, options: EtcdOptions, result: Examination
     abandoned = {host: list(facts.stores.values()) for host, facts in found.abandoned.items()}
     for members in _clusters(found.members):
         landscape = survey(members, abandoned, options.etcd_keep)
-        context = Context(landscape, _time_of(snapshot), options.upgrade_target)
+        context = Context(landscape, snapshot.time, options.upgrade_target)
         result.findings += cluster.check(landscape, members)
         stored = {kubeadm.CONFIG_MAP: landscape.real.view.kubeadm} if landscape.real else {}
         planner = Planner(context, options.etcd_wait, unread, paused)
@@ -84,7 +83,7 @@ def _examine_pasted(snapshot: Snapshot, options: EtcdOptions, result: Examinatio
             result.findings.append(running.pasted_log(name, logs.explain(document.text)))
     if configurations and not found.members and not result.findings:
         raise InputError("kubeadm's configuration is judged with etcd's manifest. Give that too.")
-    context = Context(Landscape([], None), _time_of(snapshot), options.upgrade_target)
+    context = Context(Landscape([], None), snapshot.time, options.upgrade_target)
     _examine(found.members, Planner(context, options.etcd_wait), configurations, result)
     if found.members:
         names = ", ".join(member.file or member.host for member in found.members)
@@ -173,12 +172,6 @@ def _unseen(landscape: Landscape, members: Sequence[Member]) -> Iterator[str]:
     by_kubeadm = any("kubeadm.kubernetes.io" in member.text for member in members)
     if by_kubeadm and not (real and real.view.kubeadm):
         yield "kubeadm's configuration was not found in etcd, so its next upgrade was not judged."
-
-
-def _time_of(snapshot: Snapshot) -> datetime:
-    with suppress(ValueError):
-        return datetime.fromisoformat(snapshot.taken).astimezone(UTC)
-    return datetime.now(UTC)
 
 
 def _obstacles(_: Snapshot, plan: Plan) -> dict[str, list[str]]:

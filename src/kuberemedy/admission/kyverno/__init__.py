@@ -1,6 +1,6 @@
 """The health of a Kyverno installation. It is modelled from Kyverno's source and chart."""
 
-from kuberemedy.admission import certificates, enforcement, placement
+from kuberemedy.admission import enforcement, placement
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.kyverno import (
     availability,
@@ -36,7 +36,7 @@ def examine(snapshot: Snapshot) -> Examination:
     for each in found:
         for check in (availability, quota, network, metrics, releases):
             result.findings += check.findings(each)
-        result.findings += renewal.findings(each, certificates.moment(snapshot.taken))
+        result.findings += renewal.findings(each, snapshot.time)
         roles = ", ".join(controller.role for controller in each.controllers)
         result.checked.append(f"Kyverno in {each.namespace}, with the controllers: {roles}.")
     if not found and objects.server and objects.has_all(kinds.DEPLOYMENT):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kuberemedy.admission import certificates, enforcement, placement
+from kuberemedy.admission import enforcement, placement
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.wedges import freeing, health, repair, reporting
 from kuberemedy.areas import Examination, Executor
@@ -29,7 +29,7 @@ EXECUTORS: dict[str, Executor] = {freeing.KIND: freeing.Freer()}
 
 def examine(snapshot: Snapshot) -> Examination:
     objects, result = view.of(snapshot).objects, Examination()
-    configurations = health.of(objects, certificates.moment(snapshot.taken))
+    configurations = health.of(objects, snapshot.time)
     for each in configurations:
         result.findings += reporting.findings(each, objects)
         if each.blocking and objects.server:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from kuberemedy import areas
-from kuberemedy.admission import certificates
 from kuberemedy.admission.matching import Request
 from kuberemedy.admission.wedges import health, stakes
 from kuberemedy.kube import kinds, view
@@ -23,7 +22,7 @@ def of(snapshot: Snapshot, plan: Plan) -> dict[str, list[str]]:
     if not writes:
         return {}
     objects = view.of(snapshot).objects
-    configurations = health.of(objects, certificates.moment(snapshot.taken))
+    configurations = health.of(objects, snapshot.time)
     found = {}
     for name, changes in writes.items():
         requests = [request for change in changes for request in _requests(change, objects)]
