@@ -4,7 +4,7 @@ import re
 
 from kuberemedy.kube import kinds
 from kuberemedy.kube.kinds import Kind
-from kuberemedy.kube.objects import Objects
+from kuberemedy.kube.objects import Object, Objects
 
 # It is only asked whether there are any.
 KINDS = tuple(
@@ -22,10 +22,8 @@ _ENFORCER = re.compile("calico|canal|cilium|kube-router|antrea|network-?polic")
 
 def loophole(objects: Objects, namespace: str) -> str:
     """The end of a sentence about a refusal. Empty if the refusal holds."""
-    names = {(kind.group.removeprefix("crd."), kind.kind): kind.namespaced for kind in KINDS}
-    for each in objects.every():
-        is_namespaced = names.get((each.group.removeprefix("crd."), each.kind))
-        if is_namespaced is False or (is_namespaced and each.namespace == namespace):
+    for each, is_namespaced in objects.derived(_plugins_policies):
+        if not is_namespaced or each.namespace == namespace:
             return f", unless the network plugin's own {each.kind} {each.name} allows it"
     daemons = objects.of(kinds.DAEMON_SET)
     flannels = [each for each in daemons if "flannel" in each.name]
@@ -34,3 +32,10 @@ def loophole(objects: Objects, namespace: str) -> str:
     if flannels and not _ENFORCER.search(seen):
         return ", if it is enforced, which Flannel alone does not do"
     return ""
+
+
+def _plugins_policies(objects: Objects) -> list[tuple[Object, bool]]:
+    """Each with whether its kind is namespaced."""
+    names = {(kind.group.removeprefix("crd."), kind.kind): kind.namespaced for kind in KINDS}
+    named = ((each, (each.group.removeprefix("crd."), each.kind)) for each in objects.every())
+    return [(each, names[name]) for each, name in named if name in names]

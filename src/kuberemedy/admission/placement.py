@@ -87,8 +87,7 @@ def only_node(workload: Workload, objects: Objects) -> str:
 
 
 def shared_node(workload: Workload, objects: Objects) -> str:
-    pods = objects.of(kinds.POD, workload.object.namespace)
-    own = [pod for pod in pods if selectors.has_labels(workload.labels, pod.labels)]
+    own = objects.labelled(kinds.POD, workload.object.namespace, workload.labels)
     nodes = [text(pod.spec, "nodeName") for pod in own]
     return nodes[0] if len(nodes) > 1 == len(set(nodes)) else ""
 

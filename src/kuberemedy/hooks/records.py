@@ -1,12 +1,11 @@
 """The releases that Helm has recorded in a cluster, and the state of their hooks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from shlex import quote
 
 from kuberemedy.hooks import kinds
 from kuberemedy.hooks.model import needs
-from kuberemedy.hooks.model.release import RUNNERS, Item, Key, Release
+from kuberemedy.hooks.model.release import EVENTS, RUNNERS, Item, Key, Release
 from kuberemedy.hooks.model.stories import Subject
 from kuberemedy.kube.kinds import CONFIG_MAP, POD, SECRET
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
@@ -115,6 +114,10 @@ class Record:
 
 
 def of(cluster: Objects) -> list[Record]:
+    return list(cluster.derived(_records))
+
+
+def _records(cluster: Objects) -> list[Record]:
     found: dict[tuple[str, str], list[Object]] = {}
     for each in (*cluster.of(SECRET), *cluster.of(CONFIG_MAP)):
         labels = each.labels
@@ -126,21 +129,32 @@ def of(cluster: Objects) -> list[Record]:
     ]
 
 
-def hooks_in(cluster: Objects) -> Iterator[Item]:
+def hooks_in(cluster: Objects) -> list[Item]:
     """Not the pods of a Job, which may have copied its annotations."""
-    for each in (each for kind in kinds.WANTED for each in cluster.of(kind)):
-        item = Item(each)
-        if item.is_hook and not mappings(each.body, "metadata", "ownerReferences"):
-            yield item
+    return list(cluster.derived(_hooks))
+
+
+def _hooks(cluster: Objects) -> list[Item]:
+    return [
+        Item(each)
+        for kind in kinds.WANTED
+        for each in cluster.of(kind)
+        if EVENTS in mapping(each.body, "metadata", "annotations")
+        and not mappings(each.body, "metadata", "ownerReferences")
+    ]
 
 
 def pods_of(job: Object, cluster: Objects) -> list[Object]:
     uid = text(job.body, "metadata", "uid")
-    return [
-        pod
-        for pod in cluster.of(POD, job.namespace)
-        if uid in (text(o, "uid") for o in mappings(pod.body, "metadata", "ownerReferences"))
-    ]
+    return list(cluster.derived(_pods_by_owner, job.namespace).get(uid, ()))
+
+
+def _pods_by_owner(cluster: Objects, namespace: str) -> dict[str, list[Object]]:
+    found: dict[str, list[Object]] = {}
+    for pod in cluster.of(POD, namespace):
+        for uid in {text(o, "uid") for o in mappings(pod.body, "metadata", "ownerReferences")}:
+            found.setdefault(uid, []).append(pod)
+    return found
 
 
 def is_running(hook: Object, cluster: Objects) -> bool:

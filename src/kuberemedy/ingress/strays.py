@@ -1,6 +1,7 @@
 """What is on no path: entries that nothing reads, and ports that lead nowhere."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from kuberemedy.findings import Finding
@@ -24,8 +25,8 @@ def bad_keys(controller: Nginx, documents: Iterable[Document]) -> Iterator[Findi
     texts = {each.name: each.text for each in documents}
     for config_map in filter(None, map(controller.config_map, NGINX_FLAGS)):
         keys = list(data_of(config_map))
-        numbers = [int(key) for key in keys if is_port(key)]
-        twice = [str(n) for n in dict.fromkeys(numbers) if numbers.count(n) > 1]
+        numbers = Counter(int(key) for key in keys if is_port(key))
+        twice = [str(number) for number, times in numbers.items() if times > 1]
         if (origin := config_map.origin) and origin.file in texts:
             remarks = manifests.parse(texts[origin.file], origin.file).repeated
             twice += [r.key for r in remarks if r.document == origin.document and r.key in keys]
@@ -43,11 +44,12 @@ def bad_keys(controller: Nginx, documents: Iterable[Document]) -> Iterator[Findi
 
 def leading_nowhere(controller: Nginx) -> Iterator[Finding]:
     has_sidecar = controller.workload and len(controller.workload.containers) > 1
+    entered = set(controller.ports())
     for front in () if has_sidecar else fronts.existing(controller):
         is_own = (
             front.listen.number in controller.reserved() or front.listen.protocol not in NGINX_FLAGS
         )
-        if is_own or front.listen in controller.ports() or front.service is None:
+        if is_own or front.listen in entered or front.service is None:
             continue
         if missing := [
             h for h in controller.route(front.listen, None).hops if h.id == "ingress.entry-missing"

@@ -1,12 +1,14 @@
 """API objects, from a cluster or from files. Any field of a file's object may be anything."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 from kuberemedy.kube.kinds import Kind
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 # Where these kinds lived before Kubernetes 1.16 and 1.22.
 _MOVED = {
@@ -62,11 +64,13 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Object:
+    """Its body is never changed: an edit makes a new one."""
+
     body: Json
     origin: Origin | None = None
     default_namespace: str = "default"
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return text(self.body, "kind")
 
@@ -74,16 +78,16 @@ class Object:
     def api_version(self) -> str:
         return text(self.body, "apiVersion")
 
-    @property
+    @cached_property
     def group(self) -> str:
         group = self.api_version.rpartition("/")[0]
         return _MOVED.get(self.kind, group) if group == "extensions" else group
 
-    @property
+    @cached_property
     def name(self) -> str:
         return text(self.body, "metadata", "name")
 
-    @property
+    @cached_property
     def namespace(self) -> str:
         return text(self.body, "metadata", "namespace") or self.default_namespace
 
@@ -125,20 +129,42 @@ class Objects:
     _by_kind: dict[tuple[str, str], dict[str, Object]] = field(default_factory=dict)
     # For the kinds that have no namespace: the key under which a name was first added.
     _keys: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    _derived: dict[Hashable, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def add(self, objects: Iterable[Object]) -> "Objects":
         """A later object replaces an earlier one of its name, as `kubectl apply` would have it."""
+        self._derived.clear()
         for each in objects:
             self._by_kind.setdefault((each.group, each.kind), {})[each.key] = each
             self._keys.setdefault((each.group, each.kind, each.name), each.key)
         return self
 
     def overlaid(self, others: Iterable[Object]) -> "Objects":
-        return replace(self, _by_kind={}, _keys={}).add([*self.every(), *others])
+        return replace(self, _by_kind={}, _keys={}, _derived={}).add([*self.every(), *others])
+
+    def derived(self, work: Callable[..., T], *given: Hashable) -> T:
+        """`work(self, *given)`, done once. The result is shared, and must not be changed."""
+        if (work, given) not in self._derived:
+            self._derived[work, given] = work(self, *given)
+        return cast(T, self._derived[work, given])
 
     def of(self, kind: Kind, namespace: str | None = None) -> list[Object]:
-        found = self._by_kind.get((kind.group, kind.kind), {}).values()
-        return [each for each in found if namespace in (None, each.namespace)]
+        if namespace is None:
+            return list(self._by_kind.get((kind.group, kind.kind), {}).values())
+        return list(self.derived(_by_namespace, kind).get(namespace, ()))
+
+    def labelled(self, kind: Kind, namespace: str, labels: Mapping[str, object]) -> list[Object]:
+        """Those in the namespace that have all the labels."""
+        index = self.derived(_by_label, kind, namespace)
+        wanted = {key: text(value) for key, value in labels.items()}.items()
+        fewest = min((index.get(pair, []) for pair in wanted), key=len, default=None)
+        if fewest is None:
+            return self.of(kind, namespace)
+        return [each for each in fewest if wanted <= each.labels.items()]
+
+    def namespaces(self) -> set[str]:
+        """Those that any object is in."""
+        return self.derived(_namespaces)
 
     def every(self) -> list[Object]:
         return [each for alike in self._by_kind.values() for each in alike.values()]
@@ -156,3 +182,22 @@ class Objects:
         if kind.resource in self.unread:
             return f"{kind.resource} could not be read"
         return "it is not in the files"
+
+
+def _by_namespace(objects: Objects, kind: Kind) -> dict[str, list[Object]]:
+    found: dict[str, list[Object]] = {}
+    for each in objects.of(kind):
+        found.setdefault(each.namespace, []).append(each)
+    return found
+
+
+def _by_label(objects: Objects, kind: Kind, namespace: str) -> dict[tuple[str, str], list[Object]]:
+    found: dict[tuple[str, str], list[Object]] = {}
+    for each in objects.of(kind, namespace):
+        for pair in each.labels.items():
+            found.setdefault(pair, []).append(each)
+    return found
+
+
+def _namespaces(objects: Objects) -> set[str]:
+    return {each.namespace for each in objects.every()}

@@ -63,10 +63,11 @@ def selects(service: Object, workload: Workload) -> bool:
 
 def selected(service: Object, objects: Objects) -> list[Workload]:
     """Its Pods if any were read, since they have the real labels; else what would make them."""
-    pods = [Workload(pod) for pod in objects.of(kinds.POD, service.namespace)]
-    return [pod for pod in pods if selects(service, pod)] or [
-        each for each in workloads.every(objects, service.namespace) if selects(service, each)
-    ]
+    selector = mapping(service.spec, "selector")
+    if not selector:
+        return []
+    pods = [Workload(pod) for pod in objects.labelled(kinds.POD, service.namespace, selector)]
+    return pods or workloads.labelled(objects, service.namespace, selector)
 
 
 def endpoints(service: Object, port: Json, objects: Objects) -> list[Endpoint] | None:
@@ -79,11 +80,8 @@ def endpoints(service: Object, port: Json, objects: Objects) -> list[Endpoint] |
             if (text(each, "name"), protocol_of(each)) == (text(port, "name"), protocol_of(port))
         ]
 
-    slices = [
-        each
-        for each in objects.of(kinds.ENDPOINT_SLICE, service.namespace)
-        if each.labels.get("kubernetes.io/service-name") == service.name
-    ]
+    named = {"kubernetes.io/service-name": service.name}
+    slices = objects.labelled(kinds.ENDPOINT_SLICE, service.namespace, named)
     if slices:
         return [
             Endpoint(address, target, dig(one, "conditions", "ready") is not False, _pod(one))

@@ -1,6 +1,7 @@
 """The API objects in a snapshot: a live cluster's, or those of its files."""
 
 import json
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ class _Settings:
 
 
 VARIABLES = variables.names_of(_Settings)
+_indexed: dict[int, Objects] = {}
 
 
 @dataclass
@@ -46,9 +48,17 @@ def of(snapshot: Snapshot) -> View:
                     raise
                 view.unreadable.append(_unreadable_file(document.name, error))
     if (state := snapshot.cluster) and not state.error:
-        view.objects = Objects(True, state.server, state.uid, state.served, state.unread)
-        view.objects.add(map(Object, state.objects))
+        view.objects = _of_cluster(state)
     return view
+
+
+def _of_cluster(state: ClusterState) -> Objects:
+    """Every area asks, and they share the objects and what is derived from them."""
+    if id(state) not in _indexed:
+        objects = Objects(True, state.server, state.uid, state.served, state.unread)
+        _indexed[id(state)] = objects.add(map(Object, state.objects))
+        weakref.finalize(state, _indexed.pop, id(state))
+    return _indexed[id(state)]
 
 
 def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Finding]:

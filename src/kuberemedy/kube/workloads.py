@@ -72,16 +72,36 @@ def protocol_of(port: Json) -> str:
 
 def every(objects: Objects, namespace: str | None = None) -> list[Workload]:
     """Pods count only where nothing that was read makes them."""
+    return list(objects.derived(_every, namespace))
+
+
+def labelled(objects: Objects, namespace: str, labels: Json) -> list[Workload]:
+    """Those of `every` whose pods have all the labels, of which there must be one."""
+    index = objects.derived(_by_label, namespace)
+    fewest = min((index.get((key, text(value)), []) for key, value in labels.items()), key=len)
+    return [each for each in fewest if selectors.has_labels(labels, each.labels)]
+
+
+def _every(objects: Objects, namespace: str | None) -> list[Workload]:
     made = [Workload(each) for kind in kinds.WORKLOADS for each in objects.of(kind, namespace)]
-    templates: dict[str, list[dict[str, str]]] = {}
-    for workload in made:
-        templates.setdefault(workload.object.namespace, []).append(workload.labels)
+    theirs = {
+        pod
+        for each in made
+        for pod in objects.labelled(kinds.POD, each.object.namespace, each.labels)
+    }
     return made + [
         Workload(pod)
         for pod in objects.of(kinds.POD, namespace)
-        if not mappings(pod.body, "metadata", "ownerReferences")
-        or not any(selectors.has_labels(t, pod.labels) for t in templates.get(pod.namespace, ()))
+        if pod not in theirs or not mappings(pod.body, "metadata", "ownerReferences")
     ]
+
+
+def _by_label(objects: Objects, namespace: str) -> dict[tuple[str, str], list[Workload]]:
+    found: dict[tuple[str, str], list[Workload]] = {}
+    for each in every(objects, namespace):
+        for pair in each.labels.items():
+            found.setdefault(pair, []).append(each)
+    return found
 
 
 def flags(words: list[str]) -> dict[str, str]:

@@ -83,7 +83,7 @@ def faults(webhook: Webhook, backend: Backend, objects: Objects) -> Iterator[Fau
 
 def complaints(webhook: Webhook, objects: Objects) -> Iterator[Fault]:
     """A controller's word for it. That may be old, so what can be seen of a Service counts more."""
-    for deployment in objects.of(kinds.DEPLOYMENT):
+    for deployment in objects.derived(_complaining):
         for condition in mappings(deployment.status, "conditions"):
             said = text(condition, "message").partition(f'calling webhook "{webhook.name}": ')[2]
             if said and text(condition, "status") == "True":
@@ -93,6 +93,10 @@ def complaints(webhook: Webhook, objects: Objects) -> Iterator[Fault]:
                     "See that it runs, and that no firewall keeps the control plane from it.",
                 )
                 return
+
+
+def _complaining(objects: Objects) -> list[Object]:
+    return [d for d in objects.of(kinds.DEPLOYMENT) if "calling webhook" in str(d.status)]
 
 
 def _no_service(webhook: Webhook, ref: ServiceRef, objects: Objects) -> Fault:

@@ -10,7 +10,7 @@ from kuberemedy.admission.wedges.backends import Backend
 from kuberemedy.admission.wedges.faults import Fault
 from kuberemedy.admission.wedges.stakes import Stake
 from kuberemedy.kube import kinds, selectors, workloads
-from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.objects import Object, Objects, mapping, text
 
 DEADLOCK = "admission.webhook-deadlock"
 DOWN = "admission.webhook-down"
@@ -71,6 +71,10 @@ class Configuration:
 
 
 def of(objects: Objects, now: datetime) -> list[Configuration]:
+    return list(objects.derived(_configurations, now))
+
+
+def _configurations(objects: Objects, now: datetime) -> list[Configuration]:
     webhooks = webhooks_of(objects)
     common = stakes.vital(objects) if webhooks else []
     every = [_health(webhook, common, objects, now) for webhook in webhooks]
@@ -127,12 +131,23 @@ def _is_idle(webhook: Webhook, objects: Objects) -> bool:
         return False
     labels = webhook.object_selector
     if resources == {"pods"} and not selectors.selects(labels, {}):
-        pods = [*workloads.every(objects), *map(workloads.Workload, objects.of(kinds.POD))]
         if not objects.has_all(kinds.POD, *kinds.WORKLOADS):
             return False
-        names = {each.object.namespace for each in pods if selectors.selects(labels, each.labels)}
+        named = [(key, text(value)) for key, value in mapping(labels, "matchLabels").items()]
+        pods = objects.derived(_pods_by_label).get(named[0] if named else None, ())
+        names = {namespace for namespace, own in pods if selectors.selects(labels, own)}
     else:
         names = {"default", "kube-system", *(each.name for each in objects.of(kinds.NAMESPACE))}
-        names.update(each.namespace for each in objects.every())
+        names.update(objects.namespaces())
     selector = webhook.namespace_selector
     return not any(selectors.selects_namespace(selector, name, objects) for name in names)
+
+
+def _pods_by_label(objects: Objects) -> dict[object, list[tuple[str, dict[str, str]]]]:
+    """The namespace and labels of each pod and template. All of them are under None."""
+    found: dict[object, list[tuple[str, dict[str, str]]]] = {}
+    for pod in (*workloads.every(objects), *map(workloads.Workload, objects.of(kinds.POD))):
+        labels = pod.labels
+        for key in (None, *labels.items()):
+            found.setdefault(key, []).append((pod.object.namespace, labels))
+    return found

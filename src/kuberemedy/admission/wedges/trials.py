@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kuberemedy.admission.matching import Request, Webhook
+from kuberemedy.admission.matching import Request, Webhook, rules
 from kuberemedy.admission.wedges.stakes import LEASE, REVIEW
 from kuberemedy.kube import kinds, server
 from kuberemedy.kube.edits import Ref
@@ -88,7 +88,14 @@ def _candidates(
         n.name for n in objects.of(kinds.NAMESPACE) if text(n.status, "phase") != "Terminating"
     ]
     places = namespaces or sorted(active, key=lambda name: name != "default")
-    for kind, spec in _SPECS.items():
+
+    def is_watched(operation: Literal["CREATE", "UPDATE", "DELETE"], kind: Kind) -> bool:
+        request = Request.of(operation, kind)
+        return (
+            rules.matches(webhook.rules, request, webhook.match_policy, objects).holds is not False
+        )
+
+    for kind, spec in (each for each in _SPECS.items() if is_watched("CREATE", each[0])):
         for namespace in places if kind.namespaced else [""] * (not namespaces):
             metadata = {} if kind is REVIEW else {"name": _NAME, "labels": labels}
             body = {
@@ -102,7 +109,7 @@ def _candidates(
             yield trial, Request.about("CREATE", kind, item)
     for operation in ("UPDATE", "DELETE"):
         for kind in (kinds.POD, kinds.DEPLOYMENT, kinds.SERVICE, kinds.CONFIG_MAP):
-            for item in objects.of(kind):
+            for item in objects.of(kind) if is_watched(operation, kind) else ():
                 if not namespaces or item.namespace in namespaces:
                     trial = Trial(webhook.name, operation, Ref.to(item, kind))
                     yield trial, Request.about(operation, kind, item)

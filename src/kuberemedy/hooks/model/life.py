@@ -79,6 +79,11 @@ class Life:
         self._accident: Accident | None = None
         self._goes_on = self._waits = False
 
+    def copy(self) -> "Life":
+        twin = Life(self.release, self.helm)
+        twin.objects, twin._installed = dict(self.objects), set(self._installed)
+        return twin
+
     def run(
         self,
         operation: str,
@@ -121,13 +126,12 @@ class Life:
             self._installed = {*self._installed, *(item.key for item in wanted)}
             self._installed -= {item.key for item in kept}
             wanted = []
-        for item in wanted:
-            is_taken = self.objects.get(item.key, "resource") != "resource"
-            if is_taken and operation == "install" and not self.helm.applies_over:
+        for item in wanted if operation == "install" and not self.helm.applies_over else ():
+            if self.objects.get(item.key, "resource") != "resource":
                 self._stop(Event(RESOURCES, "exists", item))
         for key in self._installed:
             self.objects.pop(key, None)
-        self._installed = {item.key for item in wanted}
+        self._installed = set(self.release.resource_keys if wanted else ())
         self.objects.update(dict.fromkeys(self._installed, "resource"))
         done = {"install": "creates", "uninstall": "deletes"}.get(operation, "updates")
         self._attempt.events.append(Event(RESOURCES, "resources", detail=done))

@@ -160,7 +160,7 @@ def _words(container: Json) -> str:
 
 def _services(item: Item, release: Release) -> Iterator[Need]:
     words = " ".join(map(_words, containers(item)))
-    for service in release.of("Service"):
+    for service in (each for each in release.of("Service") if each.key.name in words):
         name = re.escape(service.key.name)
         as_host = rf"(?://|@|HOST\w*=|\s-h |\bnc (?:-\w+ )*){name}(?![\w-])"
         if re.search(rf"{as_host}|(?<![\w./-]){name}(:\d|\.[\w-]+\.svc)", words):
@@ -176,7 +176,9 @@ def _awaited(item: Item, release: Release) -> Iterator[Need]:
         words = _words(container)
         for job in release.of("Job"):
             name = re.escape(job.key.name)
-            is_named = re.search(rf"{_BEFORE_A_JOB}{name}(?![\w-])", words)
+            is_named = job.key.name in words and re.search(
+                rf"{_BEFORE_A_JOB}{name}(?![\w-])", words
+            )
             if job.is_hook and (is_named or _asks_for(container, job)):
                 yield Need(((job.key,),), f"its container {text(container, 'name')} waits")
 

@@ -97,7 +97,11 @@ class Item:
             return False
         if POLICY not in self.annotations:
             return when == BEFORE and helm.has_default_policy
-        return when in listed(self.annotations[POLICY])
+        return when in self._policies
+
+    @cached_property
+    def _policies(self) -> list[str]:
+        return listed(self.annotations[POLICY])
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +116,14 @@ class Release:
     @cached_property
     def resources(self) -> list[Item]:
         return [item for item in self.items if not item.is_hook]
+
+    @cached_property
+    def resource_keys(self) -> list[Key]:
+        return [item.key for item in self.resources]
+
+    @cached_property
+    def _phases(self) -> dict[tuple[str, tuple[str, ...]], list[Item]]:
+        return {}
 
     @cached_property
     def _by_key(self) -> dict[Key, list[Item]]:
@@ -132,9 +144,12 @@ class Release:
 
     def phase(self, phase: str, helm: Helm) -> list[Item]:
         """In Helm's order. A hook that names an event twice is there twice."""
-        events = ("test", "test-success") if phase == "test" else (phase,)
-        kept = [hook for hook in self.hooks if not hook.is_dropped(helm)]
-        return sorted((hook for hook in kept for e in hook.events if e in events), key=_rank)
+        if (phase, helm.events) not in self._phases:
+            events = ("test", "test-success") if phase == "test" else (phase,)
+            kept = [hook for hook in self.hooks if not hook.is_dropped(helm)]
+            due = (hook for hook in kept for each in hook.events if each in events)
+            self._phases[phase, helm.events] = sorted(due, key=_rank)
+        return list(self._phases[phase, helm.events])
 
 
 def _rank(hook: Item) -> tuple[int, bytes, int, str]:

@@ -59,17 +59,18 @@ class Story:
 
 def told(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Story]:
     """The steps before a story's own always pass over faults: other stories tell of those."""
+    past = _Past(subject, helm)
     for row in (*_PLAIN, *_OCCASIONAL):
         steps, operation, title = row
-        life, earlier = _after(subject, helm, steps, operation)
+        life, earlier = past.after(steps, operation)
         yield Story(title, helm, row in _PLAIN, earlier, life.run(operation, goes_on=goes_on))
     for operation in ("install", "upgrade"):
-        life, earlier = _after(subject, helm, _EARLIER[operation], operation)
+        life, earlier = past.after(_EARLIER[operation], operation)
         last = life.run(operation, wait=True, goes_on=goes_on)
         yield Story(f"{operation} with --wait or --atomic", helm, False, earlier, last)
     for operation, accident in _accidents(subject, helm):
         for then in (operation, *["uninstall"] * (operation == "install")):
-            life, earlier = _after(subject, helm, _EARLIER[operation], operation)
+            life, earlier = past.after(_EARLIER[operation], operation)
             failed = life.run(operation, accident=accident)
             if failed.stop and failed.stop.verb == accident.mishap:
                 what, earlier = "retry" if then == operation else then, [*earlier, failed]
@@ -80,16 +81,24 @@ def told(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Story]:
                 yield Story(title, helm, False, earlier, life.run(then, goes_on=goes_on), accident)
 
 
-def _after(
-    subject: Subject, helm: Helm, steps: tuple[str, ...], then: str
-) -> tuple[Life, list[Attempt]]:
-    life, attempts = Life(subject.first, helm), []
-    for index, operation in enumerate((*steps, then)):
-        if operation in ("upgrade", "rollback", "install"):
-            life.release = subject.later if operation == "upgrade" else subject.first
-        if index < len(steps):
-            attempts.append(life.run(operation, goes_on=True))
-    return life, attempts
+class _Past:
+    """Most stories begin alike, so each beginning is lived once."""
+
+    def __init__(self, subject: Subject, helm: Helm) -> None:
+        self._subject = subject
+        self._lived: dict[tuple[str, ...], tuple[Life, list[Attempt]]] = {
+            (): (Life(subject.first, helm), [])
+        }
+
+    def after(self, steps: tuple[str, ...], then: str) -> tuple[Life, list[Attempt]]:
+        if steps not in self._lived:
+            life, attempts = self.after(steps[:-1], steps[-1])
+            self._lived[steps] = life, [*attempts, life.run(steps[-1], goes_on=True)]
+        lived, attempts = self._lived[steps]
+        life = lived.copy()
+        if then in ("upgrade", "rollback", "install"):
+            life.release = self._subject.later if then == "upgrade" else self._subject.first
+        return life, list(attempts)
 
 
 def _accidents(subject: Subject, helm: Helm) -> Iterator[tuple[str, Accident]]:
