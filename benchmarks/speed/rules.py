@@ -62,7 +62,8 @@ def _dead_rules(dump: Path, repeats: int, env: Mapping[str, str]) -> Iterator[Ro
     text, planted = rulesets.by_hand(_RULES_BY_HAND)
     dump.write_text(text)
     diagnose = [KUBEREMEDY, "diagnose", dump, "--json"]
-    runs = [timed(diagnose, codes=(0, 1), env=env) for _ in range(1 + repeats)][1:]
+    # The kubelet's flow is undecided: some sources may reach it, and the nodes' are not given.
+    runs = [timed(diagnose, codes=(3,), env=env) for _ in range(1 + repeats)][1:]
     for run in runs:
         findings = json.loads(run.output)["findings"]
         dead = {each["subject"] for each in findings if each["id"] == "firewall.rule-dead"}
