@@ -10,7 +10,6 @@ import pytest
 import yaml
 
 from kuberemedy import KuberemedyError, Step, areas, storage
-from kuberemedy.ingress.kinds import WANTED
 from kuberemedy.kube import kinds, kubeconfig, server
 from kuberemedy.kube.changes import ObjectEditor
 from kuberemedy.kube.edits import Dependants, Edit, ObjectChange, Ref
@@ -191,7 +190,8 @@ def test_the_shipped_roles_suffice_and_what_is_forbidden_is_not_checked(api, cli
 def test_the_reader_role_has_nothing_that_is_not_read():
     rules = yaml.safe_load((ROOT / "rbac/reader.yaml").read_text())["rules"]
     granted = {(g, r) for rule in rules for g in rule["apiGroups"] for r in rule["resources"]}
-    wanted = [*WANTED, *areas.load("admission").kinds]
+    # The hooks area has a role of its own, since it lists Secrets.
+    wanted = [k for name in areas.MODULES if name != "hooks" for k in areas.load(name).kinds]
     assert granted == {(kind.group, kind.plural) for kind in wanted} - {("", "secrets")}
 
 
