@@ -4,11 +4,11 @@ DOCUMENTATION:
   short_description: Read a ruleset into tables, chains and rules
   version_added: 0.1.0
   description:
-    - Every printed form gives its rules in the syntax of C(iptables-save).
+    - Every form that iptables prints gives its rules in the syntax of C(iptables-save). Native rules keep nft's.
   options:
     _input:
       description:
-        - The output of C(iptables-save), C(iptables -S), C(iptables -L) or C(ipset save).
+        - The output of C(iptables-save), C(iptables -S), C(iptables -L), C(nft list ruleset) or C(ipset save).
         - Or a list of one host's outputs, or the result of M(kuberemedy.k8s.iptables_info).
       type: raw
       required: true
@@ -24,7 +24,7 @@ EXAMPLES: |
 RETURN:
   _value:
     description:
-      - The tables, each with C(table), C(family), C(backend) and C(chains).
+      - The tables, each with C(table), C(family), C(backend), C(nft_family) and C(chains).
       - A chain has C(policy) and C(rules).
       - A rule has C(position), C(rule), C(target), C(comments) and C(packets).
     type: list

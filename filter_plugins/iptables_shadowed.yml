@@ -10,7 +10,7 @@ DOCUMENTATION:
   options:
     _input:
       description:
-        - The output of C(iptables-save), C(iptables -S), C(iptables -L) or C(ipset save).
+        - The output of C(iptables-save), C(iptables -S), C(iptables -L), C(nft list ruleset) or C(ipset save).
         - Or a list of one host's outputs, or the result of M(kuberemedy.k8s.iptables_info).
       type: raw
       required: true

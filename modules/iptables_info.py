@@ -6,7 +6,7 @@ short_description: Read a host's whole iptables state
 version_added: 0.1.0
 author: The kuberemedy maintainers
 description:
-  - Reads IPv4 and IPv6, the nft and legacy backends, and the ipsets that the rules use.
+  - Reads IPv4 and IPv6, both backends, native nftables, and the ipsets that the rules use.
   - The result goes as it is into this collection's filters.
   - It fails if any of the rules cannot be read.
 attributes:
