@@ -175,14 +175,14 @@ class _Index:
 
     def cover(self, packets: PacketSet, earlier: int) -> tuple[Place, ...]:
         """The fewest earlier takers that we find to leave nothing of the packets."""
+        # For most rules, any one packet shows that they are alive.
+        if self._first_to_take(packets.sample(), earlier) is None:
+            return ()
         used: list[_Taker] = []
         remaining = packets
         while remaining:
             packet = ((remaining & _NEW_FROM_OUTSIDE) or remaining).sample()
-            mask = (1 << earlier) - 1
-            for field, spans in self._spans.items():
-                mask &= spans.overlapping(packet.get(field, 0), packet.get(field, 0))
-            taker = next((t for t in self._of(mask) if t.packets.holds(packet)), None)
+            taker = self._first_to_take(packet, earlier)
             if taker is None:
                 return ()
             used.append(taker)
@@ -198,7 +198,7 @@ class _Index:
         tested, same_fields = packets.fields(), 0
         for field, spans in self._spans.items():
             if field in tested:
-                values = packets.values(field)
+                values = spans.values.get(packets) or packets.values(field)
                 mask &= spans.overlapping(values[0][0], values[-1][1])
                 same_fields |= spans.naming if field in self._naming else 0
         if not mask & same_fields:
@@ -212,6 +212,12 @@ class _Index:
             )
         )
 
+    def _first_to_take(self, packet: dict[Field, int], earlier: int) -> _Taker | None:
+        mask = (1 << earlier) - 1
+        for field, spans in self._spans.items():
+            mask &= spans.overlapping(packet.get(field, 0), packet.get(field, 0))
+        return next((taker for taker in self._of(mask) if taker.packets.holds(packet)), None)
+
     def _of(self, mask: int) -> Iterator[_Taker]:
         while mask:
             lowest = mask & -mask
@@ -223,7 +229,8 @@ class _Spans:
     """The lowest and highest value of one field in each taker."""
 
     def __init__(self, field: Field, takers: Sequence[_Taker]) -> None:
-        values = [(t.packets.values(field), 1 << n) for n, t in enumerate(takers) if t.packets]
+        self.values = {taker.packets: taker.packets.values(field) for taker in takers}
+        values = [(self.values[t.packets], 1 << n) for n, t in enumerate(takers) if t.packets]
         lows = sorted((spans[0][0], bit) for spans, bit in values)
         highs = sorted((spans[-1][1], bit) for spans, bit in values)
         self._lows = [low for low, _ in lows]
