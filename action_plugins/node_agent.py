@@ -5,6 +5,7 @@ from typing import Any
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
 from kuberemedy import areas
 from kuberemedy.run import calls
@@ -25,6 +26,7 @@ class ActionModule(RemedyAction):
         self, folder: RunFolder, arguments: dict[str, Any], task_vars: dict[str, Any]
     ) -> dict[str, Any]:
         host = arguments["host"]
+        aim_at_delegate(self, task_vars)
         channel = ModuleChannel(self, task_vars)
         if arguments["call"] == "observe":
             is_own = host == task_vars["inventory_hostname"]

@@ -7,6 +7,7 @@ from ansible.plugins.loader import lookup_loader
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
+from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
 from kuberemedy import areas, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
@@ -32,6 +33,7 @@ class ActionModule(RemedyAction):
             if arguments["stage"] == "begin":
                 return self._begin(arguments, task_vars, caller)
             folder = RunFolder(arguments["run"])
+            aim_at_delegate(self, task_vars)
             with folder.at_work(), connection.connected(folder, ModuleChannel(self, task_vars)):
                 return _STAGES[arguments["stage"]](folder, arguments)
         except KuberemedyError as error:

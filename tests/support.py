@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -168,3 +169,20 @@ def kill_the_controller_when(condition, inventory, undo_after=15):
     ) as controller:
         wait_for(condition)
         os.killpg(controller.pid, signal.SIGKILL)
+
+
+def addresses_read_past_a_limit(lab, **options):
+    """Under a limit, one host calls the others. Their addresses here depend on their names."""
+    inventory = json.loads(lab.inventory.read_text())
+    inventory["all"]["vars"].update(
+        known=inventory["all"].pop("hosts"),
+        ansible_host="{{ known[inventory_hostname].ansible_host }}",
+    )
+    Path("templated.json").write_text(json.dumps(inventory))
+    wishes = "-e", "kuberemedy_snapshot_file=read.json kuberemedy_only=firewall", "-l", "worker-b"
+    code, output, _ = playbook("kuberemedy.k8s.snapshot", "templated.json", *wishes, **options)
+    assert code == 0, output
+    return {
+        name: re.search(r"eth0 +inet ([\d.]+)", node.facts["firewall"]["addresses"])[1]
+        for name, node in Snapshot.load("read.json").nodes.items()
+    }

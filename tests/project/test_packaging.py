@@ -14,7 +14,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 
 import kuberemedy
 from lab import faults
-from tests.support import BIN, ROOT, all_rules, kubelet, playbook
+from tests.support import BIN, ROOT, addresses_read_past_a_limit, all_rules, kubelet, playbook
 
 COLLECTION = "ansible_collections/kuberemedy/k8s"
 API = "import sys, kuberemedy; sys.exit(kuberemedy.Cluster(sys.argv[1]).fix().exit_code)"
@@ -120,6 +120,8 @@ def test_it_mends_when_installed(installation, request, lab):
         assert kubelet(lab) == "open"
         run(programs / "kuberemedy", "rollback", "-i", lab.inventory, "--yes", env=plain)
         assert all_rules(lab) == before
+    addresses = addresses_read_past_a_limit(lab, programs=programs)
+    assert addresses == {name: box.address for name, box in lab.nodes.items()}
 
 
 @pytest.mark.lab

@@ -9,7 +9,7 @@ import yaml
 
 from kuberemedy import Cluster, Login
 from lab import Lab, access, faults
-from tests.support import all_rules, kubelet, states
+from tests.support import addresses_read_past_a_limit, all_rules, kubelet, states
 from tests.trust.planted import found_in, found_under, secret
 
 pytestmark = pytest.mark.lab
@@ -188,3 +188,7 @@ def test_a_prompt_that_nobody_can_answer_does_not_hold_the_run(cli, monkeypatch)
     monkeypatch.setenv("ANSIBLE_ASK_VAULT_PASS", "true")
     answer = cli("diagnose", "-i", "hosts.ini")
     assert (answer.code, "vault password" in answer.err) == (2, True), answer
+
+
+def test_no_node_answers_for_another(pair):
+    assert addresses_read_past_a_limit(pair) == {n: box.address for n, box in pair.nodes.items()}
