@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from kuberemedy import grouping
 from kuberemedy.exhibits import Exhibits, Grid, Passage, Path
 from kuberemedy.firewall.cluster import flows, network, pasted
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check_flows, walked
@@ -11,10 +12,12 @@ from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.legs import Fleet, Role, host_of
 from kuberemedy.firewall.cluster.network import Network
 from kuberemedy.firewall.cluster.nodes import Node, read_nodes
+from kuberemedy.firewall.likeness import Likeness
 from kuberemedy.firewall.model import describe, ranges
 from kuberemedy.firewall.model.packets import where
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.readers import looks_like_dump
+from kuberemedy.firewall.repair.mend import Addresses
 from kuberemedy.firewall.settings import Settings
 from kuberemedy.firewall.trace import RuleRef
 from kuberemedy.snapshot import Snapshot
@@ -86,20 +89,35 @@ def _of_pasted(node: Node, settings: Settings) -> Exhibits:
         columns=["going out", "coming in"],
         cells=[[passage(check, role) for role in _ROLES] for check in checks],
     )
-    return Exhibits(grids=[grid], paths=_paths({node: {each.flow: each for each in checks}}))
+    paths = _paths([[node]], {node: {each.flow: each for each in checks}})
+    return Exhibits(grids=[grid], paths=paths)
 
 
 def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Exhibits:
     found = network.detect(nodes, settings)
     required = flows.required(nodes, found, settings)
-    fleet = Fleet([[node] for node in nodes], found, required)
-    checks = {
-        node: {each.flow: each for each in check_flows(node.ruleset, fleet.legs(node))}
-        for node in nodes
-        if node.ruleset
-    }
-    pairings = [_Pairing(flow, checks, found) for flow in required]
-    groups = _groups(nodes, pairings)
+    alike = [[node] for node in nodes]
+    if len(nodes) > _MOST_NODES:
+        stated = Addresses.of(nodes, found, settings).stated
+        alike = Likeness(nodes, found, required, stated).groups()
+    fleet = Fleet(alike, found, required)
+    checks: dict[Node, dict[Flow, Check]] = {}
+
+    def paired() -> list[_Pairing]:
+        for node in {n for group in alike for n in (group[0], group[-1])} - checks.keys():
+            own = check_flows(node.ruleset, fleet.legs(node)) if node.ruleset else []
+            checks[node] = {each.flow: each for each in own}
+        return [_Pairing(flow, checks, found) for flow in required]
+
+    # Another node's rules may still tell apart those that are alike in themselves.
+    pairings = paired()
+    alike = [
+        part
+        for group in alike
+        for part in grouping.by(group, lambda n: tuple(each.hits(n) for each in pairings))
+    ]
+    pairings = paired()
+    groups = alike if len(nodes) <= _MOST_NODES else _groups(alike, pairings)
     notes = [
         f"{_name(group)}: {describe.listed([node.name for node in group], 40)}."
         for group in groups[:_MOST_GROUPS]
@@ -108,17 +126,18 @@ def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Exhibits:
     if left_out := sum(map(len, groups[_MOST_GROUPS:])):
         notes.append(f"{left_out} more nodes are not drawn. The findings cover them.")
     grids = [each.grid(groups[:_MOST_GROUPS]) for each in pairings]
-    return Exhibits(grids=[g for g in grids if g.cells], paths=_paths(checks), notes=notes)
+    return Exhibits(grids=[g for g in grids if g.cells], paths=_paths(alike, checks), notes=notes)
 
 
 class _Pairing:
-    """One flow, between any two nodes."""
+    """One flow, between any two of the nodes that have an entry in `checks`."""
 
     def __init__(self, flow: Flow, checks: Checks, found: Network) -> None:
         self._flow, self._network = flow, found
+        self._ends = dict(zip(_ROLES, (set(flow.senders), set(flow.receivers)), strict=True))
         self._gates = {
-            role: {node: _Gate.of(checks.get(node, {}).get(flow), role, node) for node in ends}
-            for role, ends in zip(_ROLES, (flow.senders, flow.receivers), strict=True)
+            role: {n: _Gate.of(checks[n].get(flow), role, n) for n in ends if n in checks}
+            for role, ends in self._ends.items()
         }
         every = (gate for gates in self._gates.values() for gate in gates.values())
         self._singled_out = list({some for gate in every for some in gate.shares() if some})
@@ -126,9 +145,15 @@ class _Pairing:
     def lot(self, node: Node) -> Hashable:
         """It is the same for nodes that fare alike, and only for them."""
         gates = [self._gates[role].get(node) for role in _ROLES]
-        own = [self._addresses(node, role) for role in _ROLES if node in self._gates[role]]
-        hit = (bool(ranges.intersect(some, each)) for some in self._singled_out for each in own)
-        return *(gate and (*gate.shares(), gate.is_unread) for gate in gates), *hit
+        return *(gate and (*gate.shares(), gate.is_unread) for gate in gates), self.hits(node)
+
+    def hits(self, node: Node) -> Hashable:
+        """Which of the addresses that some node singles out are its own."""
+        roles = [role for role in _ROLES if self._singled_out and node in self._ends[role]]
+        own = [self._addresses(node, role) for role in roles]
+        return tuple(
+            bool(ranges.intersect(each, some)) for some in self._singled_out for each in own
+        )
 
     def is_troubled(self, node: Node) -> bool:
         gates = (gates[node] for gates in self._gates.values() if node in gates)
@@ -172,13 +197,12 @@ class _Pairing:
         return host_of(node, family).local_sources
 
 
-def _groups(nodes: Sequence[Node], pairings: Sequence[_Pairing]) -> list[list[Node]]:
-    if len(nodes) <= _MOST_NODES:
-        return [[node] for node in nodes]
-    alike: dict[Hashable, list[Node]] = {}
-    for node in nodes:
-        alike.setdefault(tuple(each.lot(node) for each in pairings), []).append(node)
-    return sorted(alike.values(), key=lambda g: not any(p.is_troubled(g[0]) for p in pairings))
+def _groups(alike: Sequence[Sequence[Node]], pairings: Sequence[_Pairing]) -> list[list[Node]]:
+    """Nodes with different rules may still fare alike."""
+    found: dict[Hashable, list[Node]] = {}
+    for group in alike:
+        found.setdefault(tuple(each.lot(group[0]) for each in pairings), []).extend(group)
+    return sorted(found.values(), key=lambda g: not any(p.is_troubled(g[0]) for p in pairings))
 
 
 def _name(group: Sequence[Node]) -> str:
@@ -189,15 +213,15 @@ def _title(flow: Flow) -> str:
     return flow.name if flow.protocol is None else f"{flow.name} ({flow.service})"
 
 
-def _paths(checks: Checks) -> list[Path]:
+def _paths(alike: Sequence[Sequence[Node]], checks: Checks) -> list[Path]:
     """One for each blocked flow. Nodes on which it takes the same way share it."""
     found: dict[Hashable, Path] = {}
-    for node, of_node in checks.items():
-        for check in of_node.values():
+    for group in alike:
+        for check in checks[group[0]].values():
             if check.blockages and check.flow.severity == "error":
-                path = _path(node, check.blockages[0])
+                path = _path(group[0], check.blockages[0])
                 same = found.setdefault((check.flow.subject, *path.hops), path)
-                same.hosts.append(node.name)
+                same.hosts.extend(node.name for node in group)
     return list(found.values())[:_MOST_PATHS]
 
 

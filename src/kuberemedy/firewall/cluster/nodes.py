@@ -82,7 +82,7 @@ class Node:
     counters: Counters = field(default_factory=Counters)
     problems: tuple[str, ...] = ()
     facts: Facts = field(default_factory=Facts)
-    routing: Routing = field(default_factory=lambda: Routing.read("", "", "", ""))
+    routing: Routing = field(default_factory=lambda: Routing((), {4: [], 6: []}, {}))
     # The address that the cluster knows it by, in each family that the cluster uses.
     address: dict[int, int] = field(default_factory=dict)
     is_pasted: bool = False

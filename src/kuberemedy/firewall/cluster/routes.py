@@ -21,8 +21,9 @@ _ROUTE = re.compile(
     r"(?P<rest>.*)"
 )
 _DETAILS = tuple(re.compile(rf"\b{word} (\S+)") for word in ("dev", "src", "metric"))
-# In a mesh, each node has the same route to every other node's pods.
+# Nodes have much in common: in a mesh, the same route to every other node's pods.
 _MOST_REMEMBERED = 1 << 16
+_network = lru_cache(_MOST_REMEMBERED)(fields.network)
 _LINK = re.compile(r"^\d+:\s+([^\s:@]+)\S*\s(.*)", re.MULTILINE)
 
 
@@ -113,8 +114,8 @@ def _holds(span: tuple[int, int], addresses: Ranges) -> bool:
 
 def _addresses(text: str) -> Iterator[Address]:
     for found in _ADDRESS.finditer(text):
-        family, ((value, _),) = fields.network(found["address"])
-        subnet = fields.network(found["address"] + (found["prefix"] or ""))[1]
+        family, ((value, _),) = _network(found["address"])
+        subnet = _network(found["address"] + (found["prefix"] or ""))[1]
         yield Address(family, value, found["device"], subnet, "scope global" in found["rest"])
 
 
@@ -131,11 +132,11 @@ def _route(text: str, family: int) -> tuple[tuple[int, int], Route] | None:
         return None
     device, source, metric = (detail.search(line["rest"]) for detail in _DETAILS)
     is_default = line["to"] == "default"
-    to = ((0, fields.DST[family].top),) if is_default else fields.network(line["to"])[1]
+    to = ((0, fields.DST[family].top),) if is_default else _network(line["to"])[1]
     route = Route(
         to,
         device[1] if device and not line["kind"] else None,
-        fields.network(source[1])[1][0][0] if source else None,
+        _network(source[1])[1][0][0] if source else None,
         is_default,
     )
     return (ranges.size(to), int(metric[1]) if metric else 0), route
