@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from kuberemedy.firewall.cluster.nodes import Facts, ruleset_of
+from kuberemedy.firewall.cluster.nodes import Facts, read_nodes, ruleset_of
 from kuberemedy.firewall.readers import read_ruleset
 from kuberemedy.firewall.trace import Question, trace
-from kuberemedy.storage import typed
+from kuberemedy.snapshot import Node
+from kuberemedy.storage import plain, typed
 from tests.support import DATA, ROOT, errors, fleet, native, node, planned, table, traced
 
 FIREWALLD = (DATA / "samples/firewalld-133nn-default.nft").read_text()
@@ -229,3 +230,19 @@ def test_a_tables_name_is_never_run_as_a_command(box):
     box.run("nft -j -f -", stdin=json.dumps({"nftables": objects}))
     assert "cannot be given that name" in observed(box).gaps[0]
     assert "chain c" in box.run("nft list ruleset")
+
+
+def test_the_same_rules_are_read_once_whatever_their_counts_and_handles(box):
+    reports = {}
+    for packets in (3, 40):
+        box.run(
+            f"""iptables-nft -F INPUT; iptables-nft -A INPUT -i lo -c 1 60 -j ACCEPT
+            iptables-nft -A INPUT -p tcp -m multiport --dports 22,80 -c {packets} 60 -j DROP"""
+        )
+        facts = {"firewall": plain(observed(box))}
+        reports[f"n{packets}"] = Node(groups=[], variables={"ip": "10.0.0.1"}, facts=facts)
+    first, second = read_nodes(reports)
+    assert first.facts.nftables != second.facts.nftables
+    assert first.ruleset is second.ruleset
+    rules = first.ruleset.tables[0].chains["INPUT"].rules
+    assert [each.counters.of(r) for each in (first, second) for r in rules] == ["1", "3", "1", "40"]
