@@ -2,14 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import rulesets
 from benchmarks.speed.measure import KUBEREMEDY, Row, median, timed
-from benchmarks.speed.start import as_installed
 from lab import Box
 
 _PROXY_RULES, _MOST_MEGABYTES = 100_000, 300
@@ -18,12 +17,12 @@ _CLIENT = "10.22.76.5"
 
 
 def rows(repeats: int) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder, as_installed() as env:
-        yield from _traces(Path(folder, "kube-proxy.save"), repeats, env)
-        yield from _dead_rules(Path(folder, "by-hand.save"), repeats, env)
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _traces(Path(folder, "kube-proxy.save"), repeats)
+        yield from _dead_rules(Path(folder, "by-hand.save"), repeats)
 
 
-def _traces(dump: Path, repeats: int, env: Mapping[str, str]) -> Iterator[Row]:
+def _traces(dump: Path, repeats: int) -> Iterator[Row]:
     text, last = rulesets.kube_proxy(_PROXY_RULES)
     with closing(Box("peer")) as box:
         box.run("iptables-nft-restore", text)
@@ -38,7 +37,7 @@ def _traces(dump: Path, repeats: int, env: Mapping[str, str]) -> Iterator[Row]:
     ):
         trace = [KUBEREMEDY, "trace", dump, "--json", "--chain", chain, "--proto", protocol]
         trace += ["--src", _CLIENT, "--dst", address, "--dport", port, "--local", rulesets.NODE]
-        runs = [timed(trace, env=env) for _ in range(1 + repeats)][1:]
+        runs = [timed(trace) for _ in range(repeats)]
         for run in runs:
             _check_trace(json.loads(run.output), endpoints)
         ours = median(runs)
@@ -58,12 +57,12 @@ def _check_trace(answer: dict[str, Any], endpoints: list[str]) -> None:
         raise RuntimeError(f"The trace is wrong: {answer}")
 
 
-def _dead_rules(dump: Path, repeats: int, env: Mapping[str, str]) -> Iterator[Row]:
+def _dead_rules(dump: Path, repeats: int) -> Iterator[Row]:
     text, planted = rulesets.by_hand(_RULES_BY_HAND)
     dump.write_text(text)
     diagnose = [KUBEREMEDY, "diagnose", dump, "--json"]
     # The kubelet's flow is undecided: some sources may reach it, and the nodes' are not given.
-    runs = [timed(diagnose, codes=(3,), env=env) for _ in range(1 + repeats)][1:]
+    runs = [timed(diagnose, codes=(3,)) for _ in range(repeats)]
     for run in runs:
         findings = json.loads(run.output)["findings"]
         dead = {each["subject"] for each in findings if each["id"] == "firewall.rule-dead"}
