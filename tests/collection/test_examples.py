@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible.release import __version__ as ansible_version
+from ansible_collections.kuberemedy.k8s.plugins.filter.analyses import FilterModule
 
 from lab import Lab, admission_faults, faults, firewalld, helm, ingress
 from lab.api_server import inside
@@ -96,6 +97,10 @@ def test_every_plugin_has_an_example_and_a_test_runs_it(kind):
     found = printed(kind)
     tried = {found[name] for name in (*ON_FILES, *ON_NODES, *ON_THE_API) if name in found}
     assert [name for name, text in found.items() if not text.strip() or text not in tried] == []
+
+
+def test_every_filter_has_a_page():
+    assert {f"filter {name}" for name in FilterModule().filters()} == set(printed("filter"))
 
 
 def test_a_roles_page_and_its_readme_show_the_same_example():
