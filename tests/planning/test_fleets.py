@@ -253,3 +253,34 @@ def test_random_rules_get_the_plan_that_they_would_node_by_node(compared, seed):
     chance = random.Random(seed)
     variables = chance.choice([{}, {"node_cidrs": "10.0.0.0/29"}])
     compared(fleet(random_rules(chance), chance.choice([5, 12])), **CALICO, **variables)
+
+
+@pytest.mark.parametrize(
+    ("sample", "fact"),
+    [
+        ("firewalld-133nn-default.nft", "nftables"),
+        ("firewalld-133il-default.iptables-save", "rules"),
+        ("ufw-default.save", "rules"),
+        ("kube-proxy-1.34.save", "rules"),
+    ],
+)
+def test_so_do_real_rules_on_a_dual_stack_overlay_with_open_nodeports(compared, sample, fact):
+    text = (DATA / "samples" / sample).read_text()
+    text = text.replace(":FORWARD ACCEPT", ":FORWARD DROP").replace("10.244.", "192.168.")
+
+    def facts(number):
+        addresses = f"2: eth0 inet6 fd00::{number}/64 scope global\n"
+        addresses += f"3: tunl0 inet 192.168.{number}.1/32 scope global tunl0\n"
+        return {
+            "addresses": addresses,
+            "links": "3: tunl0@NONE: <UP> mtu 1480\n",
+            "variables": {"ip": f"10.0.0.{number}", "ip6": f"fd00::{number}"},
+            "nftables": [text] * (fact == "nftables"),
+        }
+
+    source = fleet(text * (fact == "rules"), 11, facts)
+    pods = {"cni": "calico", "pod_cidr": "192.168.0.0/16"}
+    plan, examinations = compared(source, **pods, open_nodeports_to=["10.0.0.0/8"])
+    assert plan.errors
+    # What a NodePort's rule newly allows is told with each node's own address.
+    assert examinations <= 4 or "kube-proxy" in sample
