@@ -64,8 +64,6 @@ def release(number: int) -> Iterator[Json]:
     yield _record(namespace, name, "failed" if has_failed else "deployed", resources, hooks)
     if has_failed:
         yield {**hooks[-1], "spec": {**hooks[-1]["spec"], "suspend": True}}
-    if number % _WEBHOOK == 0:
-        yield from _webhooks_backend(number)
 
 
 def on_top(releases: int) -> Iterator[Json]:
@@ -84,7 +82,8 @@ def on_top(releases: int) -> Iterator[Json]:
     yield from (door, _thing("ConfigMap", "edge", "streams", data=entries))
     yield _service("edge", "door", "door", ports, externalIPs=["10.22.76.200"])
     yield _slice("edge", "door", releases, {f"tcp-{port}": port for port in exposed})
-    yield from map(_webhook, range(0, releases, _WEBHOOK))
+    for number in range(0, releases, _WEBHOOK):
+        yield from (*_webhooks_backend(number), _webhook(number))
 
 
 def _namespace(number: int) -> str:

@@ -3,9 +3,12 @@
 import json
 import math
 import re
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from uuid import uuid4
 
 from benchmarks.speed import made_up_objects
 from benchmarks.speed.made_up_objects import SERVICES_A_RELEASE, Json
@@ -18,7 +21,7 @@ from lab.api_server import ApiServer, inside
 
 _SMALL, _LARGE = 100, 1000
 _MOST_GROWTH = 12
-_WRITERS = 4
+_CREATED = "2026-01-05T09:00:00Z"
 _COUNTED = re.compile(
     r'^apiserver_request_total\{.*\bresource="(\w*)".*\bverb="(\w+)".* (\S+)$', re.M
 )
@@ -74,10 +77,10 @@ class Filled:
 
     def grow_to(self, releases: int) -> None:
         known = made_up_objects.namespaces(self._releases) if self._releases else []
-        new = range(self._releases, releases)
         self._send("DELETE", made_up_objects.on_top(self._releases) if known else ())
         self._send("POST", (n for n in made_up_objects.namespaces(releases) if n not in known))
-        self._send("POST", (each for number in new for each in made_up_objects.release(number)))
+        for number in range(self._releases, releases):
+            self._store(made_up_objects.release(number))
         self._send("POST", made_up_objects.on_top(releases))
         self._releases = releases
 
@@ -114,17 +117,28 @@ class Filled:
         )
 
     def _send(self, method: str, objects: Iterable[Json]) -> None:
-        def one(body: Json) -> None:
-            is_new = method == "POST"
-            path = _collection(body) + f"/{body['metadata']['name']}" * (not is_new)
-            reply = api_reading.request(send, method, path, body if is_new else None)
-            if not reply.is_ok:
-                raise RuntimeError(f"{method} {path}: {reply.complaint}")
-
         with kubeconfig.opened(str(self._api.kubeconfig), None) as send:
-            api_reading.identity(send)  # It logs in, which the threads must not all do at once.
-            with ThreadPoolExecutor(_WRITERS) as pool:
-                list(pool.map(one, objects))
+            for body in objects:
+                is_new = method == "POST"
+                path = _collection(body) + f"/{body['metadata']['name']}" * (not is_new)
+                reply = api_reading.request(send, method, path, body if is_new else None)
+                if not reply.is_ok:
+                    raise RuntimeError(f"{method} {path}: {reply.complaint}")
+
+    def _store(self, objects: Iterable[Json]) -> None:
+        """Straight into the lab's etcd, as a restore would: the API takes minutes for them all."""
+        puts = []
+        for body in objects:
+            metadata = {**body["metadata"], "uid": str(uuid4()), "creationTimestamp": _CREATED}
+            folder = "services/specs" if body["kind"] == "Service" else f"{body['kind'].lower()}s"
+            key = f"/registry/{folder}/{metadata['namespace']}/{metadata['name']}"
+            texts = {"key": key, "value": json.dumps({**body, "metadata": metadata})}
+            put = {name: b64encode(text.encode()).decode() for name, text in texts.items()}
+            puts.append({"requestPut": put})
+        with inside(self._api.node), closing(HTTPConnection("127.0.0.1", 2379)) as etcd:
+            etcd.request("POST", "/v3/kv/txn", json.dumps({"success": puts}))
+            if (reply := etcd.getresponse()).status != 200:
+                raise RuntimeError(f"etcd refused a release: {reply.read()!r}")
 
 
 def _collection(body: Json) -> str:
