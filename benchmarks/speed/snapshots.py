@@ -26,12 +26,12 @@ def rows(repeats: int) -> Iterator[Row]:
             yield _row(f"`plan`, {nodes:,} nodes", path, plans[nodes], nodes == _LARGE)
         diagnosis = median([_diagnose(path, faults) for _ in range(repeats)])
         yield _row(f"`diagnose --json`, {_LARGE:,} nodes", path, diagnosis, True)
-    for what, growth in (
-        ("Time of `plan`", plans[_LARGE].seconds / plans[_SMALL].seconds),
-        (f"Size of the plan ({sizes[_LARGE]:.0f} MB)", sizes[_LARGE] / sizes[_SMALL]),
-    ):
-        work = f"{what}, {_LARGE:,} nodes against {_SMALL}"
-        yield Row(work, f"{growth:.1f} times", f"at most {_MOST_GROWTH}", growth <= _MOST_GROWTH)
+    against = f"{_LARGE:,} nodes against {_SMALL}"
+    growth = plans[_LARGE].seconds / plans[_SMALL].seconds
+    target = f"at most {_MOST_GROWTH}"
+    yield Row(f"Time of `plan`, {against}", f"{growth:.1f} times", target, growth <= _MOST_GROWTH)
+    # A step has a rule for each prefix of the racks' subnets: one for each 1 bit in their number.
+    yield Row(f"Size of the plan, {against}", f"{sizes[_LARGE]:.0f} MB, {sizes[_SMALL]:.0f} MB")
 
 
 def _write(nodes: int, path: Path) -> Faults:

@@ -68,6 +68,7 @@ def test_the_work_does_not_grow_with_the_fleet(monkeypatch):
     examined = calls(monkeypatch, Patient, "examine")
     walked = calls(monkeypatch, checks, "walked")
     figures = []
+    # The subnets of 7 racks and of 28 make up as many prefixes, so the steps have as many rules.
     for size in (280, 1120):
         snapshot, faults = made_up_nodes.fleet(size)
         plan = make_plan(snapshot)
