@@ -55,7 +55,6 @@ class Kubeadm:
         self._first = lab[(self.api_servers or self.members)[0]]
         self._standalone = not api_servers and not stuck_kubelets
         self._images = [images.pause(), images.etcd(etcd)]
-        self._images += [images.kube_proxy(lab.backend)] if kube_proxy else []
         for image in self._images:
             image.archive()
         self._cgroups = Cgroups(lab)
@@ -63,7 +62,14 @@ class Kubeadm:
         _on_each(lab.nodes, self._install)
         self._make_authorities()
         _on_each(lab.nodes, self._start)
-        self._form_etcd()
+        # Forming etcd is mostly waiting, so the rest is made ready meanwhile.
+        with ThreadPoolExecutor() as pool:
+            meanwhile = [pool.submit(self._prepare_control_plane)]
+            if kube_proxy:
+                meanwhile.append(pool.submit(self.load, images.kube_proxy(lab.backend)))
+            self._form_etcd()
+        for each in meanwhile:
+            each.result()
         if api_servers:
             self._form_kubernetes(kube_proxy)
 
@@ -99,10 +105,14 @@ class Kubeadm:
         """Until that node's member serves a read that needs the quorum."""
         self._retry(name, lambda: self._probed(name, "endpoint", "health"), seconds)
 
-    def load(self, image: images.Image) -> None:
-        """Makes an image available on every node."""
+    def apply(self, *objects: Mapping[str, object]) -> None:
+        listing = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("apply", "--validate=false", "-f", "-", stdin=json.dumps(listing))
+
+    def load(self, image: images.Image, *nodes: str) -> None:
+        """Makes an image available on those nodes, or else on all."""
         image.archive()
-        _on_each(self.lab.nodes, lambda name: kubelets.load(self.lab[name], image))
+        _on_each(nodes or self.lab.nodes, lambda name: kubelets.load(self.lab[name], image))
 
     def _group(self, group: str) -> list[str]:
         return [name for name, groups in self.lab.groups.items() if group in groups]
@@ -151,8 +161,7 @@ class Kubeadm:
                 node.run(f"sed -i '{server}' /etc/kubernetes/kubelet.conf")
             if name not in self.members:
                 node.run(f"rm {_PKI}/ca.key")
-        own = list(map(images.kubernetes, _CONTROL_PLANE)) if name in self.api_servers else []
-        for image in (*self._images, *own):
+        for image in self._images:
             kubelets.load(node, image)
         if name in self.members or not self.api_servers:
             kubelets.start(node, standalone=self._standalone)
@@ -211,10 +220,16 @@ class Kubeadm:
         has_synced = "iptables -t nat -S KUBE-SERVICES | grep -q default/kubernetes"
         self._retry(name, lambda: self.lab[name].run(has_synced))
 
+    def _prepare_control_plane(self) -> None:
+        for name in self.api_servers:
+            for program in _CONTROL_PLANE:
+                self.load(images.kubernetes(program), name)
+            self._share(self.lab[name], "front-proxy-ca.crt front-proxy-ca.key sa.key sa.pub")
+            self._phases(self.lab[name], "certs all", "kubeconfig all")
+
     def _start_control_plane(self, name: str) -> None:
         node = self.lab[name]
-        self._share(node, "front-proxy-ca.crt front-proxy-ca.key sa.key sa.pub")
-        self._phases(node, "certs all", "kubeconfig all", "control-plane all")
+        self._phases(node, "control-plane all")
         ready = "HOME=/run/home/root kubectl --kubeconfig=/etc/kubernetes/super-admin.conf"
         ready += f" --server=https://{node.address}:6443 get --raw /readyz"
         self._retry(name, lambda: node.run(f"ss -Hltn 'sport = :6443' | grep -q .; {ready}"))
