@@ -84,7 +84,7 @@ class ApiServer:
 
     def define(self, group: str, kinds: dict[str, list[str]], *, cluster_wide: str = "") -> None:
         """Stand-ins for a project's CustomResourceDefinitions: the names, and no schema."""
-        self.apply(*(_definition(group, k, v, k == cluster_wide) for k, v in kinds.items()))
+        self.apply(*(definition(group, k, v, k == cluster_wide) for k, v in kinds.items()))
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
     def _as(self, user: str) -> str:
@@ -108,7 +108,7 @@ def inside(box: Box) -> Iterator[None]:
             enter(home.fileno())
 
 
-def _definition(group: str, kind: str, versions: list[str], is_wide: bool) -> dict[str, Any]:
+def definition(group: str, kind: str, versions: list[str], is_wide: bool) -> dict[str, Any]:
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     plural = plural.replace("policys", "policies")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}

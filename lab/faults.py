@@ -37,6 +37,16 @@ def accept_below_drop_in_a_cluster(cluster: Kubeadm) -> None:
         node.run("iptables-restore --noflush", stdin=own)
 
 
+def peer_port_closed(cluster: Kubeadm, name: str) -> None:
+    """After `accept_below_drop_in_a_cluster`. Open connections go on, so the quorum holds."""
+    node = cluster.lab[name]
+    # Line 0 is the chain's policy.
+    place = next(
+        n for n, rule in enumerate(node.run("iptables -S INPUT").splitlines()) if "2380" in rule
+    )
+    node.run(f"iptables -I INPUT {place} -p tcp --dport 2380 -j REJECT")
+
+
 def calico_on_firewalld(lab: Lab, backend: firewalld.Backend) -> dict[str, Pod]:
     """Stock firewalld on every node, which rejects the pods' traffic and the nodes' ports."""
     pods = calico.wire_pods(lab, vxlan=True)

@@ -83,9 +83,9 @@ class Image:
         return content.getvalue()
 
 
-def pause() -> Image:
+def pause(name: str = "pause:3.10.1") -> Image:
     """Busybox STANDS IN for the pause program. The image also serves for any plain pod."""
-    return Image("pause:3.10.1", {}, ["sh", "-c", "trap exit TERM; sleep 1000d & wait"])
+    return Image(name, {}, ["sh", "-c", "trap exit TERM; sleep 1000d & wait"])
 
 
 def etcd(version: str) -> Image:

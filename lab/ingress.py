@@ -46,7 +46,7 @@ Json = dict[str, Any]
 class Edge:
     def __init__(self, lab: Lab) -> None:
         self.lab, self.api = lab, ApiServer(lab)
-        self.api.apply(*(_object("v1", "Namespace", "", name) for name in ("edge", "lab")))
+        self.api.apply(*(named("v1", "Namespace", "", name) for name in ("edge", "lab")))
         self.api.apply(*self._backend("shell", "ssh", 2222, 22, "TCP"))
         self.api.apply(*self._backend("names", "dns", 53, 53, "UDP"))
         lab["worker-c"].python(_ECHO)
@@ -92,39 +92,36 @@ class Edge:
         return self.lab["worker-b"].run("tail -n 30 /var/log/edge.log")
 
     def log_in(self, port: int = 22) -> str:
-        """The name of the host that a real SSH login through the balancer reaches, if any."""
-        folder = self.lab.folder
-        options = ["-F", f"{folder}/ssh_config", "-i", f"{folder}/key", "-oConnectTimeout=3"]
-        done = subprocess.run(
-            [
-                folder / "ssh",
-                *options,
-                "-oBatchMode=yes",
-                f"-p{port}",
-                f"root@{BALANCER}",
-                "hostname",
-            ],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        return done.stdout.strip()
+        return log_in(self.lab, port)
 
     def _backend(
         self, name: str, port_name: str, port: int, target: int, protocol: str
     ) -> list[Json]:
-        service = _object("v1", "Service", "lab", name)
+        service = named("v1", "Service", "lab", name)
         own = {"name": port_name, "protocol": protocol}
         service["spec"] = {
             "selector": {"app": name},
             "ports": [{**own, "port": port, "targetPort": target}],
         }
-        endpoints = _object("discovery.k8s.io/v1", "EndpointSlice", "lab", name)
+        endpoints = named("discovery.k8s.io/v1", "EndpointSlice", "lab", name)
         endpoints["metadata"]["labels"] = {"kubernetes.io/service-name": name}
         ready = {"addresses": [self.lab["worker-c"].address], "conditions": {"ready": True}}
         endpoints.update(addressType="IPv4", ports=[{**own, "port": target}], endpoints=[ready])
         return [service, endpoints]
+
+
+def log_in(lab: Lab, port: int = 22) -> str:
+    """The name of the host that a real SSH login through the balancer reaches, if any."""
+    folder = lab.folder
+    options = ["-F", f"{folder}/ssh_config", "-i", f"{folder}/key", "-oConnectTimeout=3"]
+    done = subprocess.run(
+        [folder / "ssh", *options, "-oBatchMode=yes", f"-p{port}", f"root@{BALANCER}", "hostname"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return done.stdout.strip()
 
 
 def nginx(*arguments: str) -> list[Json]:
@@ -155,14 +152,14 @@ def _controller(image: str, arguments: list[str], https: int) -> list[Json]:
         "ports": ports,
     }
     template = {"metadata": {"labels": {"app": "door"}}, "spec": {"containers": [container]}}
-    deployment = _object("apps/v1", "Deployment", "edge", "door")
+    deployment = named("apps/v1", "Deployment", "edge", "door")
     deployment["spec"] = {"selector": {"matchLabels": {"app": "door"}}, "template": template}
-    service = _object("v1", "Service", "edge", "door")
+    service = named("v1", "Service", "edge", "door")
     port = {"name": "https", "port": 443, "targetPort": "https"}
     service["spec"] = {"type": "LoadBalancer", "selector": {"app": "door"}, "ports": [port]}
     return [deployment, service]
 
 
-def _object(api_version: str, kind: str, namespace: str, name: str) -> Json:
+def named(api_version: str, kind: str, namespace: str, name: str) -> Json:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
