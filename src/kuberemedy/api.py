@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from kuberemedy import analysis, areas, inventory, sources, variables
+from kuberemedy import analysis, areas, inventory, sources, staleness, variables
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.login import Login
@@ -139,7 +139,7 @@ class Cluster:
         cancel: Cancel = None,
     ) -> Run:
         """Makes and proves the plan's steps. Raises StalePlanError if the nodes have drifted."""
-        analysis.require_applicable(plan)
+        staleness.require_applicable(plan)
         listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
         files = [os.path.abspath(path) for path in self._files]
         options = {"allow": _listed(allow), "undo_after": undo_after, "files": files}

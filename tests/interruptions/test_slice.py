@@ -11,7 +11,11 @@ SLICE = [
         "ingress-files", {"own-disk": "writing", "second-run": "confirmed"}, marks=pytest.mark.lab
     ),
     pytest.param("etcd-join", {"kill": "learner added"}, marks=pytest.mark.cluster),
-    pytest.param("ingress", {"api-server": "rolling out"}, marks=pytest.mark.cluster),
+    pytest.param(
+        "ingress",
+        {"api-server": "rolling out", "changed-since": "rollback"},
+        marks=pytest.mark.cluster,
+    ),
 ]
 
 

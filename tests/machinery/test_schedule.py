@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from kuberemedy import StalePlanError
-from kuberemedy.analysis import steps_still_due
 from kuberemedy.run import schedule
+from kuberemedy.staleness import steps_still_due
 from tests.support import BASICS, DROP_ALL, KUBELET_ACCEPT, fleet, node, planned, table
 
 CLOSED = table(*BASICS, DROP_ALL)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from kuberemedy import Cluster, InputError, Plan, storage
-from kuberemedy.analysis import steps_still_due
 from kuberemedy.kube import changes, saved
 from kuberemedy.run import handover, leftovers
 from kuberemedy.run.folder import RunFolder
+from kuberemedy.staleness import steps_still_due
 from module_utils import etcd_steps, guard, node_journal
 from module_utils.system import NodeError
 from tests.support import DATA

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kuberemedy import analysis, areas, foreign, inventory, silencing, sources, storage
+from kuberemedy import analysis, areas, foreign, inventory, silencing, sources, staleness, storage
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
 from kuberemedy.kube import view
@@ -89,7 +89,7 @@ def _approved(options: Options) -> Plan:
     if not (options.plan_file or options.packed_plan):
         raise InputError(f"apply needs the variable kuberemedy_plan_file, or {handover.PLAN}.")
     plan = Plan.load(options.plan_file) if options.plan_file else handover.plan(options.packed_plan)
-    analysis.require_applicable(plan)
+    staleness.require_applicable(plan)
     foreign.require_named(plan, options.plan_file, options.files)
     return plan
 
@@ -247,7 +247,7 @@ def _plan_round(folder: RunFolder, progress: _Progress) -> list[Wave]:
         # First, since another run's change would pass for a plan that has gone stale.
         lock.take(folder, [*in_cluster, *in_files], holds=False)
     if folder.has(_APPROVED):
-        steps = analysis.steps_still_due(folder.get(_APPROVED, Plan), plan)
+        steps = staleness.steps_still_due(folder.get(_APPROVED, Plan), plan)
     elif progress.round == 1 and (unsettled := leftovers.steps(folder, [*in_cluster, *in_files])):
         # The other steps were planned from a change half made, so they wait for the next round.
         steps, progress.most_rounds = unsettled, MOST_ROUNDS + 1
