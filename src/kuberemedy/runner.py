@@ -4,11 +4,13 @@ import json
 import os
 import re
 import shlex
+import signal
 import sys
 import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,14 @@ from typing import Any
 from kuberemedy import errors, storage
 from kuberemedy.errors import CancelledError, InputError, PlaybookError
 from kuberemedy.login import Login, without_secrets
-from kuberemedy.run import approval, stages
+from kuberemedy.run import approval, stages, stalls
 from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.journal import Event
 from kuberemedy.run.options import Caller, Command
 from kuberemedy.variables import PREFIX
 
 _POLL_SECONDS = 0.03
+_SECONDS_TO_END = 5
 # The user's environment outranks these, and so does their inventory.
 _DEFAULTS = {
     "ANSIBLE_PIPELINING": "true",
@@ -87,7 +90,7 @@ def run_playbook(
                 f" confirmed; `kuberemedy status -i INVENTORY` tells, and `fix` carries on."
                 f" {message or playbook.complaint()}"
             )
-        if playbook.is_killed:
+        if playbook.is_killed and not playbook.has_stalled:
             raise CancelledError("Cancelled. Nothing was changed.")
         problem = PlaybookError if folder.journal.events() else InputError
         raise problem(f"Ansible stopped, and nothing was changed. {playbook.complaint()}")
@@ -111,7 +114,7 @@ class _Playbook(threading.Thread):
         import ansible_runner  # It takes a fifth of a second, and offline work never needs it.
 
         super().__init__(daemon=True)
-        self.is_killed = False
+        self.is_killed = self.has_stalled = False
         self._failure = ""
         extra_file = private / "variables.json"
         extra_file.write_text(json.dumps(extra, default=str))
@@ -156,6 +159,15 @@ class _Playbook(threading.Thread):
         except Exception as error:
             self._failure = str(error)
 
+    def end_stalled(self, pid: int) -> None:
+        self.has_stalled = True
+        self._failure = "It had stalled, as it may when one of its workers is killed."
+        # On this signal Ansible ends its workers too.
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        self.join(_SECONDS_TO_END)
+        self.is_killed = True
+
     def complaint(self) -> str:
         text = self._output.read_text(errors="replace") if self._output.exists() else ""
         lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()]
@@ -180,10 +192,12 @@ def _follow(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
 
 
 def _relay(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
-    told, is_running = 0, True
+    told, is_running, watch = 0, True, stalls.Watch(folder)
     while is_running:
         playbook.join(_POLL_SECONDS)
         is_running = playbook.is_alive()
+        if is_running and not playbook.is_killed and (pid := watch.stalled_process(_POLL_SECONDS)):
+            playbook.end_stalled(pid)
         if listener.cancel and listener.cancel.is_set() and not folder.has(CANCEL):
             _cancel(playbook, folder)
         events = folder.journal.events()[told:]
