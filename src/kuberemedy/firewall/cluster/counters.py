@@ -70,4 +70,6 @@ def members(ipsets: str, *, with_own_addresses: bool) -> frozenset[str]:
     lines = _HASHING.sub("", ipsets).split("\n")
     if with_own_addresses or "this-host" not in ipsets:
         return frozenset(lines)
-    return frozenset(line for line in lines if not _OWN_ADDRESSES.match(line))
+    others = frozenset(line for line in lines if not _OWN_ADDRESSES.match(line))
+    # A list of sets may hold it.
+    return frozenset(lines) if any("this-host" in line for line in others) else others
