@@ -66,6 +66,8 @@ class Repair:
     moves: list[Move] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     risks: list[str] = field(default_factory=list)
+    # Whether it opens the subnets that scattered nodes are on, and not just the nodes.
+    opens_subnets: bool = False
 
     @property
     def flow(self) -> Flow:
@@ -234,9 +236,21 @@ class Mender:
                 raise CannotMendError("The change would block traffic that is allowed now.")
             if result.gained:
                 repair.effects.append(result)
+                repair.opens_subnets |= self._opens_subnets(result, repair.flow)
                 risks = [*self._overrides(result, family)]
                 risks += [] if repair.stated_gains else self._exposure(result, family)
                 repair.risks = list(dict.fromkeys([*repair.risks, *risks]))
+
+    def _opens_subnets(self, result: Effect, flow: Flow) -> bool:
+        family, known = flow.family, self._addresses
+        nodes = known.nodes.get(family, ())
+        if ranges.size(nodes) <= openings.MOST_NETWORKS:
+            return False
+        asked = ranges.union([nodes, known.pods.get(family, ()), flow.outside])
+        strangers = ranges.subtract(ranges.merge(known.subnets[family]), asked)
+        ends = (result.gained.values(end[family]) for end in (SRC, DST))
+        named = (each for each in ends if 2 * ranges.size(each) <= SRC[family].top)
+        return any(ranges.intersect(each, strangers) for each in named)
 
     def _overrides(self, result: Effect, family: int) -> Iterator[str]:
         for outcome in result.overridden:

@@ -24,7 +24,7 @@ from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
 PortKind = Literal["dport", "sport", "original"]
 
 # A rule for each node, on each node, would grow with the square of the fleet.
-_MOST_NETWORKS = 32
+MOST_NETWORKS = 32
 _LEADING_SOURCE = re.compile(r"(! )?-s \S+ ")
 
 
@@ -101,7 +101,7 @@ class Opening:
 
 def gathered(values: Ranges, subnets: Collection[tuple[int, int]], family: int) -> Ranges:
     """Addresses too scattered for a rule each, with the rest of the subnets that they are on."""
-    if not any(islice(ranges.prefixes(values, SRC[family].top), _MOST_NETWORKS, None)):
+    if not any(islice(ranges.prefixes(values, SRC[family].top), MOST_NETWORKS, None)):
         return values
     return ranges.merge([*values, *(s for s in subnets if ranges.subtract((s,), values) != (s,))])
 

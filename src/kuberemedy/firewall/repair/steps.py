@@ -16,6 +16,7 @@ from kuberemedy.firewall.syntax import chain_edits, iptables_syntax
 from kuberemedy.plan import Risk, Step
 
 BLOCKED = "firewall.flow-blocked"
+_WHOLE_SUBNETS = "That takes in whole subnets of the nodes, with the addresses that are no node's."
 _WAYS = {"OUTPUT": "outbound ", "POSTROUTING": "outbound ", "FORWARD": "forwarded "}
 
 
@@ -92,6 +93,7 @@ def effect(repair: Repair) -> list[str]:
         for phrase in describe.traffic(each.gained, repair.flow.family)
     ]
     notes = [note for move in repair.moves if move.request for note in move.request.notes]
+    notes += [_WHOLE_SUBNETS] * repair.opens_subnets
     lines = [*(f"Newly allowed: {gain}." for gain in gains), *notes]
     return [*dict.fromkeys(lines), "Nothing that was allowed is lost."]
 
