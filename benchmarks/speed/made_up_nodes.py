@@ -1,7 +1,8 @@
 """A large cluster's nodes, in the words in which real ones report. None of them was run.
 
 They stand in racks of 40, each with its own subnet. Calico peers with the rack's router, so a node
-has routes to its own pods only. Calico's chains are the lab's STAND-IN, with none for single pods.
+has routes to its own pods only. Calico's chains are a STAND-IN: the lab's, with none for single
+pods, or those of made_up_pods.py.
 """
 
 import random
@@ -11,6 +12,7 @@ from datetime import datetime, timedelta
 from ipaddress import IPv4Address
 from typing import Any
 
+from benchmarks.speed import made_up_pods
 from kuberemedy.snapshot import Node, Snapshot
 
 PODS = "10.128.0.0/12"
@@ -50,10 +52,12 @@ _WORKERS = (
 )
 
 
-def fleet(size: int, seed: int = 1) -> tuple[Snapshot, set[tuple[str, str]]]:
+def fleet(
+    size: int, seed: int = 1, *, pod_chains: bool = False
+) -> tuple[Snapshot, set[tuple[str, str]]]:
     """The snapshot, and each host and subject that is at fault in it."""
     chance = random.Random(seed)
-    tables = {"nat": list(_nat(chance, size)), "filter": list(_filter())}
+    tables = {"nat": list(_nat(chance, size)), "filter": list(_filter(pod_chains))}
     nodes, faults = {}, set()
     for number in range(size):
         name, variant = f"control-{number}", _CONTROL_PLANE
@@ -61,7 +65,7 @@ def fleet(size: int, seed: int = 1) -> tuple[Snapshot, set[tuple[str, str]]]:
             name = f"worker-{number:04}"
             (variant,) = chance.choices(_WORKERS, [each.share for each in _WORKERS])
         groups = ["etcd", "kube_control_plane"] if variant is _CONTROL_PLANE else ["kube_node"]
-        facts = _facts(chance, number, variant, tables)
+        facts = _facts(chance, number, variant, tables, pod_chains)
         variables = {"ansible_host": str(_address(number))}
         nodes[name] = Node(groups=groups, variables=variables, facts={"firewall": facts})
         faults |= {(name, subject) for subject in variant.blocks}
@@ -82,7 +86,11 @@ def _block(number: int) -> IPv4Address:
 
 
 def _facts(
-    chance: random.Random, number: int, variant: Variant, tables: dict[str, list[str]]
+    chance: random.Random,
+    number: int,
+    variant: Variant,
+    tables: dict[str, list[str]],
+    pod_chains: bool,
 ) -> dict[str, Any]:
     own, subnet, block = _address(number), _subnet(number), _block(number)
     pods = {
@@ -90,6 +98,9 @@ def _facts(
         for offset in sorted(chance.sample(range(1, _BLOCK), chance.randint(4, 20)))
     }
     running = {**tables, "filter": _with_own(tables["filter"], variant.rules)}
+    if pod_chains:
+        kinds = {device: made_up_pods.workload(chance) for device in pods}
+        running["filter"] = made_up_pods.added_to(running["filter"], made_up_pods.chains(kinds))
     saved = {"filter": [*_BASE_CHAINS["filter"], *variant.rules]}
     programs = ["bird", "calico-node", "kube-proxy"]
     programs += ["etcd", "kube-apiserver"] * (variant is _CONTROL_PLANE)
@@ -191,7 +202,7 @@ def _said(comment: str) -> str:
     return f'-m comment --comment "{comment}"'
 
 
-def _filter() -> Iterator[str]:
+def _filter(pod_chains: bool) -> Iterator[str]:
     new, known = "-m conntrack --ctstate NEW", "-m conntrack --ctstate RELATED,ESTABLISHED"
     portals = f"{new} {_said('kubernetes service portals')} -j KUBE-SERVICES"
     outer = f"{new} {_said('kubernetes external service portals')} -j KUBE-EXTERNAL-SERVICES"
@@ -225,6 +236,9 @@ def _filter() -> Iterator[str]:
         "cali-fw-pod": [f"{known} -j ACCEPT", f"-j MARK --set-xmark {_MARK}"],
         "cali-tw-pod": [f"{known} -j ACCEPT", f"-j MARK --set-xmark {_MARK}"],
     }
+    if pod_chains:
+        del chains["cali-fw-pod"], chains["cali-tw-pod"]
+        chains.update(made_up_pods.ENTRANCES)
     return _table("filter", chains)
 
 

@@ -1,4 +1,4 @@
-"""Diagnosis and plan from the snapshots of two made-up fleets, as whole processes."""
+"""Diagnosis and plan from the snapshots of made-up fleets, as whole processes."""
 
 import json
 import tempfile
@@ -16,17 +16,24 @@ Faults = set[tuple[str, str]]
 
 
 def rows(repeats: int) -> Iterator[Row]:
+    yield from _rows("nodes", repeats, pod_chains=False)
+    yield from _rows("nodes with 4 to 20 pods' own Calico chains", repeats, pod_chains=True)
+
+
+def _rows(kind: str, repeats: int, *, pod_chains: bool) -> Iterator[Row]:
     plans, sizes = {}, {}
     with tempfile.TemporaryDirectory() as folder:
         path, plan = Path(folder, "snapshot.json"), Path(folder, "plan.json")
         for nodes in (_SMALL, _LARGE):
-            faults = _write(nodes, path)
-            plans[nodes] = median([_plan(path, plan, faults) for _ in range(repeats)])
+            faults = _write(nodes, path, pod_chains)
+            runs = 1 if nodes == _LARGE else repeats
+            plans[nodes] = median([_plan(path, plan, faults) for _ in range(runs)])
             sizes[nodes] = plan.stat().st_size / 1e6
-            yield _row(f"`plan`, {nodes:,} nodes", path, plans[nodes], nodes == _LARGE)
-        diagnosis = median([_diagnose(path, faults) for _ in range(repeats)])
-        yield _row(f"`diagnose --json`, {_LARGE:,} nodes", path, diagnosis, True)
-    against = f"{_LARGE:,} nodes against {_SMALL}"
+            yield _row(f"`plan`, {nodes:,} {kind}", path, plans[nodes], nodes == _LARGE)
+        if pod_chains:
+            # `plan` diagnoses too, so this is timed on the harder fleet alone.
+            yield _row(f"`diagnose --json`, {_LARGE:,} {kind}", path, _diagnose(path, faults), True)
+    against = f"{_LARGE:,} {kind} against {_SMALL}"
     growth = plans[_LARGE].seconds / plans[_SMALL].seconds
     target = f"at most {_MOST_GROWTH}"
     yield Row(f"Time of `plan`, {against}", f"{growth:.1f} times", target, growth <= _MOST_GROWTH)
@@ -34,8 +41,8 @@ def rows(repeats: int) -> Iterator[Row]:
     yield Row(f"Size of the plan, {against}", f"{sizes[_LARGE]:.0f} MB, {sizes[_SMALL]:.0f} MB")
 
 
-def _write(nodes: int, path: Path) -> Faults:
-    snapshot, faults = made_up_nodes.fleet(nodes)
+def _write(nodes: int, path: Path, pod_chains: bool) -> Faults:
+    snapshot, faults = made_up_nodes.fleet(nodes, pod_chains=pod_chains)
     snapshot.save(path)
     return faults
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks.speed import made_up_pods
 from kuberemedy.firewall.cluster.nodes import Facts, read_nodes, ruleset_of
 from kuberemedy.firewall.readers import read_ruleset
 from kuberemedy.firewall.trace import Question, trace
@@ -232,6 +233,7 @@ def test_a_tables_name_is_never_run_as_a_command(box):
     assert "chain c" in box.run("nft list ruleset")
 
 
+@pytest.mark.kernel
 def test_the_same_rules_are_read_once_whatever_their_counts_and_handles(box):
     reports = {}
     for packets in (3, 40):
@@ -246,3 +248,28 @@ def test_the_same_rules_are_read_once_whatever_their_counts_and_handles(box):
     assert first.ruleset is second.ruleset
     rules = first.ruleset.tables[0].chains["INPUT"].rules
     assert [each.counters.of(r) for each in (first, second) for r in rules] == ["1", "3", "1", "40"]
+
+
+@pytest.mark.kernel
+def test_so_are_rules_that_differ_in_their_pods_unless_one_of_those_is_native(box):
+    def report(*devices, then=""):
+        pods = {device: made_up_pods.Workload(f"team-{device[-2:]}") for device in devices}
+        base = [":cali-INPUT -", "-A INPUT -j cali-INPUT"]
+        base.append("-A cali-INPUT -i cali+ -j cali-from-wl-dispatch")
+        lines = made_up_pods.added_to(base, made_up_pods.chains(pods))
+        text = "".join(f"{line}{' [0:0]' * (line[0] == ':')}\n" for line in lines)
+        box.run("nft flush ruleset; iptables-nft-restore", stdin=f"*filter\n{text}COMMIT\n")
+        box.run(then or "true")
+        facts = {"firewall": plain(observed(box))}
+        return Node(groups=[], variables={"ip": "10.0.0.1"}, facts=facts)
+
+    one, two, three = "cali0123456789a", "cali0aaaaaaaaab", "califfffffffffc"
+    by_nft = f"nft insert rule ip filter cali-fw-{one} tcp dport '{{ 24, 25 }}' accept"
+    first, second, odd = read_nodes(
+        {"a": report(one), "b": report(one, two, three), "c": report(one, then=by_nft)}
+    )
+    assert three in second.facts.nftables[0]
+    assert first.ruleset is second.ruleset
+    assert not first.ruleset.misprinted()
+    assert not odd.is_digested
+    assert odd.ruleset.misprinted()

@@ -135,6 +135,7 @@ class Likeness:
         fleeting = [(each.run, each.steps) for each in node.changes if each.ends_at_reboot]
         return (
             node.ruleset,
+            node.is_digested,
             repr(msgspec.to_builtins((rest, fleeting))),
             tuple(node in ends for ends in self._ends),
             tuple(self._routes[node]),

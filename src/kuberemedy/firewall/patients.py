@@ -7,6 +7,7 @@ from shlex import quote
 
 from kuberemedy.findings import Finding
 from kuberemedy.firewall import findings
+from kuberemedy.firewall.cluster import pod_chains
 from kuberemedy.firewall.cluster.cells import Cells, named_in
 from kuberemedy.firewall.cluster.checks import Check, check_flows
 from kuberemedy.firewall.cluster.legs import Fleet, Leg
@@ -67,7 +68,8 @@ class Patient:
             if check.blockages:
                 repair = self.repair_of(check) if is_changed else None
                 blocked[check.flow] = check, steps.step_id(node, repair.flow) if repair else None
-        return Standing(self.mender.ruleset if is_changed else node.ruleset, blocked, self.node)
+        ruleset = self.mender.ruleset if is_changed else self.node.ruleset
+        return Standing(ruleset, blocked, self.node)
 
     def steps(self, node: Node, prover: Prover) -> Iterator[Step]:
         written = self._steps
@@ -96,6 +98,12 @@ class Patient:
             told = [union(everything_matched(r, family) for r in m.rules) for m in repair.moves]
             told += (each for e in repair.effects for each in (e.gained, e.steadily_gained))
             yield from (values for packets in told for values in named_in(packets, family))
+
+    def needs_real_pod_chains(self) -> bool:
+        """Whether it asks or tells anything of single pods, which a digest cannot stand for."""
+        packets = (leg.packets for check in self.checks for leg in check.legs)
+        words = repr((self._findings, [*self.mender.refusals.values()]))
+        return pod_chains.is_quoted_in(words) or any(map(pod_chains.are_told_apart_by, packets))
 
     @cached_property
     def _steps(self) -> list[Step]:
@@ -152,7 +160,16 @@ def examine_all(
     for group in (each for each in groups if each[0].ruleset):
         may_share = len(group) > 1
         for node in (each for each in group if each not in found):
-            found[node] = patient = Patient.examine(node, fleet.legs(node), addresses, settings)
+            legs = fleet.legs(node)
+            patient = Patient.examine(
+                node if may_share else node.in_full(), legs, addresses, settings
+            )
+            if patient.node.is_digested and patient.needs_real_pod_chains():
+                patient, may_share = (
+                    Patient.examine(node.in_full(), legs, addresses, settings),
+                    False,
+                )
+            found[node] = patient
             if may_share:
                 # An answer that names the node's address, or leaves just that out, is its alone.
                 named = {family: Cells(patient.addresses_told(family)) for family in node.address}

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from kuberemedy import grouping
 from kuberemedy.exhibits import Exhibits, Grid, Passage, Path
-from kuberemedy.firewall.cluster import flows, network, pasted
+from kuberemedy.firewall.cluster import flows, network, pasted, pod_chains
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check_flows, walked
 from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.legs import Fleet, Role, host_of
@@ -16,6 +16,7 @@ from kuberemedy.firewall.likeness import Likeness
 from kuberemedy.firewall.model import describe, ranges
 from kuberemedy.firewall.model.packets import where
 from kuberemedy.firewall.model.ranges import Ranges
+from kuberemedy.firewall.model.ruleset import Ruleset
 from kuberemedy.firewall.readers import looks_like_dump
 from kuberemedy.firewall.repair.mend import Addresses
 from kuberemedy.firewall.settings import Settings
@@ -89,7 +90,7 @@ def _of_pasted(node: Node, settings: Settings) -> Exhibits:
         columns=["going out", "coming in"],
         cells=[[passage(check, role) for role in _ROLES] for check in checks],
     )
-    paths = _paths([[node]], {node: {each.flow: each for each in checks}})
+    paths = _paths([[node]], {node: {each.flow: each for each in checks}}, {node: node.ruleset})
     return Exhibits(grids=[grid], paths=paths)
 
 
@@ -102,10 +103,12 @@ def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Exhibits:
         alike = Likeness(nodes, found, required, stated).groups()
     fleet = Fleet(alike, found, required)
     checks: dict[Node, dict[Flow, Check]] = {}
+    rules: dict[Node, Ruleset | None] = {}
 
     def paired() -> list[_Pairing]:
         for node in {n for group in alike for n in (group[0], group[-1])} - checks.keys():
-            own = check_flows(node.ruleset, fleet.legs(node)) if node.ruleset else []
+            rules[node] = ruleset = node.in_full().ruleset
+            own = check_flows(ruleset, fleet.legs(node)) if ruleset else []
             checks[node] = {each.flow: each for each in own}
         return [_Pairing(flow, checks, found) for flow in required]
 
@@ -126,7 +129,9 @@ def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Exhibits:
     if left_out := sum(map(len, groups[_MOST_GROUPS:])):
         notes.append(f"{left_out} more nodes are not drawn. The findings cover them.")
     grids = [each.grid(groups[:_MOST_GROUPS]) for each in pairings]
-    return Exhibits(grids=[g for g in grids if g.cells], paths=_paths(alike, checks), notes=notes)
+    return Exhibits(
+        grids=[g for g in grids if g.cells], paths=_paths(alike, checks, rules), notes=notes
+    )
 
 
 class _Pairing:
@@ -213,23 +218,27 @@ def _title(flow: Flow) -> str:
     return flow.name if flow.protocol is None else f"{flow.name} ({flow.service})"
 
 
-def _paths(alike: Sequence[Sequence[Node]], checks: Checks) -> list[Path]:
+def _paths(
+    alike: Sequence[Sequence[Node]], checks: Checks, rules: Mapping[Node, Ruleset | None]
+) -> list[Path]:
     """One for each blocked flow. Nodes on which it takes the same way share it."""
     found: dict[Hashable, Path] = {}
     for group in alike:
         for check in checks[group[0]].values():
             if check.blockages and check.flow.severity == "error":
-                path = _path(group[0], check.blockages[0])
+                path = _path(group[0], rules[group[0]], check.blockages[0])
                 same = found.setdefault((check.flow.subject, *path.hops), path)
-                same.hosts.extend(node.name for node in group)
+                # The others have their own pods' chains on the way.
+                is_its_own = group[0].is_digested and pod_chains.is_quoted_in(repr(path.hops))
+                same.hosts.extend(node.name for node in (group[:1] if is_its_own else group))
     return list(found.values())[:_MOST_PATHS]
 
 
-def _path(node: Node, blockage: Blockage) -> Path:
-    assert node.ruleset is not None
+def _path(node: Node, ruleset: Ruleset | None, blockage: Blockage) -> Path:
+    assert ruleset is not None
     leg, packets = blockage.leg, blockage.outcome.packets
     peer = ranges.of(packets.values(leg.peer_field)[0][0])
-    walk = walked(node.ruleset, leg, packets & where(leg.peer_field, peer))
+    walk = walked(ruleset, leg, packets & where(leg.peer_field, peer))
     before = takewhile(lambda place: place != blockage.place, dict.fromkeys(walk.path))
     what = {"first": "A packet", "reply": "A reply", "later": "A later packet"}[leg.stage]
     way = "from" if leg.peer_field.name == "source" else "to"

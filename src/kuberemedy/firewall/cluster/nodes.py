@@ -10,7 +10,7 @@ from typing import Any
 
 from kuberemedy import inventory, snapshot, storage
 from kuberemedy.errors import InputError
-from kuberemedy.firewall.cluster import counters
+from kuberemedy.firewall.cluster import counters, pod_chains
 from kuberemedy.firewall.cluster.counters import Counters, Listing
 from kuberemedy.firewall.cluster.routes import Routing
 from kuberemedy.firewall.firewalld.config import Firewalld
@@ -87,6 +87,14 @@ class Node:
     address: dict[int, int] = field(default_factory=dict)
     is_pasted: bool = False
     changes: tuple[snapshot.NodeChange, ...] = ()
+    # Whether the ruleset has a digest in place of Calico's chains for its pods.
+    is_digested: bool = False
+
+    def in_full(self) -> "Node":
+        """With every rule as the node listed it. It is read anew each time."""
+        if not self.is_digested:
+            return self
+        return replace(self, ruleset=ruleset_of(self.facts), counters=Counters(), is_digested=False)
 
     @cached_property
     def roles(self) -> set[str]:
@@ -109,7 +117,15 @@ class _Rulesets:
         self._editable: dict[Hashable, set[str]] = {}
         self._slots: dict[Ruleset, dict[Rule, int] | None] = {}
 
-    def of(self, facts: Facts) -> tuple[Ruleset, Counters]:
+    def of(self, facts: Facts) -> tuple[Ruleset, Counters, bool]:
+        """The last tells whether the ruleset is digested."""
+        if digested := _digested(facts):
+            # An error is told of the node's own text.
+            with suppress(InputError, ValueError):
+                return *self._shared(digested), True
+        return *self._shared(facts), False
+
+    def _shared(self, facts: Facts) -> tuple[Ruleset, Counters]:
         listings = [Listing.of_iptables(dump.text) for dump in facts.dumps]
         listings += map(Listing.of_nft, facts.nftables)
         texts = [dump.text for dump in facts.dumps]
@@ -139,6 +155,21 @@ class _Rulesets:
         names = self._editable.get(key, ())
         pairs = zip(facts.nftables, listings[len(facts.dumps) :], strict=True)
         return tuple(tuple(each.handles) for text, each in pairs if any(n in text for n in names))
+
+
+def _digested(facts: Facts) -> Facts | None:
+    """None if it has no pods' chains, or if another rule, running or saved, may name a pod."""
+    dumps = [replace(dump, text=pod_chains.digested(dump.text)) for dump in facts.dumps]
+    if dumps == facts.dumps:
+        return None
+    families = [dump.family for dump in dumps if dump.backend == "nft" and dump not in facts.dumps]
+    listings = [pod_chains.left_out_of(text, families) for text in facts.nftables]
+    others = [dump.text for dump in dumps if dump in facts.dumps]
+    others += (*listings, facts.ipsets, repr(facts.firewalld))
+    others += (text for each in facts.saved for text in each.texts.values())
+    if pod_chains.names_a_pod(others):
+        return None
+    return replace(facts, dumps=dumps, nftables=listings)
 
 
 def _slots(ruleset: Ruleset, facts: Facts, listings: list[Listing]) -> dict[Rule, int] | None:
@@ -193,14 +224,14 @@ def _read_node(name: str, observed: snapshot.Node, rulesets: _Rulesets) -> Node:
         routing = Routing.read(facts.addresses, facts.routes4, facts.routes6, facts.links)
         node = replace(node, facts=facts, routing=routing, changes=tuple(observed.changes))
         node = replace(node, address=node.address or _real_address(node, observed.variables))
-        ruleset, counts = rulesets.of(facts)
+        ruleset, counts, is_digested = rulesets.of(facts)
     except (InputError, ValueError) as error:
         return replace(node, problems=(str(error),))
     if facts.problems:
         return replace(node, problems=tuple(facts.problems))
     if not node.address:
         return replace(node, problems=("it has no address; set kuberemedy_node_address",))
-    return replace(node, ruleset=ruleset, counters=counts)
+    return replace(node, ruleset=ruleset, counters=counts, is_digested=is_digested)
 
 
 def ruleset_of(facts: Facts) -> Ruleset:

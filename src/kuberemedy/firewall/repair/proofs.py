@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from kuberemedy.firewall.cluster import legs
+from kuberemedy.firewall.cluster import legs, pod_chains
 from kuberemedy.firewall.cluster.checks import PASS_OR_BLOCK, Blockage, Check, is_denied_by_policy
 from kuberemedy.firewall.cluster.flows import NEIGHBOURS, OVERLAYS, Flow
 from kuberemedy.firewall.cluster.legs import Side
@@ -59,6 +60,8 @@ class Prover:
         self._network = network
         self._orders: dict[tuple[Flow, bool], dict[Node, None]] = {}
         self._peers: dict[tuple[Check, str], Ranges] = {}
+        # Probes start from few nodes, and end on each in turn.
+        self._rules_of = lru_cache(2 * _PEERS_TRIED)(self._real_rules)
 
     def prove(self, node: Node, checked: Check) -> Iterator[tuple[Proof, list[str]]]:
         """A proof for each direction that was blocked, with the steps that it needs."""
@@ -104,12 +107,18 @@ class Prover:
         self, node: Node, flow: Flow, source: End, target: End, packets: PacketSet
     ) -> Walk | None:
         """None if the node is not read, or has no route for it."""
-        ruleset = self._standings[node].ruleset
+        ruleset = self._rules_of(node)
         near, far = (_side(node, end, flow.family, flow.kind) for end in (source, target))
         if ruleset is None or near is None or far is None:
             return None
         hooks, between = legs.crossing(near, far, flow.family)
         return Walk(ruleset, legs.host_of(node, flow.family)).follow(between & packets, hooks)
+
+    def _real_rules(self, node: Node) -> Ruleset | None:
+        """A probe is between real pods, so it meets their own chains."""
+        ruleset, _, examined = self._standings[node]
+        real = node.in_full().ruleset if examined.is_digested else None
+        return pod_chains.restored(ruleset, real) if ruleset and real else ruleset
 
     def _options(self, node: Node, checked: Check, blockages: list[Blockage]) -> Iterator[_Option]:
         flow, (leg, outcome, _) = checked.flow, blockages[0]
@@ -152,6 +161,8 @@ class Prover:
     def _as_examined(self, node: Node, end: End, family: int) -> int:
         """The address that is to the examined node what this end is to ours."""
         examined = self._standings[node].examined
+        if examined.name == node.name:
+            return end.address
         twin = {node: examined, examined: node}.get(end.node, end.node)
         if twin is end.node:
             return end.address
