@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberemedy.analysis import _essence
+from kuberemedy.staleness import _essence
 from tests.model import writers
 from tests.model.node_side import node_side
 from tests.support import BASICS, DROP_ALL, KUBELET_ACCEPT, native, table, wait_for
