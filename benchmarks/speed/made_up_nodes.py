@@ -97,7 +97,10 @@ def _facts(
         f"cali{chance.getrandbits(44):011x}": block + offset
         for offset in sorted(chance.sample(range(1, _BLOCK), chance.randint(4, 20)))
     }
-    running = {**tables, "filter": _with_own(tables["filter"], variant.rules)}
+    running = {
+        "nat": _in_own_order(chance, tables["nat"]),
+        "filter": _with_own(tables["filter"], variant.rules),
+    }
     if pod_chains:
         kinds = {device: made_up_pods.workload(chance) for device in pods}
         running["filter"] = made_up_pods.added_to(running["filter"], made_up_pods.chains(kinds))
@@ -190,6 +193,16 @@ _BASE_CHAINS = {
 def _with_own(statements: list[str], own: list[str]) -> list[str]:
     end = next(index for index, text in enumerate(statements) if text.startswith("-A FORWARD"))
     return [*statements[:end], *own, *statements[end:]]
+
+
+def _in_own_order(chance: random.Random, statements: list[str]) -> list[str]:
+    """Each kube-proxy writes its Services in another."""
+    shuffled = list(statements)
+    for start in ("-A KUBE-SERVICES -d", "-A KUBE-NODEPORTS"):
+        places = [index for index, text in enumerate(statements) if text.startswith(start)]
+        for place, other in zip(places, chance.sample(places, len(places)), strict=True):
+            shuffled[place] = statements[other]
+    return shuffled
 
 
 def _table(name: str, chains: dict[str, list[str]]) -> Iterator[str]:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from benchmarks.speed import made_up_pods
-from kuberemedy.firewall.cluster.nodes import Facts, read_nodes, ruleset_of
+from kuberemedy.firewall.cluster.facts import Facts, ruleset_of
+from kuberemedy.firewall.cluster.nodes import read_nodes
 from kuberemedy.firewall.readers import read_ruleset
 from kuberemedy.firewall.trace import Question, trace
 from kuberemedy.snapshot import Node

@@ -6,69 +6,27 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.speed import made_up_nodes, made_up_pods
-from benchmarks.speed.made_up_pods import Workload
+from benchmarks.speed import made_up_nodes
 from kuberemedy import render, storage
 from kuberemedy.analysis import make_plan
-from kuberemedy.firewall import pictures
-from kuberemedy.firewall.cluster import checks, nodes
+from kuberemedy.firewall.cluster import checks, sharing
 from kuberemedy.firewall.patients import Patient
-from kuberemedy.snapshot import Node, Snapshot
+from kuberemedy.snapshot import Node
 from tests import support
+from tests.planning.fleets import (
+    BGP_ACCEPT,
+    CALICO,
+    calls,
+    fleet,
+    random_rules,
+    saved,
+    worker,
+)
 from tests.support import BASICS, DATA, DROP_ALL, KUBELET_ACCEPT, added, errors, planned, table
-
-CALICO = {"cni": "calico", "cni_modes": ["bgp"], "pod_cidr": "192.168.0.0/16"}
-BGP_ACCEPT = "-A INPUT -p tcp -m tcp --dport 179 -j ACCEPT"
-SAVED = "/etc/iptables/rules.v4"
-
-
-def worker(number, rules, **facts):
-    pod = f"192.168.{number}.5"
-    routes = f"blackhole 192.168.{number}.0/24 \n{pod} dev cali{number} scope link \n"
-    routes += "192.168.0.0/16 via 10.0.0.254 dev eth0 \n"
-    return support.node(number, "kube_node", rules=rules, routes4=routes, pods=[pod], **facts)
-
-
-def fleet(rules, size=11, facts=lambda number: {}):
-    texts = rules if callable(rules) else lambda _: rules
-    workers = {f"w{n}": worker(n, texts(n), **facts(n)) for n in range(2, size + 1)}
-    return {"control": support.node(1, "kube_control_plane", "etcd"), **workers}
-
-
-def saved(text):
-    service = {"service": "netfilter-persistent", "family": 4, "enabled": True}
-    return {"saved": [{**service, "path": SAVED, "texts": {SAVED: text}}]}
-
-
-def calls(monkeypatch, owner, name):
-    made, real = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given: made.append(given) or real(*given))
-    return made
-
-
-@pytest.fixture
-def compared(monkeypatch):
-    """Gives the plan and the number of examinations, if node by node it is the same plan."""
-
-    def compare(source, **variables):
-        examined = calls(monkeypatch, Patient, "examine")
-        shared, count = planned(source, **variables), len(examined)
-        with monkeypatch.context() as apart:
-            apart.setattr(
-                nodes._Rulesets,
-                "of",
-                lambda _, facts: (nodes.ruleset_of(facts), nodes.Counters(), False),
-            )
-            alone = planned(source, **variables)
-        assert len(examined) - count == len(source)
-        assert storage.plain(shared) == storage.plain(alone)
-        return shared, count
-
-    return compare
 
 
 def test_the_work_does_not_grow_with_the_fleet(monkeypatch):
-    read = calls(monkeypatch, nodes, "ruleset_of")
+    read = calls(monkeypatch, sharing, "ruleset_of")
     examined = calls(monkeypatch, Patient, "examine")
     walked = calls(monkeypatch, checks, "walked")
     figures = []
@@ -241,30 +199,6 @@ def test_scattered_addresses_are_opened_to_by_subnet_unless_it_is_public(network
     assert {"whole subnets" in " ".join(step.effect) for step in plan.steps} == {rules == 1}
 
 
-def random_rules(chance):
-    def network():
-        host, pods = f"10.0.0.{chance.randint(1, 12)}", f"192.168.{chance.randint(2, 12)}"
-        return chance.choice(
-            [f"{host}/32", f"{host}/30", f"{host}/29", f"{pods}.0/23", f"{pods}.5"]
-        )
-
-    def rule():
-        chain = chance.choice(["INPUT", "INPUT", "FORWARD", "OUTPUT"])
-        tests = [
-            f"{chance.choice(['', '! '])}{chance.choice(['-s', '-d'])} {network()}",
-            f"-p tcp -m tcp --dport {chance.choice([179, 443, 6443, 10250])}",
-            f"-m addrtype --{chance.choice(['src', 'dst'])}-type LOCAL",
-        ]
-        used = [
-            test
-            for test, odds in zip(tests, (0.5, 0.7, 0.1), strict=True)
-            if chance.random() < odds
-        ]
-        return f"-A {chain} {' '.join(used)} -j {chance.choice(['ACCEPT', 'DROP', 'DROP'])}"
-
-    return table(*BASICS, *(rule() for _ in range(chance.randint(1, 5))))
-
-
 @pytest.mark.parametrize("seed", range(25))
 def test_random_rules_get_the_plan_that_they_would_node_by_node(compared, seed):
     chance = random.Random(seed)
@@ -301,123 +235,3 @@ def test_so_do_real_rules_on_a_dual_stack_overlay_with_open_nodeports(compared, 
     assert plan.errors
     # What a NodePort's rule newly allows is told with each node's own address.
     assert examinations <= 4 or "kube-proxy" in sample
-
-
-OPEN, WEB = Workload("open"), Workload("web", "-p tcp -m multiport --dports 443")
-CLOSED = Workload("closed", "-p tcp -m multiport --dports 5432", "-p udp -m multiport --dports 53")
-PODS_BLOCKED = "-A FORWARD -j DROP"
-
-
-def device(number, index):
-    return f"cali{random.Random(number * 100 + index).getrandbits(44):011x}"
-
-
-def with_pods(rules, workloads=lambda number: [OPEN] * (1 + number % 5), edit=None, size=11):
-    """Each node has its own pods' chains. `edit` takes a node's number and chains."""
-
-    def node(number, *groups):
-        pods = {device(number, index): each for index, each in enumerate(workloads(number))}
-        chains = {**made_up_pods.ENTRANCES, **made_up_pods.chains(pods)}
-        if edit:
-            edit(number, chains)
-        own = ["-A INPUT -j cali-INPUT", "-A FORWARD -j cali-FORWARD"]
-        own += rules if number > 1 else ()
-        own.append(
-            '-A FORWARD -m comment --comment "cali:a" -m mark --mark 0x10000/0x10000 -j ACCEPT'
-        )
-        lines = made_up_pods.added_to(own, chains)
-        text = table(*(f"{x} [0:0]" if x[0] == ":" else f"[{number}:60] {x}" for x in lines))
-        addresses = [f"192.168.{number}.{5 + index}" for index in range(len(pods))]
-        routes = f"blackhole 192.168.{number}.0/24 \n192.168.0.0/16 via 10.0.0.254 dev eth0 \n"
-        routes += "".join(
-            f"{a} dev {d} scope link \n" for a, d in zip(addresses, pods, strict=True)
-        )
-        return support.node(number, *groups, rules=text, routes4=routes, pods=addresses)
-
-    workers = {f"w{number}": node(number, "kube_node") for number in range(2, size + 1)}
-    return {"control": node(1, "kube_control_plane", "etcd"), **workers}
-
-
-def test_nodes_whose_pods_are_treated_alike_are_examined_once(compared):
-    def workloads(number):
-        return [Workload(f"team-{number}-{n}") for n in range(number)] + [WEB] * (number // 6)
-
-    source = with_pods([*BASICS, BGP_ACCEPT, DROP_ALL, KUBELET_ACCEPT], workloads)
-    plan, examinations = compared(source, **CALICO)
-    assert (examinations, len(plan.steps)) == (3, 10)
-    assert "(9 packets, " in next(each for each in plan.errors if each.host == "w9").evidence[0]
-
-
-def test_a_probe_between_pods_heeds_each_nodes_own_policies(compared):
-    def workloads(number):
-        return [CLOSED, OPEN, OPEN] if number % 2 else [OPEN, CLOSED]
-
-    plan, examinations = compared(with_pods([PODS_BLOCKED], workloads), **CALICO)
-    probes = {
-        step.host: step.proofs[0].probe["destination"]
-        for step in plan.steps
-        if step.id.endswith("pod-to-pod")
-    }
-    assert examinations == 2
-    assert (probes["w3"], probes["w4"]) == ("192.168.3.6", "192.168.4.5")
-
-
-def test_a_rule_in_a_pods_chain_is_quoted_as_its_own_node_has_it(compared):
-    rule = "-A FORWARD -o cali+ -j DROP"
-
-    def edit(number, chains):
-        chains[f"cali-tw-{device(number, 0)}"].insert(0, "-j ACCEPT")
-
-    plan, _ = compared(with_pods([rule], lambda _: [OPEN, OPEN], edit, 5), **CALICO)
-    for number in (3, 5):
-        told = [line for f in plan.findings if f.host == f"w{number}" for line in f.evidence]
-        assert any(f"-g cali-tw-{device(number, 0)}" in line for line in told)
-
-
-@pytest.mark.parametrize("name", [device(7, 0), device(7, 0)[:9] + "+"])
-def test_a_rule_that_names_one_pods_device_is_no_other_nodes_doubt(compared, name):
-    plan, _ = compared(with_pods([f"-A FORWARD -o {name} -j DROP"]), **CALICO)
-    assert {each.host for each in plan.findings} == {"w7"}
-
-
-def test_a_flow_that_is_routed_to_single_pods_meets_their_own_chains(compared):
-    flows = [{"name": "metrics", "ports": [9100], "from": ["192.168.0.0/16"], "to": ["kube_node"]}]
-    compared(with_pods([*BASICS, DROP_ALL], size=5), **CALICO, extra_flows=flows)
-
-
-def test_a_drawn_path_through_a_pods_chain_is_of_its_own_node():
-    variables = {f"kuberemedy_{name}": value for name, value in CALICO.items()}
-    source = with_pods([PODS_BLOCKED], lambda _: [OPEN], size=14)
-    paths = pictures.illustrate(Snapshot(taken="", nodes=source, variables=variables)).paths
-    assert paths
-    for path in paths:
-        assert all(device(int(host[1:]), 0) in str(path.hops) for host in path.hosts)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_seeded_differences_in_pods_chains_get_the_plan_that_they_would_node_by_node(
-    compared, seed
-):
-    chance = random.Random(seed)
-    kinds = chance.sample([OPEN, WEB, CLOSED, Workload("other")], 2)
-    oddities = [
-        "-j ACCEPT",
-        "-j DROP",
-        "-j RETURN",
-        "-j MARK --set-xmark 0x10000/0x10000",
-        "-m limit --limit 1/sec -j ACCEPT",
-        "-d 10.0.0.1/32 -j ACCEPT",
-        "-s 192.168.4.0/24 -j ACCEPT",
-        "-p tcp -m tcp --dport 443 -j NFQUEUE --queue-num 1",
-    ]
-    oddity, prefix = chance.choice(oddities), chance.choice(["fw", "tw", "pr", "to-wl", "from-wl"])
-
-    def edit(_, chains):
-        names = [name for name in chains if name.startswith(f"cali-{prefix}")]
-        if names and chance.random() < 0.4:
-            chains[chance.choice(names)].insert(0, oddity)
-
-    rules = [line for line in random_rules(chance).split("\n") if line.startswith("-A")]
-    rules += [PODS_BLOCKED] * (seed % 2)
-    source = with_pods(rules, lambda _: chance.choices(kinds, k=chance.randint(0, 6)), edit, 9)
-    compared(source, **CALICO)

@@ -8,6 +8,7 @@ from kuberemedy import inventory, snapshot, storage
 from kuberemedy.errors import InputError
 from kuberemedy.firewall import trace as tracing
 from kuberemedy.firewall.cluster import flows, network, nodes
+from kuberemedy.firewall.cluster.facts import Facts, ruleset_of
 from kuberemedy.firewall.cluster.routes import Routing
 from kuberemedy.firewall.model import fields, shadow
 from kuberemedy.firewall.model.ruleset import Rule, Ruleset
@@ -125,7 +126,7 @@ def _own_addresses(info: Mapping[str, Any]) -> list[str]:
 
 def _ruleset(rules: Rules) -> Ruleset:
     if isinstance(rules, Mapping):
-        return nodes.ruleset_of(storage.typed(_facts(rules), nodes.Facts, "iptables_info's result"))
+        return ruleset_of(storage.typed(_facts(rules), Facts, "iptables_info's result"))
     texts = storage.typed([rules] if isinstance(rules, str) else rules, list[str], "The input")
     names = ["the input"] if len(texts) == 1 else [f"input {n + 1}" for n in range(len(texts))]
     return read_ruleset(zip(names, texts, strict=True))

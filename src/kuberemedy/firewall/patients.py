@@ -7,7 +7,7 @@ from shlex import quote
 
 from kuberemedy.findings import Finding
 from kuberemedy.firewall import findings
-from kuberemedy.firewall.cluster import pod_chains
+from kuberemedy.firewall.cluster import digests, pod_chains
 from kuberemedy.firewall.cluster.cells import Cells, named_in
 from kuberemedy.firewall.cluster.checks import Check, check_flows
 from kuberemedy.firewall.cluster.legs import Fleet, Leg
@@ -99,11 +99,11 @@ class Patient:
             told += (each for e in repair.effects for each in (e.gained, e.steadily_gained))
             yield from (values for packets in told for values in named_in(packets, family))
 
-    def needs_real_pod_chains(self) -> bool:
-        """Whether it asks or tells anything of single pods, which a digest cannot stand for."""
+    def needs_real_rules(self) -> bool:
+        """Whether it asks or tells anything that a digest cannot stand for."""
         packets = (leg.packets for check in self.checks for leg in check.legs)
         words = repr((self._findings, [*self.mender.refusals.values()]))
-        return pod_chains.is_quoted_in(words) or any(map(pod_chains.are_told_apart_by, packets))
+        return digests.is_quoted_in(words) or any(map(pod_chains.are_told_apart_by, packets))
 
     @cached_property
     def _steps(self) -> list[Step]:
@@ -164,7 +164,7 @@ def examine_all(
             patient = Patient.examine(
                 node if may_share else node.in_full(), legs, addresses, settings
             )
-            if patient.node.is_digested and patient.needs_real_pod_chains():
+            if patient.node.is_digested and patient.needs_real_rules():
                 patient, may_share = (
                     Patient.examine(node.in_full(), legs, addresses, settings),
                     False,

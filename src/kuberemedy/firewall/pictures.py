@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from kuberemedy import grouping
 from kuberemedy.exhibits import Exhibits, Grid, Passage, Path
-from kuberemedy.firewall.cluster import flows, network, pasted, pod_chains
+from kuberemedy.firewall.cluster import digests, flows, network, pasted
 from kuberemedy.firewall.cluster.checks import Blockage, Check, check_flows, walked
 from kuberemedy.firewall.cluster.flows import Flow
 from kuberemedy.firewall.cluster.legs import Fleet, Role, host_of
@@ -228,8 +228,7 @@ def _paths(
             if check.blockages and check.flow.severity == "error":
                 path = _path(group[0], rules[group[0]], check.blockages[0])
                 same = found.setdefault((check.flow.subject, *path.hops), path)
-                # The others have their own pods' chains on the way.
-                is_its_own = group[0].is_digested and pod_chains.is_quoted_in(repr(path.hops))
+                is_its_own = group[0].is_digested and digests.is_one_nodes_way(path.hops)
                 same.hosts.extend(node.name for node in (group[:1] if is_its_own else group))
     return list(found.values())[:_MOST_PATHS]
 

@@ -5,17 +5,16 @@ for all of `cali+` at once, so it fares there as it does in the real chains, wha
 called and however many are treated each way. Nothing of a digest may be shown, or probed by.
 """
 
-import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from typing import Any
 
 from kuberemedy.firewall.model import fields, ranges
 from kuberemedy.firewall.model.fields import IN, OUT
 from kuberemedy.firewall.model.packets import PacketSet
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
-from kuberemedy.firewall.syntax import iptables_syntax
 
 _DISPATCH = {"-i": "cali-from-wl-dispatch", "-o": "cali-to-wl-dispatch"}
 # Those of pods, profiles, policies and groups of policies.
@@ -29,8 +28,6 @@ _COMMENT = re.compile(r' -m comment --comment (?:"[^"\n]*"|[^\s"]+)')
 _BRANCH = re.compile(r"(-[io]) (cali[0-9a-f]{11}|cali[0-9a-f]*\+) -g (\S+)")
 _REFUSAL = re.compile(r"-j (?:DROP|REJECT(?: --reject-with \S+)?)")
 _ONE_POD = re.compile(r"cali(?:[0-9a-f]{11}|[0-9a-f]+[+*]|-(?:from|to)-wl-dispatch-)")
-# The lines of a digest are not numbered as the node's are.
-_QUOTATION = re.compile(rf"{_ANY}|-save, line \d")
 _DEVICES = fields.interfaces("cali+")
 
 
@@ -38,12 +35,12 @@ class _UnusualError(Exception):
     """The chains are not laid out as the digest assumes."""
 
 
-def digested(saved: str) -> str:
-    """iptables-save's text with the digest for its pods' chains. As it is, if in any doubt."""
+def digested(saved: str) -> str | None:
+    """iptables-save's text with the digest for its pods' chains. None if in any doubt."""
     start = saved.find("*filter\n")
     end = saved.find("\nCOMMIT\n", start) + 1
-    if start < 0 or not end or _DISPATCH["-i"] not in saved or _has_broken_line(saved):
-        return saved
+    if start < 0 or not end or _DISPATCH["-i"] not in saved:
+        return None
     declared = _DECLARATION.split(saved[start:end])
     parts = _RULE.split("".join(declared[::2]))
     rest, rules = "".join(parts[::2]), "\n".join(parts[1::2])
@@ -52,41 +49,31 @@ def digested(saved: str) -> str:
         or _CALLED_CHAIN.search(rest)
         or names_a_pod([saved[:start], rest, saved[end:]])
     ):
-        return saved
+        return None
     try:
         digest = _Digest(declared[1::2], _COMMENT.sub("", rules).split("\n")).chains()
     except (_UnusualError, KeyError, RecursionError):
-        return saved
+        return None
     names = "".join(f":{name} - [0:0]\n" for name in digest)
     lines = "".join(f"-A {name} {rule}\n" for name, each in digest.items() for rule in each)
     heading, _, rest = rest.partition("\n")
     return f"{saved[:start]}{heading}\n{names}{rest}{lines}{saved[end:]}"
 
 
-def left_out_of(listing: str, families: Collection[int]) -> str:
-    """nft's view of these filter tables, less the pods' chains, if iptables wrote all of those.
+def left_out_of(entries: Sequence[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """nft's view of such a table, less the pods' chains. None if iptables did not write those.
 
-    It is there to show what iptables-save misprints, which is never a rule with an extension.
+    That view is to show what iptables-save misprints, which is never a rule with an extension.
     """
-    if not families or not listing.startswith("{") or _DISPATCH["-i"] not in listing:
-        return listing
-    tables = [("ip" if family == 4 else "ip6", "filter") for family in families]
     kept = []
-    try:
-        for entry in json.loads(listing)["nftables"]:
-            rule, chain = entry.get("rule"), entry.get("chain")
-            part = rule or chain
-            name = rule["chain"] if rule else chain["name"] if chain else ""
-            if not _CHAIN.match(name) or (chain and name in _DISPATCH.values()):
-                kept.append(entry)
-                continue
-            if (part["family"], part["table"]) not in tables or "hook" in part:
-                return listing
-            if rule and not any("xt" in each for each in rule["expr"]):
-                return listing
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return listing
-    return json.dumps({"nftables": kept})
+    for entry in entries:
+        rule, chain = entry.get("rule"), entry.get("chain")
+        name = rule["chain"] if rule else chain["name"] if chain else ""
+        if not _CHAIN.match(name) or (chain and name in _DISPATCH.values()):
+            kept.append(entry)
+        elif (chain and "hook" in chain) or (rule and not any("xt" in x for x in rule["expr"])):
+            return None
+    return kept
 
 
 def names_a_pod(texts: Iterable[str]) -> bool:
@@ -94,13 +81,17 @@ def names_a_pod(texts: Iterable[str]) -> bool:
 
 
 def is_quoted_in(text: str) -> bool:
-    return bool(_QUOTATION.search(text) or _ONE_POD.search(text))
+    return bool(_CHAIN.search(text) or _ONE_POD.search(text))
 
 
 def are_told_apart_by(packets: PacketSet) -> bool:
     """Whether it matters to these packets which pod's device they cross."""
     tested = (box[end] for box in packets.boxes() for end in (IN, OUT) if end in box)
     return any(ranges.intersect(each, _DEVICES) not in ((), _DEVICES) for each in tested)
+
+
+def are_in(ruleset: Ruleset) -> bool:
+    return any(_DISPATCH["-i"] in table.chains for table in ruleset.tables)
 
 
 def restored(ruleset: Ruleset, real: Ruleset) -> Ruleset:
@@ -112,12 +103,6 @@ def restored(ruleset: Ruleset, real: Ruleset) -> Ruleset:
         return replace(table, chains={**table.chains, **chains}) if chains else table
 
     return replace(ruleset, tables=tuple(map(whole, ruleset.tables)))
-
-
-def _has_broken_line(saved: str) -> bool:
-    """What follows a line break in a comment could pass for a rule."""
-    odd = (line for line in saved.split("\n") if line.count('"') % 2 or "\\" in line)
-    return any(map(iptables_syntax.has_open_quote, odd))
 
 
 class _Digest:

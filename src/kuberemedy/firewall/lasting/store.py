@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
-from kuberemedy.firewall.cluster.nodes import SavedFiles
+from kuberemedy.firewall.cluster.facts import SavedFiles
 from kuberemedy.firewall.lasting import graft
 from kuberemedy.firewall.model.ruleset import Ruleset, Table
 from kuberemedy.firewall.readers import read_dump

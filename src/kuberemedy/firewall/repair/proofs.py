@@ -117,8 +117,10 @@ class Prover:
     def _real_rules(self, node: Node) -> Ruleset | None:
         """A probe is between real pods, so it meets their own chains."""
         ruleset, _, examined = self._standings[node]
-        real = node.in_full().ruleset if examined.is_digested else None
-        return pod_chains.restored(ruleset, real) if ruleset and real else ruleset
+        if not (ruleset and examined.is_digested and pod_chains.are_in(ruleset)):
+            return ruleset
+        real = node.in_full().ruleset
+        return pod_chains.restored(ruleset, real) if real else ruleset
 
     def _options(self, node: Node, checked: Check, blockages: list[Blockage]) -> Iterator[_Option]:
         flow, (leg, outcome, _) = checked.flow, blockages[0]
