@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 _SHUFFLED = r"KUBE-(?:SERVICES|EXTERNAL-SERVICES|NODEPORTS|PROXY-FIREWALL)"
 _SHUFFLED_CHAIN = re.compile(_SHUFFLED)
 _QUOTATION = re.compile(rf"{_SHUFFLED} \d")
-_TABLE = re.compile(r"^\*(?:filter|nat)\n(?:(?!COMMIT\n).*\n)*+", re.MULTILINE)
+_TABLE = re.compile(r"^\*(?:filter|nat)\n(?:(?!COMMIT\n).*\n)*", re.MULTILINE)
 _DECLARATION = re.compile(r"\n(:KUBE-\S+ - \[\d+:\d+\])(?=\n)")
 _RULE = re.compile(r"\n((?:\[\d+:\d+\] )?-A (KUBE-\S+) .*)")
 _FOR_ONE_PORT = re.compile(
