@@ -16,7 +16,7 @@ POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}
 CERTIFICATE = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
 
-@pytest.mark.parametrize(("written", "value"), SCALARS.items())
+@pytest.mark.parametrize(("written", "value"), SCALARS.items(), ids=lambda each: str(each)[:20])
 def test_a_scalar_is_read_as_go_reads_it(written, value):
     found = manifests.parse(f"a: {written}", "").documents[0]["a"]
     assert (found, type(found)) == (value, type(value))

@@ -11,6 +11,7 @@ import yaml
 
 from kuberemedy import limits
 from kuberemedy.errors import InputError
+from kuberemedy.kube import scalars
 from kuberemedy.kube.objects import Object, Origin, mappings, text
 
 _KIND = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?kind["']?[ \t]*:\s*["']?([A-Z]\w*)""", re.MULTILINE)
@@ -29,14 +30,6 @@ _FLATTENED = re.compile(
 )
 _NEXT_VALUE = re.compile(r"[^#\r\n \t]")
 _ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
-_WORDS: dict[str, object] = {
-    spelling: value
-    for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "~ null"))
-    for word in words.split()
-    for spelling in (word, word.upper(), word.title())
-}
-_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]+|0o?[0-7]+|0b[01]+|[1-9][0-9]{0,18}|0)")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,30}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -139,18 +132,8 @@ def bodies(document: object) -> Iterator[dict[str, Any]]:
 
 
 def scalar(node: yaml.ScalarNode) -> object:
-    """Go's YAML has no dates and no base 60, and its JSON writes 22.0 as 22."""
-    written = str(node.value)
-    if node.style or (node.tag.endswith(":str") and _is_tagged(node)):
-        return written
-    if not written or written in _WORDS:
-        return _WORDS.get(written)
-    digits = written.replace("_", "") if written[0] != "_" else written
-    if _INTEGER.fullmatch(digits):
-        return int(digits, 8 if re.fullmatch("[-+]?0[0-7]+", digits) else 0)
-    if _FLOAT.fullmatch(digits):
-        return int(value) if (value := float(digits)).is_integer() else value
-    return written
+    is_text = node.style or (node.tag.endswith(":str") and _is_tagged(node))
+    return str(node.value) if is_text else scalars.resolved(node.value)
 
 
 def _is_tagged(node: yaml.ScalarNode) -> bool:

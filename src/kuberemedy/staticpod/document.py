@@ -9,19 +9,12 @@ from typing import Any
 import yaml
 
 from kuberemedy.errors import InputError
+from kuberemedy.kube import scalars
 
 # The kubelet's parser is a port of libyaml. PyYAML's own refuses tabs that both of those allow.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MOST_VALUES = 200_000
 _MOST_DEPTH = 100
-_WORDS: dict[str, bool | None] = {
-    spelling: value
-    for words, value in (("y yes true on", True), ("n no false off", False), ("null ~ ", None))
-    for word in words.split(" ")
-    for spelling in (word, word.title(), word.upper())
-}
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO]?[0-7]+|0[bB][01]+|[1-9][0-9]*|0)")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 _NOT_UTF_8 = re.compile("[\ud800-\udfff]")
 
 
@@ -125,18 +118,6 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> Manifest
     return ManifestError(file, line, cause)
 
 
-def resolved(plain: str) -> object:
-    """What unquoted text means. Unlike in PyYAML, `y` and `1e3` are no strings, and `1:30` is."""
-    if plain in _WORDS:
-        return _WORDS[plain]
-    digits = plain if plain[0] == "_" else plain.replace("_", "")
-    if _INTEGER.fullmatch(digits):
-        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
-    if _FLOAT.fullmatch(digits):
-        return int(float(digits)) if float(digits).is_integer() else float(digits)
-    return plain
-
-
 class _Builder:
     def __init__(self, file: str, text: str) -> None:
         self._file, self._text, self._is_json = file, text, is_json(text)
@@ -180,7 +161,7 @@ class _Builder:
         elif event.tag in ("!", "tag:yaml.org,2002:str") or (node.style and not event.tag):
             node.value = event.value
         else:
-            node.value = resolved(event.value)
+            node.value = scalars.resolved(event.value)
 
     def _fill_collection(self, node: Node, opening: Any, depth: int) -> None:
         node.style, children = "[" if opening.flow_style else "", []
