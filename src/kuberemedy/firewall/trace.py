@@ -8,7 +8,7 @@ from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.firewall.model import describe, fields, ranges
 from kuberemedy.firewall.model.conditions import LOOSE_REVERSE_PATH, ReversePath
 from kuberemedy.firewall.model.fields import DPORT, DST, IN, OUT, SPORT, SRC
-from kuberemedy.firewall.model.packets import Field, PacketSet, where
+from kuberemedy.firewall.model.packets import NONE, Field, PacketSet, where
 from kuberemedy.firewall.model.ranges import Ranges
 from kuberemedy.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.firewall.model.state import Host
@@ -136,17 +136,25 @@ def _parts(walk: Walk, hook: str) -> list[Part]:
             for o in outcomes
             if o.verdict == verdict
         ]
+        contested = _overlap(packets for _, packets in alike)
         # Where an undecidable rule and a later one agree, the later one is what makes it sure.
         for rule, packets in reversed(alike):
             if share := certain & packets:
                 certain -= share
-                rivals = dict.fromkeys(
-                    r for r, theirs in alike if theirs.meets(share) and r != rule
-                )
+                others = alike if contested.meets(share) else ()
+                rivals = dict.fromkeys(r for r, its in others if its.meets(share) and r != rule)
                 traffic = describe.traffic(share, family)
                 mine.insert(0, Part(verdict, traffic, rule, or_by=tuple(rivals)))
         parts += mine
     return parts
+
+
+def _overlap(sets: Iterable[PacketSet]) -> PacketSet:
+    seen = twice = NONE
+    for packets in sets:
+        twice |= seen & packets
+        seen |= packets
+    return twice
 
 
 def _packets(question: Question) -> tuple[PacketSet, Host, list[Field]]:
