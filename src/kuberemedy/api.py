@@ -10,7 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from kuberemedy import analysis, areas, inventory, sources, staleness, variables
+from kuberemedy import (
+    analysis,
+    areas,
+    concealing,
+    inventory,
+    sources,
+    staleness,
+    variables,
+)
 from kuberemedy.errors import InputError
 from kuberemedy.findings import Report
 from kuberemedy.login import Login
@@ -203,7 +211,7 @@ class Cluster:
     ) -> Report:
         """Saves what the cluster says, for `Cluster(files=path)`. Reports what it cannot read."""
         if self._files:
-            sources.concealed(self._offline()).save(path)
+            concealing.concealed(self._offline()).save(path)
             return Report(findings=[], checked=[f"The snapshot is in {path}."])
         listener = Listener(on_event=on_event, cancel=cancel)
         with self._playbook("snapshot", listener, snapshot_file=os.path.abspath(path)) as folder:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kuberemedy import ranking, sources, storage
+from kuberemedy import ranking, storage
 from kuberemedy.areas import Examination
 from kuberemedy.snapshot import Document, Snapshot
 from kuberemedy.variables import PREFIX
@@ -19,7 +19,7 @@ def document_of(value: object) -> Document:
 def snapshot_of(*documents: Document, **options: object) -> Snapshot:
     """Each option is a variable, without its prefix."""
     variables = {PREFIX + name: value for name, value in options.items()}
-    return Snapshot(taken=sources.now(), documents=list(documents), variables=variables)
+    return Snapshot(taken=storage.now(), documents=list(documents), variables=variables)
 
 
 def findings_of(examined: Examination) -> list[dict[str, Any]]:

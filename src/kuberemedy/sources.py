@@ -5,22 +5,16 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kuberemedy import areas, foreign, limits, scrubbing, snapshot, storage
+from kuberemedy import areas, foreign, limits, snapshot, storage
 from kuberemedy.documents import decoded, is_own_format, read_document, read_parts
 from kuberemedy.errors import InputError
-from kuberemedy.kube import charts, manifests, releases, yaml_edits
+from kuberemedy.kube import charts, manifests
 from kuberemedy.snapshot import Document, Snapshot
 
 _MANIFESTS = (".yaml", ".yml", ".json")
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, Any]) -> Snapshot:
@@ -36,7 +30,7 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
             for path, is_named in found.items()
         ]
         return Snapshot(
-            taken=now(),
+            taken=storage.now(),
             documents=[part for document in documents for part in _parts(document)],
             variables=dict(variables),
             files=files,
@@ -50,28 +44,6 @@ def from_paths(paths: Sequence[str | os.PathLike[str]], variables: Mapping[str, 
 
 def _is_pasted_yaml(document: Document) -> bool:
     return document.is_cleaned and bool(re.search(r'(?m)^[a-z]\w*:\s|"apiVersion"', document.text))
-
-
-def concealed(whole: Snapshot) -> Snapshot:
-    """As it may be saved."""
-    documents = [replace(each, text=_concealed(each.text)) for each in whole.documents]
-    rendered = [
-        replace(c, install=_outline(c.install), upgrade=_outline(c.upgrade), templates={})
-        for c in whole.charts
-    ]
-    return replace(whole, documents=documents, files=[], charts=rendered)
-
-
-def _concealed(text: str) -> str:
-    known = areas.every()
-    for area in [each for each in known if each.owns(text)] or known:
-        text = area.conceal(text) if area.recognises(text) else text
-    return scrubbing.of_manifest(text) if manifests.kinds_in(text) else scrubbing.of_prose(text)
-
-
-def _outline(rendering: str) -> str:
-    """A chart's values may be anywhere in what it renders."""
-    return "---\n".join(map(yaml_edits.dump, releases.outline(rendering) or ()))
 
 
 def go_with_a_cluster(paths: Sequence[str | os.PathLike[str]]) -> bool:

@@ -6,6 +6,7 @@ import select
 import stat
 import tempfile
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -24,6 +25,10 @@ VERSIONS = {
     "kuberemedy.journal": 1,
     "kuberemedy.undo": 1,
 }
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def plain(value: object) -> Any:

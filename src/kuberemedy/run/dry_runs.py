@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from kuberemedy import areas, sources, storage
+from kuberemedy import areas, storage
 from kuberemedy.kube.objects import Json
 from kuberemedy.run.options import Request
 from kuberemedy.snapshot import ClusterState, DryRun, Snapshot
@@ -23,7 +23,7 @@ def added(
 ) -> ClusterState:
     if state.error or not are_safe(state.version):
         return state
-    snapshot = Snapshot(taken=sources.now(), variables=variables, cluster=state)
+    snapshot = Snapshot(taken=storage.now(), variables=variables, cluster=state)
     chosen = map(areas.load, areas.names(request.options.only))
     paths = [path for area in chosen if area.dry_deletes for path in area.dry_deletes(snapshot)]
     answers = send(list(dict.fromkeys(paths))) if paths else {}

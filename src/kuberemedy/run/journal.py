@@ -10,7 +10,6 @@ from typing import Any
 
 from kuberemedy import storage
 from kuberemedy.errors import InputError
-from kuberemedy.sources import now
 
 FORMAT = "kuberemedy.journal"
 
@@ -39,7 +38,9 @@ class Journal:
     def write(
         self, kind: str, message: str, host: str | None = None, *, sync: bool = False, **data: Any
     ) -> None:
-        self.append(Event(kind=kind, time=now(), message=message, host=host, data=data), sync=sync)
+        self.append(
+            Event(kind=kind, time=storage.now(), message=message, host=host, data=data), sync=sync
+        )
 
     def append(self, event: Event, *, sync: bool = False) -> None:
         line = json.dumps(storage.stamped(FORMAT, event))

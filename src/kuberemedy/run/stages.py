@@ -3,7 +3,17 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kuberemedy import analysis, areas, foreign, inventory, silencing, sources, staleness, storage
+from kuberemedy import (
+    analysis,
+    areas,
+    concealing,
+    foreign,
+    inventory,
+    silencing,
+    sources,
+    staleness,
+    storage,
+)
 from kuberemedy.errors import ExitCode, InputError
 from kuberemedy.findings import Report
 from kuberemedy.kube import view
@@ -139,7 +149,7 @@ def finish(folder: RunFolder) -> Report:
         result = Status(runs=history.runs(nodes), findings=unread)
     elif request.command == "snapshot":
         snapshot = _snapshot(folder)
-        sources.concealed(snapshot).save(request.options.snapshot_file or "")
+        concealing.concealed(snapshot).save(request.options.snapshot_file or "")
         checked = [f"The snapshot is in {request.options.snapshot_file}."]
         kinds = (kind for area in areas.every() for kind in area.kinds)
         unread = [*analysis.node_findings(snapshot.nodes), *view.findings(snapshot.cluster, kinds)]
@@ -217,7 +227,7 @@ def _plan(folder: RunFolder) -> Plan:
         options = folder.request.options
         folder.put(PLAN, analysis.make_plan(snapshot, options.only, options.silence))
         if folder.request.command in ("apply", "fix"):
-            folder.put(_SNAPSHOT, sources.concealed(snapshot))
+            folder.put(_SNAPSHOT, concealing.concealed(snapshot))
             if (found := snapshot.cluster) and not found.error:
                 folder.put(_CLUSTER, [lock.cluster_target(found.uid or found.server)])
         folder.put(version, True)

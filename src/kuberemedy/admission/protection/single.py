@@ -1,6 +1,6 @@
 """What the module deletion_protection computes."""
 
-from kuberemedy import sources
+from kuberemedy import storage
 from kuberemedy.admission import kinds as own
 from kuberemedy.admission.protection import manifests, repair
 from kuberemedy.admission.protection.coverage import Coverage
@@ -45,7 +45,7 @@ def for_kyverno(state: ClusterState, settings: Settings) -> tuple[list[Json], li
 def _objects(state: ClusterState) -> Objects:
     if state.error:
         raise KuberemedyError(f"The API server {state} could not be read: {state.error}")
-    return view.of(Snapshot(taken=sources.now(), cluster=state)).objects
+    return view.of(Snapshot(taken=storage.now(), cluster=state)).objects
 
 
 def targets(settings: Settings, objects: Objects) -> list[Target]:
