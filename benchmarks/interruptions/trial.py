@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -62,15 +63,21 @@ class Trial:
         self._it.reset()
         self._judge = judge = Judge(self._it)
         with self._it.watched() as seen, self._cause:
-            if self._case.interruption == "changed-since":
-                self._roll_back_a_changed_target()
-            elif self._case.interruption in OWN_POINTS:
-                self._apply_a_wrong_plan()
-            else:
-                self._interrupt()
+            try:
+                self._play()
+            except subprocess.TimeoutExpired as hang:
+                judge.require(False, f"a run had not ended after {hang.timeout} s")
         self._verdict.faults = [*judge.faults, *seen]
         self._verdict.output = [each.text for each in judge.commands if self._verdict.faults]
         return self._verdict
+
+    def _play(self) -> None:
+        if self._case.interruption == "changed-since":
+            self._roll_back_a_changed_target()
+        elif self._case.interruption in OWN_POINTS:
+            self._apply_a_wrong_plan()
+        else:
+            self._interrupt()
 
     def _fix(self, *more: object, home: str = "home") -> Command:
         it = self._it
