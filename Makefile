@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := $(CURDIR)/.venv/bin
 # The lab needs root. Without sudo its tiers are skipped, and say why.
-AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
+AS_ROOT = scripts/as-root env PATH="$(BIN):$$PATH:/usr/sbin:/sbin" CI="$$CI" PYTHONDONTWRITEBYTECODE=1
 
 .PHONY: demo dist docs test test-helm test-systemd quick lint compiled system-packages programs clean
 
