@@ -9,8 +9,10 @@ demo: .venv/runtime ## Break a throw-away lab, and mend it
 	@$(MAKE) --no-print-directory system-packages
 	@$(AS_ROOT) python -m lab.demo
 
-test: lint compiled system-packages programs ## Every tier
-	$(AS_ROOT) pytest -p no:cacheprovider -n 2 --dist loadgroup --durations 25
+# A worker more than two cores, since the one with the kubeadm clusters mostly waits.
+test: .venv/runtime system-packages ## Every tier
+	@$(MAKE) --no-print-directory --jobs 2 lint programs compiled
+	$(AS_ROOT) pytest -p no:cacheprovider -n 3 --dist loadgroup --no-loadscope-reorder --durations 25
 
 test-helm: .venv/development system-packages programs ## The hook model against real Helm, in full
 	$(AS_ROOT) HOOK_SEEDS=0:100 pytest -p no:cacheprovider tests/hooks/test_against_helm.py

@@ -55,7 +55,7 @@ class Edge:
         node.run(
             f"""ip link add name pod up type veth peer name eth0 netns {pod.pid}
             ip address add 192.168.0.1/24 dev pod; ip address add {BALANCER}/32 dev eth0
-            sysctl -qw net.ipv4.ip_forward=1; iptables -A INPUT -d {BALANCER} -j DROP"""
+            echo 1 > /proc/sys/net/ipv4/ip_forward; iptables -A INPUT -d {BALANCER} -j DROP"""
         )
         pod.run(
             f"ip address add {_POD}/24 dev eth0; ip link set eth0 up;"

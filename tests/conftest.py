@@ -11,10 +11,23 @@ from tests.support import cannot_run
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """For two workers: one cluster at a time, and each file's shared fixtures are made once."""
+    """One kubeadm cluster at a time, and each file's shared fixtures are made once.
+
+    The slow groups come first, so that no worker is left with one when the others are done.
+    """
+    groups = {}
     for item in items:
-        group = "cluster" if item.get_closest_marker("cluster") else item.nodeid.partition("::")[0]
+        group = "kubeadm" if item.get_closest_marker("kubeadm") else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
+        groups.setdefault(group, []).append(item)
+        if group == "kubeadm":
+            item.add_marker(pytest.mark.cluster)
+
+    def slowness(group):
+        marks = [mark.name for item in group for mark in item.iter_markers()]
+        return marks.count("kubeadm"), marks.count("cluster") + marks.count("lab")
+
+    items[:] = [i for group in sorted(groups.values(), key=slowness, reverse=True) for i in group]
 
 
 def pytest_runtest_setup(item):

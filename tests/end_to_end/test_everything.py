@@ -37,7 +37,7 @@ from tests.etcd.real import members, reads_the_key
 from tests.hooks.made_up import chart, labelling, thing, written
 from tests.support import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.kubeadm
 
 # The inventory does not know that worker-b is about to be given an etcd manifest.
 NODES = {

@@ -9,7 +9,7 @@ from tests.etcd import real
 from tests.etcd.real import MEMBER, SPARE, dying_at, finding, ids, members, reads_the_key, states
 from tests.support import kill_the_controller_when, wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.kubeadm
 
 STAGES = (
     "backed up", "snapshot", "stopping", "stopped", "set aside", "changing the list", "removed",

@@ -10,7 +10,7 @@ from tests.etcd import real
 from tests.etcd.real import MEMBER, finding, ids, manifest, reads_the_key, states
 from tests.support import playbook, wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.kubeadm
 
 MENDED = (0, [("a", "confirmed")])
 ARGUMENTS = "for p in /proc/[0-9]*; do ! grep -qx etcd $p/comm || tr '\\0' ' ' < $p/cmdline; done"

@@ -10,7 +10,7 @@ SLICE = [
     pytest.param(
         "ingress-files", {"own-disk": "writing", "second-run": "confirmed"}, marks=pytest.mark.lab
     ),
-    pytest.param("etcd-join", {"kill": "learner added"}, marks=pytest.mark.cluster),
+    pytest.param("etcd-join", {"kill": "learner added"}, marks=pytest.mark.kubeadm),
     pytest.param(
         "ingress",
         {"api-server": "rolling out", "changed-since": "rollback"},

@@ -64,7 +64,7 @@ def cgroups():
     return {folder for folder, _, _ in os.walk("/sys/fs/cgroup")}
 
 
-@pytest.mark.cluster
+@pytest.mark.kubeadm
 def test_a_cluster_changes_nothing_on_the_machine_and_is_gone_even_after_sigkill():
     before = state_of_the_machine()
     with subprocess.Popen([sys.executable, "-c", HOLD_A_CLUSTER], **PIPES) as holder:
@@ -82,7 +82,7 @@ def test_a_cluster_changes_nothing_on_the_machine_and_is_gone_even_after_sigkill
     assert (state_of_the_machine(), Path(folder).exists()) == (before, False)
 
 
-@pytest.mark.cluster
+@pytest.mark.kubeadm
 @pytest.mark.parametrize("version", programs.ETCD_VERSIONS)
 def test_etcd_runs_as_kubeadm_leaves_it(version):
     with Lab({"first": ("etcd",), "second": ("etcd",), "spare": ()}) as lab:
@@ -115,7 +115,7 @@ def test_etcd_runs_as_kubeadm_leaves_it(version):
         assert cluster.etcdctl("spare", "get", "key") == ""
 
 
-@pytest.mark.cluster
+@pytest.mark.kubeadm
 def test_a_stuck_kubelet_starts_the_new_pod_beside_the_old_one():
     with Lab({"only": ("etcd",)}) as lab:
         cluster, node = Kubeadm(lab, api_servers=0, stuck_kubelets=True), lab["only"]
@@ -127,7 +127,7 @@ def test_a_stuck_kubelet_starts_the_new_pod_beside_the_old_one():
         assert "--snapshot-count=10000" in node.run(f"cat /proc/{old}/cmdline")
 
 
-@pytest.mark.cluster
+@pytest.mark.kubeadm
 def test_each_of_two_api_servers_has_kubeadms_configuration():
     with Lab(dict.fromkeys(("first", "second"), ("kube_control_plane", "etcd"))) as lab:
         cluster = Kubeadm(lab, etcd="3.4", api_servers=2)

@@ -7,10 +7,11 @@ from tests.support import BIN, ROOT
 
 # Molecule finds it by itself only in a git checkout.
 BASE = ROOT / ".config/molecule/config.yml"
-SCENARIOS = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
+NAMES = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
+TIERS = {"etcd": "kubeadm", **dict.fromkeys(("admission", "hooks", "ingress"), "cluster")}
+SCENARIOS = [pytest.param(n, marks=getattr(pytest.mark, TIERS.get(n, "lab"))) for n in NAMES]
 
 
-@pytest.mark.lab
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(scenario):
     done = subprocess.run(

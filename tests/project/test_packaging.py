@@ -104,7 +104,9 @@ def test_the_wheel_holds_every_file_of_the_collection(wheel):
 
 @pytest.mark.lab
 @pytest.mark.parametrize("installation", ["oldest", "newest"])
-def test_it_mends_when_installed(installation, request, lab):
+def test_it_mends_when_installed(installation, request, lab, monkeypatch):
+    # pip compiled nothing, since most of it is never imported.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     programs = request.getfixturevalue(installation)
     where = run(programs / "python", "-c", "import kuberemedy; print(kuberemedy.__file__)")
     assert where.startswith(str(programs.parent))

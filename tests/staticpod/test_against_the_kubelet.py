@@ -9,7 +9,7 @@ from tests.staticpod.playing import edit
 from tests.staticpod.refusals import REFUSED, TAKEN
 from tests.support import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.kubeadm
 
 PODS = """
 import urllib.request
