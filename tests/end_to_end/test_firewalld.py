@@ -96,7 +96,9 @@ def test_a_policy_that_exists_is_used_and_opens_no_port_of_the_node(lab):
     for node in lab.nodes.values():
         node.run(
             "firewall-cmd --permanent --new-policy through; for side in ingress egress; do"
-            " firewall-cmd --permanent --policy through --add-$side-zone ANY; done"
+            " firewall-cmd --permanent --policy through --add-$side-zone ANY; done;"
+            " firewall-cmd --permanent --new-zone pod-network;"
+            " firewall-cmd --permanent --zone pod-network --add-source 192.168.0.0/16"
         )
         node.listen(faults.BGP)
     reload(lab)
