@@ -67,6 +67,12 @@ def files(node):
     return node.run("find /etc/firewalld -type f | sort | xargs tail -n +1")
 
 
+def add_a_first_direct_item(node):
+    """From firewalld 2, the first is refused once iptables has other programs' rules."""
+    for scope in ("", "--permanent"):
+        node.run(f"firewall-cmd {scope} --direct --add-chain ipv4 filter earlier")
+
+
 def add_others_rules(node):
     """They STAND IN for Calico's and kube-proxy's."""
     node.run(

@@ -8,6 +8,7 @@ from tests.firewalld.support import (
     INFO,
     MARK_ACCEPT,
     TYPO,
+    add_a_first_direct_item,
     add_others_rules,
     direct,
     files,
@@ -49,6 +50,7 @@ def lab():
 def test_direct_items_are_added_once_survive_a_reload_and_are_removed(lab, backend):
     node = lab["node"]
     firewalld.start(node, backend)
+    add_a_first_direct_item(node)
     others, stored = add_others_rules(node), files(node)
     found, output = run_tasks(
         lab,

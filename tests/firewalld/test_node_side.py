@@ -14,6 +14,7 @@ from tests.firewalld.support import (
     TYPO,
     NodeSide,
     RefusalError,
+    add_a_first_direct_item,
     add_others_rules,
     chain,
     edit,
@@ -88,6 +89,7 @@ def running(box):
 @pytest.mark.parametrize("python", ["ours", "3.6"])
 def test_a_batch_is_idempotent_spares_other_programs_and_is_taken_back_whole(box, backend, python):
     side = NodeSide(box, python_3_6() if python == "3.6" else sys.executable)
+    add_a_first_direct_item(box)
     others, stored, facts = add_others_rules(box), files(box), side.observe()
     assert (facts["state"], facts["backend"], facts["problems"]) == ("running", backend, [])
     assert (side.due(EVERYTHING), side.observe(), files(box)) == (EVERYTHING, facts, stored)
@@ -186,6 +188,7 @@ def test_bad_edits_are_refused_while_it_is_stopped(box, side):
 
 
 def test_what_would_fail_a_reload_is_never_stored(box, side, backend):
+    add_a_first_direct_item(box)
     add_others_rules(box)
     sound = [edit("direct_chain", chain("mine"), "permanent")]
     side.apply([*sound, edit("direct_rule", rule("-j mine"), "permanent")])
@@ -298,9 +301,9 @@ def test_the_files_read_as_the_daemon_reads_them(box, side):
     facts = side.observe()
     assert (drift_of(side), facts["runtime"]["services"]) == ([], facts["permanent"]["services"])
     assert facts["permanent"]["zones"]["block"]["rich_rules"] == rules
-    assert sorted(box.run("firewall-cmd --zone block --list-rich-rules").splitlines()) == sorted(
-        rules
-    )
+    # firewalld 2.3 prints a MAC address as it was given.
+    printed = box.run("firewall-cmd --zone block --list-rich-rules").replace(":aa", ":AA")
+    assert sorted(printed.splitlines()) == sorted(rules)
     assert "10250/tcp" in facts["runtime"]["services"]["kube-worker"]["ports"]
     assert facts["runtime"]["ipsets"]["nodes"]["entries"] == ["10.22.76.0/23"]
 
