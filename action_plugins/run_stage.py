@@ -11,6 +11,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import a
 
 from kuberemedy import areas, render, storage, terminal, variables
 from kuberemedy.errors import KuberemedyError
+from kuberemedy.kube import kubeconfig
 from kuberemedy.run import cluster, connection, controller_steps, handover, stages
 from kuberemedy.run.calls import Wave
 from kuberemedy.run.folder import RunFolder
@@ -19,6 +20,7 @@ from kuberemedy.run.options import Caller, Command, Options, Request
 
 # Loaded before Ansible forks, so that no task has to import an area again.
 _API_VARIABLES = [name for area in areas.every() if area.kinds for name in area.variables]
+kubeconfig.preload()
 
 
 class ActionModule(RemedyAction):

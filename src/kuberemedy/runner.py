@@ -17,11 +17,12 @@ from typing import Any
 
 from kuberemedy import errors, storage
 from kuberemedy.errors import CancelledError, InputError, PlaybookError
+from kuberemedy.kube import kubeconfig
 from kuberemedy.login import Login, without_secrets
-from kuberemedy.run import approval, stages, stalls
+from kuberemedy.run import approval, cluster, stages, stalls
 from kuberemedy.run.folder import CANCEL, RunFolder
 from kuberemedy.run.journal import Event
-from kuberemedy.run.options import Caller, Command
+from kuberemedy.run.options import Caller, Command, Options
 from kuberemedy.variables import PREFIX
 
 _POLL_SECONDS = 0.03
@@ -77,6 +78,8 @@ def run_playbook(
     extra["_kuberemedy_caller"] = _literal(storage.plain(caller))
     with tempfile.TemporaryDirectory(prefix="kuberemedy-") as private:
         playbook = _Playbook(command, target, extra, Path(private), check)
+        if cluster.named(Options.read(variables)):
+            playbook.environment[kubeconfig.WILL_BE_USED] = "true"
         _follow(playbook, folder, listener)
         if folder.has(stages.RESULT):
             return
@@ -148,6 +151,7 @@ class _Playbook(threading.Thread):
         # The runner turns host key checking off. That is for the user's own settings to say.
         if "ANSIBLE_HOST_KEY_CHECKING" not in os.environ:
             config.env.pop("ANSIBLE_HOST_KEY_CHECKING", None)
+        self.environment: dict[str, str] = config.env
         self._runner = ansible_runner.Runner(
             config, cancel_callback=lambda: self.is_killed, event_handler=lambda _: False
         )

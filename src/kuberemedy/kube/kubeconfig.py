@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -17,6 +18,14 @@ from kuberemedy.scrubbing import of_prose
 
 _LOGIN_SECONDS = 60
 _CONNECT_SECONDS = 10
+# Set for Ansible when the run has a kubeconfig. A run without one is spared the import.
+WILL_BE_USED = "_KUBEREMEDY_HAS_KUBECONFIG"
+
+
+def preload() -> None:
+    """Imports the client before Ansible forks, so that no task has to. It is slow."""
+    if os.environ.get(WILL_BE_USED):
+        import_module("kubernetes.config")
 
 
 def locate(paths: str, context: str | None) -> tuple[str, str]:
