@@ -275,7 +275,7 @@ class Cluster:
         folder = RunFolder.create()
         try:
             if plan:
-                given["kuberemedy_plan_file"] = folder.path / "plan.json"
+                given["kuberemedy_plan_file"] = str(folder.path / "plan.json")
                 plan.save(folder.path / "plan.json")
             run_playbook(command, folder, self._target, given, listener, check=check)
             yield folder
