@@ -1,25 +1,20 @@
 """The one place where a file's bytes become text."""
 
-from charset_normalizer import from_bytes
-
-# Each names its byte order, so a byte order mark stays in the text, and can be written back.
-_ENCODINGS = ["utf_8", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-_BOM = "\ufeff"
-
-
-def encoding_of(data: bytes) -> str:
-    # The library takes a terminal's colour codes for a sign of the wrong encoding.
-    found = from_bytes(data.replace(b"\x1b", b" "), cp_isolation=_ENCODINGS).best()
-    return found.encoding if found else "utf_8"
+# It tells the UTF forms apart by the BOM or the first zero bytes. Libraries that judge the content
+# take colour codes, no-break spaces or a stray byte for a sign of another encoding.
+from json import detect_encoding
 
 
 def decode(data: bytes) -> str:
-    """A stray byte, as in a rule's comment, is kept as a surrogate. The BOM is dropped."""
-    return data.decode(encoding_of(data), "surrogateescape").removeprefix(_BOM)
+    """In UTF-8 a stray byte, as in a rule's comment, is kept as a surrogate. The BOM is dropped."""
+    encoding = detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
 
 
 def encode_like(text: str, original: bytes) -> bytes:
     """For an edited file: with the original's encoding, and its BOM if it has one."""
-    encoding = encoding_of(original)
-    mark = _BOM if original.startswith(_BOM.encode(encoding)) else ""
-    return (mark + text).encode(encoding, "surrogateescape")
+    encoding: str = detect_encoding(original)
+    if encoding in ("utf-16", "utf-32"):
+        # These two would write in the controller's byte order, and not in the file's.
+        text, encoding = f"\ufeff{text}", encoding + ("-le" if original[0] == 0xFF else "-be")
+    return text.encode(encoding, "surrogateescape")

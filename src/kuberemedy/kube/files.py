@@ -248,7 +248,10 @@ def _document(content: str, file: FileChange, ref: Ref) -> Json | None:
 
 
 def _read(path: str) -> str:
-    return text.decode(storage.read_bytes(path))
+    content = text.decode(data := storage.read_bytes(path))
+    if text.encode_like(content, data) != data:
+        raise InputError(f"{path} has bytes that are not valid in its encoding")
+    return content
 
 
 def _write(path: str, content: str) -> None:

@@ -54,6 +54,7 @@ def test_a_paste_gives_the_clean_answer(sample):
         HOOK.replace("\n", "\r\n"),
         f"{POD}:wq\n",
         f"i\n{POD}",
+        "tcp:\n  22: shop/git:22\n\xa0\xa025: shop/mail:25\n",
     ],
 )
 def test_a_file_that_is_no_paste_is_left_as_it_is(read, text):
@@ -138,6 +139,10 @@ def test_manifests_with_nothing_of_the_asked_area_are_told_so(cli, tmp_path, are
         ("ingress/gateway-api.yaml", "journal + indented + html"),
         ("charts/door/values.yaml", "warnings"),
         ("charts/door/values.yaml", "indented"),
+        ("charts/door/values.yaml", "no-break spaces"),
+        ("charts/door/values.yaml", "no-break spaces + indented"),
+        ("charts/door/values.yaml", "no-break spaces + prompt"),
+        ("charts/door/values.yaml", "no-break spaces + fence + quoted twice + crlf"),
         ("etcd/logs/flags-conflict.3.4.log", "wrapped"),
         ("etcd/logs/flags-conflict.3.4.log", "folded"),
         ("etcd/logs/initial-cluster.3.5.log", "word processor"),

@@ -33,7 +33,7 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
             )
         return [text] if found == [plain] else [found[0], *map(_repaired, found[1:])]
     if not _RULESET.search(bare) and (fenced := blocks.settings_in(bare)):
-        return fenced
+        return list(map(_with_plain_indents, fenced))
     repaired = _repaired(bare)
     return [text if repaired == plain and "\n" in text else repaired]
 
@@ -45,6 +45,11 @@ def _repaired(text: str) -> str:
     return wrapping.unwrapped(characters.as_typed(margins.dedented_log(text)))
 
 
+def _with_plain_indents(text: str) -> str:
+    """One no-break space may be the file's own fault. If all are, a mail program did it."""
+    return text.replace("\xa0", " ") if "\n\xa0" in text and "\n  " not in text else text
+
+
 def _is_helms(text: str) -> bool:
     """Helm prints manifests inside its log, and the log's own reader separates them."""
     return "[debug] " in text or "level=DEBUG" in text or "HOOKS:\n" in text
@@ -53,6 +58,8 @@ def _is_helms(text: str) -> bool:
 def _is_whole_yaml(text: str, name: str) -> bool:
     is_json = text.lstrip()[:1] == "{" and '"apiVersion"' in text
     if not (is_json or _YAML_KEY.search(text)) or blocks.BOUNDARY.search(text):
+        return False
+    if _with_plain_indents(text) != text:
         return False
     try:
         manifests.read(text, name)
