@@ -12,7 +12,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
 from kuberemedy.core import storage, variables
-from kuberemedy.core.errors import InputError, KuberemedyError
+from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.wording import first_lines
 from kuberemedy.engine import (
     cluster,
@@ -46,7 +46,7 @@ class ActionModule(RemedyAction):
         caller = storage.typed(given, Caller, "The caller") if given else None
         run_id = arguments.get("run") or (caller and caller.run)
         try:
-            self._require_hosts_in_step()
+            self.require_hosts_in_step()
             if arguments["stage"] == "check":
                 return {}
             if arguments["stage"] == "begin":
@@ -100,16 +100,6 @@ class ActionModule(RemedyAction):
         )
         folder = stages.begin(request, self._play_in_batches())
         return {"run": folder.id, "observe": request.assign(list(folder.request.hosts))}
-
-    def _require_hosts_in_step(self) -> None:
-        """These strategies ignore run_once, and let one host run ahead. Mitogen has both too."""
-        strategy = str(self._task.get_play().strategy)
-        if strategy.endswith(("free", "host_pinned")):
-            raise InputError(
-                f"kuberemedy cannot work under the strategy {strategy}, since all hosts must do"
-                " each task together. Nothing was changed. Set `strategy: linear` on the play,"
-                " or ANSIBLE_STRATEGY=linear."
-            )
 
     def _play_in_batches(self) -> str:
         play = self._task.get_play()

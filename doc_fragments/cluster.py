@@ -22,6 +22,8 @@ attributes:
       - kuberemedy.k8s.cluster
 notes:
   - The change is recorded as a run. C(kuberemedy rollback) undoes it.
+  - In a play with several hosts, the strategies C(free) and C(host_pinned) are refused. They ignore
+    C(run_once), so a slow host could make the change again after a later task took it back.
 """
 
     WEBHOOK = r"""

@@ -8,7 +8,7 @@ from ansible.plugins.action import ActionBase
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.core import plain, printable
 
-from kuberemedy.core.errors import KuberemedyError
+from kuberemedy.core.errors import InputError, KuberemedyError
 from kuberemedy.engine import single
 from kuberemedy.engine.history import Run
 from kuberemedy.engine.options import Command, Options, Request
@@ -38,6 +38,16 @@ class RemedyAction(ActionBase):
         return {
             name: plain(self._templar.template(source[name])) for name in names if name in source
         }
+
+    def require_hosts_in_step(self) -> None:
+        """These strategies ignore run_once, and let one host run ahead. Mitogen has both too."""
+        strategy = str(self._task.get_play().strategy)
+        if strategy.endswith(("free", "host_pinned")):
+            raise InputError(
+                f"kuberemedy cannot work under the strategy {strategy}, since all hosts must do"
+                " each task together. Nothing was changed. Set `strategy: linear` on the play,"
+                " or ANSIBLE_STRATEGY=linear."
+            )
 
     def host(self, task_vars: Mapping[str, Any]) -> str:
         return str(self._task.delegate_to or task_vars["inventory_hostname"])

@@ -34,6 +34,9 @@ class ApiAction(RemedyAction):
         self, task_vars: dict[str, Any], options: Options, variables: dict[str, Any] | None = None
     ) -> Request:
         """The task's host is taken for a control-plane node, unless it is only the controller."""
+        if len(task_vars.get("ansible_play_hosts_all", ())) > 1:
+            # A slow host would repeat a change to the cluster after a later task took it back.
+            self.require_hosts_in_step()
         groups = core.plain(task_vars.get("groups", {}))
         nodes = [h for name, hosts in groups.items() if inventory.roles([name]) for h in hosts]
         host = self.host(task_vars)

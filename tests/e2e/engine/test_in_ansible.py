@@ -55,6 +55,16 @@ def test_a_role_refuses_a_strategy_that_cannot_work(hooks, home, strategy, role)
     assert (hooks.read_text(), home.exists()) == (BROKEN.read_text(), False)
 
 
+@pytest.mark.parametrize(("hosts", "refusals"), [(TWO_HOSTS, 2), ("localhost,", 0)])
+def test_a_module_for_the_cluster_refuses_it_if_hosts_can_overtake(home, hosts, refusals):
+    arguments = {"name": "gate", "policy": "Ignore", "kubeconfig": "missing.conf"}
+    task = {"kuberemedy.k8s.webhook_failure_policy": arguments, "run_once": True}
+    output = play(hosts, strategy="free", tasks=[task])[1]
+    assert len(re.findall(r"fatal: .*cannot work under the strategy free", output)) == refusals
+    assert ("missing.conf" in "".join(re.findall("fatal: .*", output))) == (not refusals), output
+    assert not home.exists()
+
+
 def test_the_playbooks_and_so_the_command_refuse_it_too(hooks, cli, monkeypatch):
     monkeypatch.setenv("ANSIBLE_STRATEGY", "free")
     answer = cli("fix", hooks, "--yes")
