@@ -10,9 +10,9 @@ from contextlib import closing
 from http.client import HTTPConnection
 from uuid import uuid4
 
-from kuberemedy.kube import kubeconfig
 from kuberemedy.kube.shared import api_reading
 from kuberemedy.planning import areas
+from lab import api_client
 from lab.api_server import ApiServer, inside
 from lab.made_up import objects
 from lab.made_up.objects import Json
@@ -75,7 +75,7 @@ class Filled:
         )
 
     def _send(self, method: str, objects: Iterable[Json]) -> None:
-        with kubeconfig.opened(str(self._api.kubeconfig), None) as send:
+        with api_client.opened(str(self._api.kubeconfig), None) as send:
             for body in objects:
                 is_new = method == "POST"
                 path = _collection(body) + f"/{body['metadata']['name']}" * (not is_new)

@@ -16,6 +16,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from lab import admission_faults
+
 Json = dict[str, Any]
 
 SERVICES_A_RELEASE = 10
@@ -26,7 +28,6 @@ _GROUPS = {
     "Deployment": "apps/",
     "Job": "batch/",
     "EndpointSlice": "discovery.k8s.io/",
-    "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/",
 }
 
 
@@ -189,20 +190,12 @@ def _webhooks_backend(number: int) -> Iterator[Json]:
 
 
 def _webhook(number: int) -> Json:
-    name = f"gate-{number}"
-    spared = {"key": "kubernetes.io/metadata.name", "operator": "NotIn"}
-    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-    webhook = {
-        "name": f"check.{name}.example.test",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "failurePolicy": "Fail",
-        "rules": [{**pods, "operations": ["CREATE"]}],
-        "namespaceSelector": {"matchExpressions": [{**spared, "values": ["kube-system", name]}]},
-        "objectSelector": {"matchLabels": {"app": f"app-{number}"}},
-        "clientConfig": {"service": {"namespace": name, "name": "hook"}, "caBundle": _authority()},
-    }
-    return _thing("ValidatingWebhookConfiguration", "", name, webhooks=[webhook])
+    configuration = admission_faults.objects(f"gate-{number}")[-1]
+    (webhook,) = configuration["webhooks"]
+    webhook["objectSelector"] = {"matchLabels": {"app": f"app-{number}"}}
+    webhook["clientConfig"]["caBundle"] = _authority()
+    del webhook["timeoutSeconds"]
+    return configuration
 
 
 def _authority() -> str:

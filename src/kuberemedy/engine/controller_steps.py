@@ -63,7 +63,7 @@ def _roll_back(folder: RunFolder, host: str, change_id: str, undo: Undo) -> bool
         if webhook_undo.closes_a_webhook(left):
             webhook_undo.wait(left, folder.request.options.undo_after)
     except KuberemedyError as error:
-        _Entry([folder], host, before).record(state, f"not rolled back: {error}")
+        _Entry([folder], host, before).record(state, f"{history.NOT_ROLLED_BACK}: {error}")
         return False
     entry.record("unknown", undoing.BEGUN, f"rolling back: {left.step.summary}", is_undoing=True)
     try:
@@ -72,7 +72,7 @@ def _roll_back(folder: RunFolder, host: str, change_id: str, undo: Undo) -> bool
     except NoAnswerError as error:
         entry.record("unknown", f"its rollback was cut short: {error}", is_undoing=True)
     except KuberemedyError as error:
-        entry.record(state, f"not rolled back: {error}", is_undoing=True)
+        entry.record(state, f"{history.NOT_ROLLED_BACK}: {error}", is_undoing=True)
     else:
         if undo.reason:
             entry.record("undone", undo.reason)

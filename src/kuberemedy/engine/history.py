@@ -20,6 +20,7 @@ from kuberemedy.engine.options import Command
 RunState = Literal["running", "finished", "cancelled", "interrupted", "damaged"]
 ALREADY_GONE = "it was already gone"
 NEVER_SENT = "it never reached the node"
+NOT_ROLLED_BACK = "not rolled back"
 IN_PLACE = ("armed", "confirmed", "undo-failed", "unknown")
 _UNFINISHED = ("armed", "undo-failed", "unknown")
 
@@ -52,6 +53,15 @@ class Change:
     def is_open(self) -> bool:
         """It is in place or may be, so there is something to roll back."""
         return self.state in IN_PLACE
+
+    @property
+    def is_rollback_refused(self) -> bool:
+        return self.detail.startswith(NOT_ROLLED_BACK)
+
+    @property
+    def is_blocked_by_an_edit(self) -> bool:
+        """Journals and nodes store only the sentence, and each such sentence has this word."""
+        return self.is_open and "someone" in self.detail
 
     def as_recorded(self, state: ChangeState, detail: str = "") -> NodeChange:
         run = self.id.partition(".")[0]

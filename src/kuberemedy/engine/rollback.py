@@ -154,12 +154,10 @@ def _is_from_here(run: Run, request: Request) -> bool:
 
 
 def _foreseen(change: Change, sightings: Sightings) -> Change:
-    seen = sightings.get((change.host, change.id))
+    change, seen = presence.described(change, sightings), sightings.get((change.host, change.id))
     if seen and seen.final:
-        return replace(
-            presence.described(change, sightings), detail=f"not rolled back: {seen.final}"
-        )
-    return presence.described(change, sightings)
+        return replace(change, detail=f"{history.NOT_ROLLED_BACK}: {seen.final}")
+    return change
 
 
 def _returning(

@@ -72,5 +72,5 @@ def _record_out_of_reach(folder: RunFolder, run: Run, change: Change, node: Node
         why = (problem or "the node has no record of it") if node else "not in the inventory"
         if run.damage and not node:
             why = "its undo is not in the journal, and it is not a node of the inventory"
-        kept = change.as_recorded(change.recorded_state, f"not rolled back: {why}")
+        kept = change.as_recorded(change.recorded_state, f"{history.NOT_ROLLED_BACK}: {why}")
     history.record(folder, change.host, kept, kept.detail)

@@ -5,13 +5,13 @@ import os
 import ssl
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from kuberemedy.core.errors import InputError
-from kuberemedy.kube import credentials, kubeconfig_files
+from kuberemedy.kube import credentials
 from kuberemedy.kube.credentials import Credentials
 from kuberemedy.kube.kubeconfig_files import Context
 from kuberemedy.kube.objects import Json
@@ -34,12 +34,6 @@ def preload() -> None:
     """Imports urllib3 before Ansible forks, so that no task has to."""
     if os.environ.get(WILL_BE_USED):
         import urllib3  # noqa: F401
-
-
-@contextmanager
-def opened(paths: str, context: str | None) -> Iterator[api_reading.Send]:
-    with closing(Client(kubeconfig_files.load(paths, context))) as client:
-        yield client.send
 
 
 class Client:

@@ -95,6 +95,10 @@ def _plan(plan: Plan, verbose: bool) -> Iterator[str]:
 def _run(run: Run, verbose: bool) -> Iterator[str]:
     confirmed = {name for each in run.changes if each.state == "confirmed" for name in each.steps}
     made = [step for step in run.steps if step.id in confirmed]
+    # A step's caution says that it is not persistent, and why. The warning would repeat that.
+    said = {(step.host, run.id, "!") for step in made if not step.survives_reboot}
+    others = [f for f in run.findings if (f.host, f.subject, mark(f)) not in said]
+    run = replace(run, findings=others)
     for same in grouping.findings(run.causes):
         yield f"Found on {grouping.hosts(f.host for f in same)}: {same[0].summary}"
         yield from [*_evidence(same, verbose), ""]

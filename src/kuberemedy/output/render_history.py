@@ -6,7 +6,7 @@ from functools import partial
 from kuberemedy.core import grouping
 from kuberemedy.core.plan import NOT_VERIFIED
 from kuberemedy.core.wording import count
-from kuberemedy.engine.history import IN_PLACE, Change, Run, Status
+from kuberemedy.engine.history import NOT_ROLLED_BACK, Change, Run, Status
 
 # A mark, and the words that follow the host's name.
 Headline = tuple[str, str]
@@ -23,7 +23,6 @@ _STATES: dict[str, Headline] = {
     "unknown": ("?", "it is not known whether the change is in place"),
     "undo-failed": ("✗", "the change failed, AND SO DID ITS UNDO"),
 }
-_REFUSED = "not rolled back"
 _MOST_RUNS = 5
 
 
@@ -137,7 +136,7 @@ def _to_undo(change: Change) -> Headline:
         return outcome(change)
     if change.in_place is False:
         return "·", _what_is_left(change)
-    if change.in_place and change.detail.startswith(_REFUSED):
+    if change.in_place and change.is_rollback_refused:
         return "!", change.detail
     return "·", "to be undone"
 
@@ -145,7 +144,7 @@ def _to_undo(change: Change) -> Headline:
 def _after_undo(change: Change) -> Headline:
     if change.state != "confirmed":
         return outcome(change)
-    return "✗", change.detail if change.detail.startswith(_REFUSED) else _REFUSED
+    return "✗", change.detail if change.is_rollback_refused else NOT_ROLLED_BACK
 
 
 def _steps_left(change: Change) -> list[str]:
@@ -163,10 +162,9 @@ def _remaining(run: Run) -> Iterator[str]:
         yield from (f"    {hosts}  {line}" for hosts, line in grouping.texts(steps))
     if more := len(run.remaining[_MOST_RUNS:]):
         yield f"  and {count(more, 'earlier run')}, which `kuberemedy status` lists"
-    in_place = [change for change in run.changes if change.state in IN_PLACE]
-    if any("someone" in change.detail for change in in_place):
+    if any(change.is_blocked_by_an_edit for change in run.changes):
         yield "Take back the other edit, or undo the change by hand. Then run the rollback again."
-    is_stuck = run.state == "finished" and in_place
+    is_stuck = run.state == "finished" and any(change.is_open for change in run.changes)
     if not (is_stuck or run.damage):
         yield f"`kuberemedy rollback {run.remaining[0].id}` undoes the latest."
     elif earlier := [each.id for each in run.remaining if each.id < run.id]:

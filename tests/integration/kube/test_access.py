@@ -12,12 +12,12 @@ import yaml
 
 from kuberemedy import KuberemedyError, Step
 from kuberemedy.core import storage
-from kuberemedy.kube import kinds, kubeconfig, server
+from kuberemedy.kube import kinds, server
 from kuberemedy.kube.changes import ObjectEditor
 from kuberemedy.kube.edits import Dependants, Edit, ObjectChange, Ref
 from kuberemedy.kube.shared import api_reading
 from kuberemedy.planning import areas
-from lab import Lab, ingress
+from lab import Lab, api_client, ingress
 from lab.api_server import inside
 from tests.support import ROOT, python_3_6
 from tests.support.kube.scalars import SCALARS
@@ -46,7 +46,7 @@ def api(shared_edge):
 def send(api):
     api.kubectl("delete", "configmap", "notes", "--ignore-not-found")
     api.kubectl("create", "configmap", "notes", "--from-literal=a=1")
-    with kubeconfig.opened(str(api.kubeconfig), None) as opened:
+    with api_client.opened(str(api.kubeconfig), None) as opened:
         yield opened
 
 
@@ -210,7 +210,7 @@ def test_a_failing_plugin_and_a_wrong_context_are_named(api, cli):
 def test_a_server_that_never_answers_times_out(api):
     with socket.create_server(("127.0.0.1", 6443)):
         Path("mute.conf").write_text(api.kubeconfig.read_text().replace("10.22.76.11", "127.0.0.1"))
-        with kubeconfig.opened("mute.conf", None) as mute:
+        with api_client.opened("mute.conf", None) as mute:
             assert "timed out" in api_reading.read_cluster(mute, [], 60)["error"]
 
 

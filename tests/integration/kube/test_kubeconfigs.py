@@ -25,11 +25,11 @@ import urllib3
 import yaml
 
 from kuberemedy import InputError
-from kuberemedy.kube import kubeconfig, lease, server
+from kuberemedy.kube import lease, server
 from kuberemedy.kube.changes import ObjectEditor
 from kuberemedy.kube.edits import Edit, ObjectChange, Ref
 from kuberemedy.kube.shared import api_reading
-from lab import Lab, admission_faults, programs
+from lab import Lab, admission_faults, api_client, programs
 from lab.api_server import ApiServer, inside
 from tests.integration.kube.test_access import step
 from tests.support import ROOT
@@ -77,7 +77,7 @@ def decoded(data):
 
 
 def ours(paths):
-    with suppress(InputError, api_reading.UnreachableError), kubeconfig.opened(paths, None) as send:
+    with suppress(InputError, api_reading.UnreachableError), api_client.opened(paths, None) as send:
         reply = send("POST", WHO, REVIEW, 10)
         return reply.body["status"]["userInfo"] if reply.is_ok else None
     return None
@@ -313,7 +313,7 @@ print(api_relay.Server("{os.path.abspath(write("config", cluster, api.admin))}")
 
 def test_each_failure_is_named(api):
     def error(cluster, user):
-        with kubeconfig.opened(write("config", {**api.cluster, **cluster}, user), None) as send:
+        with api_client.opened(write("config", {**api.cluster, **cluster}, user), None) as send:
             return api_reading.read_cluster(send, [], 10)["error"]
 
     closed = {"server": f"https://{api.node.address}:1"}
@@ -345,7 +345,7 @@ def unreliable(api, fate):
 
         do_GET = do_PUT = do_POST = do_DELETE = forward  # noqa: N815
 
-    with kubeconfig.opened(str(api.kubeconfig), None) as send, serving(Handler) as address:
+    with api_client.opened(str(api.kubeconfig), None) as send, serving(Handler) as address:
         yield write("unreliable", {"server": f"http://{address}"})
 
 
@@ -356,7 +356,7 @@ def test_a_write_whose_answer_is_lost_is_made_once(api, fate):
     messages = []
     with (
         unreliable(api, fate) as path,
-        kubeconfig.opened(path, None) as send,
+        api_client.opened(path, None) as send,
         server.using(server.Server(send, tell=messages.append)),
         lease.held("run", ()),
     ):

@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from kuberemedy.core import storage
-from kuberemedy.kube import kinds, kubeconfig
+from kuberemedy.kube import kinds
 from kuberemedy.kube.shared import api_reading
+from lab import api_client
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -51,7 +52,7 @@ def server(tmp_path, monkeypatch):
     }
     (tmp_path / "config").write_text(json.dumps(config))
     threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
-    with kubeconfig.opened(str(tmp_path / "config"), "a") as made.send:
+    with api_client.opened(str(tmp_path / "config"), "a") as made.send:
         yield made
     made.shutdown()
     made.server_close()

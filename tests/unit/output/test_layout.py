@@ -124,6 +124,15 @@ def test_a_caution_of_one_host_is_not_lost_among_hosts_with_the_same_change():
     assert "On three: It is not persistent." in text(fixed(*steps))
 
 
+def test_a_fix_says_once_that_it_is_not_persistent():
+    run = fixed(step("one", cautions=["It is not persistent."], survives_reboot=False))
+    own = replace(WARNING, subject=run.id, summary="This run's fix is not persistent.")
+    shown = text(replace(run, findings=[own]))
+    assert (shown.count("not persistent"), "warning" in shown) == (1, False)
+    for other in (replace(own, subject="an earlier run"), replace(own, host="two")):
+        assert text(replace(run, findings=[other])).count("not persistent") == 2
+
+
 def test_hosts_with_the_same_fix_are_shown_together():
     run = fixed(step("one"), step("two"))
     assert render.result(run)[:3] == [

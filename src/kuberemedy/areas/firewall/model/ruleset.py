@@ -145,6 +145,10 @@ class Place(NamedTuple):
         return f"{table}{self.chain} {self.position or 'policy'}"
 
 
+class UnlistedChains(str):
+    """A gap that the table itself shows: the chains that were not listed have no policy."""
+
+
 @dataclass(frozen=True, eq=False)
 class Ruleset:
     """Everything that filters packets on one host."""

@@ -9,7 +9,7 @@ from kuberemedy.areas.firewall.model.conditions import LOOSE_REVERSE_PATH, Rever
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, IN, OUT, SPORT, SRC
 from kuberemedy.areas.firewall.model.packets import Field, PacketSet, overlap, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
-from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset
+from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset, UnlistedChains
 from kuberemedy.areas.firewall.model.state import Host
 from kuberemedy.areas.firewall.model.traffic import first_packets
 from kuberemedy.areas.firewall.model.verdict import judge
@@ -124,7 +124,7 @@ def _parts(walk: Walk, hook: str) -> list[Part]:
     no_filter = RuleRef("filter", hook, None, "policy ACCEPT")
     undecided = describe.traffic(judgement.undecided, family)
     parts = [Part("unknown", undecided, RuleRef.of(d.place), d.reason) for d in judgement.doubts]
-    if gap := next((gap for gap in walk.ruleset.gaps if "cut short" not in gap), None):
+    if gap := next((g for g in walk.ruleset.gaps if not isinstance(g, UnlistedChains)), None):
         # The missing rules may drop what these rules accept. They cannot undo a drop.
         passed = describe.traffic(judgement.certain[0], family)
         parts += [Part("unknown", passed, no_filter, gap)] if passed else []

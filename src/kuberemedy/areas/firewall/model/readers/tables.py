@@ -7,7 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 
 from kuberemedy.areas.firewall.model.readers.rules import make_rule
 from kuberemedy.areas.firewall.model.readers.targets import TARGETS
-from kuberemedy.areas.firewall.model.ruleset import HOOKS, Chain, Policy, Rule, Table
+from kuberemedy.areas.firewall.model.ruleset import (
+    HOOKS,
+    Chain,
+    Policy,
+    Rule,
+    Table,
+    UnlistedChains,
+)
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.core.errors import InputError
 
@@ -139,7 +146,7 @@ class TableDraft:
             missing += self.policies
         self.policies.update(dict.fromkeys(missing))
         problem = f"{self.source} shows only {shown} of the {name} table, so it may be cut short"
-        return [f"{problem}. {GIVE_ALL}"]
+        return [UnlistedChains(f"{problem}. {GIVE_ALL}")]
 
     def _name_by_chains(self) -> str:
         hooks = set(self.policies)
