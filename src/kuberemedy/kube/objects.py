@@ -116,6 +116,10 @@ class Object:
         return f"{self.kind} {self.key}"
 
 
+def data_of(config_map: Object | None) -> Json:
+    return mapping(config_map.body, "data") if config_map else {}
+
+
 @dataclass
 class Objects:
     """A cluster's objects, and whether what is missing from them does not exist."""

@@ -49,7 +49,7 @@ def of(item: Object) -> Owner:
     if not release and marks.get(_MANAGED_BY) in ("Helm", "Tiller"):
         release = marks.get("app.kubernetes.io/instance", item.name)
     tools = [tool for mark, tool in _MARKS.items() if mark in marks]
-    tools += [_RECONCILERS[name] for name in _managers(item) if name in _RECONCILERS]
+    tools += [_RECONCILERS[name] for name in managers(item) if name in _RECONCILERS]
     for owner in mappings(item.body, "metadata", "ownerReferences"):
         tools.append(f"{text(owner, 'kind')} {text(owner, 'name')}")
     return Owner(release, tools[0] if tools else "")
@@ -77,8 +77,8 @@ def adoption(sibling: Object) -> Json:
 
 
 def manager(item: Object) -> str:
-    return next((name for name in MANAGERS if name in _managers(item)), "")
+    return next((name for name in MANAGERS if name in managers(item)), "")
 
 
-def _managers(item: Object) -> list[str]:
+def managers(item: Object) -> list[str]:
     return [text(each, "manager") for each in mappings(item.body, "metadata", "managedFields")]

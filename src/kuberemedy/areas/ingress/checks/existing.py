@@ -10,7 +10,7 @@ from kuberemedy.areas.ingress.checks.paths import Path
 from kuberemedy.areas.ingress.checks.reporting import finding, of_hop, of_path
 from kuberemedy.areas.ingress.model import fronts, hops
 from kuberemedy.areas.ingress.model.controllers.base import NGINX_FLAGS, Controller
-from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx, data_of
+from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx
 from kuberemedy.areas.ingress.model.controllers.traefik import Traefik
 from kuberemedy.areas.ingress.model.exposures import is_port
 from kuberemedy.areas.ingress.model.hops import Hop
@@ -18,7 +18,7 @@ from kuberemedy.core.findings import Finding
 from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import kinds, manifests
 from kuberemedy.kube.netpol import Peer
-from kuberemedy.kube.objects import Object, Objects, text
+from kuberemedy.kube.objects import Object, Objects, data_of, text
 from kuberemedy.kube.workloads import Workload
 
 

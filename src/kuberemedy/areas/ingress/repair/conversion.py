@@ -6,7 +6,7 @@ from kuberemedy.areas.ingress.checks import reporting
 from kuberemedy.areas.ingress.model import discovery, fronts, hops
 from kuberemedy.areas.ingress.model.balancers import Balancer
 from kuberemedy.areas.ingress.model.controllers import base, gateway
-from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx, data_of
+from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx
 from kuberemedy.areas.ingress.model.exposures import Port, is_port
 from kuberemedy.areas.ingress.model.kinds import (
     GATEWAY,
@@ -17,7 +17,7 @@ from kuberemedy.areas.ingress.model.kinds import (
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Finding, Report
 from kuberemedy.kube import kinds
-from kuberemedy.kube.objects import Json, Object, Objects, number, text
+from kuberemedy.kube.objects import Json, Object, Objects, data_of, number, text
 
 _VERSION = f"{GATEWAY_GROUP}/v1"
 _MOST_LISTENERS = 64

@@ -54,10 +54,8 @@ class Exposer(changes.ObjectEditor):
     _old_answer = ""
 
     def perform(self, step: Step) -> None:
-        api, check = (
-            server.current(),
-            storage.typed(step.proofs[0].probe, ConnectionCheck, "The step"),
-        )
+        api = server.current()
+        check = storage.typed(step.proofs[0].probe, ConnectionCheck, "The step")
         self._old_answer = ""
         if check.is_taken_over and check.hosts:
             self._old_answer = _connect(api, check.hosts[0], _port(api, check), check.speaks)[1]

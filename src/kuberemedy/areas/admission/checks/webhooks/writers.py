@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kuberemedy.areas.admission.model.kyverno.setup import Setup
 from kuberemedy.kube import kinds, owners
-from kuberemedy.kube.objects import Object, Objects, mappings, text
+from kuberemedy.kube.objects import Object, Objects
 
 # The prefix of the annotations that say how a fix weakened a configuration.
 MARK = "kuberemedy/weakened"
@@ -36,9 +36,7 @@ def of(configuration: Object, objects: Objects | None = None) -> Writer:
         return Writer(advice, is_controller=True)
     if owner:
         return Writer(f"The next upgrade of {owner} may undo it. Put it in the chart's values.")
-    managers = [
-        text(e, "manager") for e in mappings(configuration.body, "metadata", "managedFields")
-    ]
+    managers = owners.managers(configuration)
     if others := [name for name in managers if not name.startswith(_MANUAL_MANAGERS)]:
         advice = f"{others[0]} has written this configuration, and may again. Set it there."
         return Writer(advice, is_controller=True)

@@ -12,7 +12,7 @@ from kuberemedy.areas.admission.model.matching.answers import YES, Answer, all_o
 from kuberemedy.areas.admission.model.matching.requests import Request
 from kuberemedy.areas.admission.model.matching.webhooks import NEVER_SENT
 from kuberemedy.kube import kinds, services, workloads
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
+from kuberemedy.kube.objects import Object, Objects, data_of, mappings, number, text
 from kuberemedy.kube.shared import redaction
 
 _CONFIGURATION = "kyverno-resource-validating-webhook-cfg"
@@ -59,7 +59,7 @@ class Setup:
             name = workload.environment(container).get("INIT_CONFIG", name)
 
         def rank(each: Object) -> tuple[bool, ...]:
-            return each.namespace in homes, each.name == name, "resourceFilters" in _data(each)
+            return each.namespace in homes, each.name == name, "resourceFilters" in data_of(each)
 
         maps = [each for each in self.objects.of(kinds.CONFIG_MAP) if any(rank(each)[1:])]
         return max(maps, key=rank, default=None)
@@ -188,17 +188,13 @@ class Setup:
         return YES
 
     def _entry(self, key: str) -> str:
-        return text(_data(self.config_map), key)
+        return text(data_of(self.config_map), key)
 
     def _json(self, key: str) -> object:
         try:
             return json.loads(self._entry(key))
         except (ValueError, RecursionError):
             return {}
-
-
-def _data(config_map: Object | None) -> Json:
-    return mapping(config_map.body, "data") if config_map else {}
 
 
 def _is_for_resources(webhook: Webhook) -> bool:

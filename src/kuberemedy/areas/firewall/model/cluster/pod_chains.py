@@ -95,7 +95,7 @@ def restored(ruleset: Ruleset, real: Ruleset) -> Ruleset:
     """Puts the real chains back into a ruleset that has a digest, and keeps any edits."""
 
     def whole(table: Table) -> Table:
-        own = next(each for each in real.tables if each.is_version_of(table))
+        own = real.version_of(table)
         chains = {name: chain for name, chain in own.chains.items() if _CHAIN.match(name)}
         return replace(table, chains={**table.chains, **chains}) if chains else table
 

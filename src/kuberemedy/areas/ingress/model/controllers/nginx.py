@@ -16,7 +16,7 @@ from kuberemedy.areas.ingress.model.exposures import Port, Target, is_port
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.kube import edits, kinds, owners, services
 from kuberemedy.kube.edits import Dependants, ObjectChange, Ref
-from kuberemedy.kube.objects import Json, Object, mapping, number, text
+from kuberemedy.kube.objects import Object, data_of, number, text
 from kuberemedy.kube.workloads import protocol_of
 
 GRAMMAR = 'Write an entry as "PORT": NAMESPACE/SERVICE:PORT[:PROXY[:PROXY]].'
@@ -55,10 +55,6 @@ class Entry:
     def __str__(self) -> str:
         fields = ["PROXY" if is_on else "" for is_on in (self.decodes, self.encodes)]
         return ":".join([str(self.target), *fields]).rstrip(":")
-
-
-def data_of(config_map: Object | None) -> Json:
-    return mapping(config_map.body, "data") if config_map else {}
 
 
 class Nginx(Controller):

@@ -8,7 +8,7 @@ from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.exposures import Port, is_port
 from kuberemedy.core.errors import InputError
 from kuberemedy.kube import kinds, manifests
-from kuberemedy.kube.objects import mapping, mappings, text
+from kuberemedy.kube.objects import data_of, mappings, text
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read(controller: Controller) -> Static:
     for volume in mappings(controller.workload.spec, "volumes") if reads_a_file else ():
         name = text(volume, "configMap", "name")
         holder = controller.objects.get(kinds.CONFIG_MAP, controller.object.namespace, name)
-        data = mapping(holder.body, "data") if holder else {}
+        data = data_of(holder)
         for file in ("traefik.yaml", "traefik.yml", "traefik.toml"):
             if file in data:
                 return _from_file(text(data, file), file, f"{file} of {holder}")
