@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -20,12 +21,23 @@ _OF_A_CLUSTER = (
     "kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubeadm",
     "kubectl", "kubelet", "loopback", "nginx", "ptp", "runc", "traefik",
 )  # fmt: skip
+_preferred: list[str] = []
 
 
 def path(name: str) -> Path:
     for found in _candidates(name):
         return found
     raise LabError(_lacking(name))
+
+
+@contextmanager
+def preferring(folder: str) -> Iterator[None]:
+    """Within the block, `path` looks in that folder of programs.txt first."""
+    _preferred.append(folder)
+    try:
+        yield
+    finally:
+        _preferred.pop()
 
 
 def every(name: str) -> list[Path]:
@@ -72,7 +84,7 @@ def _lacking(names: str) -> str:
 
 
 def _candidates(name: str) -> Iterator[Path]:
-    for folder in re.findall(r"^\w\S*", _PINS.read_text(), re.MULTILINE):
+    for folder in [*_preferred, *re.findall(r"^\w\S*", _PINS.read_text(), re.MULTILINE)]:
         if (_FETCHED / folder / ".pin").exists():
             places = (_FETCHED / folder / place / name for place in _PLACES)
             yield from (place.resolve() for place in places if place.is_file())

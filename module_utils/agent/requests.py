@@ -1,5 +1,6 @@
 """Answers one request from the controller."""
 
+import time
 from typing import Any, Callable, Dict, List
 
 from . import guard, node_areas, node_claim, node_journal
@@ -38,6 +39,7 @@ def _observe(request: Message) -> Message:
     parameters = request.get("parameters", {})
     return {
         **lock,
+        "clock": time.time(),
         "facts": {
             name: node_areas.observer(name)(**parameters.get(name, {})) for name in request["areas"]
         },

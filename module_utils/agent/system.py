@@ -16,6 +16,8 @@ _MORE_FOLDERS = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
 _BUNDLED_FOLDERS = "/var/lib/rancher/k3s/data/current/bin/aux"
 _COMMAND_SECONDS = 60
 _POLL_SECONDS = 0.3
+# It has a name in `time` only from Python 3.7 on.
+_CLOCK_BOOTTIME = 7
 
 
 class NodeError(Exception):
@@ -55,11 +57,28 @@ def run(
     with_warnings: bool = False,
     seconds: float = _COMMAND_SECONDS,
 ) -> str:
+    done = _finished(command, stdin, seconds)
+    if done.returncode:
+        complaint = " ".join(done.stderr.decode("utf-8", "replace").split())
+        raise NodeError("`{}` failed: {}".format(" ".join(command), complaint))
+    output = done.stdout + (done.stderr if with_warnings else b"")
+    return output.decode("utf-8", "surrogateescape")
+
+
+def output_of(command: List[str], seconds: float) -> str:
+    """All that a program prints, whatever its exit code."""
+    done = _finished(command, "", seconds)
+    return (done.stdout + done.stderr).decode("utf-8", "replace")
+
+
+def _finished(
+    command: List[str], stdin: str, seconds: float
+) -> "subprocess.CompletedProcess[bytes]":
     program = which(command[0])
     if program is None:
         raise NodeError("{} is not installed".format(command[0]))
     try:
-        done = subprocess.run(
+        return subprocess.run(
             [program, *command[1:]],
             input=stdin.encode("utf-8", "surrogateescape"),
             stdout=subprocess.PIPE,
@@ -71,11 +90,6 @@ def run(
         raise TimedOutError("{} did not end in {} s".format(command[0], seconds)) from None
     except OSError as error:
         raise NodeError("{} did not run: {}".format(command[0], error)) from None
-    if done.returncode:
-        complaint = " ".join(done.stderr.decode("utf-8", "replace").split())
-        raise NodeError("`{}` failed: {}".format(" ".join(command), complaint))
-    output = done.stdout + (done.stderr if with_warnings else b"")
-    return output.decode("utf-8", "surrogateescape")
 
 
 def read(path: str) -> str:
@@ -87,7 +101,7 @@ def read(path: str) -> str:
         return ""
 
 
-def write(path: str, content: bytes) -> None:
+def write(path: str, content: bytes, new_mode: int = 0o644) -> None:
     """Whole or not at all, through any link, with the old file's owner, mode and SELinux label."""
     path = os.path.realpath(path)
     descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".kuberemedy-")
@@ -100,7 +114,7 @@ def write(path: str, content: bytes) -> None:
             # The folder's default ACL would let in users that the old file kept out.
             with suppress(OSError):
                 os.removexattr(draft, "system.posix_acl_access")
-        os.chmod(draft, 0o644)
+        os.chmod(draft, new_mode)
         with suppress(FileNotFoundError):
             os.chown(draft, os.stat(path).st_uid, os.stat(path).st_gid)
             shutil.copystat(path, draft)
@@ -172,6 +186,15 @@ def own_process(*programs: str) -> Optional[str]:
 def process_status(pid: str) -> List[str]:
     """The fields of its `stat` that follow the name. There are none if it has gone."""
     return read("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+
+
+def started_at(pid: Optional[str]) -> float:
+    """When a process started, by the node's clock. 0 if there is none."""
+    status = process_status(pid) if pid else []
+    if not status:
+        return 0
+    boot = time.time() - time.clock_gettime(_CLOCK_BOOTTIME)
+    return boot + int(status[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def network_namespace(pid: str) -> Optional[str]:

@@ -3,25 +3,17 @@
 import glob
 import os
 import re
-import socket
 from contextlib import suppress
 from typing import Any, Dict, List, Optional
 from urllib.parse import urlsplit
 
-from ..agent.system import NodeError, imported, own_process, process_status, read, run, wait_for
-from ..kube import own_api_server, redaction
+from ..agent.system import NodeError, imported, own_process, process_status, read, wait_for
+from ..host import logs, runtime, sockets
+from ..kube import own_api_server
 from ..staticpod import kubelet
 
 Facts = Dict[str, Any]
 
-# A node has one of these once it has joined a cluster, and none after a reset.
-_KUBELET_KUBECONFIGS = (
-    "/etc/kubernetes/kubelet.conf",
-    "/etc/kubernetes/bootstrap-kubelet.conf",
-    "/var/lib/kubelet/kubeconfig",
-    "/var/lib/rancher/*/agent/kubelet.kubeconfig",
-    "/var/lib/k0s/kubelet.conf",
-)
 _KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 # Each overrides those after it.
 _KUBELET_SETTINGS = (
@@ -35,38 +27,21 @@ _ENDPOINT = re.compile(
     r"""["']?(?:unix://)?(/[^\s"',\\]+)"""
 )
 _SERVER = re.compile(r"""(?m)^[\s-]*"?server"?:\s*["']?(https://[^\s"'@]+)["',\s]*$""")
-_USUAL_SOCKETS = (
-    "/run/containerd/containerd.sock",
-    "/run/k3s/containerd/containerd.sock",
-    "/run/k0s/containerd.sock",
-    "/run/crio/crio.sock",
-    "/run/cri-dockerd.sock",
-    "/run/docker.sock",
-)
 _API_SERVER_CERTIFICATES = (
     "/etc/kubernetes/pki/apiserver.crt",
     "/etc/kubernetes/ssl/apiserver.crt",
     "/var/lib/rancher/*/server/tls/serving-kube-apiserver.crt",
     "/var/lib/k0s/pki/server.crt",
 )
-# A gRPC server answers HTTP/2's greeting at once.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
-_SECONDS = 3
 # How long a kubelet may take from its start until it listens.
 _START_SECONDS = 10
-_LISTENING, _STOPPED = "0A", "T"
-_LOG_LINES, _LINE_LENGTH = 4, 400
-# The kubelet and the runtime quote containers' commands, variables and output.
-_OF_A_WORKLOAD = re.compile(
-    r"(?:&(?:Container|Pod)\w*\{|\b(?:cmd|\w*[cC]ommand|args|env|output)=|\bExec(?:Sync)? for ).*"
-)
-_ERROR_LINE = re.compile(r"(?i)(?:^|\s)[EF]\d{4} |\b(?:error|fatal|panic)\b")
+_STOPPED = "T"
 
 
 def observe() -> Facts:
-    joined = _existing(*_KUBELET_KUBECONFIGS)
+    joined = kubelet.kubeconfigs()
     facts: Facts = {"hostname": kubelet.node_name()}
-    facts["is_joined"] = bool(joined or _existing(_KUBELET_CONFIG, "/var/lib/kubelet/pods/*"))
+    facts["is_joined"] = kubelet.is_joined()
     if facts["is_joined"] or kubelet.pid():
         facts["kubelet"] = _kubelet()
         facts["runtime"] = _runtime()
@@ -86,48 +61,26 @@ def _kubelet() -> Facts:
         problem = "it is not running"
     elif process_status(pid)[:1] == [_STOPPED]:
         problem = "its process is stopped by a signal"
-    elif not wait_for(lambda: _listens(pid) or not process_status(pid), _START_SECONDS):
+    elif not wait_for(lambda: sockets.ports_of(pid) or not process_status(pid), _START_SECONDS):
         problem = "it runs, but does not finish starting"
-    elif not _listens(pid):
+    elif not sockets.ports_of(pid):
         problem = "it starts, and then exits"
-    return {"problem": problem, "log": _log_of_unit("kubelet", "k3s*", "rke2-*") if problem else []}
-
-
-def _listens(pid: str) -> bool:
-    """On any port, since its settings may move or close each of them."""
-    tables = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
-    listening = {"socket:[{}]".format(r[9]) for r in map(str.split, tables) if r[3] == _LISTENING}
-    for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
-        with suppress(OSError):
-            if os.readlink(descriptor) in listening:
-                return True
-    return False
+    return dict(
+        _logged(logs.of_unit("kubelet", "k3s*", "rke2-*") if problem else []), problem=problem
+    )
 
 
 def _runtime() -> Facts:
     flagged = kubelet.flag("container-runtime-endpoint").replace("unix://", "")
     files = [kubelet.flag("config"), *_KUBELET_SETTINGS]
     stated = [flagged] if flagged else _ENDPOINT.findall("\n".join(map(read, files)))
-    sockets = stated[:1] or _existing(*_USUAL_SOCKETS) or list(_USUAL_SOCKETS[:1])
-    for path in sockets:
-        problem = _why_no_answer(path)
+    usual = runtime.USUAL_SOCKETS
+    for path in stated[:1] or _existing(*usual) or usual[:1]:
+        problem = runtime.why_no_answer(path)
         if not problem:
             return {"address": path}
     unit = "crio" if "crio" in path else "docker" if "docker" in path else "containerd"
-    return {"address": path, "problem": problem, "log": _log_of_unit(unit)}
-
-
-def _why_no_answer(path: str) -> str:
-    try:
-        with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(_SECONDS)
-            link.connect(path)
-            link.sendall(_GREETING)
-            return "" if link.recv(1) else "it closes the connection"
-    except socket.timeout:
-        return "no answer in {} s".format(_SECONDS)
-    except OSError as error:
-        return str(error.strerror or error).lower()
+    return dict(_logged(logs.of_unit(unit)), address=path, problem=problem)
 
 
 def _kubelets_server(kubeconfig: str) -> Optional[Facts]:
@@ -161,13 +114,13 @@ def _api_server() -> Facts:
     facts: Facts = imported("kube.api_attempt").attempt(address, path)
     facts["is_running"] = bool(own_process("kube-apiserver"))
     facts["lacks_manifest"] = _lacks_manifest("kube-apiserver")
-    return dict(facts, log=_log_of_pod("kube-apiserver") if facts["problem"] else [])
+    return dict(facts, **_logged(logs.of_pod("kube-apiserver") if facts["problem"] else []))
 
 
 def _stopped_programs() -> Facts:
     """Only under kubeadm: elsewhere they may be parts of another program."""
     return {
-        name: {"lacks_manifest": _lacks_manifest(name), "log": _log_of_pod(name)}
+        name: dict(_logged(logs.of_pod(name)), lacks_manifest=_lacks_manifest(name))
         for name in ("kube-scheduler", "kube-controller-manager")
         if _existing("/etc/kubernetes/{}.conf".format(name[len("kube-") :]))
         and not own_process(name)
@@ -188,26 +141,5 @@ def _existing(*patterns: str) -> List[str]:
     return [path for pattern in patterns for path in sorted(glob.glob(pattern))]
 
 
-def _log_of_unit(name: str, *others: str) -> List[str]:
-    units = ["--unit=" + each for each in (name, *others)]
-    text = ""
-    with suppress(NodeError):
-        text = run(["journalctl", "--quiet", "--lines=40", *units], seconds=_SECONDS)
-    return _last_lines((text or kubelet.log_tail("/var/log/{}.log".format(name))).splitlines())
-
-
-def _log_of_pod(name: str) -> List[str]:
-    uids = [u for u, pod in kubelet.logged_pods().items() if pod.startswith("kube-system_" + name)]
-    files = [path for uid in uids for path in kubelet.log_files(uid)]
-    with suppress(OSError, ValueError):
-        return _last_lines(kubelet.log_lines(max(files, key=os.path.getmtime)))
-    return _log_of_unit(name)
-
-
-def _last_lines(log: List[str]) -> List[str]:
-    """The last lines, and before them the last error if it came earlier."""
-    kept = redaction.of_text(_OF_A_WORKLOAD.sub("...", "\n".join(log[-40:])))
-    lines = [line.rstrip() for line in kept.splitlines() if line.strip()]
-    last = lines[-_LOG_LINES:]
-    errors = [line for line in lines if _ERROR_LINE.search(line)][-1:]
-    return [line[:_LINE_LENGTH] for line in [e for e in errors if e not in last] + last]
+def _logged(log: List[str]) -> Facts:
+    return {"log": logs.last_lines(log), "exit_reason": logs.why_it_exited(log)}

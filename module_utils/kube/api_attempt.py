@@ -16,7 +16,7 @@ _SECONDS = 5
 def attempt(address: str, kubeconfig: Optional[str]) -> Dict[str, Any]:
     """With the kubeconfig's login, or else with none."""
     if kubeconfig is None:
-        return {"address": address, "problem": _readiness(address)}
+        return {"address": address, "problem": readiness(address)}
     facts = {"address": address, "kubeconfig": kubeconfig}
     try:
         server = api_relay.Server(kubeconfig)
@@ -27,13 +27,13 @@ def attempt(address: str, kubeconfig: Optional[str]) -> Dict[str, Any]:
     except UnreachableError as error:
         # What we cannot read in the file says nothing of the server.
         if str(error).startswith(kubeconfig):
-            return dict(facts, untried=str(error), problem=_readiness(address))
+            return dict(facts, untried=str(error), problem=readiness(address))
         return dict(facts, problem=str(error))
     is_served = reply.is_ok or reply.status in (403, 404)
     return dict(facts, status=reply.status, problem="" if is_served else reply.complaint)
 
 
-def _readiness(address: str) -> str:
+def readiness(address: str) -> str:
     # Nothing secret is sent, so the server's certificate is not verified.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

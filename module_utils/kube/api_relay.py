@@ -32,7 +32,7 @@ class Server:
         self._path = path
         self._text = _administrators_part(system.read(path))
         # It may be set to another address of the same cluster.
-        self.address = self._field("server")
+        self.address = self.field("server")
         self._context: Optional[ssl.SSLContext] = None
 
     def send(self, method: str, path: str, body: Optional[Json], seconds: float) -> Reply:
@@ -51,26 +51,26 @@ class Server:
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise api_transport.failure(error) from None
 
-    def _field(self, name: str) -> str:
+    def field(self, name: str) -> str:
         pattern = r"""^[\s-]*"?{}"?:[ \t]*["']?([^\s"']+)""".format(name)
         found = set(re.findall(pattern, self._text, re.MULTILINE))
         if len(found) > 1:
             raise UnreachableError("{} has more than one {}".format(self._path, name))
         return found.pop() if found else ""
 
-    def _pem(self, name: str) -> bytes:
-        if self._field(name + "-data"):
-            return base64.b64decode(self._field(name + "-data"))
-        if not self._field(name):
+    def pem(self, name: str) -> bytes:
+        if self.field(name + "-data"):
+            return base64.b64decode(self.field(name + "-data"))
+        if not self.field(name):
             raise UnreachableError("{} has no {}".format(self._path, name))
-        with open(os.path.join(os.path.dirname(self._path), self._field(name)), "rb") as file:
+        with open(os.path.join(os.path.dirname(self._path), self.field(name)), "rb") as file:
             return file.read()
 
     def _credentials(self) -> ssl.SSLContext:
-        context = api_transport.trusting(self._pem("certificate-authority").decode())
+        context = api_transport.trusting(self.pem("certificate-authority").decode())
         # ssl takes a key from a file alone. /run is in memory.
         with tempfile.NamedTemporaryFile(dir="/run") as file:
-            file.write(self._pem("client-certificate") + b"\n" + self._pem("client-key"))
+            file.write(self.pem("client-certificate") + b"\n" + self.pem("client-key"))
             file.flush()
             context.load_cert_chain(file.name)
         return context

@@ -12,6 +12,23 @@ from ..agent.system import NodeError, own_process, read, run
 _LOGS = "/var/log/pods"
 _LOG_BYTES = 64 * 1024
 _PROGRAMS = ("kubelet", "kubelite", "hyperkube", "k3s", "k3s-server", "k3s-agent")
+# A node has one of these once it has joined a cluster, and none after a reset.
+_KUBECONFIGS = (
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/bootstrap-kubelet.conf",
+    "/var/lib/kubelet/kubeconfig",
+    "/var/lib/rancher/*/agent/kubelet.kubeconfig",
+    "/var/lib/k0s/kubelet.conf",
+)
+
+
+def kubeconfigs() -> List[str]:
+    return [path for pattern in _KUBECONFIGS for path in sorted(glob.glob(pattern))]
+
+
+def is_joined() -> bool:
+    signs = ("/var/lib/kubelet/config.yaml", "/var/lib/kubelet/pods/*")
+    return bool(kubeconfigs()) or any(map(glob.glob, signs))
 
 
 def pid() -> Optional[str]:

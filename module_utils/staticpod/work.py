@@ -1,11 +1,10 @@
 """The work folder of one change to a static pod: its progress, and the old manifests."""
 
-import json
 import os
 import shutil
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Dict, Optional
 
-from ..agent import node_journal
+from ..agent.progress import Progress
 from ..agent.system import NodeError, read, sync_folder, write
 from . import manifest_files, placeholders
 from .program import Program
@@ -13,37 +12,15 @@ from .program import Program
 Message = Dict[str, Any]
 
 
-class Work:
-    """Each stage is safe to repeat, since a crash may come before it is recorded."""
-
+class Work(Progress):
     def __init__(self, step: Message, program: Program) -> None:
+        super().__init__(step, program.name)
         self.program = program
-        self.name = step["made_as"]
-        self.order = step["change"]
-        self.digests = step["precondition"]["files"]
-        self.folder = node_journal.path(self.name, "." + program.name)
         self.manifest: str = self.order["manifest"]
         # The kubelet skips a name with a leading dot.
         self._parked = os.path.join(
             os.path.dirname(self.manifest), ".kuberemedy-" + os.path.basename(self.manifest)
         )
-        self._progress_file = os.path.join(self.folder, "progress.json")
-        self.progress: Message = json.loads(read(self._progress_file) or "{}")
-
-    def once(self, stage: str, action: Callable[[], Any] = lambda: None) -> Any:
-        if stage not in self.progress:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-            # First, since the action may record stages of its own.
-            result = action()
-            progress = dict(self.progress, **{stage: result})
-            write(self._progress_file, json.dumps(progress, indent=1).encode())
-            sync_folder(self.folder)
-            self.progress = progress
-        return self.progress[stage]
-
-    def forget(self, *stages: str) -> None:
-        """Makes stages run again, because an interruption has made their results stale."""
-        self.progress = {name: v for name, v in self.progress.items() if name not in stages}
 
     def require_unchanged(self) -> None:
         for path, digest in self.digests.items():
@@ -53,12 +30,15 @@ class Work:
     def back_up(self) -> None:
         self.require_unchanged()
         for path in self.digests:
-            write(self._backup(path), manifest_files.encoded(read(path)))
-            shutil.copystat(path, self._backup(path))
+            self.keep(path)
+
+    def keep(self, path: str) -> None:
+        write(self.backup_of(path), manifest_files.encoded(read(path)))
+        shutil.copystat(path, self.backup_of(path))
 
     def remove_strays(self) -> None:
         for path in filter(os.path.lexists, self.order["strays"]):
-            if read(path) != read(self._backup(path)):
+            if read(path) != read(self.backup_of(path)):
                 raise NodeError("{} has changed since it was read".format(path))
             os.remove(path)
 
@@ -79,14 +59,18 @@ class Work:
     def restore(self, text: Optional[str] = None) -> None:
         """Puts the old files back. With `text`, writes only that, as the manifest."""
         self._put(self._with_secrets(text) if text else self.original)
-        for path in [] if text else self.order["strays"]:
+        if not text:
+            self.restore_strays()
+
+    def restore_strays(self) -> None:
+        for path in self.order["strays"]:
             if not os.path.lexists(path):
-                write(path, manifest_files.encoded(read(self._backup(path))))
-                shutil.copystat(self._backup(path), path)
+                write(path, manifest_files.encoded(read(self.backup_of(path))))
+                shutil.copystat(self.backup_of(path), path)
 
     @property
     def original(self) -> str:
-        return read(self._backup(self.manifest))
+        return read(self.backup_of(self.manifest))
 
     @property
     def locations(self) -> str:
@@ -125,5 +109,5 @@ class Work:
             os.rename(self._parked, self.manifest)
         sync_folder(os.path.dirname(self.manifest))
 
-    def _backup(self, path: str) -> str:
+    def backup_of(self, path: str) -> str:
         return os.path.join(self.folder, "before-" + os.path.basename(path))

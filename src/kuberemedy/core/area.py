@@ -13,7 +13,7 @@ from kuberemedy.core.snapshot import Document, Node, Snapshot
 
 Role = Literal["control-plane", "worker", "etcd"]
 Form = Literal["text", "log", "static-pod", "exact", "chart", "helm-values"]
-# By step id, what the step needs in order to work: each Port, and each write to the API server.
+# By step id, what the step needs: each Port and Working, and each write to the API server.
 Needs = Mapping[str, Sequence[object]]
 
 
@@ -60,6 +60,7 @@ class Observer:
 class Nodes:
     """What an area reads on nodes."""
 
+    # The area's own comes first. It may also read what another area's observer finds.
     observers: tuple[Observer, ...]
     # Only the nodes that have one of these roles. With none, every node.
     roles: tuple[Role, ...] = ()
@@ -103,6 +104,13 @@ class Port:
     number: int
 
 
+@dataclass(frozen=True)
+class Working:
+    """A need: this must work on the step's node."""
+
+    part: Literal["kubelet", "kubelet-login", "etcd", "api-server-certificates"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Area:
     # What it reads: any of nodes, API objects and files.
@@ -134,8 +142,8 @@ class Area:
         return (*self.variables, *(self.nodes.variables if self.nodes else ()))
 
     def observes(self, node: Node) -> bool:
-        """Whether the node has facts from one of this area's observers."""
-        return bool(self.nodes and any(each.name in node.facts for each in self.nodes.observers))
+        """Whether the node has facts from this area's own observer."""
+        return bool(self.nodes and self.nodes.observers[0].name in node.facts)
 
 
 def file_types(areas: Iterable[Area], form: Form) -> list[FileType]:

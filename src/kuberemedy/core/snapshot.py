@@ -9,6 +9,8 @@ from kuberemedy.core import storage
 from kuberemedy.core.findings import Finding
 
 FORMAT = "kuberemedy.snapshot"
+# The seconds by which two clocks may differ.
+CLOCK_TOLERANCE = 60
 
 # `refused`: never made. `armed`: begun, and not yet verified. With a timer, the node undoes it.
 # `unknown`: contact was lost before it ended. `superseded`: someone else took it over.
@@ -58,6 +60,8 @@ class Node:
     changes: list[NodeChange] = field(default_factory=list)
     # By the change's id, why its record in the node's journal could not be read.
     damaged: dict[str, str] = field(default_factory=dict)
+    # The seconds by which its clock is, at the least, ahead of the controller's.
+    clock_offset: float | None = None
     # Why the node could not be read.
     error: str | None = None
     # False outside --limit: the node is read and probed from, and never changed.
@@ -118,6 +122,8 @@ class ClusterState:
     # The kubeconfig's context, or else the control-plane node that asked.
     context: str = ""
     through: str = ""
+    # The kubeconfig's client certificate, as PEM.
+    certificate: str = ""
     uid: str = ""
     version: str = ""
     # When the reading began, in seconds since 1970 by the API server's clock. 0 if it is not known.

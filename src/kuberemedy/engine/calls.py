@@ -54,7 +54,11 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
         if request.may_change:
             rights = {"repairs": request.command.repairs, "is_selected": node.selected}
             order["lock"] = {**_signature(folder), **rights}
+        asked_at = time.time()
         answer = call(order)
+        if clock := answer.get("clock"):
+            # The node looked at its clock at some time during the call.
+            node = replace(node, clock_offset=clock - min(max(clock, asked_at), time.time()))
         if answer.get("api"):
             answer["api"] = cluster.completed(folder, host, answer["api"], call)
     except CallError as error:
@@ -91,6 +95,9 @@ def apply(folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:
     if failures.has_stopped(folder):
         return False
     steps = [step for step in wave.steps if step.host == host]
+    if reasons := failures.skipped(folder, steps):
+        folder.journal.write(EventKind.SKIPPED, f"not changed. {min(reasons.values())}", host)
+        return False
     if awaited := phases.awaited(folder, steps[0]):
         folder.journal.write(EventKind.SKIPPED, f"not changed, since {awaited} was not made", host)
         return False
@@ -247,7 +254,7 @@ def _roll_back(folder: RunFolder, wave: Wave, undo: Undo, host: str, channel: Ch
         if is_rollback and (folder.has(CANCEL) or folder.journal.of_kind(EventKind.FAILED)):
             return False
         if obstacle := undoing.obstacle(folder, undo):
-            record(storage.plain(replace(change, detail=f"not rolled back: {obstacle}")))
+            record(storage.plain(replace(change, detail=f"{history.NOT_ROLLED_BACK}: {obstacle}")))
             return False
         order = {"operation": "undo", "change": change.change, "reason": undo.reason}
         more = {"rollback": True, "is_claimed": bool(wave.claims), **_signature(folder)}
@@ -258,7 +265,9 @@ def _roll_back(folder: RunFolder, wave: Wave, undo: Undo, host: str, channel: Ch
         except CallError as error:
             answer = storage.plain(replace(begun, detail=f"no answer to its rollback: {error}"))
         if "error" in answer:
-            answer = storage.plain(replace(change, detail=f"not rolled back: {answer['error']}"))
+            answer = storage.plain(
+                replace(change, detail=f"{history.NOT_ROLLED_BACK}: {answer['error']}")
+            )
         if record(answer).state in history.IN_PLACE:
             if is_rollback and not change.has_timer:
                 # It may depend on earlier changes, as a new etcd voter does on an opened port.

@@ -228,7 +228,8 @@ def _read(context: Context, request: Request) -> ClusterState:
     with closing(kubeconfig.Client(context)) as client:
         wanted = [{**want, "outline": releases.outline} for want in wants(request)]
         seen = api_reading.read_cluster(client.send, wanted, _READ_SECONDS)
-    return ClusterState(**seen, server=context.server, context=context.name)
+    own = kubeconfig_files.client_certificate(context.user)
+    return ClusterState(**seen, server=context.server, context=context.name, certificate=own)
 
 
 def _readers(request: Request) -> list[str]:

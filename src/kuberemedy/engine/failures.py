@@ -1,7 +1,8 @@
 """How far a failure reaches.
 
-A step on the controller that was refused or undone has left all as it was. It stops only its own
-area, and the steps that need it. Any other failure stops the run.
+A step on the controller that was refused or undone has left all as it was, and so has one that
+touches a single node and has no timer. It stops only its own area, and the steps that need it. Any
+other failure stops the run.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ def has_stopped(folder: RunFolder) -> bool:
 
 
 def skipped(folder: RunFolder, steps: Sequence[Step]) -> dict[str, str]:
-    """By id, why each step is not tried after a failure on the controller."""
+    """By id, why each step is not tried after a failure that did not stop the run."""
     stopped = set(_contained(folder).values())
     if not stopped:
         return {}
@@ -48,7 +49,12 @@ def hosts_needed(folder: RunFolder, steps: Sequence[Step]) -> list[str]:
 
 
 def _contained(folder: RunFolder) -> dict[str, str]:
-    """By the change's id, the area of each failure on the controller."""
+    """By the change's id, the area of each failure that does not stop the run."""
     failed = history.changes_in(folder.journal.of_kind(EventKind.REFUSED, EventKind.UNDONE))
-    areas = {s["id"]: s["area"] for s in folder.journal.planned if s["runs_on"] == "controller"}
+    areas = {
+        s["id"]: s["area"]
+        for s in folder.journal.planned
+        if s["runs_on"] == "controller"
+        or (s["undo"] == "compensated" and not s["locks"] and not s["group"])
+    }
     return {c.id: areas[name] for c in failed.values() for name in c.steps if name in areas}

@@ -27,7 +27,7 @@ def packages() -> dict[str, dict[str, str]]:
 
 def has_steps(area: str) -> bool:
     """Whether the area can change a node."""
-    return (_ROOT / area / "steps.py").is_file()
+    return (_ROOT / area.replace("-", "_") / "steps.py").is_file()
 
 
 def used_by(request: dict[str, Any]) -> set[str]:

@@ -28,7 +28,7 @@ from kuberemedy.engine.waves import Wave
 from kuberemedy.planning import staleness
 
 # One fault can hide another, but not without end.
-MOST_ROUNDS = 3
+MOST_ROUNDS = 5
 PROGRESS = "progress"
 
 

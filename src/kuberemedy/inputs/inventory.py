@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from kuberemedy.core.errors import InputError
+from kuberemedy.core.snapshot import Node
 
 # Those of Kubespray, k3s-ansible and rke2-ansible, and what people write by hand. Without a prefix,
 # `servers` and `controllers` could be any machines.
@@ -25,6 +26,11 @@ _VAGUE = {"nodes", "agents"}
 
 def roles(groups: Iterable[str]) -> set[str]:
     return {role for group in groups if (role := _role(group))}
+
+
+def hosts_with(nodes: Mapping[str, Node], *wanted: str) -> list[str]:
+    """Those that have one of these roles."""
+    return [host for host, node in nodes.items() if roles(node.groups).intersection(wanted)]
 
 
 @cache

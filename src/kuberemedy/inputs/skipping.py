@@ -34,13 +34,6 @@ _SUMMARIES = {
     r"^NAME(?:SPACE +NAME)? +(?:READY +STATUS|STATUS +ROLES)\b": (
         "kubectl's table leaves out most fields; give the output of `kubectl get -o yaml`"
     ),
-    r"The connection to the server \S+ was refused|Unable to connect to the server: ": (
-        "it holds an error from kubectl; diagnose the cluster itself, with -i INVENTORY"
-    ),
-    r"\bkubelet\[\d+\]: |\b[EF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run)\.go:": (
-        "logs of the kubelet and the control plane are not read; diagnose the cluster itself, with"
-        " -i INVENTORY"
-    ),
     r"^https?://\S+:2379 is unhealthy|\bID +\| +STATUS +\| +NAME +\| +PEER ADDRS": (
         "etcdctl's output is not read; give etcd's manifest and log"
     ),

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from kuberemedy.core import storage, text
 from kuberemedy.core.errors import InputError
 from kuberemedy.kube import manifests
 from kuberemedy.kube.objects import Json
-from kuberemedy.kube.shared import redaction
+from kuberemedy.kube.shared import cluster_ca, redaction
 
 _PROXY_SCHEMES = ("http", "https", "socks5")
 
@@ -132,6 +133,14 @@ def pem(path: str, data: str) -> str:
     except ValueError:
         raise InputError("A certificate or key in the kubeconfig is not valid base64.") from None
     return content.decode("ascii", "ignore")
+
+
+def client_certificate(user: User) -> str:
+    """Without a key that the same file may hold."""
+    with suppress(InputError):
+        text = pem(user.client_certificate, user.client_certificate_data)
+        return "".join(cluster_ca.by_key(text).values())
+    return ""
 
 
 def document(path: str) -> Any:

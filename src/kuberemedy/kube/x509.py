@@ -100,6 +100,11 @@ def trust_path(chain: Sequence[Certificate], roots: Sequence[Certificate]) -> li
     return []
 
 
+def share_a_key(some: Sequence[Certificate], others: Sequence[Certificate]) -> bool:
+    """A CA that is renewed keeps its key."""
+    return any(one.public_key() == other.public_key() for one in some for other in others)
+
+
 def is_expired(certificate: Certificate, now: datetime) -> bool:
     return now > certificate.not_valid_after_utc
 

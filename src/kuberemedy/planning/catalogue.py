@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from kuberemedy.core import storage
 from kuberemedy.core.errors import InputError
@@ -45,7 +45,7 @@ class Entry:
     is_local: bool = False
     # It can remain for a minute or two after its cause is fixed.
     lags: bool = False
-    # ID:SUBJECT patterns of the errors that can cause it.
+    # ID:SUBJECT patterns of the errors that can cause it. Other areas' are in causes.toml.
     follows: list[str] = field(default_factory=list)
 
 
@@ -67,11 +67,17 @@ def sections() -> list[Section]:
         folder / "findings.toml"
         for folder in dict.fromkeys([root / "planning", root / "engine", *folders])
     ]
-    return [
-        storage.typed(tomllib.loads(file.read_text("utf-8")), Section, str(file))
-        for file in files
-        if file.exists()
-    ]
+    found = [storage.typed(_read(file), Section, str(file)) for file in files if file.exists()]
+    causes = _read(root / "planning/causes.toml")
+    for section in found:
+        for name, entry in section.findings.items():
+            for cause in causes["follows"].get(name, ()):
+                entry.follows.extend(causes["groups"].get(cause, [cause]))
+    return found
+
+
+def _read(file: Path) -> dict[str, Any]:
+    return tomllib.loads(file.read_text("utf-8"))
 
 
 def entries() -> dict[str, Entry]:

@@ -8,7 +8,7 @@ from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Plan, Step, Unfixed, later_needs
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.kube.changes import Writer
-from kuberemedy.planning import areas
+from kuberemedy.planning import areas, catalogue
 
 
 def obstacles_in(snapshot: Snapshot, plan: Plan) -> dict[str, list[str]]:
@@ -38,11 +38,13 @@ def linked(plan: Plan, obstacles: Mapping[str, Collection[str]]) -> Plan:
         for key in step.mends:
             fixers.setdefault(key, []).append(step)
     errors = {same[0].key: same for same in grouping.by(plan.errors, lambda error: error.key)}
+    entries = catalogue.entries()
     steps: list[Step] = []
     unfixed = list(plan.unmended)
     dropped: dict[str, str] = {}
     for step in plan.steps:
         in_the_way = [error for key in obstacles.get(step.id, ()) for error in errors.get(key, ())]
+        in_the_way = [e for e in in_the_way if e.host == step.host or not entries[e.id].is_local]
         first = [(error, _fixing(error, fixers.get(error.key, ()))) for error in in_the_way]
         reasons = [_reason(error, step) for error, ids in first if not ids]
         reasons += (dropped[name] for name in step.needs if name in dropped)
@@ -55,7 +57,24 @@ def linked(plan: Plan, obstacles: Mapping[str, Collection[str]]) -> Plan:
             steps.append(replace(step, needs=list(dict.fromkeys(needs))))
         else:
             steps.append(step)
-    return replace(plan, steps=steps, unmended=unfixed)
+    return replace(plan, steps=_in_order(steps), unmended=unfixed)
+
+
+def _in_order(steps: list[Step]) -> list[Step]:
+    """A step that needs one of a later area comes right after it, and takes its own followers."""
+    ordered: list[Step] = []
+    waiting: list[Step] = []
+    area_of = {step.id: step.area for step in steps}
+    for step in steps:
+        waiting.append(step)
+        while ready := [s for s in waiting if _is_ready(s, area_of, {each.id for each in ordered})]:
+            ordered += ready
+            waiting = [each for each in waiting if each not in ready]
+    return ordered + waiting
+
+
+def _is_ready(step: Step, area_of: Mapping[str, str], placed: set[str]) -> bool:
+    return all(name in placed or area_of.get(name, step.area) == step.area for name in step.needs)
 
 
 def with_witnesses(plan: Plan, witnesses: Mapping[str, Sequence[str]]) -> Plan:

@@ -11,6 +11,8 @@ from kuberemedy.core.findings import Finding, Silenced
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.planning import catalogue
 
+_NEVER = ("cluster.", "node.journal-damaged", "node.change-unsettled")
+
 
 # A misspelt `host` would otherwise silence every host.
 class Silence(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,7 +40,7 @@ def check(silences: Iterable[Silence]) -> None:
         catalogue.section_of(silence.id)
         if not (silence.subject and silence.reason.strip()):
             raise InputError(f"To silence {silence.id}, give a subject, or *, and a reason.")
-        if silence.id.startswith(("node.", "cluster.")) or silence.id.endswith(".unreadable"):
+        if silence.id.startswith(_NEVER) or silence.id.endswith(".unreadable"):
             raise InputError(
                 f"{silence.id} cannot be silenced: what was not read would look healthy."
                 " Leave it out with --limit or --only."

@@ -1,4 +1,4 @@
-from ansible_collections.kuberemedy.k8s.plugins.module_utils.health import facts
+from ansible_collections.kuberemedy.k8s.plugins.module_utils.host import logs
 
 LOG = """\
 E1229 1 run.go:72] "command failed" err="open /etc/kubernetes/pki/ca.crt: no such file"
@@ -10,6 +10,6 @@ I1229 1 d.go:1] FLAG: --bootstrap-token="PLANTED"
 
 
 def test_a_logs_end_has_the_last_error_and_nothing_of_workloads():
-    lines = facts._last_lines(LOG.splitlines())
+    lines = logs.last_lines(LOG.splitlines())
     assert (lines[0], len(lines)) == (LOG.splitlines()[0], 5)
     assert "PLANTED" not in "".join(lines)

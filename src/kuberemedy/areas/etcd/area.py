@@ -16,10 +16,20 @@ from kuberemedy.areas.etcd.repair import manifest_edits, steps
 from kuberemedy.areas.etcd.repair.planner import Planner
 from kuberemedy.areas.etcd.settings import EtcdOptions
 from kuberemedy.core import storage, variables
-from kuberemedy.core.area import Area, Examination, Files, FileType, Nodes, Observer, Port
+from kuberemedy.core.area import (
+    Area,
+    Examination,
+    Files,
+    FileType,
+    Needs,
+    Nodes,
+    Observer,
+    Port,
+    Working,
+)
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Outcome
-from kuberemedy.core.plan import Step
+from kuberemedy.core.plan import Plan, Step
 from kuberemedy.core.snapshot import Document, Snapshot
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import kubeadm
@@ -133,6 +143,12 @@ def _needs(step: Step) -> list[Port]:
     return [Port("tcp", port) for port in ports] if step.runs_on == "node" else []
 
 
+def _obstacles(_: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[str]]:
+    """An API server must not start on a member that has left the real cluster."""
+    keys = [each.key for each in plan.errors if each.id in ("etcd.split-brain", "etcd.not-joined")]
+    return {step: keys for step, own in needs.items() if Working("etcd") in own}
+
+
 # Each is redacted as a node would redact it. kubeadm's configuration is an object like any other.
 _FILES = Files(
     "etcd's static pod manifest, configuration file or log",
@@ -154,4 +170,5 @@ AREA = Area(
     examine=examine,
     looks_for="etcd member",
     needs=_needs,
+    obstacles=_obstacles,
 )

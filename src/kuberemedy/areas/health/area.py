@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 
-from kuberemedy.areas.health.checks import conditions, programs
+from kuberemedy.areas.health.checks import conditions, logs, programs
 from kuberemedy.areas.health.checks.conditions import LEASE, NODE
-from kuberemedy.areas.health.model import facts
-from kuberemedy.areas.health.model.facts import Facts
 from kuberemedy.core import grouping
 from kuberemedy.core.area import Area, Examination, Files, FileType, Nodes, Observer
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.wording import count, listed
 from kuberemedy.inputs import inventory
-from kuberemedy.kube import manifests, view
+from kuberemedy.kube import health_facts, manifests, view
+from kuberemedy.kube.health_facts import Facts
 from kuberemedy.kube.objects import Object, mappings, text
 
 
 def examine(snapshot: Snapshot) -> Examination:
-    result, seen = Examination(), facts.of(snapshot.nodes)
+    result, seen = Examination(), health_facts.of(snapshot.nodes)
+    for log in (each for each in snapshot.documents if logs.is_log(each.text)):
+        result.findings.append(logs.explain(log))
     objects = view.of(snapshot).objects
     hosts = _hosts_by_name(snapshot, seen)
     registered = {node: _host_of(node, hosts) for node in objects.of(NODE)}
@@ -153,7 +154,13 @@ def _host_of(node: Object, hosts: Mapping[str, str]) -> str | None:
 AREA = Area(
     nodes=Nodes((Observer("health"),)),
     kinds=(LEASE, NODE),
-    files=Files("Node objects", (FileType(lambda text: NODE.kind in manifests.kinds_in(text)),)),
+    files=Files(
+        "Node objects; a log of the kubelet or the control plane; an error from kubectl",
+        (
+            FileType(lambda text: NODE.kind in manifests.kinds_in(text)),
+            FileType(logs.is_log, logs.redacted, "log"),
+        ),
+    ),
     variables=view.VARIABLES,
     examine=examine,
     looks_for="kubelet, API server or Node",

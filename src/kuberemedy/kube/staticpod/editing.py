@@ -10,6 +10,7 @@ from kuberemedy.kube.staticpod.document import is_utf_16
 from kuberemedy.kube.staticpod.draft import Draft
 from kuberemedy.kube.staticpod.manifest import normal
 from kuberemedy.kube.staticpod.pod import Container, Edit, Mount
+from kuberemedy.kube.yaml import splice
 
 
 def edited(
@@ -32,6 +33,15 @@ def edited(
             _change(draft, flags.Change(index, edit.arguments[old]))
     for name, value in edit.flags.items():
         _change_flag(draft, name, value)
+    for (name, item), new in edit.items.items():
+        _change_item(draft, name, item, new)
+    for (kind, key), wanted in edit.probes.items():
+        draft.become(splice.put(draft.text, draft.node[f"{kind}Probe"]["httpGet"], key, wanted))
+    for path in edit.files:
+        expected = [*draft.container.mounts, Mount(path=path, host_path=path, read_only=True)]
+        before = draft.container
+        mounts.mount_file(draft, path)
+        _expect(draft, replace(before, mounts=expected), f"mounting {path}")
     for name, value in edit.env.items():
         _change_variable(draft, name, value)
     for path, folder in edit.mounts.items():
@@ -45,7 +55,7 @@ def edited(
 def _check_request(draft: Draft, edit: Edit) -> None:
     if edit and is_utf_16(draft.text):
         draft.refuse("a file in UTF-16 cannot be edited: save it as UTF-8")
-    if draft.launch.doubt and (edit.flags or edit.arguments or edit.env):
+    if draft.launch.doubt and (edit.flags or edit.arguments or edit.env or edit.items):
         draft.refuse(f"edit this by hand, since {draft.launch.doubt}", draft.launch.script)
     for name in edit.flags:
         if not re.fullmatch(r"[^-=\d\s][^=]*", name):
@@ -71,6 +81,17 @@ def _change_flag(draft: Draft, name: str, value: str | None) -> None:
         draft.refuse(f"{word!r} may be the value of --{name} or a subcommand: edit it by hand")
     for change in flags.changes(draft.container.arguments, name, value):
         _change(draft, change)
+
+
+def _change_item(draft: Draft, name: str, item: str, new: str) -> None:
+    """A flag may be repeated, so only the one that has the item changes."""
+    arguments = draft.container.arguments
+    for flag in reversed(flags.find(arguments)):
+        if flag.name == name and item in flag.value.split(","):
+            value = ",".join(filter(None, (new if x == item else x for x in flag.value.split(","))))
+            for index in range(flag.end - 1, flag.start, -1):
+                _change(draft, flags.Change(index, []))
+            _change(draft, flags.Change(flag.start, [f"--{name}={value}"] if value else []))
 
 
 def _change_variable(draft: Draft, name: str, value: str | None) -> None:
@@ -114,9 +135,11 @@ def _rest(draft: Draft, edit: Edit) -> Any:
     own = content["spec"]["containers"][draft.index]
     for key in ("command", "args", "env"):
         own.pop(key, None)
-    if edit.mounts or edit.env:
+    if edit.mounts or edit.files or edit.env:
         own.pop("volumeMounts", None)
-    if edit.mounts:
+    for kind, key in edit.probes:
+        own[f"{kind}Probe"]["httpGet"].pop(key, None)
+    if edit.mounts or edit.files:
         content["spec"].pop("volumes", None)
     if edit.env:
         # These may refer to a variable that is renamed.

@@ -36,6 +36,12 @@ def mount(draft: Draft, path: str, folder: str) -> None:
         draft.become(splice.put(draft.text, volume, "hostPath", source))
 
 
+def mount_file(draft: Draft, path: str) -> None:
+    name = _add_volume(draft, path, {"path": path, "type": "File"})
+    entry = {"mountPath": path, "name": name, "readOnly": True}
+    draft.become(splice.append(draft.text, draft.node, "volumeMounts", entry))
+
+
 def _mount_at(draft: Draft, path: str) -> Node:
     mounts = draft.node["volumeMounts"].items
     return next((each for each in mounts if normal(each["mountPath"].text) == path), Node(None))

@@ -92,6 +92,12 @@ class Edit:
     env: dict[str, str | None] = field(default_factory=dict)
     # Paths in the container, each with the host's folder to mount there.
     mounts: dict[str, str] = field(default_factory=dict)
+    # The host's files to mount, read-only, at their own paths.
+    files: tuple[str, ...] = ()
+    # By a flag and one item of its list, what takes the item's place. Empty removes it.
+    items: dict[tuple[str, str], str] = field(default_factory=dict)
+    # By a probe's kind and a key of its httpGet, the new value.
+    probes: dict[tuple[str, str], str | int] = field(default_factory=dict)
 
     def __or__(self, later: "Edit") -> "Edit":
         return Edit(
@@ -99,7 +105,10 @@ class Edit:
             arguments=self.arguments | later.arguments,
             env=self.env | later.env,
             mounts=self.mounts | later.mounts,
+            files=tuple(dict.fromkeys([*self.files, *later.files])),
+            items=self.items | later.items,
+            probes=self.probes | later.probes,
         )
 
     def __bool__(self) -> bool:
-        return bool(self.flags or self.arguments or self.env or self.mounts)
+        return self != Edit()

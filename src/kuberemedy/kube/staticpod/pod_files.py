@@ -41,11 +41,11 @@ def is_manifest(of: type[Instance], content: str) -> bool:
         pod = documents[0]
         if _is_pod(pod):
             is_mistyped = (pod.get("apiVersion"), pod.get("kind")) != ("v1", "Pod")
-            return is_mistyped or _runs(of, content)
+            return is_mistyped or runs(of, content)
     elif documents:
         return False
     kinds = {kind.lower() for kind in KIND.findall(content)}
-    return kinds <= {"pod"} and _runs(of, content)
+    return kinds <= {"pod"} and runs(of, content)
 
 
 def excerpts(of: type[Instance], document: Document) -> list[Excerpt]:
@@ -72,14 +72,14 @@ def is_excerpt(name: str) -> bool:
     return bool(_EXCERPT.search(name))
 
 
-def _runs(of: type[Instance], content: str) -> bool:
+def runs(of: type[Instance], content: str) -> bool:
     return bool(re.search(_RUNS.format(of.program.name), content))
 
 
 def _may_hold_a_pod(of: type[Instance], content: str) -> bool:
     if "containers" not in content or not re.search(r"\bcontainers\b", content):
         return False
-    return _runs(of, content) or bool(_CONTROL_PLANE.search(content))
+    return runs(of, content) or bool(_CONTROL_PLANE.search(content))
 
 
 def _documents(content: str) -> list[Any]:

@@ -23,6 +23,8 @@ class Problem:
     is_unread: bool = False
     # It matters only at the program's first start, while it has no data.
     is_bootstrap: bool = False
+    # Why its fix needs --allow.
+    risk: str = ""
 
     @property
     def key(self) -> str:

@@ -22,7 +22,7 @@ def check(member: Member, now: datetime, peers: list[Member]) -> Iterator[Proble
         chain, cas = _read(member, flag), _read(member, ca_flag)
         if not chain or not any(url.is_secure for url in member.settings.urls(listeners)):
             continue
-        renew = f"Run `kubeadm certs renew {name}` on {member.host}. etcd needs no restart."
+        renew = f"Run `kuberemedy fix`, or `kubeadm certs renew {name}` on {member.host}."
         yield from _expiry(member, flag, chain[:1], now, renew)
         if cas and (flag == "cert-file" or cas != _read(member, "trusted-ca-file")):
             rotate = "Rotate etcd's CA, and then every certificate that it signed."

@@ -8,7 +8,7 @@ from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Partition
 from kuberemedy.areas.etcd.repair import manifest_edits
 from kuberemedy.areas.etcd.repair.choices import Repair
-from kuberemedy.core import storage
+from kuberemedy.core import resuming, storage
 from kuberemedy.core.plan import Step, Verification
 from kuberemedy.core.snapshot import NodeChange
 from kuberemedy.core.wording import listed
@@ -59,22 +59,7 @@ def write(
 
 
 def resumption(host: str, change: NodeChange, wait: int, hosts: list[str]) -> Step:
-    return _step(
-        id=f"etcd:{host}:resume:{change.change}",
-        runs_on="node",
-        host=host,
-        undo="resumable",
-        summary=f"Finish what run {change.run} began: {' '.join(change.steps.values())}",
-        mends=[f"node.change-unsettled:{change.run}"],
-        precondition={},
-        change={},
-        proofs=[_RUNS],
-        effect=["The node continues from its own journal. If it cannot, it undoes what it can."],
-        most_seconds=_most_seconds(wait),
-        resumes=change.change,
-        shows_on=hosts,
-        locks=hosts,
-    )
+    return resuming.resumption(host, change, "etcd", _most_seconds(wait), hosts, _RUNS.description)
 
 
 def by_hand(before: Member, after: Member, fixes: list[str]) -> Step:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from kuberemedy.areas.health.checks.programs import logged, stopped
-from kuberemedy.areas.health.model.facts import Facts
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
+from kuberemedy.kube.health_facts import Facts
 from kuberemedy.kube.objects import Json, Object, mappings, number, text
 
 NODE = replace(kinds.NODE, fields=("spec.unschedulable", "status.addresses", "status.conditions"))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from kuberemedy.areas.health.model.facts import ApiServer, Attempt, Facts
 from kuberemedy.core.findings import Finding
+from kuberemedy.kube.health_facts import ApiServer, Attempt, Facts
 
 
 def of_the_kubelet(host: str, facts: Facts) -> Iterator[Finding]:
@@ -15,7 +15,7 @@ def of_the_kubelet(host: str, facts: Facts) -> Iterator[Finding]:
             severity="error",
             host=host,
             subject="kubelet",
-            summary=f"The kubelet is down, so no pod can start here: {facts.kubelet.problem}.",
+            summary=f"The kubelet is down, so no pod can start here: {_why(facts.kubelet)}.",
             evidence=logged(facts.kubelet.log),
             remedy="On the node, `journalctl -u kubelet` shows why. Fix the cause, and run"
             " `systemctl restart kubelet`.",
@@ -73,11 +73,16 @@ def of_the_api_server(host: str, server: ApiServer) -> Iterator[Finding]:
             host=host,
             subject=f"tcp/{urlsplit(server.address).netloc.rpartition(':')[2]}",
             summary=f"The API server (kube-apiserver) at {server.address} does not work, so"
-            f" requests to it fail: {server.problem.rstrip('.')}.",
+            f" requests to it fail: {_why(server)}.",
             evidence=[*state, *logged(server.log)],
             remedy="Fix any error of etcd, the kubelet or the runtime on this node first. Then read"
             " the log in /var/log/pods/kube-system_kube-apiserver-*.",
         )
+
+
+def _why(attempt: Attempt) -> str:
+    reason = attempt.exit_reason
+    return (f"it exits with: {reason}" if reason else attempt.problem).rstrip(".")
 
 
 def stopped(program: str, host: str, attempt: Attempt) -> list[str]:

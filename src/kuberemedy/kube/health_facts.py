@@ -13,6 +13,8 @@ class Attempt:
     # Empty if it worked.
     problem: str = ""
     log: list[str] = field(default_factory=list)
+    # What the program gave as the reason, if it has exited.
+    exit_reason: str = ""
     # Of a static pod.
     lacks_manifest: bool = False
 

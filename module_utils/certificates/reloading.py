@@ -1,0 +1,50 @@
+"""Restarts the programs that do not load a new certificate by themselves."""
+
+import glob
+import os
+from functools import partial
+from typing import Dict, List
+
+from ..agent.system import NodeError, own_process, wait_for
+from ..host import components, logs, services
+from ..kube import own_api_server
+from ..staticpod import kubelet, processes
+
+_START_SECONDS = 60
+
+
+def restart(programs: List[str]) -> List[str]:
+    """Returns those that were restarted. A kubelet that someone has stopped stays stopped."""
+    if not (kubelet.pid() or services.is_started("kubelet")):
+        return []
+    folder = os.path.dirname(own_api_server.MANIFEST)
+    pods = [name for name in ("etcd", *components.PORTS) if glob.glob(folder + "/" + name + ".*")]
+    # The kubelet waits up to five minutes to start a crashed pod again. A restart ends that.
+    is_backing_off = not all(map(own_process, pods))
+    restarted = [name for name in programs if name in pods]
+    for name in restarted:
+        processes.end(components.running(name))
+    if "kubelet" in programs or is_backing_off or (restarted and not _are_back(restarted, 3)):
+        services.control("restart", "kubelet")
+        restarted.append("kubelet")
+    return restarted
+
+
+def verify(worked: List[str], restarted: List[str]) -> Dict[str, str]:
+    """What worked before its restart must work again."""
+    verified = {}
+    for name in (each for each in worked if each in restarted):
+        if not wait_for(partial(works, name), _START_SECONDS):
+            last = "".join(logs.last_lines(logs.of_pod(name))[:1])
+            raise NodeError("{} does not work after its restart: {}".format(name, last))
+        verified["{} has restarted".format(name)] = "it passes its own health check"
+    return verified
+
+
+def works(name: str) -> bool:
+    running = components.running(name) if name in components.PORTS else []
+    return any(not components.why_unhealthy(name, each) for each in running)
+
+
+def _are_back(names: List[str], seconds: float) -> bool:
+    return wait_for(lambda: all(map(own_process, names)), seconds)

@@ -1,0 +1,92 @@
+"""Restarts a component from a fixed manifest, or from one that is moved back into the folder."""
+
+import os
+from functools import partial
+from typing import Any, Dict
+
+from ..agent.system import NodeError, read, sync_folder, write
+from ..host import components, tls
+from ..kube import api_attempt
+from ..staticpod import manifest_files, processes
+from ..staticpod.pod import Pod
+from ..staticpod.processes import Process
+from ..staticpod.program import Program
+from ..staticpod.restart import Restart
+from ..staticpod.work import Work
+
+
+class ComponentRestart(Restart[Process]):
+    def __init__(self, step: Dict[str, Any]) -> None:
+        self.name = step["change"]["program"]
+        super().__init__(work_of(step), partial(components.running, self.name), self._why_unhealthy)
+
+    def check(self) -> None:
+        """It may have come up, or the others may have gone down, since the plan was made."""
+        others = self.order["needs_one_of"]
+        is_up = others is not None and any(map(self.was_healthy, self.processes()))
+        if is_up and all(map(api_attempt.readiness, others)):
+            raise NodeError("this is now the only API server that works, so it was left alone")
+
+    def was_healthy(self, process: Process) -> bool:
+        return not self.why_unhealthy_after_undo(process)
+
+    def why_unhealthy_after_undo(self, process: Process) -> str:
+        return components.why_unhealthy(self.name, process)
+
+    def perform(self) -> Dict[str, str]:
+        return dict(super().perform(), **{self.name + " works": "it passes its own health check"})
+
+    def _why_unhealthy(self, process: Process) -> str:
+        problem = components.why_unhealthy(self.name, process)
+        for url in () if problem else self.order["https_probes"]:
+            try:
+                status = tls.status(url)
+            except NodeError as error:
+                return "the kubelet's probe of {} would fail: {}".format(url, error)
+            if status >= 400:
+                return "the kubelet's probe of {} would get status {}".format(url, status)
+        return problem
+
+
+class Return(ComponentRestart):
+    """There was no pod before, so the undo ends the pod."""
+
+    def undo(self) -> str:
+        if self.has_begun:
+            self.work.once("undoing")
+            pod = Pod(self.work, self.processes)
+            self.work.restore()
+            pod.stop()
+            processes.end(self.processes())
+        return ""
+
+
+class _Moved(Work):
+    """The manifest is missing, and its only stray file is the copy that takes its place."""
+
+    def back_up(self) -> None:
+        self.require_unchanged()
+        if os.path.lexists(self.manifest):
+            raise NodeError("{} is back".format(self.manifest))
+        self.keep(self.order["strays"][0])
+
+    @property
+    def original(self) -> str:
+        return read(self.backup_of(self.order["strays"][0]))
+
+    def restore(self, text: Any = None) -> None:
+        self.restore_strays()
+        if os.path.lexists(self.manifest):
+            os.remove(self.manifest)
+            sync_folder(os.path.dirname(self.manifest))
+
+    def install(self, text: str) -> None:
+        self.once("text", lambda: manifest_files.digest(self.original))
+        write(self.manifest, manifest_files.encoded(self.original), new_mode=0o600)
+        sync_folder(os.path.dirname(self.manifest))
+        self.remove_strays()
+
+
+def work_of(step: Dict[str, Any]) -> Work:
+    order = step["change"]
+    return (_Moved if order["action"] == "return" else Work)(step, Program(order["program"]))

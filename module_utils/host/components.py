@@ -1,0 +1,41 @@
+"""The API server, the scheduler and the controller manager, as static pods."""
+
+from typing import List
+
+from ..agent.system import NodeError
+from ..kube import api_attempt
+from ..staticpod import kubelet, processes
+from ..staticpod.processes import Process
+from ..staticpod.program import Program
+from . import sockets, tls
+
+API_SERVER = "kube-apiserver"
+# Each with the port on which it listens by default.
+PORTS = {API_SERVER: 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
+
+
+def running(name: str) -> List[Process]:
+    return processes.running(Program(name), Process)
+
+
+def address_of(name: str, arguments: List[str]) -> str:
+    """Where the node itself reaches it."""
+    host = kubelet.flag_in(arguments, "bind-address")
+    host = "127.0.0.1" if host in ("", "0.0.0.0", "::") else host
+    port = kubelet.flag_in(arguments, "secure-port") or PORTS[name]
+    return "https://{}:{}".format("[{}]".format(host) if ":" in host else host, port)
+
+
+def why_unhealthy(name: str, process: Process) -> str:
+    address = address_of(name, process.arguments)
+    if address.endswith(":0"):
+        return ""
+    if not sockets.ports_of(process.pid):
+        return "it runs, but does not listen"
+    if name == API_SERVER:
+        return api_attempt.readiness(address)
+    try:
+        status = tls.status(address + "/healthz")
+    except NodeError as error:
+        return str(error)
+    return "its health check gives HTTP {}".format(status) if status >= 500 else ""

@@ -1,0 +1,113 @@
+"""How the kubelet would start now, and what it would refuse. The installed kubelet is asked."""
+
+import glob
+import os
+import re
+from typing import Any, Dict, List
+
+from ..agent.system import NodeError, output_of, which
+from ..host import refusals, services
+from ..kube import redaction
+from ..staticpod import kubelet
+from . import places
+
+Facts = Dict[str, Any]
+
+_KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+# For a node whose systemd does not say how the kubelet starts.
+_KUBEADM_UNIT = """
+EnvironmentFile={}
+ExecStart=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \\
+  --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS
+""".format(_KUBEADM_FLAGS)
+# The settings that are read, each with the flag that overrides it.
+_SETTINGS = {
+    "cgroupDriver": "cgroup-driver",
+    "containerRuntimeEndpoint": "container-runtime-endpoint",
+    "failCgroupV1": "fail-cgroupv1",
+    "failSwapOn": "fail-swap-on",
+    "resolvConf": "resolv-conf",
+    "rotateCertificates": "rotate-certificates",
+    "staticPodPath": "pod-manifest-path",
+    "nodefs.available": "",
+    "imagefs.available": "",
+}
+_KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
+# The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.
+_NEVER_START = ["--healthz-port=-1", "--kubeconfig=/dev/null/none", "--bootstrap-kubeconfig="]
+_OUR_PORT = re.compile(r"invalid configuration: [hH]ealthzPort .*?inclusive(, )?")
+_SECONDS = 10
+
+
+class Setup:
+    def __init__(self) -> None:
+        text, unit_files = services.definition("kubelet")
+        if "ExecStart" not in text and os.path.exists(_KUBEADM_FLAGS):
+            text = _KUBEADM_UNIT
+        words, variable_files = services.command(text)
+        is_kubelet = words and os.path.basename(words[0]) == "kubelet"
+        # Empty if the unit starts something else, such as a script.
+        self.program = words[0] if is_kubelet else ""
+        self.arguments = words[1:]
+        self.flag_files = [*unit_files, *variable_files]
+        drop_ins = self.flag("config-dir")
+        found = glob.glob(drop_ins + "/**/*.conf", recursive=True) if drop_ins else []
+        self.config_files = list(filter(None, [self.flag("config"), *sorted(found)]))
+
+    def flag(self, name: str) -> str:
+        return kubelet.flag_in(self.arguments, name)
+
+    def settings(self) -> Dict[str, Facts]:
+        """Where each setting that is in effect stands. Its `text` is the value."""
+        found = {}
+        for key, flag in dict(_SETTINGS, nodeIP="node-ip").items():
+            stated = places.find(_KEY.format(re.escape(key)), self.config_files)
+            if flag and "--" + flag in self.arguments and flag.startswith(("fail", "rotate")):
+                stated.append({"text": "true"})
+            elif flag and any(each.partition("=")[0] == "--" + flag for each in self.arguments):
+                value = self.flag(flag)
+                written = r"--{}[= ]({})".format(flag, re.escape(value))
+                stated += places.find(written, self.flag_files) or [{"text": value}]
+            if stated:
+                found[key] = stated[-1]
+        return found
+
+    def dry_run(self) -> Facts:
+        """What the kubelet refuses, and the fields of its configuration that it would ignore."""
+        if not which(self.program):
+            return {"refusals": [{"message": "{} is not installed".format(self.program)}]}
+        answers: List[str] = []
+
+        def ask(arguments: List[str]) -> str:
+            answers.append(output_of([self.program, *arguments, *_NEVER_START], _SECONDS))
+            return _without_our_port(answers[-1])
+
+        found = refusals.every(ask, self.arguments)
+        if any(each.get("name") in ("--healthz-port", "--bootstrap-kubeconfig") for each in found):
+            raise NodeError("this kubelet cannot be asked without starting it")
+        ignored = re.findall(r'unknown field \\?"(\w+)\\?"', answers[-1])
+        known = refusals.known(output_of([self.program, "--help"], _SECONDS)) if found else {}
+        return {
+            "refusals": [dict(each, places=self._places_of(each)) for each in found],
+            "ignored": [p for name in ignored for p in places.of_word(name, self.config_files)],
+            "known": known,
+            "flags": [
+                redaction.of_text(a.partition("=")[0]) for a in self.arguments if a[:1] == "-"
+            ],
+        }
+
+    def version(self) -> str:
+        said = output_of([self.program, "--version"], _SECONDS) if which(self.program) else ""
+        return "".join(re.findall(r"v\d+\.\d+\.\d+", said)[:1])
+
+    def _places_of(self, refusal: Facts) -> List[Facts]:
+        if refusal.get("kind") == "gate":
+            gate = r"""(?<![\w"'])(["']?{}["']? *[:=] *\w+)""".format(re.escape(refusal["name"]))
+            return places.find(gate, [*self.config_files, *self.flag_files])
+        return places.of_word(refusal["name"], self.flag_files) if "name" in refusal else []
+
+
+def _without_our_port(answer: str) -> str:
+    """If nothing else is wrong, the kubelet's last words are only about the port that we gave."""
+    rest, count = _OUR_PORT.subn("", answer)
+    return "" if count and "invalid configuration" not in rest else rest

@@ -1,0 +1,1 @@
+"""The certificates and kubeconfigs of the cluster's own programs."""

@@ -1,0 +1,1 @@
+"""Finds the certificates that fail, or soon will."""

@@ -1,0 +1,1 @@
+"""What a node holds, and what each certificate is for."""

@@ -1,0 +1,1 @@
+"""The static pods of the API server, the scheduler and the controller manager."""

@@ -1,0 +1,1 @@
+"""The kubelet, the container runtime, and what they need of their node."""

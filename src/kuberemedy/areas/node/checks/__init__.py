@@ -1,0 +1,1 @@
+"""Finds why a kubelet or a runtime does not work."""

@@ -1,0 +1,197 @@
+"""Settings with which the kubelet exits, or runs and cannot do its work."""
+
+import ipaddress
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from kuberemedy.areas.node.model.facts import Edit, Refusal
+from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing, minor
+from kuberemedy.core.wording import count, listed
+from kuberemedy.kube import refusals
+from kuberemedy.kube.spelling import closest
+
+USUAL_MANIFESTS = "/etc/kubernetes/manifests"
+_RESOLVERS = ("/run/systemd/resolve/resolv.conf", "/etc/resolv.conf")
+_REFUSES_CGROUP_V1_SINCE = 35
+
+
+def check(node: Machine) -> Iterator[Fault]:
+    yield from (_refused(node, each) for each in node.kubelet.refusals)
+    # What a file that does not load would say is not known.
+    if not any(not each.kind for each in node.kubelet.refusals):
+        for each in (_swap, _cgroup_v1, _static_pods, _resolver, _address, _ignored):
+            yield from each(node)
+
+
+def _stopping(
+    node: Machine,
+    id: str,
+    subject: str,
+    cause: str,
+    evidence: list[str],
+    remedy: str,
+    repair: Repair | None,
+) -> Fault:
+    summary = f"{cause}, so it {'exits' if node.is_down else 'will exit at its next start'}."
+    return Fault(id, subject, summary, evidence, remedy, repair, node.is_down, stops_kubelet=True)
+
+
+def _refused(node: Machine, refusal: Refusal) -> Fault:
+    kubelet, name = node.kubelet, refusal.name
+    evidence = [*map(str, refusal.places), f"It says: {refusal.message}"]
+    if refusal.kind == "flag":
+        fix = refusals.of_flag(name, kubelet.known, kubelet.flags)
+        cause = f"The kubelet {kubelet.version} does not know the flag {name}"
+        edits = [e for p in refusal.places for e in p.becomes(fix.replacement or "")]
+    elif refusal.kind == "gate":
+        fix = refusals.of_gate(name, kubelet.known)
+        cause = f"The kubelet {kubelet.version} refuses the feature gate {name}"
+        renamed = [
+            (p, fix.replacement and p.text.replace(name, fix.replacement)) for p in refusal.places
+        ]
+        edits = [edit for place, new in renamed for edit in place.becomes(new or "")]
+    elif refusal.kind == "value":
+        fix, edits = refusals.Correction(f"Correct the value of {name}."), []
+        cause = f"The kubelet refuses the value of {name}"
+    else:
+        return _unusable(node, refusal.message)
+    verb = f"write {name} as {fix.replacement}" if fix.replacement else f"remove {name}"
+    repair = None if fix.replacement is None else editing(verb, edits)
+    return _stopping(node, "node.kubelet-flag", name, cause, evidence, fix.advice, repair)
+
+
+def _unusable(node: Machine, message: str) -> Fault:
+    file = "".join(re.findall(r"path: (/[^\s,]+)", message)[:1]) or node.kubelet.config
+    detail = re.split(r"error(?: failed to \w+)?: \[?", message)[-1]
+    detail = re.sub(r"\]?, path: &.*", "", detail).removeprefix("invalid configuration: ")
+    if "kubelet flags" in message or "not installed" in message:
+        cause, subject = f"The kubelet cannot start ({detail})", "kubelet"
+        remedy = "Correct that. `systemctl cat kubelet` shows how the kubelet is started."
+    else:
+        cause, subject = f"The kubelet refuses {file} ({detail})", file
+        remedy = (
+            "Correct the file. While the API server works, `kubeadm upgrade node phase"
+            " kubelet-config` writes the cluster's version of it."
+        )
+    return _stopping(node, "node.kubelet-config", subject, cause, [message], remedy, None)
+
+
+def _swap(node: Machine) -> Iterator[Fault]:
+    facts = node.facts
+    if facts.swap and node.kubelet.setting("failSwapOn", "true").lower() == "true":
+        edits = [e for place in facts.swap_places for e in place.becomes(f"#{place.text}")]
+        risk = "Swapped memory is read back, and a node that is short of memory may kill pods"
+        yield _stopping(
+            node,
+            "node.swap-on",
+            "swap",
+            "The node has swap on, which the kubelet refuses",
+            [f"in use: {listed(facts.swap)}", *map(str, facts.swap_places)],
+            "Turn swap off, also in /etc/fstab. To keep it, set `failSwapOn: false` instead.",
+            Repair("turn swap off", ["kubelet"], edits, swap=facts.swap, risk=risk),
+        )
+
+
+def _cgroup_v1(node: Machine) -> Iterator[Fault]:
+    kubelet = node.kubelet
+    by_default = (minor(kubelet.version) or 0) >= _REFUSES_CGROUP_V1_SINCE
+    refuses = kubelet.setting("failCgroupV1", str(by_default)).lower() == "true"
+    if refuses and not node.facts.has_cgroup_v2:
+        risk = "The node stays on cgroup v1, which Kubernetes is dropping"
+        yield _stopping(
+            node,
+            "node.cgroup-v1",
+            "failCgroupV1",
+            f"The node uses cgroup v1, which the kubelet {kubelet.version} refuses",
+            kubelet.source("failCgroupV1"),
+            "Boot the node with systemd.unified_cgroup_hierarchy=1. Until then, set"
+            " `failCgroupV1: false`.",
+            editing("set failCgroupV1 to false", kubelet.set("failCgroupV1", "false"), risk=risk),
+        )
+
+
+def _static_pods(node: Machine) -> Iterator[Fault]:
+    kubelet, manifests = node.kubelet, node.facts.manifests
+    folder, unread = kubelet.setting("staticPodPath"), manifests.get(USUAL_MANIFESTS)
+    if not unread or manifests.get(folder):
+        return
+    edits = kubelet.set("staticPodPath", USUAL_MANIFESTS)
+    for place in kubelet.ignored:
+        if not folder and closest(place.text, ["staticPodPath"]):
+            edits = place.becomes("staticPodPath")
+    state = f"is {folder}, which holds no manifest" if folder else "is not set"
+    yield Fault(
+        "node.static-pod-path",
+        "staticPodPath",
+        f"The kubelet's staticPodPath {state}, so it does not run the"
+        f" {count(len(unread), 'static pod')} in {USUAL_MANIFESTS}.",
+        [*kubelet.source("staticPodPath"), f"not run: {listed(unread)}"],
+        f"Set staticPodPath to {USUAL_MANIFESTS}, and restart the kubelet.",
+        editing(f"set staticPodPath to {USUAL_MANIFESTS}", edits),
+        node.has_read("staticPodPath"),
+    )
+
+
+def _resolver(node: Machine) -> Iterator[Fault]:
+    kubelet, files = node.kubelet, node.facts.resolvers
+    path = kubelet.setting("resolvConf", _RESOLVERS[-1])
+    usable = [each for each in _RESOLVERS if each in files and not _is_loopback(files[each])]
+    evidence = kubelet.source("resolvConf")
+    if path and path not in files and path != "/dev/null":
+        edits: list[Edit] = kubelet.set("resolvConf", usable[0]) if usable else []
+        wanted = usable[0] if usable else "a file that lists real name servers"
+        yield Fault(
+            "node.resolv-conf",
+            "resolvConf",
+            f"The kubelet's resolvConf, {path}, does not exist, so no new pod can start.",
+            evidence,
+            f"Set resolvConf to {wanted}, and restart the kubelet.",
+            editing(f"set resolvConf to {wanted}", edits),
+            node.has_read("resolvConf"),
+        )
+    elif _is_loopback(files.get(path, [])) and _RESOLVERS[0] in usable:
+        yield Fault(
+            "node.resolv-conf",
+            "resolvConf",
+            f"The kubelet gives pods {path}, which lists only the node's loopback address, so"
+            " CoreDNS on this node will ask itself.",
+            evidence,
+            f"Set resolvConf to {usable[0]}, and restart the kubelet and CoreDNS.",
+            editing(f"set resolvConf to {usable[0]}", kubelet.set("resolvConf", usable[0])),
+            is_error=False,
+        )
+
+
+def _is_loopback(servers: list[str]) -> bool:
+    return bool(servers) and all(each.startswith("127.") or each == "::1" for each in servers)
+
+
+def _address(node: Machine) -> Iterator[Fault]:
+    own = set(map(ipaddress.ip_address, node.facts.addresses))
+    for text in node.kubelet.setting("nodeIP").split(","):
+        with suppress(ValueError):
+            address = ipaddress.ip_address(text)
+            if not (address in own or address.is_unspecified):
+                yield Fault(
+                    "node.address-lost",
+                    text,
+                    f"The kubelet's --node-ip is {text}, which the node does not have, so the API"
+                    " server cannot reach this kubelet.",
+                    [str(node.kubelet.settings["nodeIP"])],
+                    "Give the node that address again, or correct --node-ip.",
+                )
+
+
+def _ignored(node: Machine) -> Iterator[Fault]:
+    for place in node.kubelet.ignored:
+        yield Fault(
+            "node.field-ignored",
+            place.text,
+            f"The kubelet does not know the field {place.text} in"
+            f" {posixpath.basename(place.file)}, so it has no effect.",
+            [str(place)],
+            "Correct its spelling or its indentation, or remove it.",
+            is_error=False,
+        )

@@ -1,0 +1,1 @@
+"""Plans the edits and the restarts."""

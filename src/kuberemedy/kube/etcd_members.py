@@ -1,0 +1,79 @@
+"""What other areas need of the etcd observer's facts: who holds data, and who belongs."""
+
+from dataclasses import dataclass, field
+
+from kuberemedy.core import storage
+from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.wording import listed
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str = ""
+    peer_urls: list[str] = field(default_factory=list)
+    client_urls: list[str] | None = None
+    learner: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    cluster: str = ""
+    member: str = ""
+    members: list[Entry] = field(default_factory=list)
+    healthy: bool | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    arguments: list[str]
+    view: View = field(default_factory=View)
+
+
+@dataclass(frozen=True)
+class Store:
+    member: str = ""
+    cluster: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    problem: str = ""
+    stores: dict[str, Store] = field(default_factory=dict)
+    processes: list[Process] = field(default_factory=list)
+    manifests: dict[str, str] = field(default_factory=dict)
+
+
+def on(snapshot: Snapshot, host: str) -> Facts:
+    facts = snapshot.nodes[host].facts.get("etcd", {})
+    return storage.typed(facts, Facts, f"The etcd facts of {host}")
+
+
+def why_not_to_start(snapshot: Snapshot, host: str, unread: list[str]) -> str:
+    """Old data that starts beside a live cluster is a second cluster, with an API server.
+
+    `unread` has the nodes that may hold a member, and could not be read.
+    """
+    own = on(snapshot, host)
+    if own.problem:
+        return f"It is not known whether the node holds etcd data: {own.problem}."
+    if own.processes or not own.stores:
+        return ""
+    views = [p.view for other in snapshot.nodes for p in on(snapshot, other).processes]
+    views = [view for view in views if view.members]
+    for store in own.stores.values():
+        same = [view for view in views if view.cluster == store.cluster]
+        if same and all(store.member in [each.id for each in view.members] for view in same):
+            return ""
+    if views:
+        why = "the live etcd cluster does not list that data's member"
+    elif snapshot.cluster and not snapshot.cluster.error:
+        why = "the cluster works, and no etcd member could be asked whether that data belongs to it"
+    elif unread:
+        why = f"{listed(unread)} could not be read, and may run the real cluster"
+    else:
+        return ""
+    return (
+        f"The node may have been stopped on purpose: it holds etcd data in {listed(own.stores)},"
+        f" and {why}. Compare it with `etcdctl member list`. If the data is old, move it and"
+        " etcd's manifest away, and run `fix` again."
+    )

@@ -1,0 +1,210 @@
+"""The real API server, scheduler and controller manager, as static pods of a real kubelet."""
+
+import pytest
+
+from lab import Lab, kubelets
+from lab import control_plane_faults as pods
+from lab.control_plane_faults import MANIFESTS
+from lab.kubeadm import Kubeadm
+from tests.support import wait_for
+from tests.support.operator import Operator
+
+pytestmark = pytest.mark.kubeadm
+full = pytest.mark.full
+
+API, MANAGER, SCHEDULER = pods.PROGRAMS
+POLICY = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Lab({"control-a": ("kube_control_plane", "etcd")}) as lab:
+        yield Kubeadm(lab)
+
+
+@pytest.fixture
+def node(cluster):
+    return cluster.lab["control-a"]
+
+
+@pytest.fixture
+def operator(cli, cluster, node):
+    before = {name: pods.manifest(node, name) for name in pods.PROGRAMS}
+    made = Operator(cli, cluster)
+    yield made
+    for name, text in before.items():
+        if node.run(f"cat {MANIFESTS}/{name}.yaml*", check=False) != text:
+            node.run(f"rm -f {MANIFESTS}/{name}.yaml?*")
+            kubelets.write(node, f"{MANIFESTS}/{name}.yaml", text, "600")
+            node.run("systemctl stop kubelet")
+            pods.kill(node, *pods.PROGRAMS)
+            node.run("systemctl start kubelet")
+            made.waits_until_healthy()
+
+
+def break_with(node, program, *flags, change=("", "")):
+    text = pods.with_flags(pods.manifest(node, program), program, *flags)
+    pods.install(node, program, text.replace(*change))
+
+
+def test_every_fault_of_one_manifest_is_fixed_in_one_restart(operator, node):
+    kubelets.write(node, "/etc/kubernetes/audit.yaml", POLICY)
+    added = ["--insecure-port=0", "--feature-gates=RemoveSelfLink=false,WatchLsit=false"]
+    added += [
+        "--audit-policy-file=/etc/kubernetes/audit.yaml",
+        "--audit-log-path=-",
+        "--profilling=false",
+    ]
+    text = pods.with_flags(pods.manifest(node, API), API, *added)
+    for old, new in (("NodeRestriction", "NodeRestricton"), ("127.0.0.1:2379", "127.0.0.1:2479")):
+        text = text.replace(old, new)
+    pods.install(node, API, text.replace("apiserver.key", "apiserver.kye"))
+    broken = pods.manifest(node, API)
+    errors = [each["subject"] for each in operator.findings() if each["id"].startswith("control-")]
+    assert {subject.removeprefix(f"{API}/") for subject in errors} == {
+        *("--insecure-port", "--profilling", "RemoveSelfLink", "WatchLsit", "NodeRestricton"),
+        *("--audit-policy-file", "--etcd-servers", "--tls-private-key-file"),
+    }
+    operator.sees(f"control-plane.flag-refused:{API}/--insecure-port", "control-a")
+    operator.fix()
+    fixed = pods.manifest(node, API)
+    for line in (
+        "--profiling=false",
+        "--feature-gates=WatchList=false",
+        "=NodeRestriction",
+        "type: File\n",
+    ):
+        assert line in fixed
+    assert operator.runs_a_pod_on("control-a")
+    assert operator.run("status").code == 0
+    operator.roll_back()
+    assert pods.manifest(node, API) == broken
+
+
+def test_a_missing_manifest_is_moved_back_with_allow(operator, node):
+    good = pods.manifest(node, SCHEDULER)
+    node.run(f"mv {MANIFESTS}/{SCHEDULER}.yaml /etc/kubernetes/")
+    wait_for(lambda: not pods.pids(node, SCHEDULER))
+    operator.sees(f"control-plane.manifest-missing:{SCHEDULER}/{SCHEDULER}.yaml", "control-a")
+    operator.fix(*operator.is_refused("on purpose"))
+    assert (pods.manifest(node, SCHEDULER), operator.runs_a_pod_on("control-a")) == (good, True)
+    operator.roll_back()
+    assert (
+        node.run(f"cat /etc/kubernetes/{SCHEDULER}.yaml; rm /etc/kubernetes/{SCHEDULER}.yaml")
+        == good
+    )
+    assert not pods.pids(node, SCHEDULER)
+
+
+@full
+@pytest.mark.parametrize(
+    ("program", "flags", "change", "key"),
+    [
+        (SCHEDULER, ["--port=0"], ("", ""), "flag-refused:{}/--port"),
+        (MANAGER, ["--node-monitor-period 5s"], ("", ""), "flag-refused:{}/--node-monitor-period"),
+        (
+            MANAGER,
+            [],
+            ("--leader-elect=true", "--leader-elect=ture"),
+            "flag-refused:{}/--leader-elect",
+        ),
+        (SCHEDULER, [], ("port: probe-port", "port: 10251"), "probe-misses:{}/livenessProbe"),
+        (
+            API,
+            [],
+            ("https://127.0.0.1:2379", "http://127.0.0.1:2379"),
+            "etcd-servers:{}/--etcd-servers",
+        ),
+        (API, [], ("Node,RBAC", "Node,RBCA"), "plugin-refused:{}/RBCA"),
+    ],
+)
+def test_one_fault_is_fixed(operator, node, program, flags, change, key):
+    break_with(node, program, *flags, change=change)
+    operator.sees(f"control-plane.{key.format(program)}", "control-a")
+    operator.fix()
+    assert operator.runs_a_pod_on("control-a")
+
+
+@full
+def test_a_file_that_shadows_the_manifest_is_set_aside(operator, node):
+    stray = pods.with_flags(pods.manifest(node, API), API, "--no-such=1")
+    pods.install(node, API, stray, f"{API}.yaml.bak")
+    operator.sees(f"control-plane.manifest-shadowed:{API}/{API}.yaml.bak", "control-a")
+    operator.fix()
+    assert ".bak" not in node.run(f"ls {MANIFESTS}")
+    assert operator.runs_a_pod_on("control-a")
+
+
+@full
+def test_the_last_working_api_server_is_restarted_only_with_allow(operator, node):
+    break_with(node, API, change=("path: /livez", "path: /lievz"))
+    wait_for(lambda: operator.cluster.kubectl("get", "--raw", "/readyz", check=False), 60)
+    operator.sees(f"control-plane.probe-misses:{API}/livenessProbe", "control-a")
+    operator.fix(*operator.is_refused("the only API server that works"))
+    assert "lievz" not in pods.manifest(node, API)
+
+
+@full
+@pytest.mark.parametrize(
+    ("flags", "change", "key"),
+    [
+        (
+            ["--basic-auth-file=/etc/kubernetes/pki/sa.pub"],
+            ("", ""),
+            "flag-refused:{}/--basic-auth-file",
+        ),
+        (
+            [],
+            ("=NodeRestriction", "=NodeRestriction,PodSecurityPolicy"),
+            "plugin-refused:{}/PodSecurityPolicy",
+        ),
+        (
+            ["--encryption-provider-config=/etc/kubernetes/pki/enc.yaml"],
+            ("", ""),
+            "file-missing:{}/--encryption-provider-config",
+        ),
+        ([], ("10.22.76.11", "10.22.76.99"), "address-lost:10.22.76.99"),
+        ([], (":v1.3", ":v9.3"), "image-missing:{}/image"),
+    ],
+)
+def test_what_protects_the_cluster_or_has_no_one_answer_is_left(operator, node, flags, change, key):
+    break_with(node, API, *flags, change=change)
+    found = operator.sees(f"control-plane.{key.format(API)}", "control-a")
+    assert f"{API}.yaml" in " ".join([*found["evidence"], found["remedy"]])
+    operator.is_refused("Fix: ")
+
+
+@full
+def test_a_port_that_is_taken(operator, node):
+    node.run("systemctl stop kubelet")
+    pods.kill(node, SCHEDULER)
+    node.run("sleep 0.5")
+    node.listen(10259)
+    node.run("systemctl start kubelet; sleep 4")
+    found = operator.sees(f"control-plane.port-taken:{SCHEDULER}/tcp/10259", "control-a")
+    node.run(f"kill {found['evidence'][0].split()[1]}; systemctl restart kubelet")
+    operator.waits_until_healthy()
+
+
+@full
+def test_an_unknown_cause_is_an_error_with_the_line_that_matters(operator, node):
+    break_with(node, API, change=("10.96.0.0/12", "10.96.0.0/33"))
+    assert (
+        "service-cluster-ip-range"
+        in operator.sees("health.api-server-down:tcp/6443", "control-a")["summary"]
+    )
+
+
+@full
+def test_kubeadm_would_bring_the_fault_back(operator, node):
+    kubectl = operator.cluster.kubectl
+    stored = kubectl("get", "-n", "kube-system", "configmap/kubeadm-config", "-oyaml")
+    extra = "scheduler:\n      extraArgs:\n      - {name: port, value: '0'}"
+    kubectl("replace", "-f", "-", stdin=stored.replace("scheduler: {}", extra))
+    break_with(node, SCHEDULER, "--port=0")
+    assert "The next `kubeadm upgrade`" in operator.fix().out
+    (warning,) = [each for each in operator.findings() if each["severity"] == "warning"]
+    assert (warning["id"], warning["subject"]) == (
+        "control-plane.kubeadm-config",
+        f"{SCHEDULER}/--port",
+    )
