@@ -19,6 +19,7 @@ _KUBELET_KUBECONFIGS = (
     "/etc/kubernetes/kubelet.conf",
     "/var/lib/rancher/*/agent/kubelet.kubeconfig",
 )
+_CONTROL_PLANE = re.compile(r"image.*\bkube-(apiserver|controller-manager|scheduler)")
 _USUAL_DATA = "/var/lib/etcd"
 _KUBEADM_FILES = ("/etc/kubernetes/kubeadm-config.yaml",)
 # etcd makes an empty database before it looks at its list of members.
@@ -43,11 +44,13 @@ def _observe() -> Facts:
     text = "\n".join(manifests.values())
     configs = {p: read(p) for p in on_host(_CONFIG_FILE.findall(text), text) if is_small_file(p)}
     paths = on_host(PATH.findall("\n".join([text, *configs.values()])), text)
+    # The control plane's own have an area of their own.
+    others = {p: t for p, t in files.items() if p not in manifests and not _CONTROL_PLANE.search(t)}
     facts: Facts = {
         "stores": _stores(paths, text),
         "processes": [each for each in running if each],
         "is_joined": bool(files) or any(map(glob.glob, _KUBELET_KUBECONFIGS)),
-        "mistyped": pod_facts.mistyped({p: t for p, t in files.items() if p not in manifests}),
+        "mistyped": pod_facts.mistyped(others),
     }
     if not manifests:
         return facts

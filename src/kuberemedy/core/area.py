@@ -143,7 +143,7 @@ class Area:
 
     def observes(self, node: Node) -> bool:
         """Whether the node has facts from this area's own observer."""
-        return bool(self.nodes and self.nodes.observers[0].name in node.facts)
+        return bool(self.nodes and any(o.name in node.facts for o in self.nodes.observers[:1]))
 
 
 def file_types(areas: Iterable[Area], form: Form) -> list[FileType]:

@@ -1,6 +1,7 @@
 """What each finding means: the source of `explain`, SARIF and the page of findings."""
 
 import difflib
+import fnmatch
 import re
 import tomllib
 from collections.abc import Iterator
@@ -69,10 +70,13 @@ def sections() -> list[Section]:
     ]
     found = [storage.typed(_read(file), Section, str(file)) for file in files if file.exists()]
     causes = _read(root / "planning/causes.toml")
-    for section in found:
-        for name, entry in section.findings.items():
-            for cause in causes["follows"].get(name, ()):
-                entry.follows.extend(causes["groups"].get(cause, [cause]))
+    every = {name: entry for section in found for name, entry in section.findings.items()}
+    errors = [name for name, entry in every.items() if entry.severity == "error"]
+    for name, listed in causes["follows"].items():
+        for pattern in (p for each in listed for p in causes["groups"].get(each, [each])):
+            ids, _, subject = pattern.partition(":")
+            matched = fnmatch.filter(errors, ids) if "*" in ids else [ids]
+            every[name].follows.extend(f"{each}:{subject}" for each in matched if each != name)
     return found
 
 

@@ -149,7 +149,7 @@ def test_a_cordoned_nodes_kubelet_needs_allow(operator):
 @pytest.mark.parametrize(
     ("script", "key"),
     [
-        ("$ a failCgroupV1: true", "cgroup-v1:failCgroupV1"),
+        ("$ a failCgroupV1: true", "cgroup-version:failCgroupV1"),
         ("s/cgroupDriver: cgroupfs/cgroupDriver: systemd/", "cgroup-driver:cgroupDriver"),
     ],
 )

@@ -75,7 +75,11 @@ def test_a_list_in_the_kubelets_folder_is_refused():
 def test_a_static_pod_with_a_wrong_kind_or_version_is_an_error(cli, program, slip):
     text = manifest().replace("etcd", program).replace(*slip)
     Path("pod.yaml").write_text(text)
-    assert errors(cli("diagnose", "pod.yaml", "--json")) == [("etcd.manifest-invalid", "pod.yaml")]
+    expected = {
+        "etcd": ("etcd.manifest-invalid", "pod.yaml"),
+        "kube-scheduler": ("control-plane.manifest-invalid", "kube-scheduler/pod.yaml"),
+    }
+    assert errors(cli("diagnose", "pod.yaml", "--json")) == [expected[program]]
     mistyped = facts.mistyped({"/m/pod.yaml": text, "/m/sound.yaml": manifest()})
     node = Node(groups=["kube_node"], facts={"etcd": {"mistyped": mistyped}})
     assert [f.subject for f in planned({"n": node}).errors] == ["pod.yaml"]

@@ -118,13 +118,16 @@ def _obstacles(snapshot: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[s
             f.key for f in errors if any(p in x for p in paths for x in (f.subject, *f.evidence))
         ]
 
-    wanted: dict[object, list[str]] = {
+    wanted = {
         Working("kubelet-login"): naming(uses.KUBELET, _STORE),
         Working("api-server-certificates"): naming(
             uses.API_SERVER, "etcd-client.crt", "etcd/server.crt"
         ),
     }
-    return {step: [k for need in own for k in wanted.get(need, ())] for step, own in needs.items()}
+    return {
+        step: [k for need, keys in wanted.items() if need in own for k in keys]
+        for step, own in needs.items()
+    }
 
 
 AREA = Area(

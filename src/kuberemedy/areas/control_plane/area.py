@@ -110,16 +110,12 @@ def _cluster_of(snapshot: Snapshot, host: str) -> str:
     return min(clusters, default="") if len(everywhere) > 1 else ""
 
 
-def _is_manifest(kind: type[Component], text: str) -> bool:
-    return pod_files.is_manifest(kind, text) and pod_files.runs(kind, text)
-
-
 def _in_documents(documents: list[Document]) -> Iterator[tuple[Component, list[ManifestError]]]:
     for kind in KINDS:
         every = {each.name: each.text for each in documents}
         for excerpt in (e for each in documents for e in pod_files.excerpts(kind, each)):
             every.setdefault(excerpt.document.name, excerpt.document.text)
-        own = [name for name, text in every.items() if _is_manifest(kind, text)]
+        own = [name for name, text in every.items() if pod_files.is_manifest(kind, text)]
         # Only in a kubelet's own folder does one file shadow another.
         for names in grouping.by(
             own, lambda n: folder if (folder := posixpath.dirname(n)).endswith("manifests") else n
@@ -166,7 +162,10 @@ AREA = Area(
     files=Files(
         "a manifest of the API server, the scheduler or the controller manager",
         (
-            *(FileType(partial(_is_manifest, kind), kind.redact, "static-pod") for kind in KINDS),
+            *(
+                FileType(partial(pod_files.is_manifest, kind), kind.redact, "static-pod")
+                for kind in KINDS
+            ),
             FileType(lambda text: len(_split(Document("", text))) > 1),
         ),
         split=_split,

@@ -23,7 +23,7 @@ _STOP_PODS = (
     "runtime-",
     "cri-",
     "swap-",
-    "cgroup-v1",
+    "cgroup-v",
     "static-pod",
     "resolv",
     "sandbox",

@@ -18,7 +18,6 @@ _RUNS = (
     r"""(?m)image["']?:\s*["']?[^\s"']*\b{0}|^\s*-\s+["']?(\S*/)?{0}["']?\s*$"""
     r"""|command["']?:\s*\[\s*["']?(\S*/)?{0}["']?\s*[],]"""
 )
-_CONTROL_PLANE = re.compile(r"""image["']?:\s*\S*\bkube-(apiserver|controller-manager|scheduler)""")
 KIND = re.compile(r"""(?:^|^\s{1,4}(?=")|\A\s*\{.*?)["']?kind["']?:\s*["']?(\w+)""", re.MULTILINE)
 _EXCERPT = re.compile(r", Pod \S*( \(\d+\))?\Z")
 
@@ -38,14 +37,12 @@ def is_manifest(of: type[Instance], content: str) -> bool:
         return False
     documents = _documents(content)
     if len(documents) == 1 and not _is_list(documents[0]):
-        pod = documents[0]
-        if _is_pod(pod):
-            is_mistyped = (pod.get("apiVersion"), pod.get("kind")) != ("v1", "Pod")
-            return is_mistyped or runs(of, content)
+        if _is_pod(documents[0]):
+            return True
     elif documents:
         return False
     kinds = {kind.lower() for kind in KIND.findall(content)}
-    return kinds <= {"pod"} and runs(of, content)
+    return kinds <= {"pod"}
 
 
 def excerpts(of: type[Instance], document: Document) -> list[Excerpt]:
@@ -72,14 +69,16 @@ def is_excerpt(name: str) -> bool:
     return bool(_EXCERPT.search(name))
 
 
-def runs(of: type[Instance], content: str) -> bool:
+def _runs(of: type[Instance], content: str) -> bool:
     return bool(re.search(_RUNS.format(of.program.name), content))
 
 
 def _may_hold_a_pod(of: type[Instance], content: str) -> bool:
-    if "containers" not in content or not re.search(r"\bcontainers\b", content):
-        return False
-    return runs(of, content) or bool(_CONTROL_PLANE.search(content))
+    return (
+        "containers" in content
+        and bool(re.search(r"\bcontainers\b", content))
+        and _runs(of, content)
+    )
 
 
 def _documents(content: str) -> list[Any]:

@@ -8,6 +8,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.host import logs
 
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.snapshot import Document
+from kuberemedy.inputs import pastes
 from kuberemedy.kube import manifests
 from kuberemedy.kube.staticpod.logs import unwrapped
 
@@ -15,10 +16,10 @@ _FIX = "`kuberemedy fix -i INVENTORY` checks the node, and repairs this where it
 _IS_A_LOG = re.compile(
     r"(?m)\b(?:kubelet|containerd)\[\d+\]: |\b[IWEF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run|server"
     r"|leaderelection|authentication|instance|reflector|options|pod_workers|log)\.go:"
-    r'|^\W*Error: (?:unknown flag: --|invalid argument ".*" for "--|"kube-[\w-]+" does not)'
+    r'|^[^\w\n]{0,20}Error: (?:unknown flag: --|invalid argument ".{0,200}" for "--|"kube-[\w-]+" does not)'
 )
 _IS_KUBECTLS = re.compile(
-    r"(?m)^\W*(?:The connection to the server \S+ was refused|Unable to connect to the server: "
+    r"(?m)^[^\w\n]{0,20}(?:The connection to the server \S+ was refused|Unable to connect to the server: "
     r"|error: You must be logged in to the server)"
 )
 # A fault that is not fatal counts only if the log still shows it at its end.
@@ -199,9 +200,10 @@ _SIGNS = (
 
 
 def is_log(text: str) -> bool:
-    is_helms = "[debug] " in text or "level=DEBUG" in text
+    if "[debug] " in text or "level=DEBUG" in text or pastes.is_plain_save(text):
+        return False
     is_ours = _IS_A_LOG.search(text) or _IS_KUBECTLS.search(text)
-    return bool(is_ours) and not is_helms and not manifests.kinds_in(text)
+    return bool(is_ours) and not manifests.kinds_in(text)
 
 
 def redacted(text: str) -> str:

@@ -102,7 +102,7 @@ def _cgroup_v1(node: Machine) -> Iterator[Fault]:
         risk = "The node stays on cgroup v1, which Kubernetes is dropping"
         yield _stopping(
             node,
-            "node.cgroup-v1",
+            "node.cgroup-version",
             "failCgroupV1",
             f"The node uses cgroup v1, which the kubelet {kubelet.version} refuses",
             kubelet.source("failCgroupV1"),
