@@ -27,7 +27,7 @@ test test-full: .venv/runtime system-packages ## Lint and every tier, or the tes
 test-helm: .venv/development system-packages programs ## The hook model against real Helm, in full
 	$(AS_ROOT) HOOK_SEEDS=0:100 pytest -p no:cacheprovider tests/integration/hooks/test_against_helm.py
 
-test-systemd: .venv/development system-packages ## A Debian 13 node that boots, and reboots
+test-systemd: .venv/development system-packages programs ## A Debian 13 node that boots, and reboots
 	scripts/as-root env DEBIAN_MIRROR="$$DEBIAN_MIRROR" scripts/build-systemd-image
 	$(AS_ROOT) pytest -p no:cacheprovider -m systemd
 

@@ -8,6 +8,8 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.filters import for_
 # Each filter's function, under the package kuberemedy.
 FUNCTIONS = {
     "admission_findings": "areas.admission.filters.findings",
+    "certificate_expiry": "areas.certificates.filters.expiry",
+    "control_plane_findings": "areas.control_plane.filters.findings",
     "etcd_check": "areas.etcd.filters.check",
     "etcd_flags": "areas.etcd.filters.settings",
     "firewalld_drift": "areas.firewall.firewalld_filters.drift",

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from lab import control_plane_faults, kubelets
 from lab.boxes import Box
+from lab.cluster import Lab
 from lab.kubeadm import Kubeadm
 
 PKI = "/etc/kubernetes/pki"
@@ -80,6 +81,10 @@ def expire_everything(cluster: Kubeadm) -> None:
         node.run("systemctl start kubelet")
 
 
+def all_have_expired(lab: Lab) -> None:
+    expire_everything(Kubeadm(lab))
+
+
 def as_after_a_join(node: Box) -> None:
     """The lab's kubelets have their certificate embedded. Real ones rotate it, in a file."""
     text = node.run(f"cat {KUBELET_CONF}")
@@ -88,11 +93,10 @@ def as_after_a_join(node: Box) -> None:
     kubelets.write(node, dated, "".join(base64.b64decode(each).decode() for each in pair), "600")
     text = re.sub(r"(client-(?:certificate|key))-data: \S+", rf"\1: {STORE}", text)
     kubelets.write(node, KUBELET_CONF, text, "600")
+    node.run(f"ln -s {dated} {STORE}")
+    node.run("echo 'rotateCertificates: true' >> /var/lib/kubelet/config.yaml")
     flag = "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf"
-    node.run(
-        f"ln -s {dated} {STORE}; echo 'rotateCertificates: true' >> /var/lib/kubelet/config.yaml;"
-        f" sed -i 's|=\"|=\"{flag} |' /var/lib/kubelet/kubeadm-flags.env; systemctl restart kubelet"
-    )
+    control_plane_faults.add_kubelet_flag(node, flag)
 
 
 def _key_of(cluster: Kubeadm, issuer: x509.Name) -> rsa.RSAPrivateKey:

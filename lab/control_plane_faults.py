@@ -1,12 +1,29 @@
-"""Faults to put on a real cluster's static pods."""
+"""Faults to put on a real cluster's kubelets and static pods."""
 
 import time
 
 from lab import kubelets
 from lab.boxes import Box, LabError
+from lab.cluster import Lab
+from lab.kubeadm import Kubeadm
 
 PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 MANIFESTS = "/etc/kubernetes/manifests"
+KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+
+
+def api_server_has_a_removed_flag(lab: Lab) -> None:
+    node, name = lab[Kubeadm(lab).api_servers[0]], PROGRAMS[0]
+    install(node, name, with_flags(manifest(node, name), name, "--insecure-port=0"))
+
+
+def kubelet_has_a_removed_flag(lab: Lab) -> None:
+    Kubeadm(lab)
+    add_kubelet_flag(lab["worker-b"], "--network-plugin=cni")
+
+
+def add_kubelet_flag(node: Box, flag: str) -> None:
+    node.run(f"sed -i 's|=\"|=\"{flag} |' {KUBELET_FLAGS}; systemctl restart kubelet")
 
 
 def manifest(node: Box, program: str) -> str:

@@ -11,17 +11,30 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from lab import Lab, admission_faults, etcd_faults, faults, helm_faults, ingress, why_unavailable
+from lab import (
+    Lab,
+    admission_faults,
+    certificate_faults,
+    control_plane_faults,
+    etcd_faults,
+    faults,
+    helm_faults,
+    ingress,
+    why_unavailable,
+)
 
 _LIFETIME_SECONDS = 1800
 _FAULTS: dict[str, Callable[[Lab], object]] = {
     "admission": admission_faults.pods_are_blocked,
+    "certificates": certificate_faults.all_have_expired,
+    "control_plane": control_plane_faults.api_server_has_a_removed_flag,
     "etcd": etcd_faults.second_member_crashes,
     "firewall": faults.accept_below_drop,
     "firewalld_iptables": lambda lab: faults.calico_on_firewalld(lab, "iptables"),
     "firewalld_nftables": lambda lab: faults.calico_on_firewalld(lab, "nftables"),
     "hooks": helm_faults.install_timed_out,
     "ingress": ingress.ssh_is_not_exposed,
+    "node": control_plane_faults.kubelet_has_a_removed_flag,
 }
 
 

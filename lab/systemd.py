@@ -114,6 +114,9 @@ class SystemdNode(Box):
         self._case.run(_UNPLUG)
         self._power_on()
 
+    def copy_in(self, program: Path, place: str) -> None:
+        self._case.run(shlex.join(["install", "-D", str(program), f"/run/root{place}"]))
+
     def entry(self, *kinds: str) -> list[str]:
         return [*self._case.entry(), "nsenter", f"--target={self._init}", "--all", "--root", "--wd"]
 

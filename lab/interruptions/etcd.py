@@ -10,16 +10,12 @@ from typing import ClassVar
 
 from lab import Box, Lab, LabError, kubelets
 from lab.interruptions.controller import Controller, Disk, processes, seen_from, wait
-from lab.interruptions.scenario import JOURNALS, Point, Scenario, State, event
+from lab.interruptions.scenario import JOURNALS, Point, Scenario, State, event, stage
 from lab.kubeadm import ETCD_MANIFEST, Kubeadm
 
 _MANIFESTS = "/etc/kubernetes/manifests"
 # An election takes a second or two, and each try of a member that is away takes two more.
 _LONGEST_SILENCE = 12
-
-
-def _stage(name: str, members: int = 1) -> Point:
-    return lambda it, _: sum(name in each for each in it.on_nodes("*/progress.json")) >= members
 
 
 class _Etcd(Scenario):
@@ -118,12 +114,12 @@ class Flag(_Etcd):
 
     points: ClassVar[Mapping[str, Point]] = {
         "sending": event("applying"),
-        "first restarting": _stage("installed"),
-        "first restarted": _stage("proofs"),
-        "second restarting": _stage("installed", 2),
-        "second restarted": _stage("proofs", 2),
-        "third restarting": _stage("installed", 3),
-        "third restarted": _stage("proofs", 3),
+        "first restarting": stage("installed"),
+        "first restarted": stage("proofs"),
+        "second restarting": stage("installed", 2),
+        "second restarted": stage("proofs", 2),
+        "third restarting": stage("installed", 3),
+        "third restarted": stage("proofs", 3),
     }
     interruptions = (*_Etcd.interruptions, "changed-since")
 
@@ -154,11 +150,11 @@ class Join(_Etcd):
 
     points: ClassVar[Mapping[str, Point]] = {
         "sending": event("applying"),
-        "stopping": _stage("stopping"),
-        "learner added": _stage("added"),
-        "learner started": _stage("started"),
-        "promoted": _stage("promoted"),
-        "verified": _stage("proofs"),
+        "stopping": stage("stopping"),
+        "learner added": stage("added"),
+        "learner started": stage("started"),
+        "promoted": stage("promoted"),
+        "verified": stage("proofs"),
         "confirmed": event("confirmed"),
     }
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import zip_longest
 
 from lab import Lab
-from lab.interruptions import etcd, files, firewalls, objects
+from lab.interruptions import control_plane, etcd, files, firewalls, objects
 from lab.interruptions.controller import Controller
 from lab.interruptions.scenario import Scenario
 from lab.interruptions.trial import OWN_POINTS, Case
@@ -17,6 +17,10 @@ SCENARIOS: dict[str, type[Scenario]] = {
     "firewalld": firewalls.Firewalld,
     "etcd-flag": etcd.Flag,
     "etcd-join": etcd.Join,
+    "kubelet": control_plane.Kubelet,
+    "certificate": control_plane.Certificate,
+    "worker-certificate": control_plane.WorkerCertificate,
+    "manifest": control_plane.Manifest,
     "ingress": objects.Ingress,
     "ingress-files": files.Ingress,
     "hooks": objects.Hooks,

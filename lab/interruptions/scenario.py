@@ -18,6 +18,11 @@ def event(kind: str, times: int = 1) -> Point:
     return lambda _, run: run.count(kind) >= times
 
 
+def stage(name: str, times: int = 1) -> Point:
+    """One that a node's step records in its work folder."""
+    return lambda it, _: sum(name in each for each in it.on_nodes("*/progress.json")) >= times
+
+
 class Scenario:
     area: ClassVar[str]
     groups: ClassVar[Mapping[str, Sequence[str]]] = {}

@@ -42,7 +42,7 @@ _KUBECONFIGS = (
     "/etc/rancher/rke2/rke2.yaml",
 )
 _USERS = ("kubelet", "etcd", *components.PORTS)
-_REFUSED = r"Unauthorized|certificate has expired|provide credentials"
+_REFUSED = r"Unauthorized|provide credentials"
 # For this name, an API server presents the certificate that it made for itself when it started.
 _LOOPBACK = "apiserver-loopback-client"
 

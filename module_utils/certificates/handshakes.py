@@ -8,8 +8,11 @@ from ..host import tls
 from ..host.kubelet_watch import left_to_diagnosis
 from ..kube import api_attempt, api_relay, own_api_server
 from ..kube.api_reading import UnreachableError
+from ..staticpod import kubelet
 from .leaves import Leaf, fingerprint
+from .pairs import Kubeconfig
 
+ADMINISTRATORS = "/etc/kubernetes/admin.conf"
 _RELOAD_SECONDS = 70
 _NOT_RUNNING = "openssl accepts it. {} is not running, and will read it when it starts"
 _REFUSED = "refused the TLS handshake"
@@ -60,6 +63,34 @@ def _accepted_by(program: str, route: str) -> Callable[[Leaf], str]:
     return check
 
 
+def _used_for_kubelets(leaf: Leaf) -> str:
+    """The API server keeps its connection to a kubelet, and with it the old certificate.
+
+    A request for an upgrade needs a new connection. That makes it load the file, and close the old.
+    """
+    directly = _accepted_by("kubelet", "/healthz")(leaf)
+    node = kubelet.node_name().lower()
+    url = "{}/api/v1/nodes/{}/proxy/healthz".format(own_api_server.address(), node)
+    if api_attempt.attempt(own_api_server.address(), ADMINISTRATORS).get("status") != 200:
+        return directly
+    with Kubeconfig(ADMINISTRATORS).pair.as_file() as path:
+
+        def asks(**headers: str) -> int:
+            with suppress(NodeError):
+                return tls.status(url, (path, path), headers)
+            return 0
+
+        def is_loaded() -> bool:
+            asks(Connection="Upgrade", Upgrade="websocket")
+            return asks() != 401
+
+        if asks() == 401 and not wait_for(is_loaded, _RELOAD_SECONDS):
+            raise NodeError("the kubelet still refuses the API server (HTTP 401)")
+        if asks() == 200:
+            return "the kubelet answers a request through the API server"
+    return directly
+
+
 def _logs_in(leaf: Leaf) -> str:
     addresses = [own_api_server.address()] if own_process("kube-apiserver") else []
     with suppress(UnreachableError):
@@ -79,6 +110,6 @@ _CHECKS: Dict[str, Callable[[Leaf], str]] = {
     "api-server": _served_by_api_server,
     "etcd": _served_by_etcd,
     "etcd-client": _accepted_by("etcd", "/version"),
-    "kubelet-client": _accepted_by("kubelet", "/healthz"),
+    "kubelet-client": _used_for_kubelets,
     "login": _logs_in,
 }

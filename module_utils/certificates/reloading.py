@@ -1,13 +1,10 @@
 """Restarts the programs that do not load a new certificate by themselves."""
 
-import glob
-import os
 from functools import partial
 from typing import Dict, List
 
 from ..agent.system import NodeError, own_process, wait_for
 from ..host import components, logs, services
-from ..kube import own_api_server
 from ..staticpod import kubelet, processes
 
 _START_SECONDS = 60
@@ -17,11 +14,8 @@ def restart(programs: List[str]) -> List[str]:
     """Returns those that were restarted. A kubelet that someone has stopped stays stopped."""
     if not (kubelet.pid() or services.is_started("kubelet")):
         return []
-    folder = os.path.dirname(own_api_server.MANIFEST)
-    pods = [name for name in ("etcd", *components.PORTS) if glob.glob(folder + "/" + name + ".*")]
-    # The kubelet waits up to five minutes to start a crashed pod again. A restart ends that.
-    is_backing_off = not all(map(own_process, pods))
-    restarted = [name for name in programs if name in pods]
+    is_backing_off = components.is_any_backing_off()
+    restarted = [name for name in programs if name in components.PORTS]
     for name in restarted:
         processes.end(components.running(name))
     if "kubelet" in programs or is_backing_off or (restarted and not _are_back(restarted, 3)):

@@ -17,7 +17,6 @@ from . import handshakes, openssl, reloading
 from .leaves import Leaf
 from .pairs import Kubeconfig, Pair
 
-_ADMINISTRATORS = "/etc/kubernetes/admin.conf"
 _KUBELETS = "/etc/kubernetes/kubelet.conf"
 
 
@@ -74,8 +73,8 @@ class Renewal(_OnLeaves):
         verified = reloading.verify(worked, restarted)
         if "kubelet" in restarted and order["expects_kubelet"]:
             verified.update(watch.verify(_KUBELETS, order["api_seconds"]))
-        elif os.path.exists(_ADMINISTRATORS):
-            watch.wait_for_api_server(_ADMINISTRATORS, order["api_seconds"])
+        elif os.path.exists(handshakes.ADMINISTRATORS):
+            watch.wait_for_api_server(handshakes.ADMINISTRATORS, order["api_seconds"])
         verified.update((leaf.path + " works", handshakes.verify(leaf)) for leaf in self.leaves)
         _clear_transit(order["leaves"])
         return verified

@@ -7,7 +7,7 @@ from typing import Any, Dict
 from ..agent.system import NodeError, read, sync_folder, write
 from ..host import components, tls
 from ..kube import api_attempt
-from ..staticpod import manifest_files, processes
+from ..staticpod import kubelet, manifest_files, processes
 from ..staticpod.pod import Pod
 from ..staticpod.processes import Process
 from ..staticpod.program import Program
@@ -23,7 +23,11 @@ class ComponentRestart(Restart[Process]):
     def check(self) -> None:
         """It may have come up, or the others may have gone down, since the plan was made."""
         others = self.order["needs_one_of"]
-        is_up = others is not None and any(map(self.was_healthy, self.processes()))
+        is_up = (
+            others is not None
+            and not self._is_done()
+            and any(map(self.was_healthy, self.processes()))
+        )
         if is_up and all(map(api_attempt.readiness, others)):
             raise NodeError("this is now the only API server that works, so it was left alone")
 
@@ -34,7 +38,23 @@ class ComponentRestart(Restart[Process]):
         return components.why_unhealthy(self.name, process)
 
     def perform(self) -> Dict[str, str]:
-        return dict(super().perform(), **{self.name + " works": "it passes its own health check"})
+        if not self.has_begun and self._is_done():
+            self.work.once("text", lambda: self.work.digests[self.work.manifest])
+            return {self.name + " works": "it had started meanwhile, so it was not restarted"}
+        verified = super().perform()
+        # The others have crashed for as long as the API server was down.
+        if self.name == components.API_SERVER and components.is_any_backing_off():
+            kubelet.restart()
+        return dict(verified, **{self.name + " works": "it passes its own health check"})
+
+    def undo(self) -> str:
+        """Where no file has changed, there is nothing to put back."""
+        return "" if self.order["action"] == "start" else super().undo()
+
+    def _is_done(self) -> bool:
+        """A restart with no edit is needless if an earlier step has let the pod start."""
+        is_up = any(p.runs(self.order["runs"]) and self.was_healthy(p) for p in self.processes())
+        return bool(self.order["action"] == "start" and is_up)
 
     def _why_unhealthy(self, process: Process) -> str:
         problem = components.why_unhealthy(self.name, process)

@@ -1,9 +1,11 @@
 """The API server, the scheduler and the controller manager, as static pods."""
 
+import glob
+import os
 from typing import List
 
-from ..agent.system import NodeError
-from ..kube import api_attempt
+from ..agent.system import NodeError, own_process
+from ..kube import api_attempt, own_api_server
 from ..staticpod import kubelet, processes
 from ..staticpod.processes import Process
 from ..staticpod.program import Program
@@ -16,6 +18,13 @@ PORTS = {API_SERVER: 6443, "kube-controller-manager": 10257, "kube-scheduler": 1
 
 def running(name: str) -> List[Process]:
     return processes.running(Program(name), Process)
+
+
+def is_any_backing_off() -> bool:
+    """The kubelet waits up to five minutes to start a crashed pod again. A restart ends that."""
+    folder = os.path.dirname(own_api_server.MANIFEST)
+    pods = [name for name in ("etcd", *PORTS) if glob.glob("{}/{}.*".format(folder, name))]
+    return not all(map(own_process, pods))
 
 
 def address_of(name: str, arguments: List[str]) -> str:

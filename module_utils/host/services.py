@@ -1,5 +1,7 @@
 """A node's services, as systemd has them."""
 
+import glob
+import os
 import re
 import shlex
 from contextlib import suppress
@@ -52,7 +54,12 @@ def definition(unit: str) -> Tuple[str, List[str]]:
         text = run(["systemctl", "cat", unit + ".service"])
     except NodeError:
         return "", []
-    return text, re.findall(r"(?m)^# (/\S+\.(?:service|conf))$", text)
+    loaded = re.findall(r"(?m)^# (/\S+\.(?:service|conf))$", text)
+    # systemd shows a new drop-in only after a reload. Of two with one name, that in /etc counts.
+    own = glob.glob("/etc/systemd/system/{}.service.d/*.conf".format(unit))
+    drop_ins = {os.path.basename(path): path for path in [*loaded[1:], *own]}
+    paths = [*loaded[:1], *(drop_ins[name] for name in sorted(drop_ins))]
+    return "\n".join(map(read, paths)), paths
 
 
 def command(text: str) -> Tuple[List[str], List[str]]:

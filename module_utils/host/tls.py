@@ -4,7 +4,7 @@ import http.client
 import socket
 import ssl
 from contextlib import closing
-from typing import Optional, Tuple
+from typing import Dict, Optional, Tuple
 from urllib.parse import urlsplit
 
 from ..agent.system import NodeError
@@ -27,12 +27,12 @@ def served(url: str, name: Optional[str] = None, pair: Pair = None) -> str:
         return ""
 
 
-def status(url: str, pair: Pair = None) -> int:
+def status(url: str, pair: Pair = None, headers: Optional[Dict[str, str]] = None) -> int:
     parts = urlsplit(url)
     try:
         link = http.client.HTTPSConnection(parts.netloc, timeout=_SECONDS, context=_context(pair))
         with closing(link):
-            link.request("GET", parts.path + "?" + parts.query)
+            link.request("GET", parts.path + "?" + parts.query, headers=headers or {})
             return link.getresponse().status
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise NodeError(str(api_transport.failure(error))) from None

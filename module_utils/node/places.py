@@ -42,12 +42,16 @@ def edited(text: str, edits: List[Facts]) -> str:
 
 
 def _edited(line: str, old: str, new: str) -> str:
-    word = _WHOLE.format(re.escape(old))
+    value = _VALUE_OF_A_FLAG if old.startswith("-") and not new else ""
+    found = re.search(_WHOLE.format(re.escape(old)) + value, line)
+    if found is None:
+        return line
+    before, after = line[: found.start()], line[found.end() :]
     if new:
-        return re.sub(word, lambda _: new, line, count=1)
-    word += _VALUE_OF_A_FLAG if old.startswith("-") else ""
+        return before + new + after
     # With what parts it from its neighbour, in a list or among arguments.
-    for pattern in (word + ", *", ", *" + word, word + " +", " +" + word, word):
-        if re.search(pattern, line):
-            return re.sub(pattern, "", line, count=1)
-    return line
+    if after.startswith(","):
+        return before + after[1:].lstrip(" ")
+    if before.rstrip(" ").endswith(","):
+        return before.rstrip(" ")[:-1] + after
+    return before + after.lstrip(" ") if after.startswith(" ") else before.rstrip(" ") + after

@@ -38,7 +38,8 @@ def of(snapshot: Snapshot) -> View:
     files = Objects(is_whole=settings.as_cluster)
     view = View(files, files, settings.namespace)
     for document in snapshot.documents:
-        if kinds := manifests.kinds_in(document.text):
+        # A kubelet's configuration has a kind, and is no API object.
+        if (kinds := manifests.kinds_in(document.text)) - {"KubeletConfiguration"}:
             try:
                 files.add(manifests.read(document.text, document.name, settings.namespace))
             except InputError as error:

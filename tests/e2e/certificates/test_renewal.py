@@ -83,9 +83,7 @@ def test_a_dead_kubelet_hides_a_bad_flag_which_hides_an_expired_certificate(oper
 
 @full
 def test_the_same_three_on_a_worker(operator, cluster):
-    cluster.lab["worker-b"].run(
-        "systemctl stop kubelet; sed -i 's/=\"/=\"--container-runtime=remote /' /var/lib/kubelet/kubeadm-flags.env"
-    )
+    pods.add_kubelet_flag(cluster.lab["worker-b"], "--container-runtime=remote")
     reissue(cluster, "worker-b", KUBELET_CONF)
     operator.fix()
     assert operator.runs_a_pod_on("worker-b")

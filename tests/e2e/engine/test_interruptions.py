@@ -14,6 +14,9 @@ SLICE = [
         "etcd-join", {"kill": "learner added"}, marks=[pytest.mark.kubeadm, pytest.mark.full]
     ),
     pytest.param(
+        "worker-certificate", {"module": "written"}, marks=[pytest.mark.kubeadm, pytest.mark.full]
+    ),
+    pytest.param(
         "ingress",
         {"api-server": "rolling out", "changed-since": "rollback"},
         marks=[pytest.mark.cluster, pytest.mark.full],

@@ -231,7 +231,8 @@ def test_a_sandbox_image_that_cannot_be_pulled(operator):
             marks=full,
         ),
         pytest.param(
-            "mkdir /var/lib/etcd; mount -t tmpfs -o size=1m none /var/lib/etcd; head -c 1M /dev/zero > /var/lib/etcd/x",
+            "mkdir /var/lib/etcd; mount -t tmpfs -o size=1m none /var/lib/etcd;"
+            " head -c 1M /dev/zero > /var/lib/etcd/x",
             "umount /var/lib/etcd",
             "disk-full:/var/lib/etcd",
             "full",

@@ -19,6 +19,8 @@ from tests.support.project.examples import plays_of, printed, require, run
 # What each example that needs no lab prints, given HEALTHY's files.
 ON_FILES = {
     "filter admission_findings": "All assertions passed",
+    "filter certificate_expiry": "All assertions passed",
+    "filter control_plane_findings": "All assertions passed",
     "filter etcd_check": "All assertions passed",
     "filter etcd_flags": '"msg": "oak"',
     "filter hook_findings": "All assertions passed",
@@ -37,6 +39,8 @@ ON_FILES = {
     "filter tcp_services_to_gateway": "changed: ",
 }
 HEALTHY = {
+    "admin.conf": DATA / "certificates/far-from-expiry.conf",
+    "kube-apiserver.yaml": DATA / "control_plane/kube-apiserver.yaml",
     "edge.yaml": DATA / "ingress/healthy-named-port-remapped.yaml",
     "etcd.yaml": DATA / "etcd/cases/healthy-first-member/manifests/etcd.yaml",
     "gate.yaml": DATA / "admission/cases/ok-fail-closed-ha.yaml",
@@ -74,11 +78,22 @@ ON_NODES = {
     "filter firewalld_drift": ("control-a", '"value": "10250/tcp"'),
     "module run_stage": ("control-a", "tcp/6443"),
     "role etcd": ("all", "etcd.yaml.backup"),
+    "module kubelet_info": ("worker-b", "All assertions passed"),
+    "role node": ("all", "Show the result"),
+    "role certificates": ("all", "Show the result"),
+    "role control_plane": ("all", "Show the result"),
     "role calico_firewalld": ("all", "tcp/179"),
     "role firewall": ("all", "changed: "),
     "role engine": ("all", "fix, finished"),
 }
-IN_CHECK_MODE = ("module run_stage", "role etcd", "role calico_firewalld")
+IN_CHECK_MODE = (
+    "module run_stage",
+    "role etcd",
+    "role calico_firewalld",
+    "role node",
+    "role certificates",
+    "role control_plane",
+)
 ON_THE_API = {
     "module webhook_exclusion": "changed: ",
     "module webhook_failure_policy": "changed: ",
@@ -89,6 +104,11 @@ ON_THE_API = {
     "module ingress_exposure": "changed: ",
     "role ingress": "answered the key exchange",
 }
+KUBELET = """
+mkdir -p /var/lib/kubelet /run/bin; touch /var/lib/kubelet/kubeadm-flags.env
+mount --bind /run/bin /usr/local/bin
+printf '#!/bin/sh\\necho v1.34.3\\n' > /run/bin/kubelet; chmod +x /run/bin/kubelet
+"""
 MANIFESTS = "/etc/kubernetes/manifests"
 
 
@@ -141,6 +161,8 @@ def test_the_examples_on_nodes():
         etcd = HEALTHY["etcd.yaml"].read_text().replace("192.0.2.11", control.address)
         control.run(f"mkdir -p {MANIFESTS}; cd {MANIFESTS}; tee etcd.yaml etcd.yaml.backup", etcd)
         control.run(f"cat > {MANIFESTS}/api.yaml", etcd.replace("etcd", "kube-apiserver"))
+        # A STAND-IN that accepts all its settings. tests/e2e/node asks the real kubelet.
+        lab["worker-b"].run(KUBELET)
 
         plays = [
             plays_of(name, host, **{"check_mode": True} if name in IN_CHECK_MODE else {})

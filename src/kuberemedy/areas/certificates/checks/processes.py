@@ -13,6 +13,7 @@ API_SERVER = "kube-apiserver"
 # An API server looks at its files at least once a minute.
 _RELOAD_SECONDS = 70
 _USUAL_LIFETIME = timedelta(days=365)
+_BACKDATED = timedelta(minutes=5)
 _ROTATION_WARNING = timedelta(days=90)
 _RESTART = "Restart {}. `kuberemedy fix` does that, one node at a time."
 _OUTAGE = "This node's API server will be down while it restarts"
@@ -31,11 +32,12 @@ def _not_reloaded(node: Holder, leaf: Leaf) -> Iterator[Fault]:
     started, refusal = node.facts.started.get(program, 0), node.facts.refusals.get(program)
     if not config or not 0 < started < config.changed - 1 or (config.file and not refusal):
         return
-    # Older kubeadm gives a certificate the start date of its CA.
-    issued = max(
-        certificate.not_valid_before_utc, certificate.not_valid_after_utc - _USUAL_LIFETIME
+    # kubeadm dates a certificate five minutes back. Older versions give it the start of its CA.
+    issued = (
+        certificate.not_valid_before_utc + _BACKDATED,
+        certificate.not_valid_after_utc - _USUAL_LIFETIME,
     )
-    if refusal or started < issued.timestamp() + 600:
+    if refusal or any(started < each.timestamp() < config.changed + 60 for each in issued):
         effect = leaf.use.effect if refusal else "it will fail when that expires"
         yield Fault(
             "certificates.not-reloaded",

@@ -228,7 +228,9 @@ def _in_phases(renewal: Step, signer: Holder, leaves: Sequence[Leaf]) -> list[St
         sends=signed,
         receives=list(requests),
     )
-    installing = replace(renewal, risks=[], group=group, phase=3, receives=list(signed))
+    installing = replace(
+        renewal, id=f"{renewal.id}:install", risks=[], group=group, phase=3, receives=list(signed)
+    )
     return [request, signing, installing]
 
 

@@ -78,7 +78,9 @@ def _strays(own: Component) -> Iterator[Problem]:
 
 def _not_running(own: Component) -> Iterator[Problem]:
     running = own.process.arguments if own.process else None
-    if own.is_up or own.process is None:
+    changed = own.facts.changed.get(own.effective_file, 0)
+    has_tried = any(pod.last_logged > changed for pod in own.pods)
+    if own.is_up or not (own.process or has_tried):
         ignored = list(
             static_pod.not_in_effect("control-plane.manifest-not-in-effect", own, running)
         )

@@ -76,7 +76,8 @@ class Planner:
         # A pod that the kubelet keeps killing is up at times, so only a risk given ends the check.
         is_checked = own.name == API_SERVER and not risks and (spares or own.facts.kubelet_runs)
         step = self._common(own, after, keys, risks, _summary(own, after))
-        more = {"action": "restart", "needs_one_of": spares if is_checked else None}
+        action = "edit" if own.strays or own.text != after.text else "start"
+        more = {"action": action, "needs_one_of": spares if is_checked else None}
         is_probed = any(each.fix and each.fix.probes for each in due)
         return replace(
             step, change=step.change | more | {"https_probes": _probes(after) if is_probed else []}

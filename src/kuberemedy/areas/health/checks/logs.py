@@ -13,14 +13,17 @@ from kuberemedy.kube import manifests
 from kuberemedy.kube.staticpod.logs import unwrapped
 
 _FIX = "`kuberemedy fix -i INVENTORY` checks the node, and repairs this where it can."
+_MARGIN = r"^[^\w\n]{0,20}"
 _IS_A_LOG = re.compile(
-    r"(?m)\b(?:kubelet|containerd)\[\d+\]: |\b[IWEF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run|server"
+    r"\b(?:kubelet|containerd)\[\d+\]: |\b[IWEF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run|server"
     r"|leaderelection|authentication|instance|reflector|options|pod_workers|log)\.go:"
-    r'|^[^\w\n]{0,20}Error: (?:unknown flag: --|invalid argument ".{0,200}" for "--|"kube-[\w-]+" does not)'
+    rf'|{_MARGIN}Error: (?:unknown flag: --|invalid argument ".{{0,200}}" for "--|"kube-)',
+    re.MULTILINE,
 )
 _IS_KUBECTLS = re.compile(
-    r"(?m)^[^\w\n]{0,20}(?:The connection to the server \S+ was refused|Unable to connect to the server: "
-    r"|error: You must be logged in to the server)"
+    _MARGIN + r"(?:The connection to the server \S+ was refused|Unable to connect to the server: "
+    r"|error: You must be logged in to the server)",
+    re.MULTILINE,
 )
 # A fault that is not fatal counts only if the log still shows it at its end.
 _RECENT_LINES = 25
@@ -191,8 +194,8 @@ _SIGNS = (
         " and certificates are the usual causes.",
     ),
     _Sign(
-        r"dial tcp \S+:(\d+): (?:i/o timeout|connect: no route to host)|TLS handshake timeout",
-        r"tcp/\1",
+        r"dial tcp \S+: (?:i/o timeout|connect: no route to host)|TLS handshake timeout",
+        "timeout",
         "The API server does not answer, so requests to it fail",
         "Check that its node is up, still has that address, and has no firewall in the way.",
     ),

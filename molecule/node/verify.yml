@@ -1,0 +1,3 @@
+---
+- name: See that the cluster works
+  ansible.builtin.import_playbook: ../common/cluster_works.yml

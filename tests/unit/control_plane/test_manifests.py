@@ -1,0 +1,108 @@
+"""Manifests that kubeadm 1.34 wrote, given as files, and what may be done about a refused flag."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kuberemedy.kube import refusals
+from lab.control_plane_faults import PROGRAMS, with_flags
+from tests.support import DATA
+
+API = PROGRAMS[0]
+KNOWN = refusals.Vocabulary(
+    flags=[
+        "audit-log-path",
+        "encryption-provider-config",
+        "profiling",
+        "secure-port",
+        "service-cluster-ip-range",
+    ]
+)
+
+
+def given(cli, verb, *flags, program=API, change=("", "")):
+    text = with_flags((DATA / f"control_plane/{program}.yaml").read_text(), program, *flags)
+    Path(f"{program}.yaml").write_text(text.replace(*change))
+    return cli(verb, f"{program}.yaml", "--json")
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_kubeadms_own_have_no_finding(cli, program):
+    answer = given(cli, "diagnose", program=program)
+    assert (answer.code, answer.json["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "change", "key"),
+    [
+        (["--insecure-port=0"], ("", ""), "flag-refused:--insecure-port"),
+        ([], ("--allow-privileged", "--allow-priviliged"), "flag-refused:--allow-priviliged"),
+        (["\u2013profiling=false"], ("", ""), "flag-refused:\u2013profiling"),
+        (
+            [],
+            ("=NodeRestriction", "=NodeRestriction,PodSecurityPolicy"),
+            "plugin-refused:PodSecurityPolicy",
+        ),
+        (
+            ["--audit-policy-file=/etc/kubernetes/audit.yaml"],
+            ("", ""),
+            "file-not-mounted:--audit-policy-file",
+        ),
+        ([], ("127.0.0.1:2379", "127.0.0.1:2380"), "etcd-servers:--etcd-servers"),
+        ([], ("--secure-port=6443", "--secure-port=6444"), "probe-misses:--secure-port"),
+        (["--anonymous-auth=false"], ("", ""), "probe-misses:--anonymous-auth"),
+        ([], ("  hostNetwork", " hostNetwork"), f"manifest-invalid:{API}.yaml"),
+    ],
+)
+def test_a_fault_is_named(cli, flags, change, key):
+    answer = given(cli, "diagnose", *flags, change=change)
+    found = [
+        f"{each['id']}:{each['subject']}"
+        for each in answer.json["findings"]
+        if not each["unchecked"]
+    ]
+    assert (answer.code, found) == (1, ["control-plane." + key.replace(":", f":{API}/")])
+
+
+def test_a_flag_that_only_the_program_could_judge_is_not_called_healthy(cli):
+    assert given(cli, "diagnose", "--from-the-future=1").code == 3
+    assert given(cli, "diagnose", "--insecure-port=0", change=("v1.34.3", "v1.23.0")).code == 0
+
+
+def test_the_printed_commands_fix_the_file(cli, tmp_path):
+    plan = given(cli, "plan", "--insecure-port=0", "--audit-policy-file=/etc/kubernetes/audit.yaml")
+    (step,) = plan.json["steps"]
+    subprocess.run(["sh", "-e"], input="\n".join(step["commands"][2:]), text=True, check=True)
+    assert cli("diagnose", f"{API}.yaml").code == 0
+    assert (
+        "name: etc-kubernetes-audit-yaml\n      readOnly: true" in Path(f"{API}.yaml").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "replacement"),
+    [
+        ("--profilling", "--profiling"),
+        ("-profiling", "--profiling"),
+        ("--profiling false", "--profiling=false"),
+        ("--experimental-encryption-provider-config", "--encryption-provider-config"),
+        ("--insecure-port", ""),
+        ("--secure-prot", None),
+        ("--basic-auth-file", None),
+        ("--adit-lg-path", None),
+        ("--servce-clustr-ip-rnge", None),
+        ("stray", None),
+    ],
+)
+def test_only_a_flag_with_one_reading_is_changed(written, replacement):
+    assert refusals.of_flag(written, KNOWN, ["--secure-port"]).replacement == replacement
+
+
+def test_nothing_is_removed_if_the_program_could_not_be_asked():
+    assert refusals.of_flag("--insecure-port", refusals.Vocabulary(), []).replacement is None
+
+
+def test_no_correction_turns_a_protection_off():
+    assert refusals.of_choice("AlwaysAlow", ["AlwaysAllow", "RBAC"]).replacement is None
+    assert refusals.of_gate("KMSv1", refusals.Vocabulary(gates=["WatchList"])).replacement is None
