@@ -8,6 +8,12 @@ from kuberemedy.core.errors import ExitCode
 Severity = Literal["error", "warning", "info"]
 # The destructive part of a remedy begins with this. It is left out if the cause is known.
 LAST_RESORT = "As a last resort"
+# Evidence ends with this line and a log. If the cause is known, the terminal leaves that to -v.
+LOG_HEADING = "Its log ends:"
+
+
+def logged(lines: list[str]) -> list[str]:
+    return [LOG_HEADING, *(f"  {line}" for line in lines)] if lines else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,10 +48,10 @@ def on(snapshot: Snapshot, host: str) -> Facts:
     return storage.typed(facts, Facts, f"The etcd facts of {host}")
 
 
-def why_not_to_start(snapshot: Snapshot, host: str, unread: list[str]) -> str:
+def why_not_to_start(snapshot: Snapshot, host: str, servers: list[str]) -> str:
     """Old data that starts beside a live cluster is a second cluster, with an API server.
 
-    `unread` has the nodes that may hold a member, and could not be read.
+    `servers` are the nodes that are meant for etcd or the control plane.
     """
     own = on(snapshot, host)
     if own.problem:
@@ -68,7 +68,7 @@ def why_not_to_start(snapshot: Snapshot, host: str, unread: list[str]) -> str:
         why = "the live etcd cluster does not list that data's member"
     elif snapshot.cluster and not snapshot.cluster.error:
         why = "the cluster works, and no etcd member could be asked whether that data belongs to it"
-    elif unread:
+    elif unread := [each for each in servers if snapshot.nodes[each].error]:
         why = f"{listed(unread)} could not be read, and may run the real cluster"
     else:
         return ""

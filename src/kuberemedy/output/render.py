@@ -6,10 +6,11 @@ to -v. That never includes what was not checked, a risk, or that a fix is not pe
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from shlex import quote
 
 from kuberemedy.core import grouping
-from kuberemedy.core.findings import Finding, Report, Table
+from kuberemedy.core.findings import LOG_HEADING, Finding, Report, Table
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.core.wording import count, first_lines, listed
 from kuberemedy.engine.history import Run, Status
@@ -199,7 +200,9 @@ def _evidence(same: Sequence[Finding], verbose: bool) -> Iterator[str]:
     first = same[0]
     if any((f.evidence, f.remedy) != (first.evidence, first.remedy) for f in same):
         yield f"  For example, on {first.host} (--json has every host):"
-    yield from (f"    {line}" for line in first.evidence)
+    is_brief = first.may_follow and not verbose
+    lines = takewhile(lambda line: not (is_brief and line == LOG_HEADING), first.evidence)
+    yield from (f"    {line}" for line in lines)
     if verbose:
         yield from (f"    {line}" for line in first.details)
 
@@ -288,7 +291,8 @@ def _footer(report: Report, verbose: bool) -> Iterator[str]:
         "assumption": len(report.assumptions),
     }
     more = [count(number, noun) for noun, number in hidden.items() if number]
-    if any(f.details or (mark(f) == "!" and _is_busy(report)) for f in findings):
+    is_cut = any(f.details or (f.may_follow and LOG_HEADING in f.evidence) for f in findings)
+    if is_cut or (_is_busy(report) and any(mark(f) == "!" for f in findings)):
         more.insert(0, "each finding in full")
     if more:
         option = "`kuberemedy diagnose -v`" if isinstance(report, Run) else "-v"

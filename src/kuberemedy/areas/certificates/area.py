@@ -78,14 +78,14 @@ def _holders(snapshot: Snapshot) -> list[Holder]:
 def _planner(snapshot: Snapshot, nodes: list[Holder], options: _Options) -> planner.Planner:
     objects, every = view.of(snapshot).objects, snapshot.nodes
     is_known = objects.server and objects.has_all(kinds.NODE) and not snapshot.access
-    unread = [h for h in inventory.hosts_with(every, "control-plane", "etcd") if every[h].error]
+    servers = inventory.hosts_with(every, "control-plane", "etcd")
     down = [h for h, f in health_facts.of(every).items() if f.kubelet and f.kubelet.problem]
     return planner.Planner(
         nodes,
         snapshot.time,
         {each.name for each in objects.of(kinds.NODE)} if is_known else None,
         options.renew_expiring,
-        objections={host: etcd_members.why_not_to_start(snapshot, host, unread) for host in down},
+        objections={host: etcd_members.why_not_to_start(snapshot, host, servers) for host in down},
         stopped=down,
     )
 

@@ -89,9 +89,8 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
     result.findings += (
         p.finding(host) for host, p in located if nodes[host].selected or p.is_error
     )
-    unread = [host for host in servers if nodes[host].error]
     objections = {
-        own.host: etcd_members.why_not_to_start(snapshot, own.host, unread) for own in found
+        own.host: etcd_members.why_not_to_start(snapshot, own.host, servers) for own in found
     }
     steps, result.unmended = planner.Planner(list(found), objections).plan(problems)
     result.steps += resuming.first(steps, nodes, "control-plane", "control_plane", planner.SECONDS)

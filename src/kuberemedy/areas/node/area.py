@@ -52,7 +52,7 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
     attempts = health_facts.of(snapshot.nodes)
     versions = [each.api_server for each in seen.values()]
     versions.append(snapshot.cluster.version if snapshot.cluster else "")
-    repairs = []
+    servers, repairs = inventory.hosts_with(snapshot.nodes, "control-plane", "etcd"), []
     for host, facts in seen.items():
         faults = list(surroundings.disks(facts))
         if facts.kubelet and host in attempts and (attempt := attempts[host].kubelet):
@@ -60,6 +60,8 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
             faults += [*kubelet.check(node), *runtime.check(node)]
             faults += services.check(node, faults)
             faults += surroundings.versions(facts.kubelet.version, versions)
+            objection = etcd_members.why_not_to_start(snapshot, host, servers)
+            faults = [replace(f, remedy=objection) if objection and f.repair else f for f in faults]
             repairs.append((node, faults))
         else:
             name = f"the settings of the kubelet of {host}"
@@ -67,7 +69,7 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
         is_selected = snapshot.nodes[host].selected
         result.findings += (each.finding(host) for each in faults if is_selected or each.is_error)
     result.findings += _clocks(snapshot, seen)
-    result.steps += _steps(snapshot, repairs, result.unmended)
+    result.steps += _steps(snapshot, servers, repairs, result.unmended)
     if seen:
         result.checked.append(f"The services, settings, disks and clock of {grouping.hosts(seen)}.")
 
@@ -79,11 +81,12 @@ def _clocks(snapshot: Snapshot, seen: Mapping[str, Facts]) -> Iterator[Finding]:
 
 
 def _steps(
-    snapshot: Snapshot, repairs: list[tuple[Machine, list[Fault]]], unfixed: list[Unfixed]
+    snapshot: Snapshot,
+    servers: list[str],
+    repairs: list[tuple[Machine, list[Fault]]],
+    unfixed: list[Unfixed],
 ) -> list[Step]:
     nodes = snapshot.nodes
-    servers = inventory.hosts_with(nodes, "control-plane", "etcd")
-    unread = [host for host in servers if nodes[host].error]
     cordoned = {
         each.name
         for each in view.of(snapshot).objects.of(kinds.NODE)
@@ -95,7 +98,7 @@ def _steps(
             continue
         around = planner.Situation(
             is_cordoned=node.kubelet.name in cordoned,
-            etcd_objection=etcd_members.why_not_to_start(snapshot, node.host, unread),
+            etcd_objection=etcd_members.why_not_to_start(snapshot, node.host, servers),
             witnesses=sorted({node.host, *servers}),
         )
         try:
@@ -128,10 +131,12 @@ def _needs(step: Step) -> list[Working]:
 
 def _obstacles(_: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[str]]:
     stoppers = tuple(f"node.{start}" for start in _STOP_PODS)
-    keys = [
-        f.key for f in plan.errors if f.id.startswith(stoppers) or f.key == planner.KUBELET_DOWN
-    ]
-    return {step: keys for step, own in needs.items() if Working("kubelet") in own}
+    causes = grouping.index((f.host, f.key) for f in plan.errors if f.id.startswith(stoppers))
+    return {
+        step.id: causes.get(step.host, [planner.KUBELET_DOWN])
+        for step in plan.steps
+        if Working("kubelet") in needs.get(step.id, ())
+    }
 
 
 AREA = Area(

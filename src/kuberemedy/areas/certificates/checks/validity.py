@@ -56,11 +56,8 @@ def _expiry(leaves: Sequence[Leaf], now: datetime) -> Iterator[Fault]:
     for due in filter(None, [expired, [leaf for leaf in ending if leaf not in expired]]):
         first, is_over = due[0], due is expired
         date = min(leaf.chain[0].not_valid_after_utc for leaf in due)
-        what = (
-            first.name
-            if len(due) == 1
-            else f"{first.name} and {count(len(due) - 1, 'other certificate')}"
-        )
+        what = f"{first.name} and {count(len(due) - 1, 'other certificate')}"
+        what = what if len(due) > 1 else f"The certificate {first.name}"
         if is_over:
             state = f"{'has' if len(due) == 1 else 'have'} expired, so {first.use.effect}"
         else:
@@ -71,7 +68,7 @@ def _expiry(leaves: Sequence[Leaf], now: datetime) -> Iterator[Fault]:
         yield Fault(
             "certificates.expired" if is_over else "certificates.expiring",
             first.name,
-            f"The certificate {what} {state}.",
+            f"{what} {state}.",
             [f"{leaf.path}: valid until {x509.expiry(leaf.chain[0])}" for leaf in due],
             remedy,
             is_over,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kuberemedy.areas.control_plane.checks import arguments, etcd, files, network
 from kuberemedy.areas.control_plane.model.component import API_SERVER, Component
 from kuberemedy.areas.control_plane.model.facts import Answer
+from kuberemedy.core.findings import logged
 from kuberemedy.kube import etcd_members
 from kuberemedy.kube.refusals import is_protective
 from kuberemedy.kube.staticpod import checks as static_pod
@@ -96,6 +97,6 @@ def _not_running(own: Component) -> Iterator[Problem]:
             "control-plane.not-working",
             own.name,
             f"{own.name} does not work, so {own.effect}: {reason.rstrip('.')}.",
-            ["Its log ends:", *(f"  {line}" for line in own.facts.log)] if own.facts.log else [],
+            logged(own.facts.log),
             f"Read /var/log/pods/kube-system_{own.name}-* on the node.",
         )

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from kuberemedy.areas.health.checks.programs import logged, stopped
-from kuberemedy.core.findings import Finding
+from kuberemedy.areas.health.checks.programs import stopped
+from kuberemedy.core.findings import Finding, logged
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
 from kuberemedy.kube.health_facts import Facts

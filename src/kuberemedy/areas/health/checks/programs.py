@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from kuberemedy.core.findings import Finding
+from kuberemedy.core.findings import Finding, logged
 from kuberemedy.kube.health_facts import ApiServer, Attempt, Facts
 
 
@@ -88,7 +88,3 @@ def _why(attempt: Attempt) -> str:
 def stopped(program: str, host: str, attempt: Attempt) -> list[str]:
     lack = f", and has no {program}.yaml in /etc/kubernetes/manifests"
     return [f"{host} runs no {program}{lack if attempt.lacks_manifest else ''}."]
-
-
-def logged(lines: list[str]) -> list[str]:
-    return ["Its log ends:", *(f"  {line}" for line in lines)] if lines else []
