@@ -64,7 +64,7 @@ def _observe() -> Facts:
         "etcd": {url: _answers(url) for url in _etcd_urls(text)},
         "fingerprints": shared_keys.fingerprints(text),
         "lost_addresses": addresses.lost(text),
-        "kubeadm": kubeadm.configurations(),
+        "kubeadm": kubeadm.sections(),
     }
 
 

@@ -1,4 +1,4 @@
-"""Asks a component's own program, in its image, about arguments. It is never started."""
+"""Asks a component's own program about arguments, and kubeadm for a manifest. Nothing starts."""
 
 import re
 import uuid
@@ -6,8 +6,15 @@ from typing import Any, Dict, List
 
 from ..agent.system import NodeError, output_of
 from ..host import refusals
+from ..staticpod import placeholders
+from ..staticpod.program import Program
+from . import kubeadm
 
 _SECONDS = 30
+
+
+def regenerate(program: str) -> Dict[str, Any]:
+    return {"text": placeholders.redact(kubeadm.manifest(program), Program(program))}
 
 
 def ask(image: str, program: str, arguments: List[str]) -> Dict[str, Any]:

@@ -7,12 +7,13 @@ from typing import Any, Dict
 from ..agent.system import NodeError, read, sync_folder, write
 from ..host import components, tls
 from ..kube import api_attempt
-from ..staticpod import kubelet, manifest_files, processes
+from ..staticpod import kubelet, manifest_files, placeholders, processes
 from ..staticpod.pod import Pod
 from ..staticpod.processes import Process
 from ..staticpod.program import Program
 from ..staticpod.restart import Restart
 from ..staticpod.work import Work
+from . import kubeadm
 
 
 class ComponentRestart(Restart[Process]):
@@ -82,17 +83,27 @@ class Return(ComponentRestart):
 
 
 class _Moved(Work):
-    """The manifest is missing, and its only stray file is the copy that takes its place."""
+    """The manifest is missing. Its stray file takes its place, or else what kubeadm writes."""
 
     def back_up(self) -> None:
         self.require_unchanged()
         if os.path.lexists(self.manifest):
             raise NodeError("{} is back".format(self.manifest))
-        self.keep(self.order["strays"][0])
+        for path in self.order["strays"]:
+            self.keep(path)
+        source = [read(path) for path in self.order["strays"]]
+        text = source[0] if source else kubeadm.manifest(self.program.name)
+        if placeholders.redact(text, self.program) != self.order["text"]:
+            raise NodeError("kubeadm's configuration has changed since it was read")
+        write(self._new, manifest_files.encoded(text), new_mode=0o600)
+
+    @property
+    def _new(self) -> str:
+        return os.path.join(self.folder, "new.yaml")
 
     @property
     def original(self) -> str:
-        return read(self.backup_of(self.order["strays"][0]))
+        return read(self._new)
 
     def restore(self, text: Any = None) -> None:
         self.restore_strays()

@@ -6,14 +6,15 @@ from contextlib import suppress
 from typing import Any, Dict, List
 
 from ..agent.system import NodeError, own_process, run, started_at
-from ..host import logs, services
+from ..host import logs, runtime, services
 from ..staticpod import kubelet
 from . import places
 
 Facts = Dict[str, Any]
 
 _USUAL_CONFIG = "/etc/containerd/config.toml"
-_CRI = r"""(["'](?:io\.containerd\.grpc\.v1\.)?cri["'])"""
+# As an item of a list, and not in the name of a table.
+_CRI = r"""(?<!\.)(["'](?:io\.containerd\.grpc\.v1\.)?cri["'])(?![.\w])"""
 _SECONDS = 5
 
 
@@ -26,20 +27,23 @@ def describe() -> Facts:
         named = [] if config == _USUAL_CONFIG else ["--config", config]
         dump = run(["containerd", *named, "config", "dump"], seconds=_SECONDS)
     except NodeError as error:
-        return dict(facts, problem="".join(logs.safe([str(error).partition("failed: ")[2]])))
+        problem = "".join(logs.safe([str(error).partition("failed: ")[2]]))
+        # From version 2 of its configuration, containerd refuses the plugin's short name.
+        cri_off = places.find(_CRI, [config]) if "disabled plugin" in problem else []
+        return dict(facts, problem=problem, cri_off=cri_off)
     imports = re.findall(r"""["'](/[^"']+)""", _line(dump, "imports"))
     files = list(dict.fromkeys([config, *(p for each in imports for p in sorted(glob.glob(each)))]))
-    runtime = _value(dump, "default_runtime_name") or "runc"
-    options = _section(dump, r".*\.runtimes\.{}\.options".format(re.escape(runtime)))
+    default = _value(dump, "default_runtime_name") or "runc"
+    options = _section(dump, r".*\.runtimes\.{}\.options".format(re.escape(default)))
     is_cri_off = re.search(_CRI, _line(dump, "disabled_plugins"))
     facts.update(
         version="".join(re.findall(r" v?(\d+\.\d+\.\d+)", run(["containerd", "--version"]))[:1]),
-        socket=_value(_section(dump, "grpc"), "address"),
+        socket=_value(_section(dump, "grpc"), "address") or runtime.USUAL_SOCKETS[0],
         root=_value(dump, "root"),
         cni_folder=_value(dump, "conf_dir"),
         sandbox_image=_value(dump, "sandbox_image") or _value(dump, "sandbox"),
         uses_systemd="true" in (_value(options, "SystemdCgroup"), _value(dump, "systemd_cgroup")),
-        cri_off=places.find(r"(?<!\.)" + _CRI + r"(?![.\w])", files) if is_cri_off else [],
+        cri_off=places.find(_CRI, files) if is_cri_off else [],
         sandbox_places=places.find(r"""^\s*sandbox(?:_image)? *= *["']([^"']+)""", files),
         driver_places=places.find(r"\bSystemdCgroup *= *(\w+)", files),
     )

@@ -54,6 +54,8 @@ def of_flag(written: str, known: Vocabulary, given: Collection[str]) -> Correcti
     name, _, value = bare.lstrip(_DASHES + " ").partition(" ")
     if not known.flags:
         return Correction(f"Correct or remove {written}. The program's --help lists its flags.")
+    if written == f"--{name}" and name in known.flags:
+        return Correction(f"Remove {written}, which this version does not have yet.")
     exact = (each for each in (name, name.removeprefix("experimental-")) if each in known.flags)
     if meant := next(exact, None) or closest(name, known.flags):
         if f"--{meant}" in given:

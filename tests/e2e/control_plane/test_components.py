@@ -126,6 +126,26 @@ def test_one_fault_is_fixed(operator, node, program, flags, change, key):
 
 
 @full
+def test_kubeadm_writes_a_deleted_manifest_again_from_what_etcd_holds(operator, node):
+    good = pods.manifest(node, API)
+    node.run(f"rm {MANIFESTS}/{API}.yaml")
+    pods.kill(node, API)
+    operator.fix(*operator.is_refused("lacks any flag that was added by hand"))
+    assert pods.manifest(node, API) == good
+
+
+@full
+def test_without_ctr_the_log_names_the_flag(operator, node):
+    break_with(node, SCHEDULER, "--port=0")
+    node.run("mv /usr/bin/ctr /run/ctr")
+    try:
+        operator.fix()
+    finally:
+        node.run("mv /run/ctr /usr/bin/ctr")
+    assert "--port=0" not in pods.manifest(node, SCHEDULER)
+
+
+@full
 def test_a_file_that_shadows_the_manifest_is_set_aside(operator, node):
     stray = pods.with_flags(pods.manifest(node, API), API, "--no-such=1")
     pods.install(node, API, stray, f"{API}.yaml.bak")

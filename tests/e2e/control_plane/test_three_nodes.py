@@ -2,6 +2,7 @@
 
 import pytest
 
+from kuberemedy import Snapshot
 from lab import Lab, programs
 from lab import certificate_faults as certificates
 from lab import control_plane_faults as pods
@@ -42,11 +43,11 @@ class TestOneCluster:
     def operator(self, cli, cluster):
         return Operator(cli, cluster)
 
-    def test_it_has_no_error_or_warning_and_each_node_is_called_once(self, operator):
+    def test_it_has_no_error_or_warning_and_no_node_needs_a_second_call(self, operator):
         operator.waits_until_healthy()
         assert alarms(operator) == []
-        said = operator.run("diagnose", "-vvv")
-        assert (said.out + said.err).count("ESTABLISH SSH CONNECTION") <= len(operator.lab.nodes)
+        operator.run("snapshot", "-o", "s.json")
+        assert [each.probes for each in Snapshot.load("s.json").nodes.values()] == [{}] * 4
 
     def test_every_leaf_has_expired(self, operator, cluster):
         cluster.kubectl("create", "configmap", "from-before")

@@ -60,14 +60,15 @@ def test_flags_are_fixed_by_the_smallest_edit_and_the_fix_is_rolled_back(operato
     assert (files(worker), pods.pids(worker, "kubelet")) == (broken, set())
 
 
-def test_cri_is_turned_on_and_stopped_services_are_started(operator):
+@pytest.mark.parametrize("name", ["io.containerd.grpc.v1.cri", pytest.param("cri", marks=full)])
+def test_cri_is_turned_on_and_stopped_services_are_started(operator, name):
     worker = operator.lab["worker-b"]
     good = files(worker)
     worker.run("systemctl stop kubelet")
     edit(
         worker,
         CONTAINERD,
-        's/^disabled_plugins = \\[/&\\n  "io.containerd.grpc.v1.cri",/',
+        f's/^disabled_plugins = \\[/&\\n  "{name}",/',
         "containerd",
     )
     operator.sees("node.cri-disabled:cri", "worker-b")

@@ -27,7 +27,9 @@ _UNREADABLE = "control-plane.unreadable"
 
 def probes(snapshot: Snapshot) -> Iterator[Probe]:
     """A component that works with its manifest's arguments is asked nothing."""
-    for own, _ in _on_nodes(snapshot):
+    for own, broken in _on_nodes(snapshot):
+        if not (own.file or broken):
+            yield own.regeneration
         if own.container and not own.container.doubt:
             asked = [extra for _, extra in next_upgrade.untried(own)]
             yield from map(own.question, asked if own.is_settled else [own.arguments, *asked])
@@ -92,7 +94,11 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
     objections = {
         own.host: etcd_members.why_not_to_start(snapshot, own.host, servers) for own in found
     }
-    steps, result.unmended = planner.Planner(list(found), objections).plan(problems)
+    said = {own: nodes[own.host].probes.get(own.regeneration.key, {}) for own in found}
+    written = {
+        own: storage.typed(each, Answer, "The answer of kubeadm") for own, each in said.items()
+    }
+    steps, result.unmended = planner.Planner(list(found), objections, written).plan(problems)
     result.steps += resuming.first(steps, nodes, "control-plane", "control_plane", planner.SECONDS)
     if found:
         hosts = grouping.hosts(own.host for own in found)
@@ -135,7 +141,7 @@ def _examine_pasted(own: Component, broken: list[ManifestError], result: Examina
         result.findings.append(
             Finding.not_checked("control-plane.flag-unjudged", own.host, subject, summary, remedy)
         )
-    steps, unfixed = planner.Planner([own], {}).plan({own: problems})
+    steps, unfixed = planner.Planner([own], {}, {}).plan({own: problems})
     result.steps += steps
     result.unmended += unfixed
     result.checked.append(

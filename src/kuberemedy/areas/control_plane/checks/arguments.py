@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.host.refusals import named_in
 
+from kuberemedy.areas.control_plane.checks import pasted
 from kuberemedy.areas.control_plane.model.component import Component
 from kuberemedy.areas.control_plane.model.facts import Answer
 from kuberemedy.kube import refusals
@@ -20,11 +21,12 @@ _LISTS = ("enable-admission-plugins", "disable-admission-plugins", "authorizatio
 def check(own: Component, arguments: list[str], answer: Answer) -> Iterator[Problem]:
     """Where the program could not be asked, its log names the first thing that it refused."""
     logged = [Refusal(**named_in(own.facts.exit_reason))] if not answer.known.flags else []
+    known = answer.known if answer.known.flags else pasted.known_flags(own)
     for refusal in [*answer.refusals, *logged]:
         if refusal.kind == "gate":
             yield from _gate(own, arguments, refusal, answer.known)
         elif refusal.kind:
-            yield from _flag(own, arguments, refusal, answer.known)
+            yield from _flag(own, arguments, refusal, known)
     for flag in flags.find(arguments):
         if flag.name in _LISTS and (choices := answer.known.choices.get(flag.name)):
             yield from _choices(own, arguments, flag, choices)

@@ -1,4 +1,4 @@
-"""Stands in for the program where there is only a manifest, from the names in vocabulary.toml."""
+"""Stands in for a program that cannot be asked, from the names in vocabulary.toml."""
 
 import re
 import tomllib
@@ -18,13 +18,17 @@ def _table() -> dict[str, Any]:
     return tomllib.loads((Path(__file__).parents[1] / "model/vocabulary.toml").read_text("utf-8"))
 
 
+def known_flags(own: Component) -> Vocabulary:
+    return Vocabulary([*_table()["common"]["flags"].split(), *_table()[own.name]["flags"].split()])
+
+
 def answer(own: Component) -> tuple[Answer, list[str]]:
     """What is certainly refused, and the names that only the real program could judge."""
     assert own.container is not None
     table, tag = _table(), re.search(r":v1\.(\d+)", own.container.image)
     minor, entry = int(tag[1]) if tag else 0, table[own.name]
     removed = {name: since for name, since in table["removed"].items() if 0 < since <= minor}
-    known = Vocabulary(flags=[*table["common"]["flags"].split(), *entry["flags"].split()])
+    known = known_flags(own)
     found, unknown = [], []
     values = {i for each in flags.find(own.arguments) for i in range(each.start + 1, each.end)}
     for index, argument in enumerate(own.arguments):

@@ -77,6 +77,10 @@ class Component(Instance):
         asked = {"image": self.container.image, "program": program, "arguments": arguments}
         return NodeProbe(self.host, "control_plane.probes.ask", asked)
 
+    @property
+    def regeneration(self) -> NodeProbe:
+        return NodeProbe(self.host, "control_plane.probes.regenerate", {"program": self.name})
+
     def problem(
         self,
         id: str,

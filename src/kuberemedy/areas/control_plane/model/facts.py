@@ -60,10 +60,12 @@ class Facts:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a component's own program said of some arguments."""
+    """What a component's own program said of some arguments, or what kubeadm said."""
 
     # Why it could not be asked.
     error: str = ""
+    # From kubeadm: the manifest that it would write.
+    text: str = ""
     # If its image is not on the node: the program's images that are.
     other_images: list[str] | None = None
     known: Vocabulary = field(default_factory=Vocabulary)

@@ -11,6 +11,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod.manifest_
 from kuberemedy.areas.control_plane.checks import etcd
 from kuberemedy.areas.control_plane.checks.diagnosis import MISSING
 from kuberemedy.areas.control_plane.model.component import API_SERVER, KINDS, Component
+from kuberemedy.areas.control_plane.model.facts import Answer
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
 from kuberemedy.core.wording import listed
 from kuberemedy.kube.go.urls import Url
@@ -33,17 +34,15 @@ class Planner:
     components: Sequence[Component]
     # By host, why no manifest may be put back there.
     objections: Mapping[str, str]
+    # What kubeadm would write for each missing manifest.
+    regenerated: Mapping[Component, Answer]
 
     def plan(self, problems: Mapping[Component, list[Problem]]) -> tuple[list[Step], list[Unfixed]]:
         steps: list[Step] = []
         unfixed: list[Unfixed] = []
         for own in sorted(problems, key=lambda c: (not c.is_doomed, KINDS.index(type(c)))):
             errors = [each for each in problems[own] if each.is_error]
-            due = [
-                each
-                for each in errors
-                if each.fix is not None or (each.id == MISSING and own.facts.copies)
-            ]
+            due = [each for each in errors if each.fix is not None or each.id == MISSING]
             try:
                 if due:
                     steps.append(self._step(own, due, [e for e in errors if e not in due], steps))
@@ -119,27 +118,36 @@ class Planner:
             raise NoRepairError(objection)
         path = posixpath.join(own.node.folder, f"{own.name}.yaml")
         here = [c.container.image for c in self.components if c.host == own.host and c.container]
-        for source, copy in sorted(own.facts.copies.items(), key=lambda pair: -pair[1].changed):
-            digests = {path: digest(""), source: copy.digest}
-            facts = replace(own.facts, manifests={path: copy.text}, digests=digests)
+        copies = sorted(own.facts.copies.items(), key=lambda pair: -pair[1].changed)
+        written = self.regenerated[own]
+        for source, text in [*((source, copy.text) for source, copy in copies), ("", written.text)]:
+            digests = {path: digest(""), **{name: copy.digest for name, copy in copies}}
+            facts = replace(own.facts, manifests={path: text}, digests=digests)
             for back in replace(own, facts=facts).with_each_manifest()[0]:
                 # `kubeadm upgrade` keeps the manifests of older versions.
                 tag = back.container.image.rpartition(":")[2] if back.container else ""
                 if not here or any(image.endswith(f":{tag}") for image in here):
-                    risk = Risk(problem.key, f"Someone may have moved it to {source} on purpose")
-                    back = replace(back, strays=[source])
-                    step = self._common(
-                        back, back, [problem.key], [risk], f"Move {source} back to {path}."
+                    return self._returning(
+                        replace(back, strays=[source] if source else []), problem
                     )
-                    more: dict[str, object] = {
-                        "action": "return",
-                        "needs_one_of": None,
-                        "https_probes": [],
-                    }
-                    return replace(
-                        step, change=step.change | more, diff=[f"- {source}", f"+ {path}"]
-                    )
-        raise NoRepairError("No copy on the node is a valid manifest of this version.")
+        why = written.error or "it would write another version"
+        raise NoRepairError(
+            f"The node has no copy of this version, and kubeadm cannot help: {why}."
+        )
+
+    def _returning(self, back: Component, problem: Problem) -> Step:
+        if back.strays:
+            summary, diff = f"Move {back.strays[0]} back to {back.file}.", [f"- {back.strays[0]}"]
+            reason = f"Someone may have moved it to {back.strays[0]} on purpose"
+        else:
+            summary, diff = f"Have kubeadm write {back.file} again.", []
+            reason = (
+                "It is written from kubeadm's stored configuration, so it lacks any flag that was"
+                " added by hand or by a patch, also one for encryption or audit"
+            )
+        step = self._common(back, back, [problem.key], [Risk(problem.key, reason)], summary)
+        more: dict[str, object] = {"action": "return", "needs_one_of": None, "https_probes": []}
+        return replace(step, change=step.change | more, diff=[*diff, f"+ {back.file}"])
 
 
 def _probes(own: Component) -> list[str]:

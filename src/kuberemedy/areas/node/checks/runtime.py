@@ -14,7 +14,7 @@ def check(node: Machine) -> Iterator[Fault]:
     yield from _socket(node)
     if own := node.containerd:
         if own.problem:
-            yield _unloadable(own)
+            yield from _cri(node, own) if own.cri_off else [_unloadable(own)]
         else:
             for each in (_cri, _cgroup_driver, _sandbox_image):
                 yield from each(node, own)
@@ -60,7 +60,7 @@ def _unloadable(own: Containerd) -> Fault:
 
 def _cri(node: Machine, own: Containerd) -> Iterator[Fault]:
     if own.cri_off:
-        is_off = own.serves_cri is not True
+        is_off = not (own.serves_cri or (own.problem and own.started))
         effect = "the kubelet cannot run pods" if is_off else "its next start will stop all pods"
         yield Fault(
             "node.cri-disabled",

@@ -11,7 +11,7 @@ def check(node: Machine, others: Sequence[Fault]) -> Iterator[Fault]:
     causes = [each for each in others if each.is_error and each.stops_kubelet]
     runtime = node.runtime
     is_runtime_down = bool(runtime and node.facts.sockets[node.socket].problem)
-    if is_runtime_down and not any(each.id == "node.runtime-config" for each in causes):
+    if is_runtime_down and not (node.containerd and node.containerd.problem):
         yield _down(node, runtime, "node.runtime-stopped", node.facts.sockets[node.socket].problem)
     elif node.is_down and not causes and not node.attempt.exit_reason:
         yield _down(node, "kubelet", "node.kubelet-stopped", node.attempt.problem)
