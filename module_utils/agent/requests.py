@@ -1,6 +1,7 @@
 """Answers one request from the controller."""
 
 import time
+from functools import partial
 from typing import Any, Callable, Dict, List
 
 from . import guard, node_areas, node_claim, node_journal
@@ -37,15 +38,21 @@ def _missing_code(request: Message) -> List[str]:
 def _observe(request: Message) -> Message:
     lock = {"lock": guard.make_way(request["lock"])} if "lock" in request else {}
     parameters = request.get("parameters", {})
+    # On a broken node each waits for its own time-outs, so they wait side by side.
+    calls: List[Any] = [
+        partial(node_areas.observer(n), **parameters.get(n, {})) for n in request["areas"]
+    ]
+    calls.append(
+        partial(imported("kube.api_relay").observe, request["api"]) if "api" in request else dict
+    )
+    *facts, api = _side_by_side(lambda call: call(), calls)["results"]
     return {
         **lock,
         "clock": time.time(),
-        "facts": {
-            name: node_areas.observer(name)(**parameters.get(name, {})) for name in request["areas"]
-        },
+        "facts": dict(zip(request["areas"], facts)),
         "changes": [guard.summary(record) for record in node_journal.records()],
         "damaged": node_journal.damaged(),
-        "api": imported("kube.api_relay").observe(request["api"]) if "api" in request else {},
+        "api": api,
     }
 
 
@@ -70,7 +77,7 @@ def _probe(request: Message) -> Message:
     return _side_by_side(send, request["probes"])
 
 
-def _side_by_side(run: Callable[[Message], Any], orders: List[Message]) -> Message:
+def _side_by_side(run: Callable[[Any], Any], orders: List[Any]) -> Message:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:

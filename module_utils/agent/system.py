@@ -18,6 +18,8 @@ _COMMAND_SECONDS = 60
 _POLL_SECONDS = 0.3
 # It has a name in `time` only from Python 3.7 on.
 _CLOCK_BOOTTIME = 7
+# With one of these, a program is only being asked something, perhaps by another observer.
+_ONLY_ASKED = {"--help", "--version", "--healthz-port=-1"}
 
 
 class NodeError(Exception):
@@ -178,7 +180,8 @@ def own_process(*programs: str) -> Optional[str]:
     names = [program[:15] for program in programs]
     for pid in process_ids():
         is_named = read("/proc/{}/comm".format(pid)).strip() in names
-        if is_named and network_namespace(pid) in ours and read("/proc/{}/cmdline".format(pid)):
+        words = read("/proc/{}/cmdline".format(pid)).split("\0") if is_named else []
+        if any(words) and network_namespace(pid) in ours and _ONLY_ASKED.isdisjoint(words):
             return pid
     return None
 

@@ -5,6 +5,7 @@ signs it, and the first installs the result. Only requests and certificates trav
 """
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Dict, List
 
@@ -75,7 +76,9 @@ class Renewal(_OnLeaves):
             verified.update(watch.verify(_KUBELETS, order["api_seconds"]))
         elif os.path.exists(handshakes.ADMINISTRATORS):
             watch.wait_for_api_server(handshakes.ADMINISTRATORS, order["api_seconds"])
-        verified.update((leaf.path + " works", handshakes.verify(leaf)) for leaf in self.leaves)
+        with ThreadPoolExecutor(len(self.leaves) + 1) as pool:
+            results = pool.map(handshakes.verify, self.leaves)
+        verified.update((leaf.path + " works", how) for leaf, how in zip(self.leaves, results))
         _clear_transit(order["leaves"])
         return verified
 

@@ -141,7 +141,7 @@ def test_a_kind_that_kubernetes_would_refuse_does_not_pass(cli, kind, version, c
     assert (answer.code, "Checked" in answer.out, "No error" in answer.out) == (code, False, False)
 
 
-@pytest.mark.parametrize(("image", "code"), [("shop:1", 0), ("kube-apiserver:v1.34.3", 2)])
+@pytest.mark.parametrize(("image", "code"), [("shop:1", 0), ("kube-apiserver:v1.34.3", 1)])
 def test_a_pod_passes_unless_it_is_of_the_control_plane(cli, image, code):
     Path("a.yaml").write_text(manifest("Pod") + f"spec: {{containers: [{{image: '{image}'}}]}}\n")
     assert cli("diagnose", "a.yaml").code == code
