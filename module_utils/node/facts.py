@@ -17,6 +17,7 @@ from .kubelet_setup import Setup
 Facts = Dict[str, Any]
 
 _USUAL_RESOLVERS = ("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf")
+_USUAL_CA = "/etc/kubernetes/pki/ca.crt"
 _USUAL_MANIFESTS = os.path.dirname(own_api_server.MANIFEST)
 # These distributions start a kubelet and a runtime of their own.
 _BUILT_IN = ("/var/lib/rancher/*/agent/kubelet.kubeconfig", "/var/lib/k0s/kubelet.conf")
@@ -67,7 +68,10 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
     units = ["kubelet", *(name for name in ("containerd", "crio", "dockerd") if which(name))]
     edited = [*setup.flag_files, *setup.config_files, "/etc/fstab", own.get("config", "")]
     edited += (p["file"] for key in own if key.endswith(("_places", "_off")) for p in own[key])
+    named = [p for key in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile") for p in stated(key)]
+    named += filter(None, [_USUAL_CA, setup.flag("kubeconfig"), setup.flag("bootstrap-kubeconfig")])
     return {
+        "exists": {path: os.path.exists(os.path.join(base, path)) for path in named},
         "containerd": own or None,
         "units": {name: services.state(name) for name in units},
         "sockets": {path: _socket(path) for path in sockets},

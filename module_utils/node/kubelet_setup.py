@@ -23,14 +23,16 @@ ExecStart=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \\
 # The settings that are read, each with the flag that overrides it.
 _SETTINGS = {
     "cgroupDriver": "cgroup-driver",
+    "clientCAFile": "client-ca-file",
     "containerRuntimeEndpoint": "container-runtime-endpoint",
     "failCgroupV1": "fail-cgroupv1",
     "failSwapOn": "fail-swap-on",
     "resolvConf": "resolv-conf",
     "rotateCertificates": "rotate-certificates",
     "staticPodPath": "pod-manifest-path",
+    "tlsCertFile": "tls-cert-file",
+    "tlsPrivateKeyFile": "tls-private-key-file",
     "nodefs.available": "",
-    "imagefs.available": "",
 }
 _KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
 # The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.

@@ -20,6 +20,10 @@ class KuberemedyError(Exception):
     exit_code = ExitCode.BAD_INPUT
 
 
+class NoRepairError(Exception):
+    """A planner has no step for a fault. The message says why, and is shown as the reason."""
+
+
 class InputError(KuberemedyError):
     """A file, inventory, variable or argument cannot be used. Nothing was changed."""
 

@@ -44,6 +44,13 @@ class Correction:
     replacement: str | None = None
 
 
+def shown(written: str) -> str:
+    """With a word on what is wrong, where the eye would miss it."""
+    if any(dash in written for dash in _DASHES[1:]):
+        return f"{written}, which has a long dash"
+    return f"'{written}', which has a space" if " " in written else written
+
+
 def is_protective(name: str) -> bool:
     return bool(_PROTECTS.search(name))
 

@@ -71,12 +71,13 @@ def sections() -> list[Section]:
     found = [storage.typed(_read(file), Section, str(file)) for file in files if file.exists()]
     causes = _read(root / "planning/causes.toml")
     every = {name: entry for section in found for name, entry in section.findings.items()}
-    errors = [name for name, entry in every.items() if entry.severity == "error"]
+    # A `*` in an id stands only for causes. What lags is itself a symptom.
+    errors = [name for name, each in every.items() if each.severity == "error" and not each.lags]
     for name, listed in causes["follows"].items():
         for pattern in (p for each in listed for p in causes["groups"].get(each, [each])):
             ids, _, subject = pattern.partition(":")
             matched = fnmatch.filter(errors, ids) if "*" in ids else [ids]
-            every[name].follows.extend(f"{each}:{subject}" for each in matched if each != name)
+            every[name].follows.extend(f"{each}:{subject}" for each in matched)
     return found
 
 

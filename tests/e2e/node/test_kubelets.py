@@ -152,9 +152,10 @@ def test_a_cordoned_nodes_kubelet_needs_allow(operator):
     [
         ("$ a failCgroupV1: true", "cgroup-version:failCgroupV1"),
         ("s/cgroupDriver: cgroupfs/cgroupDriver: systemd/", "cgroup-driver:cgroupDriver"),
+        ("s|pki/ca.crt|ssl/ca.crt|", "file-missing:/etc/kubernetes/ssl/ca.crt"),
     ],
 )
-def test_cgroups_need_allow(operator, script, key):
+def test_what_has_a_risk_needs_allow(operator, script, key):
     worker = operator.lab["worker-b"]
     if "V1" in key and worker.run("ls /sys/fs/cgroup/cgroup.controllers", check=False):
         pytest.skip("this machine has cgroup v2")
@@ -254,20 +255,20 @@ def test_what_has_no_one_answer_is_named_and_left(operator, fault, undo, key, wo
 @full
 def test_a_kubelet_that_exits_for_an_unknown_reason_gives_that_line(operator):
     worker = operator.lab["worker-b"]
-    edit(worker, CONFIG, "s|pki/ca.crt|pki/none.crt|")
-    assert "none.crt" in operator.sees("health.kubelet-down:kubelet", "worker-b")["summary"]
+    edit(worker, CONFIG, "s|pki/ca.crt|manifests|")
+    assert "client CA" in operator.sees("health.kubelet-down:kubelet", "worker-b")["summary"]
     assert operator.run("diagnose", "--only", "node").code == 1
 
 
 @full
 def test_a_repair_that_does_not_work_is_put_back(operator):
     worker = operator.lab["worker-b"]
-    worker.run(f"sed -i 's|pki/ca.crt|pki/none.crt|' {CONFIG}")
+    worker.run(f"sed -i 's|pki/ca.crt|manifests|' {CONFIG}")
     edit(worker, FLAGS, 's/="/="--network-plugin=cni /')
     broken = files(worker)
     answer = operator.run("fix", "--yes")
     assert (answer.code, files(worker)) == (4, broken), answer.out
-    assert "none.crt" in answer.out
+    assert "client CA" in answer.out
 
 
 @full

@@ -87,3 +87,11 @@ def test_a_kubelet_that_will_never_rotate(days, severity):
 def test_the_operators_own_certificate(days, severities):
     plan = planned(certificate=Pair("alice", CA, days).pem)
     assert [severity for *_, severity in found(plan)] == severities
+
+
+def test_an_administrators_kubeconfig_on_a_worker_is_not_renewed():
+    worker = node("b")
+    copy = {"pem": Pair("kubernetes-admin", CA, -1).pem, "key": "matches", "has_certificate": True}
+    worker.facts["certificates"]["kubeconfigs"]["/etc/kubernetes/admin.conf"] = copy
+    plan = planned(a=node("a", is_server=True), b=worker)
+    assert (found(plan), plan.steps) == ([("certificates.expired:admin.conf", "b", "warning")], [])

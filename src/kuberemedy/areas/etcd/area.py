@@ -27,7 +27,7 @@ from kuberemedy.core.area import (
     Port,
     Working,
 )
-from kuberemedy.core.errors import InputError
+from kuberemedy.core.errors import InputError, NoRepairError
 from kuberemedy.core.findings import Outcome
 from kuberemedy.core.plan import Plan, Step
 from kuberemedy.core.snapshot import Document, Snapshot
@@ -112,7 +112,7 @@ def _examine(
     for member in members:
         fixed = member
         if member.container and any(each.fix for each in problems[member]):
-            with suppress(manifest_edits.NoRepairError):
+            with suppress(NoRepairError):
                 fixed = manifest_edits.fixed(member, planner.context, with_bootstrap=False)
         for source, text in {**stored, **member.facts.kubeadm}.items():
             problems[member] += next_upgrade.check(fixed, source, text)

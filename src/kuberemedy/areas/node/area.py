@@ -10,6 +10,7 @@ from kuberemedy.areas.node.model.machine import Fault, Machine
 from kuberemedy.areas.node.repair import planner
 from kuberemedy.core import grouping, resuming, storage
 from kuberemedy.core.area import Area, Examination, Files, FileType, Needs, Nodes, Observer, Working
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.core.snapshot import Snapshot
@@ -22,6 +23,7 @@ _STOP_PODS = (
     "kubelet-",
     "runtime-",
     "cri-",
+    "file-",
     "swap-",
     "cgroup-v",
     "static-pod",
@@ -103,7 +105,7 @@ def _steps(
         )
         try:
             steps.append(planner.step(node, chosen, faults, around))
-        except planner.NoRepairError as why:
+        except NoRepairError as why:
             unfixed += (Unfixed(host=node.host, finding=f.key, reason=str(why)) for f in chosen)
     return resuming.first(_in_order(steps, servers), nodes, "node", "node", planner.SECONDS)
 

@@ -17,9 +17,11 @@ NOT_EXPIRED = "It has not expired yet"
 def check(node: Holder, now: datetime) -> Iterator[Fault]:
     for path in node.authorities:
         yield from _of_a_ca(node, path, now)
-    for same in grouping.by(node.leaves, lambda leaf: by_hand.of_leaves([leaf])):
+    for same in grouping.by(
+        node.leaves, lambda leaf: (by_hand.of_leaves([leaf]), leaf.use.is_needed)
+    ):
         yield from _expiry([leaf for leaf in same if leaf.certificate], now)
-    for leaf in node.leaves:
+    for leaf in (each for each in node.leaves if each.use.is_needed):
         yield from _of_the_pair(node, leaf, now)
     yield from _self_signed(node, now)
 
@@ -71,7 +73,7 @@ def _expiry(leaves: Sequence[Leaf], now: datetime) -> Iterator[Fault]:
             f"{what} {state}.",
             [f"{leaf.path}: valid until {x509.expiry(leaf.chain[0])}" for leaf in due],
             remedy,
-            is_over,
+            is_over and first.use.is_needed,
             renew=due if first.use.ca else [],
             risk="" if is_over else NOT_EXPIRED,
         )

@@ -83,12 +83,14 @@ class Holder:
             if path in uses.KUBEADM or is_other:
                 yield Leaf(path, uses.KUBEADM.get(path, uses.OTHER), stored)
         for path, config in self.facts.kubeconfigs.items():
-            if not config.has_certificate:
+            is_operators = path.endswith("/.kube/config")
+            if not config.has_certificate or (
+                is_operators and not self._is_of_this_cluster(config)
+            ):
                 continue
-            if not path.endswith("/.kube/config"):
-                yield Leaf(path, uses.KUBEADM.get(path, uses.OTHER), config)
-            elif self._is_of_this_cluster(config):
-                yield Leaf(path, uses.OPERATORS, config)
+            use = uses.OPERATORS if is_operators else uses.KUBEADM.get(path, uses.OTHER)
+            is_spare = use.ca and path != uses.KUBELET and not self.is_server
+            yield Leaf(path, uses.SPARE if is_spare else use, config)
 
     def _is_of_this_cluster(self, config: Kubeconfig) -> bool:
         own = [each for path, each in self.facts.kubeconfigs.items() if path in uses.KUBEADM]

@@ -19,6 +19,8 @@ class Use:
     check: str = ""
     # The program that must restart to load a new one. The others load theirs by themselves.
     restarts: str = ""
+    # False if the cluster works without it, so that its faults are only warnings.
+    is_needed: bool = True
 
 
 # The most important first.
@@ -41,4 +43,6 @@ KUBEADM = {
     "/etc/kubernetes/super-admin.conf": Use("kubectl fails with that file", CA, "login"),
 }
 OPERATORS = Use("kubectl fails with that file", CA, "login")
+# An administrator's kubeconfig on a worker. To renew it would give that node new rights.
+SPARE = Use("kubectl fails with that file", is_needed=False)
 OTHER = Use("connections that use it fail")

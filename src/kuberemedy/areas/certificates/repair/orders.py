@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from kuberemedy.areas.certificates.checks.validity import best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Holder, Leaf
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.kube import x509
 from kuberemedy.kube.x509 import Certificate
 
@@ -24,10 +25,6 @@ _USAGES = {
 }
 _CURVES = {"secp256r1": "prime256v1"}
 _DNS_NAME = re.compile(r"[\w*][\w.-]*", re.ASCII)
-
-
-class NoRepairError(Exception):
-    """Its message says why."""
 
 
 def node_name(node: Holder) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from kuberemedy.areas.certificates.checks.validity import NOT_EXPIRED, best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Fault, Holder, Leaf
 from kuberemedy.areas.certificates.repair import by_hand, orders
-from kuberemedy.areas.certificates.repair.orders import NoRepairError
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
 from kuberemedy.core.snapshot import CLOCK_TOLERANCE
 from kuberemedy.core.wording import count, listed
@@ -40,7 +41,7 @@ class Planner:
     renews_expiring: bool
     # By host, why a kubelet that is down there must stay down.
     objections: Mapping[str, str]
-    # The hosts whose kubelet is down for more than its certificate.
+    # The hosts whose kubelet is down. The node area starts it, and verifies it.
     stopped: Collection[str]
 
     def plan(self, faults: Mapping[Holder, list[Fault]]) -> tuple[list[Step], list[Unfixed]]:
@@ -63,11 +64,9 @@ class Planner:
         able = [each for each in faults if each.has_repair]
         if self.renews_expiring:
             able = [replace(f, risk="") if f.risk == NOT_EXPIRED else f for f in able]
-        # One certificate may have two faults, and is signed once.
-        risky = {leaf for each in able if each.risk and each.is_error for leaf in each.renew}
-        free = [
-            f for f in able if not f.risk and not (risky and risky.issuperset(f.renew) and f.renew)
-        ]
+        # A foreign certificate is not signed without --allow, even if it has expired too.
+        risky = {leaf for f in able if f.risk and f.is_error and not f.names for leaf in f.renew}
+        free = [f for f in able if not f.risk and (f.restart or set(f.renew) - risky)]
         free = [replace(f, renew=[leaf for leaf in f.renew if leaf not in risky]) for f in free]
         if not free:
             return [each for each in able if each.is_error] or able
@@ -76,6 +75,11 @@ class Planner:
         return free + [replace(each, risk="") for each in able if each.remove and has_kubelet]
 
     def _steps(self, node: Holder, faults: list[Fault], *, awaits_api: bool) -> list[Step]:
+        for ca in (uses.CA, uses.ETCD_CA, *(leaf.use.ca for f in faults for leaf in f.renew)):
+            if node.bundle(ca) and x509.why_invalid(best_of(node.bundle(ca), self.now), self.now):
+                raise NoRepairError(
+                    f"The CA {ca} is not valid, so nothing was renewed. Fix it first."
+                )
         leaves = [leaf for leaf in node.leaves if any(leaf in each.renew for each in faults)]
         restart = [*(leaf.use.restarts for leaf in leaves), *(p for f in faults for p in f.restart)]
         restart = sorted(set(filter(None, restart)))
@@ -116,10 +120,6 @@ class Planner:
         for ca in sorted(cas):
             if not node.bundle(ca):
                 raise NoRepairError(f"The node has no {ca}. Copy it from a control-plane node.")
-            if x509.why_invalid(best_of(node.bundle(ca), self.now), self.now):
-                raise NoRepairError(
-                    f"The CA {ca} is not valid, so nothing was renewed. Fix it first."
-                )
         able = [
             each
             for each in sorted(self.nodes, key=lambda each: (each is not node, not each.selected))
@@ -202,7 +202,10 @@ def _in_phases(renewal: Step, signer: Holder, leaves: Sequence[Leaf]) -> list[St
         {f"{each['transit']}.{end}": f"{_IN_TRANSIT}/{each['transit']}.{end}" for each in wanted}
         for end in ("csr", "crt")
     )
-    names, group = listed(leaf.name for leaf in leaves), renewal.id.replace("/", "-")
+    names, group = (
+        listed(leaf.name for leaf in leaves),
+        f"certificates-{sha256(renewal.id.encode()).hexdigest()[:12]}",
+    )
     request = _step(
         id=f"{renewal.id}:request",
         host=renewal.host,

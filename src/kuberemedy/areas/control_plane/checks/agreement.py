@@ -1,10 +1,11 @@
 """What must be the same on every control-plane node."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from kuberemedy.areas.control_plane.model.component import API_SERVER, Component
 from kuberemedy.core import grouping
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import first_lines, listed
 from kuberemedy.kube.staticpod import flags
 from kuberemedy.kube.staticpod.problems import Problem
 
@@ -15,110 +16,81 @@ _ALIKE = {
     "cluster-cidr": ("", "nodes get pod ranges from two networks"),
     "authorization-mode": ("", "a request is allowed on one node and refused on another"),
 }
+_SIGNING_KEYS = {
+    API_SERVER: "service-account-signing-key-file",
+    "kube-controller-manager": "service-account-private-key-file",
+}
 
 
 def check(components: Sequence[Component]) -> Iterator[tuple[str, Problem]]:
     """For the components of one cluster. Each problem comes with its host."""
     for same in grouping.by(components, lambda each: each.name):
-        for name, (default, effect) in _ALIKE.items():
-            values = {
-                own: ",".join(sorted(own.flags.get(name, default).split(","))) for own in same
-            }
-            for own, others in _odd_ones(values):
-                evidence = [f"{each.host}: {each.flags.get(name, 'not set')}" for each in same]
-                yield (
-                    own.host,
-                    _problem(own, name, others, effect, evidence, name != "authorization-mode"),
-                )
+        for flag, (default, effect) in _ALIKE.items():
+            values = {own: sorted(own.flags.get(flag, default).split(",")) for own in same}
+            pairs = [(a, b) for a in same for b in same if values[a] != values[b]]
+            evidence = [f"{each.host}: {each.flags.get(flag, 'not set')}" for each in same]
+            yield from _blamed(pairs, flag, effect, evidence)
     servers = [each for each in components if each.name == API_SERVER]
-    yield from _tokens(components, servers)
-    yield from _encryption(servers)
-
-
-def _odd_ones(values: dict[Component, str]) -> Iterator[tuple[Component, list[Component]]]:
-    """Those that are not in the largest group. With two equal groups, the later one."""
-    usual, *rest = sorted(grouping.by(values, values.get), key=len, reverse=True)
-    return ((own, usual) for group in rest for own in group)
-
-
-def _problem(
-    own: Component,
-    flag: str,
-    others: Sequence[Component],
-    effect: str,
-    evidence: list[str],
-    is_fatal: bool = True,
-) -> Problem:
-    hosts = listed(each.host for each in others)
-    return Problem(
-        "control-plane.nodes-disagree",
-        own.subject(f"--{flag}"),
-        f"--{flag} of {own.name} does not agree with {hosts}, so {effect}.",
-        evidence,
-        "Find out which is right, and give the other nodes the same. Then restart their pods.",
-        is_fatal=is_fatal,
+    tokens = "an API server refuses the tokens of pods"
+    signing = {
+        own: _keys(own, _SIGNING_KEYS[own.name]) for own in components if own.name in _SIGNING_KEYS
+    }
+    accepted = {own: _keys(own, "service-account-key-file") for own in servers}
+    yield from _not_accepted(signing, accepted, "service-account-key-file", tokens)
+    issuers: dict[Component, list[str] | None] = {
+        own: _values(own, "service-account-issuer") or None for own in servers
+    }
+    yield from _not_accepted(issuers, issuers, "service-account-issuer", tokens)
+    keys = {own: _keys(own, "encryption-provider-config") for own in servers}
+    yield from _not_accepted(
+        keys, keys, "encryption-provider-config", "an API server cannot read some Secrets"
     )
 
 
-def _keys(own: Component, flag: str) -> list[str] | None:
-    """None if a file could not be read."""
-    paths = [own.on_host(each.value) for each in flags.find(own.arguments) if each.name == flag]
-    found = [own.node.fingerprints.get(path or "") for path in paths]
-    return None if None in found else [key for some in found for key in some or ()]
-
-
-def _tokens(
-    components: Sequence[Component], servers: Sequence[Component]
+def _not_accepted(
+    used: Mapping[Component, list[str] | None],
+    accepted: Mapping[Component, list[str] | None],
+    flag: str,
+    effect: str,
 ) -> Iterator[tuple[str, Problem]]:
-    """During a rotation the lists differ, and each signing key is still in every list."""
-    accepted = {each: keys for each in servers if (keys := _keys(each, "service-account-key-file"))}
-    issuers = {
-        s: [f.value for f in flags.find(s.arguments) if f.name == "service-account-issuer"]
-        for s in servers
-    }
-    effect = "pods' tokens from one node are refused by another"
-    for own in components:
-        flag = f"service-account-{'signing' if own in servers else 'private'}-key-file"
-        signs = _keys(own, flag)
-        refusing = [each for each, keys in accepted.items() if signs and signs[0] not in keys]
-        # With one odd node, the others are refused by it alone, and are not at fault.
-        if refusing and (
-            len(refusing) * 2 >= len(accepted) or own.host in [r.host for r in refusing]
-        ):
-            evidence = [
-                f"its key, {own.flags[flag]}, has the fingerprint {signs[0] if signs else ''}"
-            ]
-            evidence += (f"{each.host} accepts {listed(accepted[each])}" for each in refusing)
-            yield own.host, _problem(own, flag, refusing, effect, evidence)
-    for own, keys in accepted.items():
-        signers = [
-            s
-            for s in servers
-            if s is not own
-            and (k := _keys(s, "service-account-signing-key-file"))
-            and k[0] not in keys
-        ]
-        if len(signers) * 2 > len(servers):
-            yield (
-                own.host,
-                _problem(
-                    own, "service-account-key-file", signers, effect, [f"it accepts {listed(keys)}"]
-                ),
-            )
-    for own, names in issuers.items():
-        refusing = [
-            each for each in servers if names and issuers[each] and names[0] not in issuers[each]
-        ]
-        if refusing and len(refusing) * 2 >= len(servers):
-            evidence = [f"{each.host}: {listed(issuers[each])}" for each in servers]
-            yield own.host, _problem(own, "service-account-issuer", refusing, effect, evidence)
+    """Each writes with its first value. During a rotation the lists differ, and all have that."""
+    pairs = [
+        (reader, writer)
+        for reader, known in accepted.items()
+        for writer, own in used.items()
+        if own and known is not None and own[0] not in known
+    ]
+    evidence = [
+        f"{reader.host} lacks {(used[writer] or [''])[0]} of {writer.name} on {writer.host}"
+        for reader, writer in pairs
+    ]
+    return _blamed(pairs, flag, effect, first_lines(evidence, 6))
 
 
-def _encryption(servers: Sequence[Component]) -> Iterator[tuple[str, Problem]]:
-    flag = "encryption-provider-config"
-    known = {each: keys for each in servers if (keys := _keys(each, flag)) is not None}
-    for own, keys in known.items():
-        # The first key is the one that a server writes with.
-        if writers := [each for each, theirs in known.items() if theirs and theirs[0] not in keys]:
-            evidence = [f"it lacks the key that {each.host} encrypts with" for each in writers]
-            yield own.host, _problem(own, flag, writers, "it cannot read their Secrets", evidence)
+def _blamed(
+    pairs: Sequence[tuple[Component, Component]], flag: str, effect: str, evidence: list[str]
+) -> Iterator[tuple[str, Problem]]:
+    """The node that is in the most disagreements is the odd one."""
+    counts = Counter(host for pair in pairs for host in {each.host for each in pair})
+    for host in sorted(each for each, times in counts.items() if times == max(counts.values())):
+        own = next(each for pair in pairs for each in pair if each.host == host)
+        others = listed(each for each in counts if each != host) or "the node's own signing key"
+        problem = Problem(
+            "control-plane.nodes-disagree",
+            own.subject(f"--{flag}"),
+            f"--{flag} of {own.name} does not agree with {others}, so {effect}.",
+            evidence,
+            "Copy the file or the flag from a node where it is right, and restart the pods.",
+            is_fatal=flag != "authorization-mode",
+        )
+        yield host, problem
+
+
+def _values(own: Component, flag: str) -> list[str]:
+    return [each.value for each in flags.find(own.arguments) if each.name == flag]
+
+
+def _keys(own: Component, flag: str) -> list[str] | None:
+    """Their fingerprints. None if a file could not be read."""
+    found = [own.node.fingerprints.get(own.on_host(path) or "") for path in _values(own, flag)]
+    return None if None in found else [key for some in found for key in some or ()]

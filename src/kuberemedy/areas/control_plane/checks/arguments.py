@@ -39,7 +39,7 @@ def _flag(
     written = [each for each in arguments if each.partition("=")[0].strip() == name]
     if not written:
         return
-    evidence = [f"{own.file}: {written[0]}", f"It says: {refusal.message}"]
+    evidence = [f"{own.file}: {written[0]}", _said(own, refusal)]
     if refusal.kind == "value":
         value = written[-1].partition("=")[2]
         meant = closest(value, ("true", "false")) if "ParseBool" in refusal.message else None
@@ -53,10 +53,14 @@ def _flag(
         edit, remedy, cause = (
             _flag_edit(name, written, fix),
             fix.advice,
-            f"does not know the flag {name}",
+            f"does not know the flag {refusals.shown(name)}",
         )
     about = name.partition(" ")[0]
     yield own.problem("control-plane.flag-refused", about, cause, evidence, remedy, edit)
+
+
+def _said(own: Component, refusal: Refusal) -> str:
+    return refusal.message if own.is_pasted else f"It says: {refusal.message}"
 
 
 def _flag_edit(name: str, written: list[str], fix: Correction) -> Edit | None:
@@ -103,7 +107,7 @@ def _choices(
         yield own.problem(
             "control-plane.plugin-refused",
             unquoted(item),
-            f"does not know the {noun} {item.strip() or repr(item)} in --{flag.name}",
+            f"does not know the {noun} {refusals.shown(item)}",
             [f"{own.file}: {' '.join(arguments[flag.start : flag.end])}"],
             fix.advice,
             Edit(items={(flag.name, item): fix.replacement}) if fix.replacement else None,

@@ -11,6 +11,7 @@ from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
 
 FLAG = "etcd-servers"
+_USUAL_URL = "https://127.0.0.1:2379"
 
 
 def named(own: Component) -> list[str]:
@@ -29,16 +30,9 @@ def check(own: Component, members: Mapping[str, Facts]) -> Iterator[Problem]:
         return
     live = _of_local(local) or _of_cluster(every)
     # A member of its own that is down is etcd's fault, and is not left for another.
-    has_own = bool(local.manifests or local.stores or local.processes)
-    if (
-        has_own
-        and not _of_local(local)
-        and any(
-            url in text
-            for url in named(own)
-            for text in (*local.manifests.values(), "https://127.0.0.1:2379")
-        )
-    ):
+    own_urls = "\n".join([_USUAL_URL, *local.manifests.values()])
+    is_own_down = (local.manifests or local.stores or local.processes) and not _of_local(local)
+    if is_own_down and any(url in own_urls for url in named(own)):
         return
     remedy = "Start etcd, or set --etcd-servers to the client URLs of its members."
     yield own.problem(

@@ -25,41 +25,31 @@ def known_flags(own: Component) -> Vocabulary:
 def answer(own: Component) -> tuple[Answer, list[str]]:
     """What is certainly refused, and the names that only the real program could judge."""
     assert own.container is not None
-    table, tag = _table(), re.search(r":v1\.(\d+)", own.container.image)
-    minor, entry = int(tag[1]) if tag else 0, table[own.name]
-    removed = {name: since for name, since in table["removed"].items() if 0 < since <= minor}
-    known = known_flags(own)
-    found, unknown = [], []
-    values = {i for each in flags.find(own.arguments) for i in range(each.start + 1, each.end)}
-    for index, argument in enumerate(own.arguments):
-        name = argument.partition("=")[0].strip()
-        if index in values or name in ("-v", *(f"--{each}" for each in known.flags)):
-            continue
-        if name[2:] in removed:
-            found.append(
-                Refusal(kind="flag", name=name, message=f"it was removed in 1.{removed[name[2:]]}")
-            )
-        elif name[2:] in table["removed"] and minor:
-            continue
-        elif (
-            not name.startswith("--experimental-") and refusals.of_flag(name, known, ()).replacement
-        ):
-            found.append(Refusal(kind="flag", name=name, message="no version has a flag like that"))
-        else:
+    tag, known = re.search(r":v1\.(\d+)", own.container.image), known_flags(own)
+    # By name, whether this version has lost it. With no version in the image's tag, that is open.
+    is_gone = {name: int(tag[1]) >= since for name, since in _table()["removed"].items() if tag}
+    found, unknown, choices = [], [], {}
+    for name in _unlisted_flags(own, known):
+        is_typo = "experimental-" not in name and refusals.of_flag(name, known, ()).replacement
+        if is_gone.get(name[2:], is_typo):
+            since = _table()["removed"].get(name[2:])
+            why = f"it was removed in 1.{since}" if since else "no version has a flag like that"
+            found.append(Refusal(kind="flag", name=name, message=why))
+        elif name[2:] not in is_gone:
             unknown.append(name)
-    choices = {}
-    for flag, listed in entry.get("choices", {}).items():
-        given = [each for each in own.flags.get(flag, "").split(",") if each not in listed.split()]
-        doubtful = [
-            each
-            for each in given
-            if each
-            and each not in removed
-            and not refusals.of_choice(each, listed.split()).replacement
-        ]
-        unknown += (each for each in doubtful if each not in table["removed"] or not minor)
-        choices[flag] = [*listed.split(), *doubtful]
-    gates = [
-        each.partition("=")[0] for each in own.flags.get("feature-gates", "").split(",") if each
-    ]
-    return Answer(known=Vocabulary(known.flags, [], choices), refusals=found), [*unknown, *gates]
+    for flag, listed in _table()[own.name].get("choices", {}).items():
+        choices[flag] = listed.split()
+        for item in sorted(set(own.flags.get(flag, "").split(",")) - {"", *choices[flag]}):
+            if not is_gone.get(item, refusals.of_choice(item, choices[flag]).replacement):
+                choices[flag].append(item)
+                unknown += [] if item in is_gone else [item]
+    gates = [each.partition("=")[0] for each in own.flags.get("feature-gates", "").split(",")]
+    said = Answer(known=Vocabulary(known.flags, [], choices), refusals=found)
+    return said, [*unknown, *filter(None, gates)]
+
+
+def _unlisted_flags(own: Component, known: Vocabulary) -> list[str]:
+    values = {i for each in flags.find(own.arguments) for i in range(each.start + 1, each.end)}
+    names = (a.partition("=")[0].strip() for i, a in enumerate(own.arguments) if i not in values)
+    listed = {"-v", *(f"--{each}" for each in known.flags)}
+    return [name for name in names if name not in listed]

@@ -12,6 +12,7 @@ from kuberemedy.areas.control_plane.checks import etcd
 from kuberemedy.areas.control_plane.checks.diagnosis import MISSING
 from kuberemedy.areas.control_plane.model.component import API_SERVER, KINDS, Component
 from kuberemedy.areas.control_plane.model.facts import Answer
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
 from kuberemedy.core.wording import listed
 from kuberemedy.kube.go.urls import Url
@@ -23,10 +24,6 @@ from kuberemedy.kube.staticpod.problems import Problem
 _WAIT_SECONDS = 120
 SECONDS = 2 * _WAIT_SECONDS + 300
 _step = partial(Step, area="control-plane", kind="control_plane", undo="compensated")
-
-
-class NoRepairError(Exception):
-    """Its message says why."""
 
 
 @dataclass(frozen=True)

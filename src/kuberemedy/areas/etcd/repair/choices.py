@@ -10,7 +10,7 @@ from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Partition
 from kuberemedy.areas.etcd.model.startup.settings import PEER_URLS
 from kuberemedy.areas.etcd.repair import by_hand, manifest_edits
-from kuberemedy.areas.etcd.repair.manifest_edits import NoRepairError
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, later_needs
 from kuberemedy.core.wording import listed, plural
 from kuberemedy.kube.go.urls import urls_of

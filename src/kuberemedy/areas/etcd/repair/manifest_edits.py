@@ -9,14 +9,11 @@ from kuberemedy.areas.etcd.model.facts import Listed
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.startup.settings import DISCOVERY
 from kuberemedy.areas.etcd.repair import by_hand
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.kube.staticpod.manifest import ManifestError
 from kuberemedy.kube.staticpod.pod import Edit
 
 _MOST_EDITS = 40
-
-
-class NoRepairError(Exception):
-    """Why no change is made. The message is for the operator."""
 
 
 def fixed(member: Member, context: Context, *, with_bootstrap: bool) -> Member:

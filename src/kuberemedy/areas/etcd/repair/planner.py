@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kuberemedy.areas.etcd.checks.diagnosis import Context
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.repair import choices, manifest_edits, steps
-from kuberemedy.areas.etcd.repair.manifest_edits import NoRepairError
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Step, Unfixed
 from kuberemedy.core.snapshot import NodeChange
 from kuberemedy.kube.staticpod import pod_files

@@ -13,6 +13,7 @@ from kuberemedy.kube import refusals
 from kuberemedy.kube.spelling import closest
 
 USUAL_MANIFESTS = "/etc/kubernetes/manifests"
+_USUAL_CA, _KUBECONFIG = "/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/kubelet.conf"
 _RESOLVERS = ("/run/systemd/resolve/resolv.conf", "/etc/resolv.conf")
 _REFUSES_CGROUP_V1_SINCE = 35
 
@@ -21,7 +22,7 @@ def check(node: Machine) -> Iterator[Fault]:
     yield from (_refused(node, each) for each in node.kubelet.refusals)
     # What a file that does not load would say is not known.
     if not any(not each.kind for each in node.kubelet.refusals):
-        for each in (_swap, _cgroup_v1, _static_pods, _resolver, _address, _ignored):
+        for each in (_files, _swap, _cgroup_v1, _static_pods, _resolver, _address, _ignored):
             yield from each(node)
 
 
@@ -43,7 +44,7 @@ def _refused(node: Machine, refusal: Refusal) -> Fault:
     evidence = [*map(str, refusal.places), f"It says: {refusal.message}"]
     if refusal.kind == "flag":
         fix = refusals.of_flag(name, kubelet.known, kubelet.flags)
-        cause = f"The kubelet {kubelet.version} does not know the flag {name}"
+        cause = f"The kubelet {kubelet.version} does not know the flag {refusals.shown(name)}"
         edits = [e for p in refusal.places for e in p.becomes(fix.replacement or "")]
     elif refusal.kind == "gate":
         fix = refusals.of_gate(name, kubelet.known)
@@ -76,6 +77,36 @@ def _unusable(node: Machine, message: str) -> Fault:
             " kubelet-config` writes the cluster's version of it."
         )
     return _stopping(node, "node.kubelet-config", subject, cause, [message], remedy, None)
+
+
+def _files(node: Machine) -> Iterator[Fault]:
+    kubelet, exists = node.kubelet, node.facts.exists
+    for name in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile"):
+        if not exists.get(path := kubelet.setting(name), True):
+            remedy, repair = f"Put the file back, or correct {name}.", None
+            if name == "clientCAFile" and exists.get(_USUAL_CA):
+                risk = f"The kubelet will accept the clients that {_USUAL_CA} has signed"
+                remedy = f"Put the file back, or set {name} to {_USUAL_CA}."
+                repair = editing(
+                    f"set {name} to {_USUAL_CA}", kubelet.set(name, _USUAL_CA), risk=risk
+                )
+            cause = f"The kubelet cannot find {path} from {name}"
+            yield _stopping(
+                node, "node.file-missing", path, cause, kubelet.source(name), remedy, repair
+            )
+    has_login = any(is_there for path, is_there in exists.items() if path.endswith("kubelet.conf"))
+    if (
+        node.attempt.exit_reason
+        and exists.get(_USUAL_CA)
+        and _KUBECONFIG in exists
+        and not has_login
+    ):
+        remedy = (
+            "Restore it from a backup. Or, on a control-plane node, run `kubeadm kubeconfig user"
+            f" --org system:nodes --client-name system:node:{kubelet.name}`, and save its output there."
+        )
+        cause = f"The kubelet cannot find {_KUBECONFIG}"
+        yield _stopping(node, "node.file-missing", _KUBECONFIG, cause, [], remedy, None)
 
 
 def _swap(node: Machine) -> Iterator[Fault]:

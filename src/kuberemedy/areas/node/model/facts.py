@@ -138,6 +138,8 @@ class Facts:
     # The names of the manifests in the kubelet's folder, and in the usual one.
     manifests: dict[str, list[str]] = field(default_factory=dict)
     files: dict[str, File] = field(default_factory=dict)
+    # Whether each of its certificates, keys and kubeconfigs is there.
+    exists: dict[str, bool] = field(default_factory=dict)
     swap: list[str] = field(default_factory=list)
     swap_places: list[Place] = field(default_factory=list)
     has_cgroup_v2: bool = True

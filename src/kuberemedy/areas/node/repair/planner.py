@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kuberemedy.areas.node.model.facts import Edit, Unit
 from kuberemedy.areas.node.model.machine import Fault, Machine, Repair
 from kuberemedy.core import storage
+from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Verification
 from kuberemedy.core.wording import listed
 
@@ -15,10 +16,6 @@ _API_SECONDS = 40
 _VERIFIED = Verification(
     description="the kubelet stays up and renews its Lease, and its pods start"
 )
-
-
-class NoRepairError(Exception):
-    """Its message says why."""
 
 
 @dataclass(frozen=True)
