@@ -42,6 +42,10 @@ _KUBECONFIGS = (
     "/etc/rancher/rke2/rke2.yaml",
 )
 _USERS = ("kubelet", "etcd", *components.PORTS)
+_FOR_KUBELETS = (
+    "/etc/kubernetes/pki/apiserver-kubelet-client.crt",
+    "/etc/kubernetes/pki/apiserver-kubelet-client.key",
+)
 _REFUSED = r"Unauthorized|provide credentials"
 # For this name, an API server presents the certificate that it made for itself when it started.
 _LOOPBACK = "apiserver-loopback-client"
@@ -65,6 +69,8 @@ def observe() -> Facts:
     if started[components.API_SERVER]:
         address = own_api_server.address()
         facts.update(served=tls.served(address), loopback=tls.served(address, _LOOPBACK))
+        with suppress(NodeError):
+            facts["kubelet_status"] = tls.status("https://127.0.0.1:10250/healthz", _FOR_KUBELETS)
     with suppress(NodeError):
         facts["addresses"] = kubelet.node_addresses()
     return dict(

@@ -39,7 +39,9 @@ class Leaf:
 
     def install(self, pair: Pair, work: FileWork) -> None:
         if not self.is_kubeconfig:
-            _put_files(pair, self.path, self._key_file, work)
+            chain = self.pair.certificate.partition("-----END CERTIFICATE-----")[2].lstrip()
+            whole = pair.certificate + ("" if chain in pair.certificate else chain)
+            _put_files(Pair(whole, pair.key), self.path, self._key_file, work)
             return
         config, fields = self._config(), {}
         certificate, key = config.file_of("client-certificate"), config.file_of("client-key")

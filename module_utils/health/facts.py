@@ -36,6 +36,7 @@ _API_SERVER_CERTIFICATES = (
 # How long a kubelet may take from its start until it listens.
 _START_SECONDS = 10
 _STOPPED = "T"
+_LEADERS = ("kube-scheduler", "kube-controller-manager")
 
 
 def observe() -> Facts:
@@ -52,6 +53,7 @@ def observe() -> Facts:
     if _holds_an_api_server():
         facts["api_server"] = _api_server()
         facts["stopped"] = _stopped_programs()
+        facts["struggling"] = {name: _last_errors(name) for name in _LEADERS if own_process(name)}
     return facts
 
 
@@ -121,10 +123,16 @@ def _stopped_programs() -> Facts:
     """Only under kubeadm: elsewhere they may be parts of another program."""
     return {
         name: dict(_logged(logs.of_pod(name)), lacks_manifest=_lacks_manifest(name))
-        for name in ("kube-scheduler", "kube-controller-manager")
+        for name in _LEADERS
         if _existing("/etc/kubernetes/{}.conf".format(name[len("kube-") :]))
         and not own_process(name)
     }
+
+
+def _last_errors(name: str) -> List[str]:
+    """One that cannot reach the API server, or is refused by it, still passes its health check."""
+    line = logs.matching(logs.of_pod(name)[-5:], r"resource lock|lease lock|(?i:failed to watch)")
+    return [line] if line else []
 
 
 def _lacks_manifest(name: str) -> bool:

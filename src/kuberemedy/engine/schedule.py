@@ -35,8 +35,9 @@ def permitted(
     needs |= {step.id: step.needs for step in steps if not step.group}
     while blocked := [s for s in steps if s.id not in reasons and reasons.keys() & needs[s.id]]:
         for step in blocked:
-            needed = next(name for name in needs[step.id] if name in reasons)
-            reasons[step.id] = f"It cannot be verified without {needed}, which is held back."
+            needed = next(s for s in steps if s.id in reasons and s.id in needs[step.id])
+            where = f" on {needed.host}" if needed.host else ""
+            reasons[step.id] = f"It needs a repair{where} that is held back: {needed.summary}"
     held = [
         Unfixed(host=step.host, finding=finding, reason=reasons[step.id])
         for step in steps

@@ -44,6 +44,8 @@ class Facts:
     api_server: ApiServer | None = None
     # The scheduler and the controller manager, where they should run and do not.
     stopped: dict[str, Attempt] = field(default_factory=dict)
+    # The same two, where they run: a failed request, if that is how their log ends.
+    struggling: dict[str, list[str]] = field(default_factory=dict)
 
 
 def of(nodes: Mapping[str, Node]) -> dict[str, Facts]:

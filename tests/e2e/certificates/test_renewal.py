@@ -94,12 +94,14 @@ def test_what_will_expire_is_renewed_on_request_and_only_the_scheduler_restarts(
     first = cluster.lab["control-a"]
     for path in (API_SERVER, f"{PKI}/etcd/server.crt", SCHEDULER):
         reissue(cluster, "control-a", path, days=10)
+    first.run(f"cat {PKI}/ca.crt >> {API_SERVER}")
     before = {name: pods.pids(first, name) for name in ("kubelet", "etcd", *pods.PROGRAMS)}
     assert "Nothing was changed" in operator.fix().out
     answer = operator.run("fix", "--yes", "-v", "-e", "kuberemedy_renew_expiring=true")
     assert (answer.code, days_left(first, SCHEDULER) > 364) == (0, True), answer.out
     assert "kube-apiserver presents it in a handshake" in answer.out
     assert "etcd presents it in a handshake" in answer.out
+    assert first.run(f"cat {API_SERVER}").endswith(first.run(f"cat {PKI}/ca.crt"))
     assert [name for name, old in before.items() if pods.pids(first, name) != old] == [
         "kube-scheduler"
     ]
@@ -116,6 +118,18 @@ def test_kubectl_logs_works_at_once_after_its_certificate_is_renewed(operator, c
     operator.sees("certificates.expired:apiserver-kubelet-client.crt", "control-a")
     operator.fix()
     assert cluster.kubectl(*logs)
+
+
+@full
+def test_a_certificate_that_was_signed_by_hand_without_its_group(operator, cluster):
+    first, stem = cluster.lab["control-a"], f"{PKI}/apiserver-kubelet-client"
+    first.run(
+        f"openssl req -new -key {stem}.key -subj /CN=someone | openssl x509 -req -days 99"
+        f" -CA {PKI}/ca.crt -CAkey {PKI}/ca.key -out {stem}.crt"
+    )
+    operator.sees("certificates.no-rights:apiserver-kubelet-client.crt", "control-a")
+    first.run(f"rm {stem}.*; kubeadm init phase certs apiserver-kubelet-client")
+    assert operator.run("diagnose").code == 0
 
 
 @full

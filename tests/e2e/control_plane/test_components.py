@@ -228,3 +228,18 @@ def test_kubeadm_would_bring_the_fault_back(operator, node):
         "control-plane.kubeadm-config",
         f"{SCHEDULER}/--port",
     )
+
+
+@full
+def test_a_scheduler_that_runs_with_a_wrong_server_shows_its_log(operator, node):
+    def with_port(old, new):
+        node.run(f"sed -i 's/:{old}/:{new}/' /etc/kubernetes/scheduler.conf")
+        pods.kill(node, SCHEDULER)
+        node.run("systemctl restart kubelet")
+
+    with_port(6443, 8443)
+    wait_for(lambda: "health.lease-expired" in [f["id"] for f in operator.findings()], 120)
+    found = operator.first_error()
+    with_port(8443, 6443)
+    assert (":8443" in found["evidence"][-1], "scheduler.conf" in found["remedy"]) == (True, True)
+    operator.waits_until_healthy()

@@ -1,4 +1,4 @@
-"""Outages on a real cluster, of which no area knows the cause."""
+"""Outages on a real cluster, seen without the areas that know their causes."""
 
 import pytest
 
@@ -14,6 +14,7 @@ NODES = {
     "worker-c": ("workers", "etcd"),
 }
 MANIFESTS = "/etc/kubernetes/manifests"
+ALONE = ("--only", "health")
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,7 @@ def test_what_is_down_is_an_error_in_every_command(run, cluster):
     )
     wait_for(lambda: lab["control-b"].run("grep -rl no-such-flag /var/log/pods", check=False), 120)
     wait_for(lambda: readiness(cluster, "worker-c") != "True", 120)
-    found = errors(run("diagnose", "--json"))
+    found = errors(run("diagnose", "--json", *ALONE))
     # The kubelet of control-b speaks to its own API server, so it soon turns NotReady too.
     assert found.keys() - {("health.node-not-ready", "control-b")} == {
         ("health.api-server-down", "control-b"),
@@ -90,7 +91,7 @@ def test_what_is_down_is_an_error_in_every_command(run, cluster):
     assert found["health.lease-expired", None]["subject"] == "kube-scheduler"
     assert "no-such-flag" in " ".join(found["health.api-server-down", "control-b"]["evidence"])
     assert found["health.kubelet-down", "worker-c"]["evidence"]
-    assert [run("plan").code, run("fix", "--yes").code] == [1, 1]
+    assert [run("plan", *ALONE).code, run("fix", "--yes", *ALONE).code] == [1, 1]
 
 
 def test_with_every_api_server_down_the_firewall_is_still_checked(run, cluster):

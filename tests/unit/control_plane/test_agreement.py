@@ -42,3 +42,8 @@ def test_the_odd_node_is_blamed_and_a_rotation_is_no_fault(nodes, blamed, flag):
     assert [(each.host, each.subject) for each in plan.errors] == [
         (h, f"{API}/--{flag}") for h in blamed
     ]
+
+
+def test_on_one_node_the_two_files_are_named():
+    (error,) = make_plan(Snapshot(taken="", nodes={"a": node("k2")}), ["control-plane"]).errors
+    assert error.summary.startswith(f"{PKI}/sa.pub does not hold the public key of {PKI}/sa.key")

@@ -52,6 +52,9 @@ def test_kubeadms_own_have_no_finding(cli, program):
         ([], ("127.0.0.1:2379", "127.0.0.1:2380"), "etcd-servers:--etcd-servers"),
         ([], ("--secure-port=6443", "--secure-port=6444"), "probe-misses:--secure-port"),
         (["--anonymous-auth=false"], ("", ""), "probe-misses:--anonymous-auth"),
+        ([], ("- --allow-priv", "  - --allow-priv"), "manifest-slip:--allow-privileged"),
+        ([], ("volumeMounts:", "volumemounts:"), "manifest-slip:volumemounts"),
+        ([], ("hostNetwork:", "hostNetwrok:"), "manifest-slip:hostNetwrok"),
         ([], ("  hostNetwork", " hostNetwork"), f"manifest-invalid:{API}.yaml"),
     ],
 )
@@ -63,6 +66,16 @@ def test_a_fault_is_named(cli, flags, change, key):
         if not each["unchecked"]
     ]
     assert (answer.code, found) == (1, ["control-plane." + key.replace(":", f":{API}/")])
+
+
+@pytest.mark.parametrize(
+    ("start", "code"), [("", 1), ("*,-deployment-controller,", 1), ("*,-ttl,", 0)]
+)
+def test_controllers_that_are_off(cli, start, code):
+    change = ("--controllers=*,", f"--controllers={start}")
+    answer = given(cli, "diagnose", program="kube-controller-manager", change=change)
+    found = [each["id"] for each in answer.json["findings"]]
+    assert (answer.code, found) == (code, ["control-plane.controllers-off"] * code)
 
 
 def test_a_flag_that_only_the_program_could_judge_is_not_called_healthy(cli):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kuberemedy.kube.spelling import closest
 from kuberemedy.kube.yaml.tree import Node
 
 Problem = tuple[Node, str]
@@ -75,6 +76,19 @@ _API_SOURCES = ("configMap", "secret", "serviceAccountToken", "clusterTrustBundl
 
 def is_mirror(root: Node) -> bool:
     return root["metadata"]["annotations"][MIRROR].value is not None
+
+
+def misspelt_fields(content: Any, schema: Any = _POD) -> Iterator[tuple[str, str]]:
+    """Each with the field that was meant, and that is therefore not set."""
+    if isinstance(content, list) and isinstance(schema, list):
+        for item in content:
+            yield from misspelt_fields(item, schema[0])
+    elif isinstance(content, dict) and isinstance(schema, dict):
+        for key, value in content.items():
+            if key in schema:
+                yield from misspelt_fields(value, schema[key])
+            elif (meant := closest(str(key), schema.keys() - content.keys())) and value:
+                yield key, meant
 
 
 def problems(root: Node) -> Iterator[Problem]:

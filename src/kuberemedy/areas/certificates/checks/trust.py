@@ -1,4 +1,4 @@
-"""Certificates that come from another CA, or that lack a name which clients use."""
+"""Certificates that come from another CA, or that lack a name or a right which is needed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +24,25 @@ def check(node: Holder, servers: Sequence[Holder], now: datetime) -> Iterator[Fa
     for leaf in node.leaves:
         if leaf.use.ca and _is_signed(node, leaf, servers):
             yield from _of_the_server(node, leaf, now)
+    yield from _without_rights(node)
+
+
+def _without_rights(node: Holder) -> Iterator[Fault]:
+    leaf = node.leaf(uses.FOR_KUBELETS)
+    if not (leaf and leaf.chain and leaf.path in node.facts.named_files):
+        return
+    subject = leaf.chain[0].subject.rfc4514_string()
+    # An API server that has just started refuses everyone for a moment.
+    is_administrator = "O=system:masters" in subject or "O=kubeadm:cluster-admins" in subject
+    if node.facts.kubelet_status == 403 and not is_administrator:
+        yield Fault(
+            "certificates.no-rights",
+            leaf.name,
+            f"The certificate {leaf.name} is for a user with no rights, so {leaf.use.effect}.",
+            [f"the kubelet answers Forbidden to {subject}"],
+            f"Move {leaf.path} and its key away, and run `kubeadm init phase certs"
+            " apiserver-kubelet-client`.",
+        )
 
 
 def _foreign_ca(node: Holder, others: Sequence[Holder]) -> Fault | None:

@@ -84,7 +84,12 @@ def _of_the_pair(node: Holder, leaf: Leaf, now: datetime) -> Iterator[Fault]:
     if leaf.certificate is None:
         where = config.file if config and config.file else leaf.path
         is_kubelets = leaf.path == uses.KUBELET
-        remedy = "Restore it from a backup, or remove it and run `kubeadm init phase certs all`."
+        remedy = (
+            "Restore it from a backup. Or move it and its key away, and run `kubeadm init phase"
+            " certs all`."
+        )
+        if leaf.path in node.facts.named_files:
+            effect = f"{'etcd' if '/etcd/' in leaf.path else 'the API server'} cannot start"
         if config:
             remedy = (
                 "Restore it from a backup, or make it again with `kubeadm init phase kubeconfig`."

@@ -33,7 +33,9 @@ class Facts:
     # What the node's own API server presents: to clients, and to itself.
     served: str = ""
     loopback: str = ""
-    # That server's URL, and the range of its Services. Empty if the node has no manifest for it.
+    # The kubelet's answer to a request with the API server's client certificate.
+    kubelet_status: int = 0
+    # The API server's URL, and the range of its Services. Empty if it has no manifest here.
     api_server: str = ""
     service_range: str = ""
     addresses: list[str] = field(default_factory=list)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 PKI = "/etc/kubernetes/pki"
 CA, ETCD_CA, FRONT_PROXY_CA = f"{PKI}/ca.crt", f"{PKI}/etcd/ca.crt", f"{PKI}/front-proxy-ca.crt"
 API_SERVER, KUBELET = f"{PKI}/apiserver.crt", "/etc/kubernetes/kubelet.conf"
+FOR_KUBELETS = f"{PKI}/apiserver-kubelet-client.crt"
 ADMIN = "/etc/kubernetes/admin.conf"
 KUBELET_SERVING = "/var/lib/kubelet/pki/kubelet.crt"
 KUBELET_ROTATED_SERVING = "/var/lib/kubelet/pki/kubelet-server-current.pem"
@@ -37,7 +38,7 @@ KUBEADM = {
         "the scheduler cannot log in", CA, "login", "kube-scheduler"
     ),
     ADMIN: Use("kubectl fails with that file", CA, "login"),
-    f"{PKI}/apiserver-kubelet-client.crt": Use("kubectl logs and exec fail", CA, "kubelet-client"),
+    FOR_KUBELETS: Use("kubectl logs and exec fail", CA, "kubelet-client"),
     f"{PKI}/front-proxy-client.crt": Use("aggregated APIs, such as metrics, fail", FRONT_PROXY_CA),
     f"{PKI}/etcd/healthcheck-client.crt": Use("etcdctl fails with it", ETCD_CA, "etcd-client"),
     "/etc/kubernetes/super-admin.conf": Use("kubectl fails with that file", CA, "login"),

@@ -74,13 +74,23 @@ def _blamed(
     counts = Counter(host for pair in pairs for host in {each.host for each in pair})
     for host in sorted(each for each, times in counts.items() if times == max(counts.values())):
         own = next(each for pair in pairs for each in pair if each.host == host)
-        others = listed(each for each in counts if each != host) or "the node's own signing key"
+        others = listed(each for each in counts if each != host)
+        cause = f"--{flag} of {own.name} does not agree with {others}"
+        remedy = "Copy the file or the flag from a node where it is right, and restart the pods."
+        if not others and flag == "service-account-key-file":
+            public, signer = own.flags.get(flag), pairs[0][1]
+            private = signer.flags.get(_SIGNING_KEYS[signer.name])
+            cause = f"{public} does not hold the public key of {private}"
+            remedy = (
+                f"Restore whichever was replaced. Or run `openssl pkey -pubout -in {private} >>"
+                f" {public}`. Then restart {own.name}."
+            )
         problem = Problem(
             "control-plane.nodes-disagree",
             own.subject(f"--{flag}"),
-            f"--{flag} of {own.name} does not agree with {others}, so {effect}.",
+            f"{cause}, so {effect}.",
             evidence,
-            "Copy the file or the flag from a node where it is right, and restart the pods.",
+            remedy,
             is_fatal=flag != "authorization-mode",
         )
         yield host, problem

@@ -83,9 +83,19 @@ def stopped_everywhere(leases: Sequence[Object], nodes: Mapping[str, Facts]) -> 
 
 
 def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Facts]) -> Finding:
+    remedy = (
+        f"On a control-plane node, check /etc/kubernetes/manifests/{name}.yaml, and read"
+        f" /var/log/pods/kube-system_{name}-*."
+    )
     for host, facts in nodes.items():
         if attempt := facts.stopped.get(name):
             evidence = [*evidence, *stopped(name, host, attempt), *logged(attempt.log)]
+        elif lines := facts.struggling.get(name):
+            evidence = [*evidence, f"It runs on {host}, and its requests fail: {lines[-1]}"]
+            remedy = (
+                f"Check the server and the user in /etc/kubernetes/{name.removeprefix('kube-')}"
+                f".conf on {host}. After a change, restart {name}."
+            )
     return Finding(
         id="health.lease-expired",
         severity="error",
@@ -93,8 +103,7 @@ def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Fac
         subject=name,
         summary=f"No {name} is active, so {LEADERS[name]}: {why}.",
         evidence=evidence,
-        remedy=f"On a control-plane node, check /etc/kubernetes/manifests/{name}.yaml, and read"
-        f" /var/log/pods/kube-system_{name}-*.",
+        remedy=remedy,
     )
 
 

@@ -103,7 +103,8 @@ def _files(node: Machine) -> Iterator[Fault]:
     ):
         remedy = (
             "Restore it from a backup. Or, on a control-plane node, run `kubeadm kubeconfig user"
-            f" --org system:nodes --client-name system:node:{kubelet.name}`, and save its output there."
+            f" --org system:nodes --client-name system:node:{kubelet.name}`, and save its output"
+            " there."
         )
         cause = f"The kubelet cannot find {_KUBECONFIG}"
         yield _stopping(node, "node.file-missing", _KUBECONFIG, cause, [], remedy, None)
