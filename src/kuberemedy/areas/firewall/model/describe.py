@@ -15,6 +15,9 @@ from kuberemedy.core.wording import listed
 _DETAIL = (IN, OUT, fields.ICMP_TYPE, fields.TCP_FLAGS, fields.CT_STATE)
 _ESTABLISHED = where(fields.CT_STATE, ranges.of(fields.CtState.ESTABLISHED))
 
+# A longer list, such as one of bans, is cut to its first few.
+_MOST_RANGES, _SUMMARY = 256, 4
+
 
 def service(protocol: int | None, ports: Ranges = ()) -> str:
     """`tcp/10250`, `IP protocol 4` or `all traffic`."""
@@ -32,6 +35,8 @@ def addresses(values: Ranges, family: int, most: int | None = None) -> str:
         return "any address"
     if 2 * ranges.size(values) > SRC[family].top:
         return f"any address but {addresses(missing, family, most)}"
+    if most is None and len(values) > _MOST_RANGES:
+        most = _SUMMARY
     host_prefix = f"/{fields.ADDRESS_BITS[family]}"
     return listed((cidr.removesuffix(host_prefix) for cidr in fields.cidrs(values, family)), most)
 

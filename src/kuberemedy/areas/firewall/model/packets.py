@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from itertools import count, repeat
+from itertools import chain, compress, count, repeat
+from operator import gt, lt
 from weakref import WeakValueDictionary
 
 from kuberemedy.areas.firewall.model import ranges
@@ -192,6 +193,7 @@ class PacketSet:
 _LEAF = Field("leaf", _LAST_RANK, 0)
 ALL = PacketSet(_LEAF, (), ())
 NONE = PacketSet(_LEAF, (), ())
+_LEAVES = frozenset([ALL, NONE])
 
 _interned: WeakValueDictionary[Hashable, PacketSet] = WeakValueDictionary()
 _unknown_fields: WeakValueDictionary[Hashable, Field] = WeakValueDictionary()
@@ -322,6 +324,8 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
     """Combines two nodes of one field. Intervals that the smaller does not change are copied."""
     is_left_large = len(left.starts) >= len(right.starts)
     large, small = (left, right) if is_left_large else (right, left)
+    if len(small.starts) > 5 + len(large.starts) // 32 and _is_flat(small) and _is_flat(large):
+        return _merged_flat(operation, left, right)
     starts: list[int] = []
     children: list[PacketSet] = []
     ends = (*small.starts[1:], small.field.top + 1)
@@ -346,6 +350,34 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
             starts += large.starts[first + 1 : last]
             children += large.children[first + 1 : last]
     return _interned_node(left.field, tuple(starts), tuple(children))
+
+
+def _is_flat(node: PacketSet) -> bool:
+    """Whether it tests no further field. Its children are then ALL and NONE in turn."""
+    return _LEAVES.issuperset(node.children)
+
+
+def _merged_flat(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """Long lists of addresses are merged very often, so this has no loop in Python."""
+    end = left.field.top + 1
+    lows: list[int] = []
+    ends: list[int] = []
+    for node, inside in ((left, ALL), (right, NONE if operation is _first_only else ALL)):
+        edges, first = (*node.starts, end), node.children[0] is not inside
+        lows += edges[first:-1:2]
+        ends += edges[first + 1 :: 2]
+    lows.sort()
+    ends.sort()
+    # Where the next interval starts after one ends, neither has the values. Where before, both do.
+    if operation is _either:
+        spans = compress(zip(ends, lows[1:], strict=False), map(gt, lows[1:], ends))
+        starts = (lows[0], *chain.from_iterable(spans), ends[-1])
+    else:
+        spans = compress(zip(lows[1:], ends, strict=False), map(lt, lows[1:], ends))
+        starts = tuple(chain.from_iterable(spans))
+    starts = starts[:-1] if starts[-1:] == (end,) else starts
+    starts, pair = (starts, (ALL, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, ALL))
+    return _interned_node(left.field, starts, (pair * (len(starts) // 2 + 1))[: len(starts)])
 
 
 def _combine_unknowns(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
