@@ -24,12 +24,13 @@ _UNRELATED = "not a kind of file that kuberemedy reads"
 
 # What people save during an outage, in a form that lacks what a diagnosis needs.
 _SUMMARIES = {
-    r"^[> \t]*To {2,}Action {2,}From\s*$|^Status: active\s*(?:\Z|Logging: )": (
-        "`ufw status` does not show all rules; give the output of `iptables-save`"
+    r"^[> \t]*Status: inactive\s*$|^Added user rules \(see 'ufw status'": (
+        "it does not show which rules are loaded; give the output of `iptables-save`"
     ),
-    r"^[ \t]*icmp-block-inversion: |<zone\b[^>]{0,99}>\s*<(?:short|service|port)": (
-        "a firewalld zone does not show all rules; give the output of `nft list ruleset` and of"
-        " `iptables-save`"
+    r"^[ \t]*(?:icmp-block-inversion|ingress-zones): "
+    r"|<zone\b[^>]{0,99}>\s*<(?:short|service|port)": (
+        "a firewalld policy or a zone's file does not show all rules; give the output of"
+        " `nft list ruleset` and of `iptables-save`"
     ),
     r"^NAME(?:SPACE +NAME)? +(?:READY +STATUS|STATUS +ROLES)\b": (
         "kubectl's table leaves out most fields; give the output of `kubectl get -o yaml`"
@@ -45,6 +46,9 @@ _SUMMARIES = {
         "Kubernetes would refuse it; check the capitals in `apiVersion`, `kind` and the kind's name"
     ),
 }
+_PROSE = (".md", ".rst", ".adoc")
+_FIREWALL_SUMMARY = re.compile(r"Status: active|To +Action +From|rich rules:")
+_MORE_THAN_A_SUMMARY = re.compile(r"\*filter|-P INPUT |Chain INPUT |\bhook input |apiVersion")
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -69,8 +73,14 @@ def explained(path: Path, is_read: Callable[[str], bool]) -> SkippedFile:
         why = "it is empty, or cannot be opened; if a command made it, run that as root"
         return SkippedFile(str(path), why, True)
     # Prose and scripts quote such output as examples.
-    why = "" if path.suffix in (".md", ".rst", ".adoc") else why_not_judged(decode(head))
+    why = "" if path.suffix in _PROSE else why_not_judged(decode(head))
     return SkippedFile(str(path), why or _UNRELATED, bool(why))
+
+
+def is_example(path: Path, text: str) -> bool:
+    """Whether it is a page, such as a runbook, that only quotes ufw's or firewalld's summary."""
+    is_quoted = path.suffix in _PROSE and _FIREWALL_SUMMARY.search(text)
+    return bool(is_quoted) and not _MORE_THAN_A_SUMMARY.search(text)
 
 
 def links_in(folder: Path, is_read: Callable[[str], bool]) -> Iterator[SkippedFile]:

@@ -118,6 +118,7 @@ class _Found:
             # The kubelet and kubectl read these as they are, so a stray line in one is a fault.
             is_pasted = file.suffix not in _MANIFESTS
             parts = read_parts(file, self._is_log, may_be_pasted=is_pasted) if file in texts else []
+            parts = [each for each in parts if not skipping.is_example(file, each.text)]
             if known := [each for each in parts if self._is_known(each.text)]:
                 found += known
                 skipped += _unread_parts(parts, known)

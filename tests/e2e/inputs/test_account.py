@@ -20,7 +20,8 @@ To                         Action      From
 --                         ------      ----
 22/tcp                     ALLOW       Anywhere
 """
-ZONE = "public (active)\n  target: default\n  icmp-block-inversion: no\n  services: ssh\n"
+UFW_ADDED = "Added user rules (see 'ufw status' for running firewall):\nufw allow 22/tcp\n"
+ZONE = '<zone>\n  <short>Public</short>\n  <service name="ssh"/>\n</zone>\n'
 NODES = "NAME   STATUS     ROLES    AGE   VERSION\na      NotReady   <none>   9d    v1.34.3\n"
 
 
@@ -47,8 +48,8 @@ def folder():
         (lzma.compress(BROKEN), "unpack it"),
         (gzip.compress(BROKEN, mtime=0)[:20], "unpack it"),
         (b"\x28\xb5\x2f\xfd\0\0", "unpack it"),
-        (UFW_STATUS.encode(), "iptables-save"),
-        (UFW_STATUS.replace("\n", "\r\n").encode("utf-16"), "iptables-save"),
+        (UFW_ADDED.encode(), "iptables-save"),
+        (UFW_ADDED.replace("\n", "\r\n").encode("utf-16"), "iptables-save"),
         (b"iptables-save v1.8.9: Permission denied (you must be root)\n", "as root"),
         (ZONE.encode(), "nft list ruleset"),
         (NODES.encode(), "-o yaml"),
@@ -117,7 +118,7 @@ def test_links_are_accounted_for(cli, folder):
 
 
 def test_a_snapshot_keeps_what_was_skipped(cli, folder):
-    (folder / "ufw.txt").write_text(UFW_STATUS)
+    (folder / "ufw.txt").write_text(UFW_ADDED)
     cli("snapshot", folder, "-o", "snapshot.json")
     assert cli("diagnose", "snapshot.json").code == 3
 

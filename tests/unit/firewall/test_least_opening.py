@@ -210,6 +210,6 @@ def test_pasted_rules_get_a_placeholder_for_whoever_is_not_known(variables):
 
 def test_a_pasted_rule_for_the_control_plane_alone_is_no_error():
     rules = table(*BASICS, KUBELET_ACCEPT.replace("-p", f"-s {PEER} -p", 1), DROP_ALL)
-    (finding,) = planned(rules, cni="none", node_cidrs="10.0.0.0/24").findings
+    (finding,) = planned(rules, cni="none", node_cidrs="10.0.0.0/24", node_roles="worker").findings
     assert (finding.unchecked, "kuberemedy_control_plane_cidrs" in finding.remedy) == (True, True)
     assert planned(rules, cni="none", control_plane_cidrs=PEER).exit_code == 0

@@ -104,7 +104,8 @@ def test_nodes_that_hold_no_cluster_have_no_pod_flows():
 )
 def test_pasted_rules_under_an_unknown_plugin(cli, tmp_path, rules, code):
     (tmp_path / "rules").write_text(rules)
-    answer = cli("diagnose", "rules", "-e", "kuberemedy_node_cidrs=10.0.0.0/24", "--json")
+    given = "-e", "kuberemedy_node_cidrs=10.0.0.0/24", "-e", "kuberemedy_node_roles=worker"
+    answer = cli("diagnose", "rules", *given, "--json")
     assert (answer.code, bool(answer.json["findings"])) == (code, bool(code))
     assert planned(rules, cni="none").exit_code == 0
 

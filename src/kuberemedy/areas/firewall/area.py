@@ -14,6 +14,8 @@ from kuberemedy.areas.firewall.checks.flows import (
     blocked_key,
 )
 from kuberemedy.areas.firewall.model.cluster import flows, network, pasted
+from kuberemedy.areas.firewall.model.cluster.bans import Bans
+from kuberemedy.areas.firewall.model.cluster.checks import check_flows
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
@@ -22,7 +24,7 @@ from kuberemedy.areas.firewall.model.readers import looks_like_dump
 from kuberemedy.areas.firewall.repair.need import Addresses
 from kuberemedy.areas.firewall.repair.verification import NodeAfter, Verifier
 from kuberemedy.areas.firewall.settings import KUBESPRAY_POD_CIDR, NODE_VARIABLES, Settings
-from kuberemedy.core import variables
+from kuberemedy.core import grouping, variables
 from kuberemedy.core.area import Area, Examination, Files, FileType, Needs, Nodes, Observer, Port
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.plan import Plan, Unfixed
@@ -36,7 +38,7 @@ def examine(snapshot: Snapshot) -> Examination:
     settings = Settings.read(snapshot.variables)
     result = Examination()
     if snapshot.nodes:
-        _examine_fleet(snapshot, settings, result)
+        result = _examine_fleet(snapshot, settings, Bans(snapshot.nodes))
     documents = [document for document in snapshot.documents if looks_like_dump(document.text)]
     nodes = pasted.read_nodes(documents) if documents else []
     for node in nodes:
@@ -44,12 +46,16 @@ def examine(snapshot: Snapshot) -> Examination:
     return result
 
 
-def _examine_fleet(snapshot: Snapshot, settings: Settings, result: Examination) -> None:
-    nodes = read_nodes(snapshot.nodes)
+def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examination:
+    result = Examination()
+    nodes = read_nodes(bans.nodes)
     found = network.detect(nodes, settings)
     required = flows.required(nodes, found, settings)
     addresses = Addresses.of(nodes, found, settings)
     equivalence = Equivalence(nodes, found, required, settings)
+    if special := [node.name for node in nodes if equivalence.tells_apart(node, bans.pairs(node))]:
+        bans.keep(special)
+        return _examine_fleet(snapshot, settings, bans)
     classes = equivalence.classes()
     fleet = Fleet(classes, found, required)
     selected = {node for node in nodes if snapshot.nodes[node.name].selected}
@@ -80,6 +86,11 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, result: Examination) 
     after = {node: NodeAfter(None, {}, node) for node in nodes}
     after |= {node: each.after(node, is_changed=not held[node]) for node, each in analyses.items()}
     _report(analyses, held, Verifier(after, found), result)
+    if special := bans.cannot_restore(result):
+        bans.keep(special)
+        return _examine_fleet(snapshot, settings, bans)
+    bans.restore(result, nodes)
+    return result
 
 
 def _unchecked_pod_traffic(
@@ -115,6 +126,9 @@ def _why_held(node: Node) -> str:
 
 
 def _examine_pasted(node: Node, settings: Settings, result: Examination, prefix: str) -> None:
+    if node.ruleset is None:
+        result.findings += (on_node(node, each) for each in rules.unreadable(node))
+        return
     found = network.detect([node], settings)
     inferred = pasted.PastedNode(node, found, settings)
     addresses = Addresses.of([], found, settings)
@@ -128,6 +142,8 @@ def _examine_pasted(node: Node, settings: Settings, result: Examination, prefix:
     result.account += _without_pod_flows(f"{prefix}pod flows", found)
     result.assumptions += [prefix + text for text in (*inferred.assumptions(), *found.assumptions)]
     _report({node: analysis}, {node: ""}, Verifier({}, found), result)
+    more = check_flows(node.ruleset, inferred.segments_of_open_roles())
+    result.findings += (on_node(node, e) for e in rules.open_role(node, analysis.checks, more))
 
 
 def _report(
@@ -145,6 +161,9 @@ def _report(
             if reason and check.flow.severity == "error":
                 key = blocked_key(check.flow)
                 result.unmended.append(Unfixed(host=node.name, finding=key, reason=reason))
+    for same in grouping.by(analyses, analyses.__getitem__):
+        hosts = listed([node.name for node in same], 4)
+        result.account += rules.unanalysed(hosts, analyses[same[0]].unanalysed)
     if names := listed(check.flow.name for each in analyses.values() for check in each.checks):
         hosts = listed([node.name for node in analyses], 4)
         result.checked.append(f"The firewall of {hosts}, for {names}.")
@@ -166,7 +185,8 @@ def _obstacles(_: Snapshot, __: Plan, needs: Needs) -> dict[str, list[str]]:
 AREA = Area(
     nodes=Nodes((Observer("firewall"),), variables=NODE_VARIABLES),
     files=Files(
-        "a ruleset from iptables-save, iptables -S, iptables -nvL, ipset save or nft",
+        "a ruleset from iptables-save, iptables -S, iptables -nvL, ipset save or nft, or the output"
+        " of ufw status or firewall-cmd --list-all",
         (FileType(looks_like_dump, redaction.of_ruleset, "exact"),),
     ),
     variables=(*variables.names_of(Settings), KUBESPRAY_POD_CIDR),

@@ -12,6 +12,7 @@ from kuberemedy.core.errors import InputError
 
 Plugin = Literal["calico", "flannel", "cilium", "none"]
 Mode = Literal["bgp", "ipip", "vxlan", "geneve", "wireguard", "direct"]
+Role = Literal["control-plane", "etcd", "worker"]
 
 NODE_VARIABLES = ("kuberemedy_node_address", "ip", "ip6", "ansible_host")
 KUBESPRAY_POD_CIDR = "kube_pods_subnet"
@@ -33,6 +34,7 @@ class Settings:
     pod_cidr: list[str] = field(default_factory=list)
     node_cidrs: list[str] = field(default_factory=list)
     control_plane_cidrs: list[str] = field(default_factory=list)
+    node_roles: list[Role] = field(default_factory=list)
     api_port: int | None = None
     extra_flows: list[ExtraFlow] = field(default_factory=list)
     skip_flows: list[str] = field(default_factory=list)

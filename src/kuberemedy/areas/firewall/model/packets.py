@@ -193,7 +193,6 @@ class PacketSet:
 _LEAF = Field("leaf", _LAST_RANK, 0)
 ALL = PacketSet(_LEAF, (), ())
 NONE = PacketSet(_LEAF, (), ())
-_LEAVES = frozenset([ALL, NONE])
 
 _interned: WeakValueDictionary[Hashable, PacketSet] = WeakValueDictionary()
 _unknown_fields: WeakValueDictionary[Hashable, Field] = WeakValueDictionary()
@@ -324,8 +323,10 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
     """Combines two nodes of one field. Intervals that the smaller does not change are copied."""
     is_left_large = len(left.starts) >= len(right.starts)
     large, small = (left, right) if is_left_large else (right, left)
-    if len(small.starts) > 5 + len(large.starts) // 32 and _is_flat(small) and _is_flat(large):
-        return _merged_flat(operation, left, right)
+    if len(small.starts) > 5 + len(large.starts) // 32:
+        kinds = {*left.children, *right.children}
+        if len(kinds) == 2 and NONE in kinds:
+            return _merged_lists(operation, left, right)
     starts: list[int] = []
     children: list[PacketSet] = []
     ends = (*small.starts[1:], small.field.top + 1)
@@ -352,17 +353,16 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
     return _interned_node(left.field, tuple(starts), tuple(children))
 
 
-def _is_flat(node: PacketSet) -> bool:
-    """Whether it tests no further field. Its children are then ALL and NONE in turn."""
-    return _LEAVES.issuperset(node.children)
+def _merged_lists(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """For two nodes whose children are NONE and one other set in turn, as in lists of addresses.
 
-
-def _merged_flat(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
-    """Long lists of addresses are merged very often, so this has no loop in Python."""
+    They are long, and are merged very often, so this has no loop in Python.
+    """
+    child = left.children[0] or left.children[1]
     end = left.field.top + 1
     lows: list[int] = []
     ends: list[int] = []
-    for node, inside in ((left, ALL), (right, NONE if operation is _first_only else ALL)):
+    for node, inside in ((left, child), (right, NONE if operation is _first_only else child)):
         edges, first = (*node.starts, end), node.children[0] is not inside
         lows += edges[first:-1:2]
         ends += edges[first + 1 :: 2]
@@ -376,7 +376,7 @@ def _merged_flat(operation: Operation, left: PacketSet, right: PacketSet) -> Pac
         spans = compress(zip(lows[1:], ends, strict=False), map(lt, lows[1:], ends))
         starts = tuple(chain.from_iterable(spans))
     starts = starts[:-1] if starts[-1:] == (end,) else starts
-    starts, pair = (starts, (ALL, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, ALL))
+    starts, pair = (starts, (child, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, child))
     return _interned_node(left.field, starts, (pair * (len(starts) // 2 + 1))[: len(starts)])
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.partitions import AddressPartition, named_by
 from kuberemedy.areas.firewall.model.cluster.routes import Way
 from kuberemedy.areas.firewall.model.fields import DPORT, DST
-from kuberemedy.areas.firewall.model.packets import PacketSet, union, where
+from kuberemedy.areas.firewall.model.packets import ALL, PacketSet, union, where
 from kuberemedy.areas.firewall.model.persistence import firewalld_boot, saved_files
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
@@ -76,6 +77,7 @@ class Equivalence:
         self._ends = [set(ends) for flow in flows for ends in (flow.senders, flow.receivers)]
         self._own = {n: {f: _Own.of(n, network, f) for f in n.address} for n in nodes if n.ruleset}
         self._routes: dict[Node, list[Hashable]] = defaultdict(list)
+        self._named: dict[Hashable, AddressPartition] = {}
         families = sorted({family for node in nodes for family in node.address})
         self._partition = {
             f: AddressPartition([*stated_networks(settings, f).values(), *self._survey(f)])
@@ -98,6 +100,25 @@ class Equivalence:
             return tuple(own.key([named[f]], [named[f]]) for f, own in self._own[each].items())
 
         return grouping.by([node, *others], key)[0][1:]
+
+    def tells_apart(self, node: Node, pairs: Sequence[tuple[int, int]]) -> bool:
+        """Whether a rule or a flow differs for a stand-in and the IPv4 address that it replaces."""
+        if not (pairs and node.ruleset and 4 in node.address):
+            return bool(pairs)
+        saved = (text for each in node.facts.saved for text in each.texts.values())
+        key = node.ruleset, repr(node.facts.firewalld), *map(counters.undated, saved)
+        if key not in self._named:
+            named = {each for ruleset in _rulesets(node) for each in named_by(ruleset, 4, ALL)}
+            self._named[key] = AddressPartition(named - {ranges.of(each) for each, _ in pairs})
+        partitions = (self._partition[4], self._named[key], self._in_use)
+        return any(each.of(a) != each.of(b) for each in partitions for a, b in pairs)
+
+    @cached_property
+    def _in_use(self) -> AddressPartition:
+        """The addresses that the nodes have on any device, and the networks that they route."""
+        local = ranges.union(node.routing.local(4) for node in self._nodes)
+        routes = (r for node in self._nodes for r in node.routing.routes[4] if not r.is_default)
+        return AddressPartition([local, ranges.union(route.to for route in routes)])
 
     def _survey(self, family: int) -> Iterator[Ranges]:
         """Records how each node reaches its peers, and yields the address sets of all flows."""

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from itertools import islice
 from pathlib import PurePath
 
 from kuberemedy.areas.firewall.model import fields, ranges, shadow
 from kuberemedy.areas.firewall.model.cluster import flows, segments
+from kuberemedy.areas.firewall.model.cluster.checks import walked
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
@@ -15,7 +18,7 @@ from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TC
 from kuberemedy.areas.firewall.model.packets import union
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers import Dump, combine, read_dumps, repeats_a_table
-from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset
+from kuberemedy.areas.firewall.model.ruleset import NATIVE, Place, Rule, Ruleset, Table
 from kuberemedy.areas.firewall.model.state import Host
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.settings import ExtraFlow, Settings
@@ -25,8 +28,13 @@ from kuberemedy.core.wording import listed
 
 # The ports that only some nodes need. An ACCEPT that names one shows that this node does.
 _BY_ROLE = {"api-server": 6443, "etcd-client": 2379, "etcd-peer": 2380, "rke2-supervisor": 9345}
+_ETCD = ("etcd-client", "etcd-peer")
+_SERVED_BY = {"control-plane": ("api-server",), "etcd": _ETCD, "worker": ()}
+_NO_RULES = "the input shows none of its rules"
 _MOST_PORTS_NAMED = 32
+_MOST_TRIED = 5
 _CLUSTER_MANAGERS = ("Calico", "Kubernetes")
+_UFW_OUTWARD = re.compile(r"ufw6?-\w+-(?:output|forward)")
 _KIND_OF_FILE = re.compile(
     r"([._-](txt|log|out|json|rules|save|dump|legacy|nft|ipsets?|ip6?tables|v[46]|ipv[46]"
     r"|nftables|conf|filter|nat|mangle|raw))+$"
@@ -37,25 +45,31 @@ def read_nodes(documents: Sequence[Document]) -> list[Node]:
     """All files belong to one host if they can. Otherwise prompts and file names sort them."""
     dumps = read_dumps((document.name, document.text) for document in documents)
     prompts = {host for dump in dumps for host in dump.hosts}
-    is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.tables])
+    is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.shown])
     groups: dict[str, list[Dump]] = {}
     for dump in dumps:
         if len(dump.hosts) > 1:
             raise InputError(f"{dump.source} shows several hosts. Put each in its own file.")
         name = min(prompts or [_label(dumps[0])]) if is_one_host else _label(dump, dumps)
         groups.setdefault(name, []).append(dump)
-    nodes = [Node(name, ruleset=combine(group), is_pasted=True) for name, group in groups.items()]
-    for node in nodes:
-        if node.ruleset and not (node.ruleset.tables or node.ruleset.gaps):
-            raise InputError(f"{node.name}: there are no rules to check, only ipsets or headers.")
-    return nodes
+    nodes = [_node(name, combine(group), group) for name, group in groups.items()]
+    if not any(node.ruleset or node.problems for node in nodes):
+        raise InputError(f"{nodes[0].name}: there are no rules to check, only ipsets or headers.")
+    return [n if n.ruleset or n.problems else replace(n, problems=(_NO_RULES,)) for n in nodes]
+
+
+def _node(name: str, ruleset: Ruleset, dumps: Sequence[Dump]) -> Node:
+    if ruleset.tables or any(dump.refused for dump in dumps):
+        return Node(name, ruleset=ruleset, is_pasted=True)
+    return Node(name, problems=tuple(gap.rstrip(".") for gap in ruleset.gaps), is_pasted=True)
 
 
 def _label(dump: Dump, among: Sequence[Dump] = ()) -> str:
     path = PurePath(dump.source)
     stem = _KIND_OF_FILE.sub("", path.name) or path.name
-    in_folders = len({PurePath(other.source).parent for other in among}) > 1
-    if in_folders and sum(PurePath(other.source).name == path.name for other in among) > 1:
+    sources = {other.source for other in among}
+    in_folders = len({PurePath(other).parent for other in sources}) > 1
+    if in_folders and sum(PurePath(other).name == path.name for other in sources) > 1:
         return str(path.parent)
     return min(dump.hosts, default=str(path.with_name(stem)) if in_folders else stem)
 
@@ -73,7 +87,14 @@ class PastedNode:
         stated = {fields.network(cidr)[0] for cidr in cidrs} | set(network.pods)
         self.families = sorted(families & stated or {min(families, default=4)})
         self._ports = {**_BY_ROLE, "api-server": settings.api_port or _BY_ROLE["api-server"]}
-        self._named_ports = _ports_accepted_by_name(node.ruleset)
+        accepted, stated_roles = _ports_accepted_by_name(node.ruleset), settings.node_roles
+        named = {name for name, port in self._ports.items() if ranges.contains(accepted, port)}
+        self._served = {name for role in stated_roles for name in _SERVED_BY[role]}
+        # A missing ACCEPT may be the fault, so it does not show that the node lacks the role.
+        self._possible: set[str] = set()
+        if not stated_roles or "control-plane" in stated_roles:
+            self._served |= named
+            self._possible = {"api-server", *_ETCD} - self._served
 
     def segments(self) -> list[Segment]:
         return [
@@ -83,12 +104,37 @@ class PastedNode:
             for segment in self._segments(replace(flow, family=family))
         ]
 
+    def segments_of_open_roles(self) -> list[Segment]:
+        """What the node must also let in if it has a role that its rules do not show."""
+        other = copy(self)
+        other._served = self._served | self._possible
+        names = self._possible | {f"pods-to-{name}" for name in self._possible}
+        found = (s for s in other.segments() if s.flow.name in names and s.role == "receiver")
+        return [segment for segment in found if not self._lets_someone_in(segment)]
+
+    def _lets_someone_in(self, segment: Segment) -> bool:
+        """A short cut: if the senders are not known, the flow is open if any of them passes."""
+        if segment.peer_field not in segment.unstated:
+            return False
+        family = segment.flow.family
+        matched = (shadow.everything_matched(rule, family) for _, rule in _accepts(self._ruleset))
+        for packets in islice(filter(segment.packets.meets, matched), _MOST_TRIED):
+            outcomes = walked(self._ruleset, segment, segment.packets & packets).outcomes
+            if any(each.verdict == "accept" and not each.state.dnat for each in outcomes):
+                return True
+        return False
+
     def assumptions(self) -> Iterator[str]:
         yield "The rules are from a Kubernetes node, and its kubelet listens on tcp/10250."
-        if roles := [name for name in _BY_ROLE if self._has_role(name)]:
+        if self._settings.node_roles:
+            yield f"The node's roles are {listed(self._settings.node_roles)}, as stated."
+        elif roles := [name for name in _BY_ROLE if self._has_role(name)]:
             yield f"The node serves {listed(roles)}, because its rules name the ports."
         else:
-            yield "The node is a worker, because no ACCEPT rule names port 6443, 2379 or 2380."
+            yield (
+                "The node's role is not known, so errors are those of a worker. State it with"
+                " -e kuberemedy_node_roles=ROLE."
+            )
         if not self._settings.node_cidrs:
             yield (
                 "The nodes' addresses are not known, so a flow counts as blocked only if it is"
@@ -100,7 +146,8 @@ class PastedNode:
                 " if they are blocked from every node. Give the addresses with"
                 " -e kuberemedy_control_plane_cidrs=CIDR."
             )
-        given = {f for t in self._ruleset.tables if not t.is_native for f in t.families}
+        listed_alone = (t for t in self._ruleset.tables if t.backend not in (NATIVE, "firewalld"))
+        given = {family for table in listed_alone for family in table.families}
         for family in given.difference(self.families):
             yield (
                 f"The cluster does not use IPv{family}, so those rules were not checked. To check"
@@ -115,7 +162,7 @@ class PastedNode:
         return not (self._ruleset.gaps or any(t.is_native or t.name == "filter" for t in tables))
 
     def _has_role(self, name: str) -> bool:
-        return ranges.contains(self._named_ports, self._ports[name])
+        return name in self._served
 
     def _flows(self, family: int) -> Iterator[Flow]:
         me = [self._node]
@@ -193,19 +240,25 @@ class PastedNode:
                 yield first.with_unstated(own_end.get(first.hooks, []) if is_known else both_ends)
 
 
-def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:
-    named = []
+def _accepts(ruleset: Ruleset) -> Iterator[tuple[Table, Rule]]:
+    """The operator's ACCEPTs that incoming packets may meet."""
     for table in ruleset.tables:
         for chain in table.chains.values():
             is_managed = (
                 iptables_syntax.chain_manager(chain.name) or table.manager in _CLUSTER_MANAGERS
             )
-            if is_managed or not table.is_filter(chain) or chain.hook in ("OUTPUT", "FORWARD"):
+            is_outward = chain.hook in ("OUTPUT", "FORWARD") or _UFW_OUTWARD.match(chain.name)
+            if is_managed or not table.is_filter(chain) or is_outward:
                 continue
             for position, rule in enumerate(chain.rules, 1):
                 if shadow.verdict_of(Place(table, chain.name, position)) == "accept":
-                    matched = union(shadow.everything_matched(rule, f) for f in table.families)
-                    ports = matched.values(DPORT)
-                    if matched.values(PROTOCOL) in (ranges.of(TCP), ranges.of(TCP, UDP)):
-                        named += [s for s in ports if s[1] - s[0] < _MOST_PORTS_NAMED]
+                    yield table, rule
+
+
+def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:
+    named = []
+    for table, rule in _accepts(ruleset):
+        matched = union(shadow.everything_matched(rule, f) for f in table.families)
+        if matched.values(PROTOCOL) in (ranges.of(TCP), ranges.of(TCP, UDP)):
+            named += [s for s in matched.values(DPORT) if s[1] - s[0] < _MOST_PORTS_NAMED]
     return ranges.merge(named)

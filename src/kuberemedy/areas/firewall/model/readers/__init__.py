@@ -1,21 +1,25 @@
-"""Reads rulesets in every form that iptables, ipset and nft print."""
+"""Reads rulesets in every form that iptables, ipset, nft, ufw and firewall-cmd print."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
-from kuberemedy.areas.firewall.model.readers import cross_check
+from kuberemedy.areas.firewall.model.readers import cross_check, tickets
 from kuberemedy.areas.firewall.model.readers.dump import (
     Dump,
     looks_like_dump,
     looks_like_nft,
+    may_hold_a_summary,
     read_dump,
 )
 from kuberemedy.areas.firewall.model.readers.tables import GIVE_ALL
-from kuberemedy.areas.firewall.model.ruleset import Ruleset, Table
+from kuberemedy.areas.firewall.model.ruleset import Ruleset, Table, UnlistedChains
 from kuberemedy.core.errors import InputError
+from kuberemedy.core.wording import listed
+from kuberemedy.inputs import pastes
 from kuberemedy.inputs.pastes.characters import OMISSION
 
 __all__ = ["Dump", "combine", "looks_like_dump", "read_dump", "read_dumps", "read_ruleset"]
@@ -23,11 +27,20 @@ __all__ = ["Dump", "combine", "looks_like_dump", "read_dump", "read_dumps", "rea
 _COMMIT = re.compile(r"^[> \t]*COMMIT\s*$", re.MULTILINE)
 _FIRST_CHAIN = re.compile(r"-[PNA] [A-Za-z]|Chain \S+\s+\(")
 _WHOLE_RULE = re.compile(r" -[jg] \S")
+# The backend of a table that was read from a summary, and a chain that its real rules have.
+_SUMMARISED = {
+    "ufw": re.compile(r"ufw6?-user-input"),
+    "firewalld": re.compile(r"(?:filter_)?INPUT_(?:ZONES|POLICIES)"),
+}
 
 
 def read_ruleset(texts: Iterable[tuple[str, str]]) -> Ruleset:
     """One host's ruleset, from pairs of a name and a text."""
-    return combine(read_dumps(texts))
+    dumps = read_dumps(texts)
+    hosts = sorted({host for dump in dumps if dump.shown for host in dump.hosts})
+    if len(hosts) > 1 and repeats_a_table([table for dump in dumps for table in dump.shown]):
+        raise InputError(f"The rules are of {listed(hosts, 5)}. Give one host's rules.")
+    return combine([d for d in dumps if not (hosts and d.hosts) or d.hosts & set(hosts)])
 
 
 def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
@@ -47,11 +60,35 @@ def read_dumps(texts: Iterable[tuple[str, str]]) -> list[Dump]:
         if not looks_like_dump(text):
             raise InputError(
                 f"{source} is not a ruleset. Give the output of iptables-save, iptables -S,"
-                " iptables -nvL, ipset save or nft list ruleset."
+                " iptables -nvL, ipset save, nft list ruleset, ufw status or firewall-cmd"
+                " --list-all."
             )
-        _refuse_shortened(text, source)
-        dumps.append(read_dump(text, source, files=files))
+        dumps += _read_paste(text, source, files)
     return dumps
+
+
+def _read_paste(text: str, source: str, files: Mapping[str, str]) -> list[Dump]:
+    """If it holds several commands, each is read by itself."""
+    read = partial(_read_whole, source=source, files=files)
+    sections = [] if pastes.is_plain_save(text) else tickets.sections(text)
+    if len(sections) > 1:
+        dumps = list(tickets.read(sections, source, read, repeats_a_table))
+        if any(dump.shown for dump in dumps):
+            return dumps
+    dump = read(text)
+    dump.hosts |= {section.host for section in sections if section.host and not dump.hosts}
+    return [dump]
+
+
+def _read_whole(text: str, source: str, files: Mapping[str, str]) -> Dump:
+    _refuse_shortened(text, source)
+    dump = read_dump(text, source, files=files)
+    if may_hold_a_summary(text):
+        from kuberemedy.areas.firewall.model.readers import summaries
+
+        for tables, gap in summaries.read(text, source):
+            dump.summaries.append((tables, UnlistedChains(gap)))
+    return dump
 
 
 def _refuse_shortened(text: str, source: str) -> None:
@@ -76,6 +113,12 @@ def combine(dumps: Sequence[Dump]) -> Ruleset:
             )
     tables = _each_table_once([table for dump in dumps for table in dump.tables])
     gaps = [gap for dump in dumps for gap in dump.gaps]
+    chains = {name for table in tables for name in table.chains}
+    for summarised, gap in (each for dump in dumps for each in dump.summaries):
+        # A summary adds nothing to the real rules.
+        if not any(map(_SUMMARISED[summarised[0].backend or ""].fullmatch, chains)):
+            tables += summarised
+            gaps.append(gap)
     gaps += [gap for dump in dumps for gap in _cover_refusals(dump, tables)]
     gaps += _legacy_gaps(dumps, tables)
     ipsets = {name: ipset for dump in dumps for name, ipset in dump.ipsets.items()}
@@ -126,6 +169,16 @@ def repeats_a_table(tables: Sequence[Table]) -> bool:
     def is_repeated(first: Table, second: Table) -> bool:
         if first.is_native or second.is_native:
             return first.label == second.label
+        for summary, other in ((first, second), (second, first)):
+            if (
+                summary.backend == "ufw"
+                and other.name == "filter"
+                and other.backend not in _SUMMARISED
+            ):
+                has_ufw = any(map(_SUMMARISED["ufw"].fullmatch, other.chains))
+                return not has_ufw and summary.families == other.families
+        if first.backend in _SUMMARISED or second.backend in _SUMMARISED:
+            return (first.backend, first.family) == (second.backend, second.family)
         backends = {first.backend, second.backend} - {None}
         return first.name == second.name and len(backends) < 2 and first.families == second.families
 

@@ -36,12 +36,29 @@ class Dump:
     legacy_families: set[int] = field(default_factory=set)
     # The tables that iptables called incompatible, each with its family if that is known.
     refused: list[tuple[str, int | None]] = field(default_factory=list)
+    # The tables that `ufw status` or firewalld's zones stand for, and what those leave out.
+    summaries: list[tuple[list[Table], str]] = field(default_factory=list)
+
+    @property
+    def shown(self) -> list[Table]:
+        return [*self.tables, *(table for tables, _ in self.summaries for table in tables)]
 
 
 def looks_like_dump(text: str) -> bool:
     if pastes.is_plain_save(text):
         return True
-    return any(_SIGNS.match(line) for _, line in paste.lines(text)) or looks_like_nft(text)
+    if any(_SIGNS.match(line) for _, line in paste.lines(text)) or looks_like_nft(text):
+        return True
+    if not may_hold_a_summary(text):
+        return False
+    from kuberemedy.areas.firewall.model.readers import summaries
+
+    return summaries.found_in(text)
+
+
+def may_hold_a_summary(text: str) -> bool:
+    """Whether it is worth importing the readers of `ufw status` and of firewalld's zones."""
+    return any(sign in text for sign in ("Status:", "Action", "services:", "icmp-block-inversion"))
 
 
 def looks_like_nft(text: str) -> bool:

@@ -12,6 +12,8 @@ from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 Rewrite = str | Callable[[re.Match[str]], str]
 _HEX = r"0x[0-9a-f]+"
 _NAT_FLAGS = r"((?:\s*(?:random-fully|random|persistent))*)"
+# iptables 1.4 leaves out the space before some words.
+_GLUED = re.compile(r"(\b(?:tcp|[sd]pts?:[\w:!-]+?))(?=flags:|option=)")
 _LOG_LEVELS = ("emerg", "alert", "crit", "err", "warn", "notice", "info", "debug")
 _LOG_FLAGS = {1: "tcp-sequence", 2: "tcp-options", 4: "ip-options", 8: "uid", 32: "macdecode"}
 
@@ -21,7 +23,7 @@ def rewrite(details: str, target: str) -> tuple[list[str], bool]:
     target_options, exact = "", True
     pieces: list[str] = []
     unread: list[str] = []
-    rest = details.removeprefix("[goto]").strip()
+    rest = _GLUED.sub(r"\1 ", details.removeprefix("[goto]").strip())
     while rest:
         rows = _TARGET_DETAILS.get(target, ())
         if whole := [_rewritten(found, how) for row, how in rows if (found := row.fullmatch(rest))]:
