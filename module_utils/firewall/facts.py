@@ -7,31 +7,13 @@ from itertools import product
 from typing import Any, Dict, List
 
 from ..agent.pods import pod_addresses
-from ..agent.system import (
-    NodeError,
-    TimedOutError,
-    network_namespace,
-    process_ids,
-    read,
-    run,
-    which,
-)
-from . import saved_rules
+from ..agent.system import NodeError, TimedOutError, read, run, ssh_connection, which
+from . import programs, saved_rules
 from .firewalld import facts as firewalld_facts
 from .iptables import tools
 from .nft import facts as nft_facts
 from .nft.kernel import Table
 
-_PROGRAMS = frozenset([
-    "bird", "bird6", "calico-node", "calico-typha", "cilium-agent", "etcd", "firewalld",
-    "flanneld", "k3s", "k3s-agent", "k3s-server", "kube-apiserver", "kube-controller",
-    "kube-proxy", "kubelet", "NetworkManager", "puppet", "rke2",
-])  # fmt: skip
-# Only these flags are kept: a command line may hold a token.
-_FLAG = re.compile(
-    r"(?:^|\0)--(node-ip|port|secure-port|https-listen-port|cluster-cidr|service-node-port-range)"
-    r"[=\0]([\w.:,/-]+)"
-)
 _MARKER_FILES = ("/etc/kubernetes/manifests/etcd.yaml", "/opt/puppetlabs/puppet/bin/puppet")
 # If another program writes rules without a pause, iptables-nft-save never ends.
 _SAVE_SECONDS = {"nft": 10, "legacy": 60}
@@ -56,7 +38,10 @@ def observe() -> Dict[str, Any]:
         saved=saved_rules.observe(),
         flannel_networks=flannel,
         listening=_listening_ports(),
-        processes=_processes(),
+        processes=programs.running(),
+        api_endpoints=programs.api_endpoints(),
+        ssh_client=(ssh_connection() or "").partition(" ")[0],
+        routes_by_source=_routes_by_source(),
         pods=sorted(pod_addresses()),
         files=[path for path in _MARKER_FILES if os.path.exists(path)],
     )
@@ -136,12 +121,9 @@ def _listening_ports() -> List[int]:
     return sorted({int(row[1].rpartition(":")[2], 16) for row in columns if row[3] == _LISTENING})
 
 
-def _processes() -> Dict[str, Dict[str, str]]:
-    ours = (None, network_namespace("self"))
-    found: Dict[str, Dict[str, str]] = {}
-    for pid in process_ids():
-        name = read("/proc/{}/comm".format(pid)).strip()
-        if name in _PROGRAMS and network_namespace(pid) in ours:
-            flags = _FLAG.findall(read("/proc/{}/cmdline".format(pid)))
-            found.setdefault(name, {}).update(flags)
-    return found
+def _routes_by_source() -> bool:
+    """Whether a routing rule picks a table by the source address. We read only the main table."""
+    try:
+        return bool(re.search(r"\bfrom (?!all\b)", run(["ip", "rule", "show"])))
+    except NodeError:
+        return False

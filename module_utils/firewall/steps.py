@@ -9,12 +9,15 @@ from typing import Any, Callable, Dict, List
 from ..agent import probes
 from ..agent.system import NodeError, imported
 from .grouping import Edit, grouped
+from .probes import handshake
 
 Step = Dict[str, Any]
 # Whether a probe is seen to arrive, within so many seconds.
 WasSeen = Callable[[str, float], bool]
 
 _ARRIVAL_SECONDS = 2
+# A load balancer uses a backend again only after several health checks.
+_BALANCER_SECONDS = 30
 
 # Each is a module with prepare, perform, obstacles, undo and packets_accepted.
 _TOOLS = {
@@ -66,7 +69,16 @@ def witnesses(step: Step) -> List[probes.Witness]:
     return [probes.Witness(probe) for probe in sent if probe["arrives_here"]]
 
 
-send_probe = probes.send
+def send_probe(probe: Dict[str, Any]) -> Dict[str, Any]:
+    if not probe.get("through_balancer"):
+        return probes.send(probe)
+    result = handshake(probe["destination"], probe["port"], _BALANCER_SECONDS)
+    if result["state"] == "failed":
+        result["detail"] += (
+            ". If the load balancer sends from other addresses, put them in"
+            " kuberemedy_load_balancer_cidrs"
+        )
+    return result
 
 
 def verify(steps: List[Step], results: Dict[str, Any], was_seen: WasSeen) -> Dict[str, str]:
@@ -90,6 +102,10 @@ def _verdict(step: Step, wanted: Dict[str, Any], result: Any, was_seen: WasSeen)
         if was_seen(result["sighting"], 0):
             raise NodeError("a connection that NetworkPolicy denies got through ({})".format(name))
         return "it never arrived"
+    if probe.get("through_balancer"):
+        if result["state"] != "passed":
+            raise NodeError("the API server did not answer ({})".format(name))
+        return "the API server answered"
     if result["state"] == "passed":
         return "a connection was made"
     if probe["arrives_here"]:

@@ -33,6 +33,25 @@ _CHAIN_MANAGERS = (
     ("FLANNEL-", "flannel"),
     ("CNI-", "a CNI plugin"),
     ("WEAVE", "Weave"),
+    ("ANTREA-", "Antrea"),
+    ("OVN-", "OVN"),
+    ("AWS-SNAT-", "the AWS VPC CNI"),
+    ("AWS-CONNMARK-", "the AWS VPC CNI"),
+    ("AZURE-NPM", "Azure NPM"),
+    ("KIND-", "kindnet"),
+    ("ts-input", "Tailscale"),
+    ("ts-forward", "Tailscale"),
+    ("ts-postrouting", "Tailscale"),
+    ("f2b-", "fail2ban"),
+    ("fail2ban-", "fail2ban"),
+    ("CROWDSEC_", "CrowdSec"),
+    ("LIBVIRT_", "libvirt"),
+    ("NETAVARK", "Podman"),
+)
+_MANAGED = tuple(prefix for prefix, _ in _CHAIN_MANAGERS)
+# These also run on machines that are no part of a cluster. Podman makes a CNI plugin's chains too.
+HOST_PROGRAMS = frozenset(
+    ["Docker", "a CNI plugin", "Tailscale", "fail2ban", "CrowdSec", "libvirt", "Podman"]
 )
 
 
@@ -132,7 +151,9 @@ def _protocol_number(name: str) -> str:
 
 def chain_manager(chain: str) -> Optional[str]:
     """The program that owns a chain and would overwrite any edit to it."""
-    return next((name for prefix, name in _CHAIN_MANAGERS if chain.startswith(prefix)), None)
+    if not chain.startswith(_MANAGED):
+        return None
+    return next(name for prefix, name in _CHAIN_MANAGERS if chain.startswith(prefix))
 
 
 def rule_manager(rule: str) -> Optional[str]:

@@ -27,6 +27,10 @@ argument_specs:
         description: The control plane's networks. The kubelet and etcd are opened to them.
         type: list
         elements: str
+      kuberemedy_load_balancer_cidrs:
+        description: The networks that the API server's load balancer sends from.
+        type: list
+        elements: str
       kuberemedy_node_address:
         description: The address that the cluster knows this host by, or one for each IP version.
         type: raw

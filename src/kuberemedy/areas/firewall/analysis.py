@@ -5,11 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from shlex import quote
 
-from kuberemedy.areas.firewall.checks import firewalld, flows, persistence, rules
+from kuberemedy.areas.firewall.checks import (
+    api_access,
+    firewalld,
+    flows,
+    persistence,
+    programs,
+    rules,
+)
 from kuberemedy.areas.firewall.checks.evidence import on_node
 from kuberemedy.areas.firewall.model import ranges
 from kuberemedy.areas.firewall.model.cluster import digests, pod_chains
-from kuberemedy.areas.firewall.model.cluster.checks import Check, check_flows
+from kuberemedy.areas.firewall.model.cluster.checks import Check, check_flows, fails_reverse_path
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
@@ -31,6 +38,15 @@ from kuberemedy.core.plan import Step
 from kuberemedy.core.wording import listed
 
 _MOST_LEFT_OUT = 20
+# An ACCEPT would also let in packets with a forged source.
+_STRICT_REVERSE_PATH = (
+    "The packets fail a strict reverse-path check (rpfilter): the route back to their source uses"
+    " another device. Make the check loose: add --loose in iptables, or remove `. iif` in nftables."
+)
+_NO_API_SERVER = (
+    "The API server does not listen on this node, so a fix cannot be verified through the load"
+    " balancer. Run `fix` again when it does."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +99,15 @@ class NodeAnalysis:
             probes = [each for check in required for each in verifier.probes(node, check)]
             own = steps.copied(step, node, repair.flow)
             needs = sorted({name for _, needed in probes for name in needed} - {own.id})
-            yield replace(own, proofs=[probe for probe, _ in probes], needs=needs)
+            cautions = [*own.cautions, *self._cautions(node, required)]
+            yield replace(own, proofs=[p for p, _ in probes], needs=needs, cautions=cautions)
+
+    def _cautions(self, node: Node, repaired: Sequence[Check]) -> Iterator[str]:
+        # Behind a load balancer, kubectl goes through that.
+        if not any(check.flow.balancers for check in self.checks):
+            for check in (each for each in repaired if each.flow.name == "api-server"):
+                if any(each.segment.role == "receiver" for each in check.blockages):
+                    yield from api_access.operator_cautions(node, check.flow, self.planner.ruleset)
 
     def findings(self, node: Node) -> list[Finding]:
         return [on_node(node, finding) for finding in self._findings]
@@ -127,7 +151,7 @@ class NodeAnalysis:
                 found.append(flows.blocked(node, check, dead, *self._remedy(check)))
             elif check.uncertainties and is_required:
                 found.append(flows.undecided(node, check))
-        found += map(rules.wiped, rules.wiped_programs(node))
+        found += programs.examine(node)
         found += firewalld.examine(node, self.checks)
         found += persistence.examine(node, self.checks)
         subjects = {finding.subject for finding in found}
@@ -148,12 +172,16 @@ class NodeAnalysis:
 def _refusals(
     node: Node, checks: Sequence[Check], unread: Sequence[Node]
 ) -> Iterator[tuple[Flow, str]]:
-    lacks_calico = "Calico" in rules.wiped_programs(node)
+    lacks_calico = "Calico" in programs.wiped(node)
     for check in (each for each in checks if each.blockages):
         if names := _only_peers_among(unread, check):
             limit = quote(":".join(f"!{name}" for name in names[:_MOST_LEFT_OUT]))
             reason = f"A fix cannot be verified, because {listed(names, 5)} could not be read."
             yield check.flow, f"{reason} Restore access, or fix it unverified with --limit {limit}."
+        elif node.ruleset and any(fails_reverse_path(node.ruleset, b) for b in check.blockages):
+            yield check.flow, _STRICT_REVERSE_PATH
+        elif check.flow.balancers and check.flow.ports[0][0] not in node.facts.listening:
+            yield check.flow, _NO_API_SERVER
         elif lacks_calico and check.flow.kind != "node":
             # Flows between nodes are still repaired: Calico may need them to come back.
             yield check.flow, "The fix for pods can be planned only when Calico's chains are back."

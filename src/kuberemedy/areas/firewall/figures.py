@@ -68,7 +68,8 @@ class _Gate:
 
 def illustrate(snapshot: Snapshot) -> Figures:
     settings = Settings.read(snapshot.variables)
-    result = _of_fleet(read_nodes(snapshot.nodes), settings) if snapshot.nodes else Figures()
+    nodes = read_nodes(snapshot.nodes, snapshot.cluster)
+    result = _of_fleet(nodes, settings) if nodes else Figures()
     documents = [document for document in snapshot.documents if looks_like_dump(document.text)]
     for node in pasted.read_nodes(documents) if documents else ():
         result |= _of_pasted(node, settings)
@@ -197,7 +198,8 @@ class _Pairing:
         kind, family = self._flow.kind, self._flow.family
         if kind == "pod-to-pod" or (kind, role) == ("pod-to-node", "sender"):
             return network.local_pods(node, self._network, family)
-        return host_of(node, family).local_sources
+        shared = self._flow.shared if role == "receiver" else ()
+        return ranges.union([host_of(node, family).local_sources, shared])
 
 
 def _groups(classes: Sequence[Sequence[Node]], pairings: Sequence[_Pairing]) -> list[list[Node]]:

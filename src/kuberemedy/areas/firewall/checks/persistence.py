@@ -64,8 +64,18 @@ def _by_firewalld(node: Node, running: Ruleset, passing: Sequence[Check]) -> Ite
     else:
         return
     families = {each.flow.family for each in passing}
-    boot = firewalld_boot.loaded(firewalld_boot.stored_on(node), running, families)
-    yield from _blocked(node, boot, passing, name, when, remedy)
+    stored = firewalld_boot.stored_on(node)
+    boot = firewalld_boot.loaded(stored, running, families)
+    certain = list(_blocked(node, boot, passing, name, when, remedy))
+    yield from certain
+    if firewalld.state == "stopped" and (
+        worst := firewalld_boot.with_doubtful_policies_off(stored)
+    ):
+        rest = [each for each in passing if each.flow.subject not in {f.subject for f in certain}]
+        when += ", if the policy that allows it is disabled"
+        remedy = "This snapshot is too old to show which policies are disabled. Take a new one."
+        boot = firewalld_boot.loaded(worst, running, families)
+        yield from _blocked(node, boot, rest, name, when, remedy)
 
 
 def _blocked(

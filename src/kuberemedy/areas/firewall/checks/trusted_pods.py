@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from kuberemedy.areas.firewall.checks.evidence import finding
-from kuberemedy.areas.firewall.model import fields
+from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster.checks import Check
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
-from kuberemedy.areas.firewall.model.fields import IN, SRC
+from kuberemedy.areas.firewall.model.fields import DST, IN, SRC
 from kuberemedy.areas.firewall.model.firewalld import layout, pod_access, rich_rules
 from kuberemedy.areas.firewall.model.firewalld.config import Zone
 from kuberemedy.areas.firewall.model.firewalld.layout import TRUSTED
@@ -57,9 +57,12 @@ def _commands(checks: Sequence[Check], network: str) -> Iterator[str]:
     needed += (
         Match(family, network, protocol=flow.protocol, ports=span)
         for flow in served
-        if (flow.kind, flow.family) == ("pod-to-node", family)
+        if (flow.kind, flow.family) == ("pod-to-node", family) and not flow.is_to_services
         for span in fields.ports_text(flow.ports).split(",")
     )
+    to_services = (s for c in checks for s in c.segments if c.flow.is_to_services)
+    addresses = (s.packets.values(DST[family]) for s in to_services if s.flow.family == family)
+    needed += (Match(family, network, to) for to in fields.cidrs(ranges.union(addresses), family))
     rules = [*(each.rule("accept") for each in needed), rich_rules.closing_rule(network, family)]
     options = " ".join(f"--add-rich-rule={quote(rule)}" for rule in rules)
     yield from (f"firewall-cmd{scope} --zone={TRUSTED} {options}" for scope in ("", " --permanent"))

@@ -280,12 +280,18 @@ class InSet:
 @dataclass(frozen=True)
 class ReversePath:
     doubt: str = "the reverse-path check depends on the node's routes"
+    # A loose check asks only for some route back, on any interface.
+    is_loose: bool = False
 
     def select(self, view: View) -> PacketSet:
-        return ALL if view.host.reverse_path_holds else unknown(self)
+        if not view.host.reverse_path_holds:
+            return unknown(self)
+        return ALL if self.is_loose else ~view.host.strays
 
 
-LOOSE_REVERSE_PATH = ReversePath("the loose reverse-path check depends on the node's routes")
+LOOSE_REVERSE_PATH = ReversePath(
+    "the loose reverse-path check depends on the node's routes", is_loose=True
+)
 
 
 @dataclass(frozen=True)

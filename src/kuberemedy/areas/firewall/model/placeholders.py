@@ -18,6 +18,7 @@ _KINDS = {
     "nodes": ("NODE_IP", "each other node's address", "kuberemedy_node_cidrs"),
     "named": ("PEER_IP", "each address that needs the flow", ""),
     "pods": ("POD_NETWORK", "each of the pods' networks", "kuberemedy_pod_cidr"),
+    "services": ("SERVICE_NETWORK", "the Services' network, such as 10.96.0.0/12", ""),
     "itself": ("THIS_NODE_IP", "this node's address", ""),
 }
 _ANY = re.compile(r"<[A-Z_]+/\w+>")
@@ -32,12 +33,14 @@ class Placeholder(NamedTuple):
 
 
 def of(segment: Segment, field: Field) -> Placeholder:
-    kind = _peers(segment) if field is segment.peer_field else "itself"
+    own = "services" if segment.flow.is_to_services else "itself"
+    kind = _peers(segment) if field is segment.peer_field else own
     name, meaning, variable = _KINDS[kind]
     # No tool takes this for a network. With the slash, iptables does not ask DNS about it.
-    text = f"<{name}/{'PREFIX' if kind == 'pods' else fields.ADDRESS_BITS[segment.flow.family]}>"
+    is_network = kind in ("pods", "services")
+    text = f"<{name}/{'PREFIX' if is_network else fields.ADDRESS_BITS[segment.flow.family]}>"
     advice = f"Replace {text} with {meaning}"
-    advice += "." if kind == "itself" else ", and run the commands once for each."
+    advice += "." if kind == own else ", and run the commands once for each."
     if variable:
         advice += f" Or add -e {variable}=CIDR."
     return Placeholder(text, advice, field, segment.packets.values(field))

@@ -67,6 +67,8 @@ class Host:
     broadcasts: Ranges = ()
     # The packets are known to arrive on the interface that routes back to their source.
     reverse_path_holds: bool = False
+    # The exceptions to that: these packets arrive on another interface.
+    strays: PacketSet = NONE
     # The packets are all possible packets, and earlier hooks may have done anything to them.
     any_packet: bool = False
 

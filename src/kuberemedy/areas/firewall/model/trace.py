@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kuberemedy.areas.firewall.model import describe, fields, ranges
+from kuberemedy.areas.firewall.model import describe, fields, marks, ranges
 from kuberemedy.areas.firewall.model.conditions import LOOSE_REVERSE_PATH, ReversePath
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, IN, OUT, SPORT, SRC
 from kuberemedy.areas.firewall.model.packets import Field, PacketSet, overlap, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset, UnlistedChains
-from kuberemedy.areas.firewall.model.state import Host
+from kuberemedy.areas.firewall.model.state import Host, State
 from kuberemedy.areas.firewall.model.traffic import first_packets
 from kuberemedy.areas.firewall.model.verdict import judge
 from kuberemedy.areas.firewall.model.walk import Outcome, Walk
@@ -100,9 +100,11 @@ def trace(ruleset: Ruleset, question: Question) -> Trace:
         raise InputError(
             f"The packet is IPv{host.family}, but no IPv{host.family} rules were given."
         )
+    hooks = _HOOKS[question.chain]
+    state = State(marks.on_arrival(ruleset, hooks))
     # Assume that the reverse-path check passes, but only if the verdict depends on it.
     for assumed in (host, replace(host, reverse_path_holds=True)):
-        walk = Walk(ruleset, assumed, unstated).follow(packets, _HOOKS[question.chain])
+        walk = Walk(ruleset, assumed, unstated).follow(packets, hooks, state)
         parts = _parts(walk, question.chain)
         if not any(part.reason in _ROUTE_DOUBTS for part in parts):
             break
@@ -215,6 +217,8 @@ def _assumptions(walk: Walk, question: Question, deciding: Part) -> Iterable[str
         yield "nft lists iptables' rules correctly. It does not always, so give iptables-save too."
     if walk.host.reverse_path_holds:
         yield f"The packet arrives on the interface that the node uses to reach {question.src}."
+    if mark := marks.on_arrival(walk.ruleset, _HOOKS[question.chain]).value:
+        yield f"The network plugin's eBPF program has already set the mark {mark:#x}."
     if not question.sport and fields.protocol(question.proto) in fields.PORT_PROTOCOLS:
         yield f"The source port is one of {fields.ports_text(fields.EPHEMERAL_PORTS)}."
     if question.chain == "INPUT" and not question.local:

@@ -1,5 +1,6 @@
 """Who needs a flow. A repair that newly allows more than this needs --allow."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -34,6 +35,7 @@ class Addresses:
     subnets: dict[int, list[tuple[int, int]]]
     narrow_moved_rules: bool = True
     is_plugin_known: bool = True
+    services: dict[int, Ranges] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, nodes: Sequence[Node], network: Network, settings: Settings) -> "Addresses":
@@ -43,9 +45,8 @@ class Addresses:
             f: [each for each in subnets(nodes, f) if not ranges.subtract((each,), PRIVATE[f])]
             for f in (4, 6)
         }
-        return cls(
-            every, network.pods, stated, own, settings.narrow_moved_rules, bool(network.plugin)
-        )
+        is_narrow, is_known = settings.narrow_moved_rules, bool(network.plugin)
+        return cls(every, network.pods, stated, own, is_narrow, is_known, network.services)
 
     def is_unknown(self, segment: Segment, field: Field) -> bool:
         """Whether it is not known which addresses one end of a segment may have."""
@@ -58,6 +59,8 @@ class Addresses:
         pods = self.pods.get(flow.family, ())
         if flow.kind == "pod-to-pod":
             return pods
+        if flow.is_to_services and field is not segment.peer_field:
+            return ranges.union([values, self.services.get(flow.family, ())])
         if flow.kind == "pod-to-node" and ranges.intersect(values, pods):
             values = ranges.union([values, pods])
         if field is not segment.peer_field:
@@ -78,6 +81,8 @@ def at_hook(
 def _own_end(segment: Segment, hook: str) -> Field | None:
     """Where the hook sees only the node's own packets, any of its addresses will do."""
     family = segment.flow.family
+    if segment.flow.is_to_services:
+        return None
     if segment.flow.kind == "nodeport" or (
         segment.hooks == INBOUND and hook in ("INPUT", "ROUTED")
     ):

@@ -148,7 +148,7 @@ def needed(
 
     is_pods = flow.kind != "node" and "FORWARD" in segment.hooks
     # After DNAT, the destination is no longer the one that was sent to.
-    is_both = is_pods or (names_both_ends and not outcome.state.dnat)
+    is_both = is_pods or flow.is_to_services or (names_both_ends and not outcome.state.dnat)
     named = [end for end in (SRC[family], DST[family]) if is_both or end is segment.peer_field]
     unknown = {
         end: placeholders.of(segment, end) for end in named if known.is_unknown(segment, end)

@@ -48,6 +48,8 @@ def assess(repair: Repair, checks: Sequence[Check], known: Addresses) -> None:
                 exposures += _exposure(gained, family, known)
     if not known.is_plugin_known and _may_override_policy(repair):
         risks.append("The network plugin is not known, so this may override NetworkPolicy.")
+    if repair.flow.is_to_services and not _refuses_other_ports(repair.before):
+        risks.append("Pods can then reach the node's own ports too, at any Service's address.")
     if repair.is_wide and not exposures:
         risks.append(f"It allows more than {repair.flow.name} needs.")
     repair.risks = list(dict.fromkeys([*risks, *exposures]))
@@ -118,6 +120,11 @@ def _exposure(gained: PacketSet, family: int, known: Addresses) -> Iterator[str]
     sources = gained.values(SRC[family])
     if ranges.subtract(sources, private):
         yield f"It lets in traffic from {describe.addresses(sources, family, most=4)}."
+
+
+def _refuses_other_ports(ruleset: Ruleset) -> bool:
+    """From Kubernetes 1.26, kube-proxy rejects what is sent to a port that the Service lacks."""
+    return any("KUBE-IPVS-FILTER" in table.chains for table in ruleset.tables)
 
 
 def _may_override_policy(repair: Repair) -> bool:

@@ -34,7 +34,7 @@ def variables(
     given = {
         "kuberemedy_cni": "none",
         "kuberemedy_extra_flows": [flow],
-        "kuberemedy_skip_flows": list(flows.PROBLEMS),
+        "kuberemedy_skip_flows": [*flows.PROBLEMS, *(n for n in flows.OPTIONAL if n != name)],
         "kuberemedy_narrow_moved_rules": narrow,
         "kuberemedy_node_address": address,
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from kuberemedy.areas.firewall.model import describe, fields, ranges
+from kuberemedy.areas.firewall.model import describe, fields, marks, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_chains, segments
 from kuberemedy.areas.firewall.model.cluster.checks import (
     PASS_OR_BLOCK,
@@ -12,14 +12,15 @@ from kuberemedy.areas.firewall.model.cluster.checks import (
     Check,
     is_denied_by_policy,
 )
-from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, OVERLAYS, Flow
+from kuberemedy.areas.firewall.model.cluster.flows import ENDPOINT, NEIGHBOURS, OVERLAYS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint
-from kuberemedy.areas.firewall.model.fields import DPORT, PROTOCOL, SPORT
-from kuberemedy.areas.firewall.model.packets import PacketSet, union
+from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SPORT
+from kuberemedy.areas.firewall.model.packets import PacketSet, union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
+from kuberemedy.areas.firewall.model.state import State
 from kuberemedy.areas.firewall.model.traffic import first_packets
 from kuberemedy.areas.firewall.model.verdict import judge
 from kuberemedy.areas.firewall.model.walk import Walk
@@ -46,9 +47,11 @@ class End(NamedTuple):
     node: Node
     address: int
     is_pod: bool = False
+    # If it is neither the node nor a pod of it.
+    name: str = ""
 
     def __str__(self) -> str:
-        return f"a pod on {self.node.name}" if self.is_pod else self.node.name
+        return self.name or (f"a pod on {self.node.name}" if self.is_pod else self.node.name)
 
 
 class _Option(NamedTuple):
@@ -69,6 +72,10 @@ class Verifier:
 
     def probes(self, node: Node, checked: Check) -> Iterator[tuple[Verification, list[str]]]:
         """A verification for each direction that was blocked, with the steps that it needs."""
+        special = self._through_balancers if checked.flow.balancers else self._to_no_node
+        if found := list(special(node, checked)):
+            yield from found
+            return
         for role in dict.fromkeys(each.segment.role for each in checked.blockages):
             blockages = [each for each in checked.blockages if each.segment.role == role]
             options = []
@@ -92,6 +99,54 @@ class Verifier:
             if is_pods and role == "receiver":
                 yield from ((denial, []) for denial in self._denial(checked.flow, best))
 
+    def _through_balancers(
+        self, node: Node, checked: Check
+    ) -> Iterator[tuple[Verification, list[str]]]:
+        """We cannot send as a load balancer, and its address may be a guess. So we use it."""
+        for front in checked.flow.balancers:
+            steps = {
+                user: [
+                    step
+                    for flow, (_, step) in self._nodes[user].blocked.items()
+                    if flow.name == ENDPOINT
+                ]
+                for user in front.users
+            }
+            usable = [user for user in front.users if None not in steps[user]] or front.users
+            user = min(usable, key=lambda each: len(steps[each]))
+            probe = {"destination": front.host, "port": front.port, "arrives_here": False}
+            text = f"a connection from {user.name} through the load balancer {front}"
+            check = Verification(
+                description=text, source=user.name, probe={**probe, "through_balancer": True}
+            )
+            yield check, list(filter(None, steps[user]))
+
+    def _to_no_node(self, node: Node, checked: Check) -> Iterator[tuple[Verification, list[str]]]:
+        """A packet for a Service or a load balancer. The new rule must count it."""
+        flow, family = checked.flow, checked.flow.family
+        if node.is_pasted or not (flow.is_to_services or not flow.receivers):
+            return
+        blocked = union(each.outcome.packets for each in checked.blockages)
+        senders = [End(node, node.address[family])]
+        if flow.is_to_services:
+            # A datagram needs no answer, and the Service's pods may be behind another fault.
+            blocked = blocked & where(PROTOCOL, ranges.of(fields.UDP)) or blocked
+            senders = self._pods(node, family)
+        elif checked.blockages[0].segment.stage != "first":
+            return
+        sample = blocked.sample()
+        protocol, port, address = sample[PROTOCOL], sample.get(DPORT, 0), sample[DST[family]]
+        if not flow.is_to_services:
+            way = node.routing.ways_to(ranges.of(address), family)[0]
+            senders = [End(node, flow.source_of(node, way.source))]
+        target = End(
+            node, address, name="a Service" if flow.is_to_services else "the load balancer"
+        )
+        for source in senders if protocol not in _NOT_PROBED else ():
+            if self._passes(flow, source, target, protocol, port):
+                yield _probe(flow, source, target, protocol, port, arrives_here=False), []
+                return
+
     def _denial(self, flow: Flow, allowed: _Option) -> Iterator[Verification]:
         """A connection between the same two pods that NetworkPolicy denies, if there is one."""
         source, target = allowed.source, allowed.target
@@ -114,7 +169,8 @@ class Verifier:
         if ruleset is None or near is None or far is None:
             return None
         hooks, between = segments.crossing(near, far, flow.family)
-        return Walk(ruleset, segments.host_of(node, flow.family)).follow(between & packets, hooks)
+        walk = Walk(ruleset, segments.host_of(node, flow.family))
+        return walk.follow(between & packets, hooks, State(marks.on_arrival(ruleset, hooks)))
 
     def _real_rules(self, node: Node) -> Ruleset | None:
         """A probe is between real pods, so it meets their own chains."""
@@ -129,7 +185,7 @@ class Verifier:
         sample = outcome.packets.sample()
         protocol = sample[PROTOCOL]
         port = sample.get(SPORT if segment.stage == "reply" else DPORT, 0)
-        if protocol in _NOT_PROBED or node.is_pasted:
+        if protocol in _NOT_PROBED or node.is_pasted or flow.is_to_services:
             return
         is_receiver = segment.role == "receiver"
         if (checked, segment.role) not in self._peers:
@@ -184,7 +240,7 @@ class Verifier:
             segments.own_pods(each, self._network, family) for each in (end.node, counterpart)
         )
         is_swapped = ours != theirs and ranges.contains(ours, end.address)
-        return theirs[0][0] if is_swapped else end.address
+        return theirs[0][0] if is_swapped and theirs else end.address
 
     def _needs(self, node: Node, other: Node, flow: Flow, is_receiver: bool) -> list[str] | None:
         """The steps that the probe needs. None if the other end would still be blocked."""
@@ -214,7 +270,11 @@ class Verifier:
 
     def _ends(self, flow: Flow, sender: Node, receiver: Node) -> Iterator[tuple[End, End]]:
         family = flow.family
-        targets = [End(receiver, receiver.address[family])]
+        targets = [End(receiver, flow.address_of(receiver))]
+        if flow.shared:
+            # Only the node that has a virtual IP now can be reached at it.
+            own = ranges.union([receiver.routing.local(family), fields.MULTICAST[family]])
+            targets = [End(receiver, low) for low, _ in ranges.intersect(flow.shared, own)]
         if flow.kind == "pod-to-pod":
             targets = self._pods(receiver, family)
         for target in targets:
@@ -223,8 +283,8 @@ class Verifier:
             elif sender is receiver:
                 yield target, target
             else:
-                way = sender.routing.ways_to(ranges.of(target.address), family)[0]
-                yield End(sender, way.source or sender.address[family]), target
+                way = segments.ways_to(sender, ranges.of(target.address), family)[0]
+                yield End(sender, flow.source_of(sender, way.source)), target
 
     def _pods(self, node: Node, family: int) -> list[End]:
         if self._network.plugin == "cilium":

@@ -1,13 +1,14 @@
 """Walks a flow's segments through one node's rules."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kuberemedy.areas.firewall.model import marks
 from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import iptables_name
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
-from kuberemedy.areas.firewall.model.packets import PacketSet, union
+from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, union
 from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.areas.firewall.model.state import Mark, State
 from kuberemedy.areas.firewall.model.verdict import Judgement, judge
@@ -19,9 +20,10 @@ PASS_OR_BLOCK = ({"accept"}, {"drop", "reject"})
 # A drop in these chains comes from a NetworkPolicy or a Service without endpoints. It is no fault.
 _POLICY_CHAINS = (
     "cali-fw-", "cali-tw-", "cali-pi", "cali-po", "cali-pr", "cali-from-wl", "cali-to-wl",
-    "KUBE-POD-FW", "KUBE-NWPLCY", "WEAVE-NPC",
+    "cali-set-endpoint-mark", "cali-from-endpoint-mark", "KUBE-POD-FW", "KUBE-NWPLCY", "WEAVE-NPC",
+    "AZURE-NPM",
 )  # fmt: skip
-_SERVICE_CHAINS = ("KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-FIREWALL")
+_SERVICE_CHAINS = ("KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-FIREWALL", "KUBE-IPVS-")
 
 
 class Blockage(NamedTuple):
@@ -80,6 +82,16 @@ def _depends_on_hop_limit(segment: Segment, judgement: Judgement) -> bool:
     return segment.flow.name == NEIGHBOURS and any("--hl-" in t or "hoplimit" in t for t in texts)
 
 
+def fails_reverse_path(ruleset: Ruleset, blockage: Blockage) -> bool:
+    """Whether the rule blocks the packets only because the route back uses another device."""
+    segment, outcome, place = blockage
+    if not segment.host.strays:
+        return False
+    symmetric = replace(segment, host=replace(segment.host, strays=NONE))
+    outcomes = walked(ruleset, symmetric, outcome.packets).outcomes
+    return not any(each.place == place and each.verdict != "accept" for each in outcomes)
+
+
 def is_denied_by_policy(outcome: Outcome) -> bool:
     path = (*outcome.via, outcome.place) if outcome.place else ()
     return outcome.verdict != "accept" and any(p.chain.startswith(_POLICY_CHAINS) for p in path)
@@ -87,7 +99,8 @@ def is_denied_by_policy(outcome: Outcome) -> bool:
 
 def walked(ruleset: Ruleset, segment: Segment, packets: PacketSet) -> Walk:
     # The first packet may have set a connection mark, and we do not carry that over.
-    state = State() if segment.stage == "first" else State(connmark=Mark.anything("connection"))
+    connmark = Mark() if segment.stage == "first" else Mark.anything("connection")
+    state = State(marks.on_arrival(ruleset, segment.hooks), connmark)
     walk = Walk(ruleset, segment.host, segment.unstated, reroutes=True)
     return walk.follow(packets, segment.hooks, state)
 

@@ -33,6 +33,15 @@ class SavedFiles:
 
 
 @dataclass(frozen=True)
+class ApiEndpoint:
+    """The server of a kubeconfig. It has no addresses if the node could not resolve its name."""
+
+    host: str
+    port: int
+    addresses: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Facts:
     """What module_utils/firewall/facts.py reports. Old snapshots may lack any of it."""
 
@@ -47,9 +56,13 @@ class Facts:
     links: str = ""
     routes4: str = ""
     routes6: str = ""
+    routes_by_source: bool = False
     flannel_networks: list[str] = field(default_factory=list)
     listening: list[int] = field(default_factory=list)
     processes: dict[str, dict[str, str]] = field(default_factory=dict)
+    api_endpoints: list[ApiEndpoint] = field(default_factory=list)
+    # The address that the operator's SSH connection came from.
+    ssh_client: str = ""
     pods: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     saved: list[SavedFiles] = field(default_factory=list)

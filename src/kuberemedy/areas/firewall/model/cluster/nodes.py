@@ -16,11 +16,19 @@ from kuberemedy.areas.firewall.model.ruleset import Chain, Ruleset, Table
 from kuberemedy.core import snapshot, storage
 from kuberemedy.core.errors import InputError
 from kuberemedy.inputs import inventory
+from kuberemedy.kube.objects import mappings, text
 
 # The kubelet never takes an address on one of these devices as the node's address.
 _VIRTUAL_DEVICES = re.compile(r"lo$|docker|cni|cali|cilium|flannel|tunl|vxlan|kube-|nodelocal|br-")
+_OVERLAY_DEVICES = re.compile(r"flannel|vxlan.*\.calico")
+_BRIDGE_TABLE = re.compile(r'^table bridge |\{"table": ?\{"family": ?"bridge"', re.MULTILINE)
+# The programs that have a kubelet built in, or start one.
+K3S = ("k3s", "k3s-server", "k3s-agent", "rke2")
 # A node's journal records only a step's summary. An earlier release wrote this one.
 _OLD_FIX = re.compile(r"[Mm]ake ([^;]+) a source of firewalld's zone trusted[.;]")
+
+# By each family and address in a Node object, all of that object's addresses.
+_Registered = dict[tuple[int, int], dict[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +45,8 @@ class Node:
     address: dict[int, int] = field(default_factory=dict)
     is_pasted: bool = False
     changes: tuple[snapshot.NodeChange, ...] = ()
+    # By the key of each probe that was sent from it, the result.
+    probes: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Whether the ruleset is a digest, as digests.py makes them.
     is_digested: bool = False
 
@@ -77,14 +87,22 @@ class Node:
         flags = (self.facts.processes.get(program, {}) for program in programs)
         return next((each[name] for each in flags if name in each), None)
 
+    def own_address(self, written: str | None, family: int) -> int | None:
+        """The address in a setting, if it is one of this node's."""
+        value = _parsed(written).get(family)
+        return value if value and self.routing.holds(value, family) else None
+
     def program(self, family: int, backend: str | None) -> str | None:
         dumps = (d for d in self.facts.dumps if (d.family, d.backend) == (family, backend))
         return next((dump.program for dump in dumps), None)
 
 
-def read_nodes(observed: dict[str, snapshot.Node]) -> list[Node]:
-    rulesets = Rulesets()
-    nodes = [_read_node(name, node, rulesets) for name, node in observed.items()]
+def read_nodes(
+    observed: dict[str, snapshot.Node], cluster: snapshot.ClusterState | None = None
+) -> list[Node]:
+    """`cluster` has the Node objects, if another area has read them."""
+    rulesets, registered = Rulesets(), _registered(cluster)
+    nodes = [_read_node(name, node, rulesets, registered) for name, node in observed.items()]
     known = {family: ranges.merge(subnets(nodes, family)) for family in (4, 6)}
     for index, node in enumerate(nodes):
         if not node.address:
@@ -105,7 +123,18 @@ def subnets(nodes: Sequence[Node], family: int) -> set[tuple[int, int]]:
     }
 
 
-def _read_node(name: str, observed: snapshot.Node, rulesets: Rulesets) -> Node:
+def _registered(cluster: snapshot.ClusterState | None) -> _Registered:
+    found: _Registered = {}
+    for each in (o for o in cluster.objects if o.get("kind") == "Node") if cluster else ():
+        entries = mappings(each, "status", "addresses")
+        own = _parsed(*(text(e, "address") for e in entries if text(e, "type") == "InternalIP"))
+        found.update(dict.fromkeys(own.items(), own))
+    return found
+
+
+def _read_node(
+    name: str, observed: snapshot.Node, rulesets: Rulesets, registered: _Registered
+) -> Node:
     node = Node(name, frozenset(observed.groups), address=_stated_address(name, observed.variables))
     if "firewall" not in observed.facts:
         missing = () if observed.error else ("the snapshot was taken without the firewall area",)
@@ -113,8 +142,13 @@ def _read_node(name: str, observed: snapshot.Node, rulesets: Rulesets) -> Node:
     facts = storage.typed(observed.facts["firewall"], Facts, f"What {name} reported")
     try:
         routing = Routing.read(facts.addresses, facts.routes4, facts.routes6, facts.links)
-        node = replace(node, facts=facts, routing=routing, changes=tuple(observed.changes))
-        node = replace(node, address=node.address or _real_address(node, observed.variables))
+        if not routing.has_bridge_for_cluster:
+            # A table of the family `bridge` sees only what crosses a bridge.
+            facts = replace(facts, nftables=[t for t in facts.nftables if not _is_for_bridges(t)])
+        changes, probes = tuple(observed.changes), observed.probes
+        node = replace(node, facts=facts, routing=routing, changes=changes, probes=probes)
+        address = node.address or _address_in_use(node, registered)
+        node = replace(node, address=address or _default_address(node, observed.variables))
         ruleset, counts, is_digested = rulesets.of(facts)
     except (InputError, ValueError) as error:
         return replace(node, problems=(str(error),))
@@ -125,11 +159,15 @@ def _read_node(name: str, observed: snapshot.Node, rulesets: Rulesets) -> Node:
     return replace(node, ruleset=ruleset, counters=counts, is_digested=is_digested)
 
 
+def _is_for_bridges(listing: str) -> bool:
+    return bool(_BRIDGE_TABLE.search(listing, 0, 300))
+
+
 def _parsed(*texts: object) -> dict[int, int]:
     found: dict[int, int] = {}
-    for text in (part for each in texts for part in str(each).split(",")):
+    for written in (part for each in texts for part in str(each).split(",")):
         with suppress(ValueError):
-            family, ((value, last),) = fields.network(text.strip())
+            family, ((value, last),) = fields.network(written.strip())
             if value == last and ranges.contains(fields.ORDINARY_ADDRESSES[family], value):
                 found.setdefault(family, value)
     return found
@@ -144,10 +182,25 @@ def _stated_address(name: str, variables: dict[str, Any]) -> dict[int, int]:
     raise InputError(f"kuberemedy_node_address of {name} is not an address: {stated!r}.")
 
 
-def _real_address(node: Node, variables: dict[str, Any]) -> dict[int, int]:
-    """Chooses as the kubelet does: --node-ip, or else the address of the default route."""
-    if flagged := _parsed(node.flag("node-ip", "kubelet", "k3s", "k3s-server", "k3s-agent")):
+def _address_in_use(node: Node, registered: _Registered) -> dict[int, int]:
+    """From the Node object, the settings, or the overlay. Empty if none of them shows it."""
+    routing = node.routing
+    for each in routing.addresses if registered else ():
+        found = registered.get((each.family, each.value))
+        if found and routing.holds(each.value, each.family):
+            return found
+    if flagged := _parsed(node.flag("node-ip", "kubelet", *K3S)):
         return flagged
+    if value := routing.address_on(node.flag("flannel-iface", *K3S), 4):
+        return {4: value}
+    if "kubelet" in node.facts.processes:
+        return {}  # Its flags are not hidden, so it takes the default whatever the overlay does.
+    bound = [t.local for name, t in sorted(routing.tunnels.items()) if _OVERLAY_DEVICES.match(name)]
+    return dict(sorted((f, a) for f, a in _parsed(*bound).items() if routing.holds(a, f)))
+
+
+def _default_address(node: Node, variables: dict[str, Any]) -> dict[int, int]:
+    """Chooses as a kubelet without --node-ip does: the address of the default route."""
     for family in (4, 6):
         if value := node.routing.default_address(family):
             return {family: value}

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -25,7 +25,14 @@ _GATEWAY = re.compile(r"\bvia (?:inet6? )?([\da-f.:]+)")
 # Parsing is cached, because in a mesh each node has the same route to every other node's pods.
 _CACHE_SIZE = 1 << 16
 _network = lru_cache(_CACHE_SIZE)(fields.network)
+_KIND = re.compile(
+    r"\\\s+(vxlan|geneve|ipip|wireguard|gre|gretap|ip6tnl|sit|tun|openvswitch)\b([^\\]*)"
+)
 _LINK = re.compile(r"^\d+:\s+([^\s:@]+)\S*\s(.*)", re.MULTILINE)
+# kube-proxy's IPVS mode puts every Service's address on this device.
+IPVS_DEVICE = "kube-ipvs0"
+# Other containers and virtual machines are attached to these devices, but no pods.
+OTHER_ENGINES = ("docker", "br-", "podman", "cni-podman", "nerdctl", "virbr", "lxcbr", "lxdbr")
 
 
 class Address(NamedTuple):
@@ -43,6 +50,17 @@ class Route(NamedTuple):
     source: int | None
     is_default: bool
     gateway: int | None = None
+
+
+class Tunnel(NamedTuple):
+    """What `ip -d link` shows of a tunnel device."""
+
+    kind: str
+    port: int | None
+    # The address that it sends from and is reached at, if it is bound to one.
+    local: str
+    # A program steers packets into it, so it needs no route.
+    is_external: bool
 
 
 class Way(NamedTuple):
@@ -66,6 +84,31 @@ class Routing:
         tables = {4: _routes(routes4, 4), 6: _routes(routes6, 6)}
         return cls(tuple(_addresses(addresses)), tables, dict(_LINK.findall(links)))
 
+    @cached_property
+    def tunnels(self) -> dict[str, Tunnel]:
+        found = {}
+        for device, details in self.links.items():
+            if kind := _KIND.search(details):
+                port = re.search(r"\bdstport ([1-9]\d*)", kind[2])
+                local = re.search(r"\blocal ([\da-f]*[.:]\S+)", kind[2])
+                is_external = "external" in kind[2].split()
+                found[device] = Tunnel(
+                    kind[1], int(port[1]) if port else None, local[1] if local else "", is_external
+                )
+        return found
+
+    @property
+    def has_bridge_for_cluster(self) -> bool:
+        """Whether a node's or a pod's packets can cross a bridge."""
+        bridges = (name for name, text in self.links.items() if re.search(r"\\\s+bridge ", text))
+        # Docker names its bridges br-..., but so do people.
+        others = tuple(stem for stem in OTHER_ENGINES if stem != "br-")
+        return not self.links or any(not name.startswith(others) for name in bridges)
+
+    def holds(self, value: int, family: int) -> bool:
+        """Whether the address is the node's own, and not a Service's."""
+        return self.device_of(value, family) not in (None, IPVS_DEVICE)
+
     def local(self, family: int) -> Ranges:
         return ranges.of(*(each.value for each in self.addresses if each.family == family))
 
@@ -87,7 +130,7 @@ class Routing:
 
     def ways_to(self, addresses: Ranges, family: int) -> list[Way]:
         """If there is only one way, its `to` is the same object as `addresses`."""
-        routes = [route for route in self.routes[family] if _overlap(addresses, *route.to[0])]
+        routes = [route for route in self.routes[family] if overlap(addresses, *route.to[0])]
         ways = {(r.device, r.source or self.address_on(r.device, family)) for r in routes}
         if len(ways) == 1 and _holds(routes[-1].to[0], addresses):
             return [Way(addresses, *ways.pop())]
@@ -101,11 +144,16 @@ class Routing:
             shares.setdefault((None, None), []).append(addresses)
         return [Way(ranges.union(parts), *key) for key, parts in shares.items()]
 
+    def arrival_device(self, value: int, family: int) -> str | None:
+        """Routers deliver packets for an address on its own subnet, whatever the way back is."""
+        own = (a for a in self.addresses if (a.value, a.family) == (value, family))
+        return next((a.device for a in own if ranges.size(a.subnet) > 1 and a.device != "lo"), None)
+
     def route_to(self, value: int, family: int) -> Route | None:
         return next((r for r in self.routes[family] if ranges.contains(r.to, value)), None)
 
 
-def _overlap(addresses: Ranges, low: int, high: int) -> bool:
+def overlap(addresses: Ranges, low: int, high: int) -> bool:
     index = bisect_right(addresses, (high + 1,))
     return index > 0 and addresses[index - 1][1] >= low
 

@@ -44,8 +44,8 @@ class Policy(Allowances):
     priority: int = -1
     ingress_zones: list[str] = field(default_factory=list)
     egress_zones: list[str] = field(default_factory=list)
-    # From firewalld 2.4.
-    disable: bool = False
+    # From firewalld 2.4. None in a snapshot from a release that did not read it.
+    disable: bool | None = None
 
     @property
     def may_accept(self) -> bool:

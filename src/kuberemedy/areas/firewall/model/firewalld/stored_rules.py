@@ -70,6 +70,10 @@ class _Writer:
         for name in dict.fromkeys(name for _, name in self._bindings()):
             yield from self._zone(name, self._stored.zones.get(name, Zone()))
         for (name, policy), prefix in product(self._stored.policies.items(), ("IN", "FWD", "OUT")):
+            if self._stored.default_zone in policy.egress_zones:
+                yield from self._to_default_zone(
+                    f"{prefix}_default_{name}", f"{prefix}_policy_{name}"
+                )
             yield from self._allowances(f"{prefix}_policy_{name}", policy)
             if policy.target != "CONTINUE":
                 yield f"-A {prefix}_policy_{name} -j {_TARGETS.get(policy.target, policy.target)}"
@@ -108,6 +112,18 @@ class _Writer:
                     yield from (f"-A FWD_unbound {match} -j RETURN" for match in matches)
         target = self._stored.zones.get(self._stored.default_zone, Zone()).target
         yield f"-A FWD_unbound -j {_TARGETS.get(target, target)}"
+
+    def _to_default_zone(self, chain: str, policy: str) -> Iterator[str]:
+        """The default zone has every destination that no other zone claims."""
+        others = [z for name, z in self._stored.zones.items() if name != self._stored.default_zone]
+        own = self._stored.zones.get(self._stored.default_zone, Zone())
+        # A zone's sources come before any zone's interfaces.
+        for by_interface in (0, 1):
+            for zone in (own, *others):
+                verdict = f"-g {policy}" if zone is own else "-j RETURN"
+                matches = self._members(zone, "-d", "-o")[by_interface]
+                yield from (f"-A {chain} {match} {verdict}" for match in matches)
+        yield f"-A {chain} -g {policy}"
 
     def _bindings(self) -> list[tuple[str, str]]:
         claims = [
@@ -159,7 +175,10 @@ class _Writer:
                 if (egress == "HOST") != (prefix == "IN"):
                     continue
                 matches = [""]
-                if egress not in ("HOST", "ANY", self._stored.default_zone):
+                if egress == self._stored.default_zone:
+                    yield f"-A {chain} -j {prefix}_default_{name}"
+                    continue
+                if egress not in ("HOST", "ANY"):
                     by = self._members(self._stored.zones.get(egress, Zone()), "-d", "-o")
                     matches = [*by[0], *by[1]]
                 yield from (f"-A {chain} {match} -j {prefix}_policy_{name}" for match in matches)

@@ -1,5 +1,6 @@
 """A node's rules once firewalld has loaded a permanent configuration."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -23,6 +24,16 @@ def stored_on(node: Node) -> Configuration:
         for name, zone in stored.zones.items()
     }
     return replace(stored, zones=zones)
+
+
+def with_doubtful_policies_off(stored: Configuration) -> Configuration | None:
+    """An older snapshot does not show `<disable/>`, which firewalld knows from 2.4."""
+    version = tuple(map(int, re.findall(r"\d+", stored.version)[:2]))
+    doubtful = {n: p for n, p in stored.policies.items() if p.disable is None and p.may_accept}
+    if version < (2, 4) or not doubtful:
+        return None
+    off = {name: replace(policy, disable=True) for name, policy in doubtful.items()}
+    return replace(stored, policies={**stored.policies, **off})
 
 
 def loaded(stored: Configuration, running: Ruleset, families: Iterable[int]) -> Ruleset:

@@ -1,0 +1,48 @@
+"""Tries the way to the API server through a load balancer. It sends no credentials."""
+
+import ipaddress
+import socket
+import struct
+import time
+from typing import Any, Dict, List
+
+from ..agent.system import read
+
+_HANDSHAKE_SECONDS = 3
+
+
+def handshake(address: str, port: int, patience: float = 0) -> Dict[str, Any]:
+    """A load balancer accepts connections even with no backend. Only a backend speaks TLS."""
+    import ssl
+
+    context = ssl.create_default_context()
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    give_up = time.monotonic() + patience
+    while True:
+        try:
+            with socket.create_connection((address, port), _HANDSHAKE_SECONDS) as plain:
+                context.wrap_socket(plain).close()
+        except OSError as error:
+            if time.monotonic() >= give_up:
+                is_closed = isinstance(error, (ssl.SSLEOFError, ConnectionResetError))
+                detail = "it closed the connection" if is_closed else str(error)
+                return {"state": "failed", "detail": detail}
+            time.sleep(1)
+        else:
+            return {"state": "passed", "detail": "the API server answered"}
+
+
+def clients(port: int, among: List[str]) -> Dict[str, Any]:
+    """Those of the addresses that have a connection to this port of the node."""
+    rows = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
+    ends = (row.split()[1:3] for row in rows)
+    peers = {far.partition(":")[0] for near, far in ends if near.endswith(":{:04X}".format(port))}
+    return {"clients": sorted({_address(each) for each in peers}.intersection(among))}
+
+
+def _address(text: str) -> str:
+    """The kernel prints each 32 bits as a number, in the machine's byte order."""
+    words = [int(text[start : start + 8], 16) for start in range(0, len(text), 8)]
+    address = ipaddress.ip_address(struct.pack("={}I".format(len(words)), *words))
+    return str(getattr(address, "ipv4_mapped", None) or address)
