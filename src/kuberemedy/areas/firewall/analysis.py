@@ -25,6 +25,7 @@ from kuberemedy.areas.firewall.model.cluster.segments import Fleet, Segment, add
 from kuberemedy.areas.firewall.model.firewalld import layout
 from kuberemedy.areas.firewall.model.packets import union
 from kuberemedy.areas.firewall.model.ranges import Ranges
+from kuberemedy.areas.firewall.model.ruleset import Place
 from kuberemedy.areas.firewall.model.shadow import Shadow, everything_matched, shadows
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.repair import steps
@@ -57,6 +58,8 @@ class NodeAnalysis:
     checks: list[Check]
     shadows: list[Shadow]
     planner: Planner
+    # The rules that would cost too much to test for whether a packet reaches them.
+    unanalysed: list[Place]
 
     @classmethod
     def examine(
@@ -70,7 +73,8 @@ class NodeAnalysis:
         """It plans no repair that only the `unread` nodes could verify."""
         assert node.ruleset is not None
         checks = check_flows(node.ruleset, segments)
-        found = [s for t in node.ruleset.tables for s in shadows(t, iptables_syntax.chain_manager)]
+        skips, unanalysed = iptables_syntax.chain_manager, list[Place]()
+        found = [s for t in node.ruleset.tables for s in shadows(t, skips, unanalysed)]
         found = [each for each in found if not layout.is_generated(each.place)]
         movable = {each.place.rule for each in found if each.is_dead and is_movable(each.place)}
         by_firewalld = None
@@ -79,7 +83,7 @@ class NodeAnalysis:
         refusals = dict(_refusals(node, checks, unread))
         planner = Planner(node.ruleset, checks, movable, addresses, by_firewalld, refusals)
         planner.run()
-        return cls(node, checks, found, planner)
+        return cls(node, checks, found, planner, unanalysed)
 
     def after(self, node: Node, *, is_changed: bool) -> NodeAfter:
         blocked = {}

@@ -1,5 +1,7 @@
 """The rules on a packet's way to a block: who manages them, and whether the block is deliberate."""
 
+from functools import lru_cache
+
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.actions import Continue, Decide, Jump, Return, final
 from kuberemedy.areas.firewall.model.conditions import AnyOf, Condition, Header, InSet, MarkIs
@@ -105,6 +107,8 @@ def is_logging(table: Table, rule: Rule, *, or_blocks: bool) -> bool:
     return isinstance(action, Continue) or (or_blocks and blocks)
 
 
+# Many ways may lead to one chain.
+@lru_cache(maxsize=256)
 def _only_logs(table: Table, chain: str, *, or_blocks: bool) -> bool:
     return all(
         isinstance(rule.meaning.action, Return) or is_logging(table, rule, or_blocks=or_blocks)

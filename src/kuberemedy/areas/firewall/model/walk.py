@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from kuberemedy.areas.firewall.model import actions, fields, ranges
+from kuberemedy.areas.firewall.model import actions, fields, ranges, runs
 from kuberemedy.areas.firewall.model.actions import Action, Meaning
 from kuberemedy.areas.firewall.model.conditions import AddressType, Header
 from kuberemedy.areas.firewall.model.fields import CT_STATE, IN, OUT, CtState
@@ -18,6 +20,10 @@ _FIRST_PACKETS = where(CT_STATE, ranges.of(CtState.NEW))
 # A device's own chains see a packet just before it is received, and just after it is sent.
 _WITH_DEVICES = {"PREROUTING": ("INGRESS", "PREROUTING"), "POSTROUTING": ("POSTROUTING", "EGRESS")}
 _DEVICE_OF = {"INGRESS": IN, "EGRESS": OUT}
+# Chains that each call the next one twice double the work at every level.
+_MOST_CALLS = 1000
+_TOO_MANY_CALLS = actions.Decide("unknown", "there are too many ways through the chains to follow")
+_MOST_NAMED = 8
 
 
 class Outcome(NamedTuple):
@@ -183,6 +189,9 @@ class _ChainWalk:
         self._base = base
         self._hook = base.hook or ""
         self._decided: list[Outcome] = []
+        self._calls = Counter[Place]()
+        # Each chain that did nothing to some packets, with those packets.
+        self._idle: set[Hashable] = set()
 
     def run(self, packets: PacketSet, state: State) -> list[Outcome]:
         if not packets:
@@ -198,11 +207,77 @@ class _ChainWalk:
 
     def _chain(self, chain: Chain, alive: _Alive, via: tuple[Place, ...]) -> list[_Leaving]:
         visit = _Visit(via, {}, [])
-        for position, rule in enumerate(chain.rules, 1):
-            if not alive:
-                break
-            alive = self._step(rule.meaning, Place(self._table, chain.name, position), alive, visit)
+        for run in runs.of(chain.rules):
+            if run.addresses:
+                alive = self._addresses(chain, run, run.addresses, alive, visit)
+            else:
+                alive = self._rules(chain, run.positions, run.is_plain, alive, visit)
         return visit.leaving + [_Leaving(packets, state, None) for state, packets in alive.items()]
+
+    def _rules(
+        self, chain: Chain, positions: Iterable[int], is_plain: bool, alive: _Alive, visit: _Visit
+    ) -> _Alive:
+        places = (Place(self._table, chain.name, position) for position in positions)
+        steps = ((chain.rules[(place.position or 0) - 1].meaning, place) for place in places)
+        if is_plain and len(alive) == 1:
+            return self._at_once(steps, alive, visit)
+        while alive and (step := next(steps, None)):
+            alive = self._step(*step, alive, visit)
+        return alive
+
+    def _at_once(
+        self, steps: Iterable[tuple[Meaning, Place]], alive: _Alive, visit: _Visit
+    ) -> _Alive:
+        (state,), doubts, found = alive, self._walk.doubts, []
+        for step, place in steps:
+            known = len(doubts)
+            if matched := self._matched(step, place, alive, visit):
+                found.append((matched[state], step, place, doubts[known:]))
+                del doubts[known:]
+                if matched == alive and not isinstance(step.action, actions.Continue):
+                    break
+        shares, taken = runs.first_matches([f[0] for f in found], [f[1] for f in found])
+        for share, (_, step, place, own_doubts) in zip(shares, found, strict=True):
+            if share:
+                doubts += own_doubts
+                self._walk.path.append(place)
+                self._act(step.action, place, {state: share}, visit)
+        return _without(alive, {state: taken})
+
+    def _addresses(
+        self, chain: Chain, run: runs.Run, listed: runs.AddressList, alive: _Alive, visit: _Visit
+    ) -> _Alive:
+        if any(listed.field in dict(state.rewritten) for state in alive):
+            return self._rules(chain, run.positions, run.is_plain, alive, visit)
+        known = len(self._walk.doubts)
+        matched = self._matched(listed.meaning, Place(self._table, chain.name, None), alive, visit)
+        del self._walk.doubts[known:]
+        if not matched:
+            return alive
+        naming = listed.naming(ranges.union(p.values(listed.field) for p in matched.values()))
+        is_open = listed.field in self._walk.unstated or self._walk.host.any_packet
+        if not (is_open and listed.is_one_rule):
+            return self._rules(chain, naming, run.is_plain, alive, visit)
+        # The address is not known, so no one rule is the cause. One stands for those below it.
+        first = list(islice(naming, _MOST_NAMED))
+        alive = self._rules(chain, first, False, alive, visit)
+        if position := next(naming, None):
+            place = Place(self._table, chain.name, position)
+            alive = self._step(listed.after(first[-1]), place, alive, visit)
+        return alive
+
+    def _call(self, name: str, place: Place, alive: _Alive, visit: _Visit) -> list[_Leaving]:
+        key = name, *alive.items()
+        if key in self._idle:
+            return [_Leaving(packets, state, None) for state, packets in alive.items()]
+        self._calls[place] += 1
+        if self._calls[place] > _MOST_CALLS:
+            self._act(_TOO_MANY_CALLS, place, alive, visit)
+            return []
+        back = self._chain(self._table.chains[name], alive, (*visit.via, place))
+        if _joined({}, ((each.state, each.packets) for each in back)) == alive:
+            self._idle.add(key)
+        return back
 
     def _step(self, step: Meaning, place: Place, alive: _Alive, visit: _Visit) -> _Alive:
         matched = self._matched(step, place, alive, visit)
@@ -262,7 +337,7 @@ class _ChainWalk:
             changed = ((action.applied(s, id(place.rule)), p) for s, p in matched.items())
             return _joined({}, changed)
         if isinstance(action, actions.Jump):
-            back = self._chain(self._table.chains[action.chain], matched, (*visit.via, place))
+            back = self._call(action.chain, place, matched, visit)
             if action.comes_back:
                 return _joined({}, ((each.state, each.packets) for each in back))
             visit.leaving.extend(each._replace(by=place) for each in back)
