@@ -5,11 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from shlex import quote
 
-from kuberemedy.areas.firewall.checks import firewalld, flows, persistence, rules
+from kuberemedy.areas.firewall.checks import (
+    api_access,
+    firewalld,
+    flows,
+    persistence,
+    programs,
+    rules,
+)
 from kuberemedy.areas.firewall.checks.evidence import on_node
 from kuberemedy.areas.firewall.model import ranges
 from kuberemedy.areas.firewall.model.cluster import digests, pod_chains
-from kuberemedy.areas.firewall.model.cluster.checks import Check, check_flows
+from kuberemedy.areas.firewall.model.cluster.checks import Check, check_flows, fails_reverse_path
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
@@ -18,6 +25,7 @@ from kuberemedy.areas.firewall.model.cluster.segments import Fleet, Segment, add
 from kuberemedy.areas.firewall.model.firewalld import layout
 from kuberemedy.areas.firewall.model.packets import union
 from kuberemedy.areas.firewall.model.ranges import Ranges
+from kuberemedy.areas.firewall.model.ruleset import Place
 from kuberemedy.areas.firewall.model.shadow import Shadow, everything_matched, shadows
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.repair import steps
@@ -31,6 +39,15 @@ from kuberemedy.core.plan import Step
 from kuberemedy.core.wording import listed
 
 _MOST_LEFT_OUT = 20
+# An ACCEPT would also let in packets with a forged source.
+_STRICT_REVERSE_PATH = (
+    "The packets fail a strict reverse-path check (rpfilter): the route back to their source uses"
+    " another device. Make the check loose: add --loose in iptables, or remove `. iif` in nftables."
+)
+_NO_API_SERVER = (
+    "The API server does not listen on this node, so a fix cannot be verified through the load"
+    " balancer. Run `fix` again when it does."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +58,8 @@ class NodeAnalysis:
     checks: list[Check]
     shadows: list[Shadow]
     planner: Planner
+    # The rules that would cost too much to test for whether a packet reaches them.
+    unanalysed: list[Place]
 
     @classmethod
     def examine(
@@ -54,7 +73,8 @@ class NodeAnalysis:
         """It plans no repair that only the `unread` nodes could verify."""
         assert node.ruleset is not None
         checks = check_flows(node.ruleset, segments)
-        found = [s for t in node.ruleset.tables for s in shadows(t, iptables_syntax.chain_manager)]
+        skips, unanalysed = iptables_syntax.chain_manager, list[Place]()
+        found = [s for t in node.ruleset.tables for s in shadows(t, skips, unanalysed)]
         found = [each for each in found if not layout.is_generated(each.place)]
         movable = {each.place.rule for each in found if each.is_dead and is_movable(each.place)}
         by_firewalld = None
@@ -63,7 +83,7 @@ class NodeAnalysis:
         refusals = dict(_refusals(node, checks, unread))
         planner = Planner(node.ruleset, checks, movable, addresses, by_firewalld, refusals)
         planner.run()
-        return cls(node, checks, found, planner)
+        return cls(node, checks, found, planner, unanalysed)
 
     def after(self, node: Node, *, is_changed: bool) -> NodeAfter:
         blocked = {}
@@ -83,7 +103,15 @@ class NodeAnalysis:
             probes = [each for check in required for each in verifier.probes(node, check)]
             own = steps.copied(step, node, repair.flow)
             needs = sorted({name for _, needed in probes for name in needed} - {own.id})
-            yield replace(own, proofs=[probe for probe, _ in probes], needs=needs)
+            cautions = [*own.cautions, *self._cautions(node, required)]
+            yield replace(own, proofs=[p for p, _ in probes], needs=needs, cautions=cautions)
+
+    def _cautions(self, node: Node, repaired: Sequence[Check]) -> Iterator[str]:
+        # Behind a load balancer, kubectl goes through that.
+        if not any(check.flow.balancers for check in self.checks):
+            for check in (each for each in repaired if each.flow.name == "api-server"):
+                if any(each.segment.role == "receiver" for each in check.blockages):
+                    yield from api_access.operator_cautions(node, check.flow, self.planner.ruleset)
 
     def findings(self, node: Node) -> list[Finding]:
         return [on_node(node, finding) for finding in self._findings]
@@ -127,7 +155,7 @@ class NodeAnalysis:
                 found.append(flows.blocked(node, check, dead, *self._remedy(check)))
             elif check.uncertainties and is_required:
                 found.append(flows.undecided(node, check))
-        found += map(rules.wiped, rules.wiped_programs(node))
+        found += programs.examine(node)
         found += firewalld.examine(node, self.checks)
         found += persistence.examine(node, self.checks)
         subjects = {finding.subject for finding in found}
@@ -148,12 +176,16 @@ class NodeAnalysis:
 def _refusals(
     node: Node, checks: Sequence[Check], unread: Sequence[Node]
 ) -> Iterator[tuple[Flow, str]]:
-    lacks_calico = "Calico" in rules.wiped_programs(node)
+    lacks_calico = "Calico" in programs.wiped(node)
     for check in (each for each in checks if each.blockages):
         if names := _only_peers_among(unread, check):
             limit = quote(":".join(f"!{name}" for name in names[:_MOST_LEFT_OUT]))
             reason = f"A fix cannot be verified, because {listed(names, 5)} could not be read."
             yield check.flow, f"{reason} Restore access, or fix it unverified with --limit {limit}."
+        elif node.ruleset and any(fails_reverse_path(node.ruleset, b) for b in check.blockages):
+            yield check.flow, _STRICT_REVERSE_PATH
+        elif check.flow.balancers and check.flow.ports[0][0] not in node.facts.listening:
+            yield check.flow, _NO_API_SERVER
         elif lacks_calico and check.flow.kind != "node":
             # Flows between nodes are still repaired: Calico may need them to come back.
             yield check.flow, "The fix for pods can be planned only when Calico's chains are back."
