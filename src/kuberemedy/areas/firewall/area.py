@@ -5,7 +5,7 @@ from functools import cache
 
 from kuberemedy.areas.firewall import figures, redaction
 from kuberemedy.areas.firewall.analysis import NodeAnalysis, of_class
-from kuberemedy.areas.firewall.checks import pod_traffic, rules
+from kuberemedy.areas.firewall.checks import api_access, pod_traffic, rules
 from kuberemedy.areas.firewall.checks.evidence import on_node
 from kuberemedy.areas.firewall.checks.flows import (
     BLOCKED,
@@ -13,7 +13,7 @@ from kuberemedy.areas.firewall.checks.flows import (
     POD_NETWORK_UNKNOWN,
     blocked_key,
 )
-from kuberemedy.areas.firewall.model.cluster import flows, network, pasted
+from kuberemedy.areas.firewall.model.cluster import api_endpoints, flows, network, pasted
 from kuberemedy.areas.firewall.model.cluster.bans import Bans
 from kuberemedy.areas.firewall.model.cluster.checks import check_flows
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
@@ -48,7 +48,7 @@ def examine(snapshot: Snapshot) -> Examination:
 
 def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examination:
     result = Examination()
-    nodes = read_nodes(bans.nodes)
+    nodes = read_nodes(bans.nodes, snapshot.cluster)
     found = network.detect(nodes, settings)
     required = flows.required(nodes, found, settings)
     addresses = Addresses.of(nodes, found, settings)
@@ -81,6 +81,8 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examin
     if not any("control-plane" in node.roles for node in nodes):
         result.findings.append(CONTROL_PLANE_UNKNOWN)
     result.findings += _unchecked_pod_traffic(analyses, found, nodes)
+    checks = {node: analysis.checks for node, analysis in analyses.items()}
+    api_access.examine(checks, snapshot.cluster, settings, result)
 
     held = {node: _why_held(node) if node in selected else _OUTSIDE for node in analyses}
     after = {node: NodeAfter(None, {}, node) for node in nodes}
@@ -190,6 +192,7 @@ AREA = Area(
         (FileType(looks_like_dump, redaction.of_ruleset, "exact"),),
     ),
     variables=(*variables.names_of(Settings), KUBESPRAY_POD_CIDR),
+    probes=api_endpoints.probes,
     examine=examine,
     looks_for="firewall ruleset",
     illustrate=figures.illustrate,

@@ -35,6 +35,7 @@ class Settings:
     node_cidrs: list[str] = field(default_factory=list)
     control_plane_cidrs: list[str] = field(default_factory=list)
     node_roles: list[Role] = field(default_factory=list)
+    load_balancer_cidrs: list[str] = field(default_factory=list)
     api_port: int | None = None
     extra_flows: list[ExtraFlow] = field(default_factory=list)
     skip_flows: list[str] = field(default_factory=list)
@@ -47,7 +48,8 @@ class Settings:
     def read(cls, given: Mapping[str, Any]) -> "Settings":
         fallback = {"kuberemedy_pod_cidr": given.get(KUBESPRAY_POD_CIDR)}
         settings = variables.read(cls, {**fallback, **given})
-        for name in ("pod_cidr", "node_cidrs", "control_plane_cidrs", "open_nodeports_to"):
+        cidrs = ("pod_cidr", "node_cidrs", "control_plane_cidrs", "load_balancer_cidrs")
+        for name in (*cidrs, "open_nodeports_to"):
             try:
                 fields.networks(getattr(settings, name), 4)
             except ValueError as error:

@@ -1,4 +1,4 @@
-"""Findings on a node's rules themselves: unreadable, unreachable, or wiped."""
+"""Findings on a node's rules themselves: unreadable or unreachable."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,6 @@ from kuberemedy.core.wording import listed, plural
 
 _MOST_CITED = 6
 _GIVE_ALL = "Give all the rules, and run again. Rules that were not read may block any flow."
-_WITHOUT_CHAINS = {"Calico": "NetworkPolicy is not enforced", "kube-proxy": "Services fail"}
 
 
 def unreadable(node: Node) -> Iterator[Finding]:
@@ -105,34 +104,3 @@ def shadowed(node: Node, shadow: Shadow) -> Finding:
     elif verdict and all(verdict_of(by) == verdict for by in shadow.by):
         remedy, severity = "An earlier rule does the same, so you can delete this one.", "info"
     return finding("firewall.rule-dead", str(place), summary, remedy, evidence, severity)
-
-
-def wiped_programs(node: Node) -> list[str]:
-    """The programs that run on the node, and have no chains left."""
-    names = {chain.name for chain in node.chains()}
-    managers = {table.manager for table in node.tables}
-    has_calico = "calico-node" in node.facts.processes or (
-        node.facts.firewalld.state == "running"
-        and any(link.startswith("cali") for link in node.routing.links)
-    )
-    signs = (
-        ("Calico", has_calico, "Calico", ("cali-FORWARD", "cali-INPUT")),
-        ("kube-proxy", "kube-proxy" in node.facts.processes, "Kubernetes", ("KUBE-SERVICES",)),
-    )
-    return [
-        program
-        for program, runs, manager, chains in signs
-        if runs and manager not in managers and names.isdisjoint(chains)
-    ]
-
-
-def wiped(program: str) -> Finding:
-    summary = f"{program}'s firewall chains are missing, so {_WITHOUT_CHAINS[program]}."
-    evidence = [f"{program} runs on the node, but none of its chains is loaded."]
-    remedy = f"Restart {program}'s pod on the node."
-    details = [
-        f"A firewall reload removes the chains. {program} writes them again at its next full"
-        " sync, if it can reach the API server.",
-        "To change firewalld without a reload, run each command with and without --permanent.",
-    ]
-    return finding("firewall.chains-wiped", program, summary, remedy, evidence, "error", details)

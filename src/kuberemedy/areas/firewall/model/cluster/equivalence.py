@@ -168,7 +168,7 @@ class Equivalence:
             tuple(node in ends for ends in self._ends),
             tuple(self._routes[node]),
             tuple((family, node.main_device(family)) for family in node.address),
-            tuple(name in links for name in (*self._network.tunnels, segments.IPVS_DEVICE)),
+            segments.layout_of(node, self._network, self._flows),
             any(name.startswith("cali") for name in links),
         )
 
@@ -190,7 +190,8 @@ class Equivalence:
         """A superset of the first packets that the flow's check and its repair follow."""
         family = flow.family
         if flow.protocol is None:
-            return where(DST[family], self._network.pods[family])
+            to = self._network.services if flow.is_to_services else self._network.pods
+            return where(DST[family], to.get(family, ()))
         packets = where(fields.PROTOCOL, ranges.of(flow.protocol))
         if flow.kind == "nodeport":
             # We check the ports that kube-proxy's rules name, even outside the NodePort range.

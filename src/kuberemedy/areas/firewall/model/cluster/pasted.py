@@ -184,6 +184,7 @@ class PastedNode:
             yield flows.between_pods(me)
         if family in self._network.pods or (self._network.has_pods and not self._network.pods):
             yield from flows.from_pods(served, me, self._settings)
+            yield from flows.to_services(me, family)
         yield from flows.nodeports(me, self._settings, family)
         for extra in self._settings.extra_flows:
             yield from self._extra(extra, family)
@@ -207,7 +208,9 @@ class PastedNode:
         nodes = stated["nodes"] or anywhere
         host = Host(family, (), nodes, reverse_path_holds=True)
         here, main = Endpoint(nodes), segments.devices(None)
-        own_pods = Endpoint(pods or anywhere, self._network.pod_interfaces)
+        if flow.kind.startswith("pod"):
+            yield from segments.of_pasted_pods(flow, self._node, self._network, host, here)
+            return
         if flow.kind == "nodeport":
             cluster = ranges.union([pods, stated["nodes"]])
             yield from segments.nodeport_segment(flow, self._node, host, cluster)
@@ -218,21 +221,11 @@ class PastedNode:
             return
         # For each role: the client, the server, and whether the peers' addresses are known.
         pairs: dict[segments.Role, tuple[Endpoint, Endpoint, bool]] = {}
-        if flow.kind == "pod-to-pod":
-            host = replace(host, local_destinations=())
-            remote = Endpoint(own_pods.addresses, fields.interfaces(*self._network.tunnels) or main)
-            # A plugin that we do not know may allow only the addresses of running pods.
-            are_known = bool(pods and self._network.plugin)
-            pairs["receiver"] = remote, own_pods, are_known
-            pairs["sender"] = own_pods, remote, are_known
-        elif flow.kind == "pod-to-node":
-            pairs["receiver"] = own_pods, here, bool(pods)
-        else:
-            clients, servers = flow.outside or stated[flow.groups[0]], stated[flow.groups[1]]
-            if flow.name != "api-server" or self._has_role(flow.name):
-                pairs["receiver"] = Endpoint(clients or nodes, main), here, bool(clients)
-            if flow.senders:
-                pairs["sender"] = here, Endpoint(servers or nodes, main), bool(servers)
+        clients, servers = flow.outside or stated[flow.groups[0]], stated[flow.groups[1]]
+        if flow.name != "api-server" or self._has_role(flow.name):
+            pairs["receiver"] = Endpoint(clients or nodes, main), here, bool(clients)
+        if flow.senders:
+            pairs["sender"] = here, Endpoint(servers or nodes, main), bool(servers)
         # Which of the nodes' addresses is this node's own is never known.
         own_end = {segments.INBOUND: [DST[family]], segments.OUTBOUND: [SRC[family]]}
         for role, (client, server, is_known) in pairs.items():

@@ -41,7 +41,8 @@ def extension_conditions(match: Extension) -> Iterator[Condition]:
     elif name in _EXTENSION_HEADERS:
         yield conditions.Unusual(_text(match))
     elif name == "rpfilter":
-        yield Not(conditions.ReversePath()) if match.get("--invert") else conditions.ReversePath()
+        test = conditions.LOOSE_REVERSE_PATH if match.get("--loose") else conditions.ReversePath()
+        yield Not(test) if match.get("--invert") else test
     elif name in ("conntrack", "state", "connmark"):
         yield from _connection_conditions(match)
     elif name in _READERS and all(option.name in _READERS[name] for option in match.options):

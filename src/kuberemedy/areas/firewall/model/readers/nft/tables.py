@@ -175,7 +175,10 @@ def _set_names(node: drafts.Json) -> Iterator[str]:
 
 
 def _can_drop(table: TableDraft) -> bool:
-    chains = table.chains.values()
+    """What a plugin drops there is about its own pods: false ARP replies and forged MACs."""
+    if table.name.startswith(tuple(prefix for prefix, _ in _MANAGERS)):
+        return False
+    chains = [chain for chain in table.chains.values() if not chain.name.startswith("cni-br-")]
     statements = (only(each) for c in chains for rule in c.rules for each in rule.statements)
     may_drop = any(chain.policy == "drop" for chain in chains) or any(
         kind in _MAY_DROP or (kind in ("jump", "goto") and "rules" in body)
