@@ -12,6 +12,7 @@ _RULESET = re.compile(
     re.MULTILINE,
 )
 _YAML_KEY = re.compile(r"^[a-z]\w*:\s", re.MULTILINE)
+_ZONE_KEY = re.compile(r"^(?:target|interfaces|sources|services|ports|protocols):", re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} \S", re.MULTILINE)
 
 
@@ -24,6 +25,9 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
     bare = margins.unquoted(characters.without_html(characters.without_escapes(plain)))
     if margins.has_stamps(bare) and not is_log(bare):
         bare = margins.without_stamps(bare)
+    if "\nicmp-block-inversion: " in bare:
+        # Without its indentation, a firewalld zone would pass for Helm values.
+        bare = _ZONE_KEY.sub(r"  \g<0>", bare)
     if "apiVersion" in bare and not _is_helms(bare) and (found := blocks.manifests_in(bare)):
         manifests.require_indentation(found[0], name)
         if found != [plain] and (line := blocks.shortened_at(bare, found[0])):

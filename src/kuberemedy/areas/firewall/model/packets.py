@@ -13,7 +13,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, compress, count, repeat
-from operator import gt, lt
+from operator import gt, is_not, lt
 from weakref import WeakValueDictionary
 
 from kuberemedy.areas.firewall.model import ranges
@@ -327,6 +327,8 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
         kinds = {*left.children, *right.children}
         if len(kinds) == 2 and NONE in kinds:
             return _merged_lists(operation, left, right)
+        if len(small.starts) > 16 + len(large.starts) // 6:
+            return _zipped(operation, left, right)
     starts: list[int] = []
     children: list[PacketSet] = []
     ends = (*small.starts[1:], small.field.top + 1)
@@ -378,6 +380,21 @@ def _merged_lists(operation: Operation, left: PacketSet, right: PacketSet) -> Pa
     starts = starts[:-1] if starts[-1:] == (end,) else starts
     starts, pair = (starts, (child, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, child))
     return _interned_node(left.field, starts, (pair * (len(starts) // 2 + 1))[: len(starts)])
+
+
+def _zipped(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """For two large nodes. Each distinct pair of their children is combined once."""
+    starts = sorted({*left.starts, *right.starts})
+    lefts, rights = (
+        map(node.children.__getitem__, map(bisect_right, repeat(node.starts[1:]), starts))
+        for node in (left, right)
+    )
+    pairs = list(zip(lefts, rights, strict=True))
+    made = {pair: _combine(operation, *pair) for pair in dict.fromkeys(pairs)}
+    children = list(map(made.__getitem__, pairs))
+    differs = [True, *map(is_not, children, children[1:])]
+    kept = tuple(compress(starts, differs)), tuple(compress(children, differs))
+    return _interned_node(left.field, *kept)
 
 
 def _combine_unknowns(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
