@@ -13,13 +13,16 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, compress, count, repeat
-from operator import gt, is_not, lt
+from operator import gt, lt
 from weakref import WeakValueDictionary
 
 from kuberemedy.areas.firewall.model import ranges
 from kuberemedy.areas.firewall.model.ranges import Ranges
 
 _LAST_RANK = 1 << 62
+_MANY = 200
+# The most intervals in a node for one range of values.
+_ONE_RANGE = 3
 
 
 class Field:
@@ -221,10 +224,23 @@ def unknown(key: Hashable, values: Ranges = ((1, 1),), top: int = 1) -> PacketSe
 def union(sets: Iterable[PacketSet]) -> PacketSet:
     """Joins the sets in pairs. Adding them one by one would rebuild a growing diagram."""
     level = list(dict.fromkeys(sets)) or [NONE]
+    if len(level) > _MANY:
+        # Sets of one shape, with close values, have a small union.
+        level.sort(key=_shape)
     while len(level) > 1:
         odd_one = level[-1:] if len(level) % 2 else []
         level = [a | b for a, b in zip(level[::2], level[1::2], strict=False)] + odd_one
     return level[0]
+
+
+def _shape(packets: PacketSet) -> tuple[list[tuple[int, bool]], list[int]]:
+    tests, values = [], []
+    while packets.children:
+        first = 0 if packets.children[0] else 1
+        tests.append((packets.field.rank, len(packets.starts) > _ONE_RANGE))
+        values.append(packets.starts[first])
+        packets = packets.children[first]
+    return tests, values
 
 
 def intersection(sets: Iterable[PacketSet]) -> PacketSet:
@@ -327,8 +343,6 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
         kinds = {*left.children, *right.children}
         if len(kinds) == 2 and NONE in kinds:
             return _merged_lists(operation, left, right)
-        if len(small.starts) > 16 + len(large.starts) // 6:
-            return _zipped(operation, left, right)
     starts: list[int] = []
     children: list[PacketSet] = []
     ends = (*small.starts[1:], small.field.top + 1)
@@ -380,21 +394,6 @@ def _merged_lists(operation: Operation, left: PacketSet, right: PacketSet) -> Pa
     starts = starts[:-1] if starts[-1:] == (end,) else starts
     starts, pair = (starts, (child, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, child))
     return _interned_node(left.field, starts, (pair * (len(starts) // 2 + 1))[: len(starts)])
-
-
-def _zipped(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
-    """For two large nodes. Each distinct pair of their children is combined once."""
-    starts = sorted({*left.starts, *right.starts})
-    lefts, rights = (
-        map(node.children.__getitem__, map(bisect_right, repeat(node.starts[1:]), starts))
-        for node in (left, right)
-    )
-    pairs = list(zip(lefts, rights, strict=True))
-    made = {pair: _combine(operation, *pair) for pair in dict.fromkeys(pairs)}
-    children = list(map(made.__getitem__, pairs))
-    differs = [True, *map(is_not, children, children[1:])]
-    kept = tuple(compress(starts, differs)), tuple(compress(children, differs))
-    return _interned_node(left.field, *kept)
 
 
 def _combine_unknowns(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
