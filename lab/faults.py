@@ -57,3 +57,14 @@ def calico_on_firewalld(lab: Lab, backend: firewalld.Backend) -> dict[str, Pod]:
         pods[name].listen(WEB)
         pods[name].listen(calico.DENIED_BY_POLICY)
     return pods
+
+
+def default_deny(lab: Lab) -> None:
+    """Every node drops all that is new, but SSH. Rules that are there already stay."""
+    for node in lab.nodes.values():
+        node.run(
+            """iptables -A INPUT -i lo -j ACCEPT
+            iptables -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
+            iptables -A INPUT -p tcp --dport 22 -j ACCEPT
+            iptables -P INPUT DROP; iptables -P FORWARD DROP"""
+        )

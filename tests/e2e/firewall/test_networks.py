@@ -5,7 +5,7 @@ import pytest
 from kuberemedy import Cluster
 from lab import calico
 from lab.cluster import SUBNET6
-from tests.support import BASICS, DROP_ALL, all_rules, states, table
+from tests.support import BASICS, DROP_ALL, all_rules, native, states, table
 from tests.support.firewall.variants import full
 
 pytestmark = pytest.mark.lab
@@ -26,6 +26,10 @@ def verifications(run):
 def test_a_blocked_overlay_is_opened_at_both_ends_first(lab):
     load(lab, DROP_ALL)
     pods = calico.wire_pods(lab, vxlan=True)
+    # Calico accepts its overlay in iptables. That does not help in another table.
+    closed = native("policy drop;", "meta l4proto tcp accept")
+    for node in lab.nodes.values():
+        node.run("nft -f -", stdin=closed)
     pods["worker-c"].listen(80)
     assert pods["worker-b"].connect(pods["worker-c"].address, 80) == "dropped"
     run = Cluster(lab.inventory).fix()

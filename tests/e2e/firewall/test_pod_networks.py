@@ -1,0 +1,86 @@
+"""Pod networks that the product has no name for, judged by the pods' own connections."""
+
+import pytest
+
+from lab import Lab, calico, faults, pod_networks, proxies
+from lab.api_server import ApiServer
+from tests.support import wait_for
+from tests.support.firewall.variants import full
+
+pytestmark = pytest.mark.lab
+
+TWO_NODES = {"control-a": ("kube_control_plane", "etcd"), "worker-b": ("kube_node",)}
+SERVICE, API_SERVICE = "10.96.0.80", "10.96.0.1"
+
+
+def run(cli, command, lab, *more):
+    return cli(command, "-i", lab.inventory, "--only=firewall", "--json", *more)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        ("vxlan", "nftables"),
+        full("vxlan", "iptables"),
+        full("routed", "iptables"),
+        full("routed", "nftables"),
+        full("bridged", "iptables"),
+        full("bridged", "nftables"),
+    ],
+)
+def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
+    with Lab(TWO_NODES) as lab:
+        pods, server = pod_networks.wire(lab, kind), ApiServer(lab)
+        near, far = pods["control-a"], pods["worker-b"]
+        near.listen(faults.WEB)
+        far.listen(faults.WEB)
+        proxies.add_service(server, SERVICE, near.address, faults.WEB)
+        proxies.start_kube_proxy(server, mode, pod_networks.POD_CIDR)
+
+        def traffic():
+            return {
+                near.connect(far.address, faults.WEB),
+                far.connect(near.address, faults.WEB),
+                far.connect(SERVICE, faults.WEB),
+                far.connect(API_SERVICE, 443),
+                near.connect(API_SERVICE, 443),
+            }
+
+        wait_for(lambda: traffic() == {"open"})
+        healthy = run(cli, "diagnose", lab)
+        assert (healthy.code, healthy.json["findings"]) == (0, [])
+
+        faults.default_deny(lab)
+        assert traffic() == {"dropped"}
+        assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, {"open"})
+        assert lab.controller.connect(lab["control-a"].address, 6443) == "dropped"
+        assert near.connect(lab["control-a"].address, 10256) == "dropped"
+
+        # It is stopped first, so that it cannot write its rules again.
+        wipe = "nft flush table ip kube-proxy" if mode == "nftables" else "iptables -t nat -F"
+        lab["worker-b"].run(f"kill -STOP $(cat /run/kube-proxy.pid); {wipe}")
+        assert far.connect(SERVICE, faults.WEB) != "open"
+        errors = [f for f in run(cli, "diagnose", lab).json["findings"] if f["severity"] == "error"]
+        assert [(f["host"], f["id"]) for f in errors] == [("worker-b", "firewall.chains-wiped")]
+
+
+@pytest.mark.full
+def test_calicos_cross_subnet_mode_is_fixed_on_the_wire(cli):
+    """lab.calico stands in for Calico."""
+    with Lab(TWO_NODES) as lab:
+        pods = calico.wire_pods(lab, vxlan=True, cross_subnet=True)
+        near, far = pods.values()
+        far.listen(faults.WEB)
+        far.listen(calico.DENIED_BY_POLICY)
+        for node in lab.nodes.values():
+            node.run(
+                """iptables -A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
+                iptables -A FORWARD -i cali+ -j ACCEPT
+                iptables -A FORWARD -i vxlan.calico -j ACCEPT; iptables -A FORWARD -j DROP"""
+            )
+            calico.install_rules(node)
+        assert near.connect(far.address, faults.WEB) == "dropped"
+        assert run(cli, "fix", lab, "--yes").code == 0
+        assert near.connect(far.address, faults.WEB) == "open"
+        assert near.connect(far.address, calico.DENIED_BY_POLICY) == "dropped"
