@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import DATA, errors, fleet, planned
+from tests.support import DATA, errors, fleet, planned, table
 
 PODS = "192.168.0.0/16"
 CALICO = {"cni": "calico", "cni_modes": ["bgp"], "pod_cidr": PODS}
@@ -119,3 +119,23 @@ def test_the_forecast_sees_a_passthrough(backend):
     plan = planned(fleet(firewalld={"state": "stopped", "enabled": True, "permanent": stored}))
     found = {(each.id, each.subject) for each in plan.findings}
     assert found == {("firewall.firewalld-will-block", "tcp/10250")}
+
+
+def test_under_ipvs_the_zone_that_pods_join_lets_them_reach_services():
+    services = {
+        "links": "9: kube-ipvs0: <UP> mtu 1500\n",
+        "ipsets": "create KUBE-CLUSTER-IP hash:ip,port\nadd KUBE-CLUSTER-IP 10.96.0.10,udp:53\n",
+        "processes": {"kube-apiserver": {"service-cluster-ip-range": "10.96.0.0/12"}},
+    }
+    stored = {
+        "backend": "nftables",
+        "default_zone": "public",
+        "zones": {"public": {}, "trusted": {}},
+    }
+    firewalld = {"state": "running", "version": "1.3.3", "runtime": stored, "permanent": stored}
+    rules = table("-A INPUT -j KUBE-IPVS-FILTER", "-A KUBE-IPVS-FILTER -j RETURN")
+    nodes = fleet(rules, rules, rules, nftables=[sample("133nn")], firewalld=firewalld, **services)
+    step = next(each for each in planned(nodes, **CALICO).steps if "services" in each.id)
+    rule = f'source address="{PODS}" destination address="10.96.0.0/12" accept'
+    assert ("--zone=trusted" in step.commands[0], rule in step.commands[0]) == (True, True)
+    assert step.risks == []

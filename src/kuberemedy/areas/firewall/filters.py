@@ -93,7 +93,7 @@ def required_flows(
             "to_pods": flow.kind == "pod-to-pod",
         }
         for flow in flows.required(members, network.detect(members, settings), settings)
-        if flow.severity == "error"
+        if flow.severity == "error" and flow.receivers
     ]
 
 

@@ -17,6 +17,7 @@ from kuberemedy.areas.firewall.model.traffic import first_packets
 from kuberemedy.core.findings import Finding
 
 _MOST_CITED = 4
+_NAME_IT = "If it is Calico, flannel or Cilium, set kuberemedy_cni. Otherwise, put"
 _EVERY_PORT = ((1, DPORT.top),)
 _ANY_OVERLAY = (
     first_packets(TCP, _EVERY_PORT) | first_packets(UDP, _EVERY_PORT) | first_packets(IPIP)
@@ -30,18 +31,20 @@ def unchecked(
     if found.plugin == "none" or not found.holds_a_cluster:
         return
     checked = {each.flow.family for each in checks if each.flow.kind == "pod-to-pod"}
-    if found.plugin is None:
+    if found.plugin is None or not found.is_overlay_known:
         forwarded = [_forwarded(family, found) for family in {*nodes, *found.pods} - checked]
-        is_hidden = not found.is_overlay_known and network.forwards_for_pods(node)
+        has_pods = bool(found.plugin) or network.forwards_for_pods(node)
+        is_hidden = has_pods and not found.is_overlay_known
         between = [_between(node, family, nodes[family]) for family in nodes if is_hidden]
         if evidence := _blockers(node, [*forwarded, *between]):
+            what = "tunnel" if found.plugin else "plugin"
+            advice = "Put" if found.plugin else _NAME_IT
             yield finding(
                 "firewall.plugin-unknown",
                 "kuberemedy_cni",
-                "The network plugin is not recognised, and these rules may block its traffic.",
-                "If it is Calico, flannel or Cilium, set kuberemedy_cni. Otherwise, put its ports"
-                " in kuberemedy_extra_flows, test a connection between pods, and set"
-                " kuberemedy_cni=none.",
+                f"The network {what} is not recognised, and these rules may block its traffic.",
+                f"{advice} its ports in kuberemedy_extra_flows, test a connection between pods,"
+                " and set kuberemedy_cni=none.",
                 evidence,
                 "unchecked",
             )

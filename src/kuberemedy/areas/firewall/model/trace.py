@@ -210,7 +210,7 @@ def _interfaces(name: str | None, is_to_self: bool) -> Ranges:
 
 def _assumptions(walk: Walk, question: Question, deciding: Part) -> Iterable[str]:
     yield from walk.ruleset.assumed_empty(walk.host.family)
-    yield from walk.ruleset.gaps
+    yield from map(str, walk.ruleset.gaps)
     for table in walk.ruleset.misprinted():
         yield f"iptables-save prints the {table.name} table wrongly, so nft's listing is used."
     if any(p.table.is_shared_with_iptables and not p.table.misprints for p in walk.path):

@@ -104,8 +104,8 @@ def probes(snapshot: Snapshot) -> Iterator[NodeProbe]:
     outside = {key: hosts for key, hosts in users.items() if f" {key[0]}/" not in held}
     for (address, port), hosts in outside.items():
         yield from (_handshake(host, address, port) for host in hosts[:_USERS_TRIED])
-    settings = Settings.read(snapshot.variables)
     for host in servers if outside else ():
+        settings = Settings.read(snapshot.variables)
         flags = facts[host].get("processes", {}).get("kube-apiserver", {})
         port = settings.api_port or fields.port(flags.get("secure-port", "6443"))
         yield NodeProbe(host, _CLIENTS, {"port": port, "among": sorted({a for a, _ in outside})})

@@ -148,7 +148,7 @@ def required(nodes: Sequence[Node], network: Network, settings: Settings) -> lis
         # The control plane uses each node's first address, even in a dual-stack cluster.
         first = [node for node in members if next(iter(node.address)) == family]
         found = [*_control_plane(first, settings, family), *_plugin(members, network, family)]
-        found += _through_fronts(members, found, settings, family)
+        found += _through_fronts(first, found, settings, family)
         found += _keepalived(members) if family == 4 else ()
         if family == 6 and len(members) > 1:
             found.insert(0, Flow(NEIGHBOURS, fields.ICMPV6, (), members, members))
@@ -316,7 +316,7 @@ def _through_fronts(
     nodes: Sequence[Node], found: Sequence[Flow], settings: Settings, family: int
 ) -> list[Flow]:
     """The way from nodes to what their kubeconfigs name, and from there to the API servers."""
-    direct = [flow for flow in found if flow.name == "api-server"]
+    direct = [replace(flow, family=family) for flow in found if flow.name == "api-server"]
     own = {(flow.address_of(n), flow.ports[0][0]) for flow in direct for n in flow.receivers}
     fronts = [f for f in api_endpoints.fronts(nodes, family) if (f.address, f.port) not in own]
     flows = []

@@ -212,6 +212,7 @@ def _of_plugin(
         network.modes[mode] = seen.get(mode) or next(defaults, 0)
     if not (network.tunnels or has_routes):
         network.tunnels = tuple(n for n, (m, _) in habits.tunnels.items() if m in network.modes)
+    network.is_overlay_known |= bool(settings.cni_modes)
     network.assumptions.append(_assumption(network, is_guess))
     return network
 
@@ -225,9 +226,12 @@ def _follow_routes(network: Network, nodes: Sequence[Node], modes: dict[Mode, in
         for name in devices_to_other_pods(node, network, family)
     }
     for name, tunnel in used.items():
-        if tunnel and (shown := _mode_of(tunnel)) and name not in network.tunnels:
+        if tunnel and name not in network.tunnels:
             network.tunnels += (name,)
-            modes[shown[0]] = shown[1]
+            if shown := _mode_of(tunnel):
+                modes[shown[0]] = shown[1]
+            else:
+                network.is_overlay_known = False
     # In CrossSubnet mode the tunnel exists, but nodes of one subnet send nothing through it.
     # A node that was not read may be in another subnet, and eBPF needs no route.
     shows_all = all(node.ruleset for node in nodes) and not any(map(_has_ebpf, distinct(nodes)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster.nodes import K3S, Node
@@ -94,8 +95,13 @@ def with_own_rules(node: Node, pods: ByFamily) -> ByFamily:
         if table.is_filter(chain) and _is_plugins(chain.name)
         for rule in chain.rules
     )
-    named = by_family([found[1] for found in map(_ONE_ADDRESS.match, texts) if found])
-    return {f: own for f in named if (own := ranges.intersect(named[f], pods.get(f, ())))}
+    named: dict[int, list[Ranges]] = {4: [], 6: []}
+    for found in filter(None, map(_ONE_ADDRESS.match, texts)):
+        # A listing may show a host's name in place of its address.
+        with suppress(ValueError):
+            family, address = fields.network(found[1])
+            named[family].append(address)
+    return {f: own for f in pods if (own := ranges.intersect(ranges.union(named[f]), pods[f]))}
 
 
 def routes_to_running(node: Node, family: int) -> list[Route]:
