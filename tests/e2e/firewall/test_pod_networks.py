@@ -1,9 +1,13 @@
 """Pod networks that the product has no name for, judged by the pods' own connections."""
 
+import json
+
 import pytest
 
-from lab import Lab, calico, faults, pod_networks, proxies
+from lab import Lab, calico, faults, images, pod_networks, proxies
 from lab.api_server import ApiServer
+from lab.boxes import PYTHON
+from lab.kubeadm import Kubeadm
 from tests.support import wait_for
 from tests.support.firewall.variants import full
 
@@ -84,3 +88,35 @@ def test_calicos_cross_subnet_mode_is_fixed_on_the_wire(cli):
         assert run(cli, "fix", lab, "--yes").code == 0
         assert near.connect(far.address, faults.WEB) == "open"
         assert near.connect(far.address, calico.DENIED_BY_POLICY) == "dropped"
+
+
+@pytest.mark.full
+@pytest.mark.kubeadm
+def test_the_ptp_network_of_a_real_cluster_is_fixed_with_no_variable(cli):
+    with Lab(TWO_NODES) as lab:
+        cluster, addresses = Kubeadm(lab, kube_proxy=True), {}
+        for name in lab.nodes:
+            placed = "--overrides=" + json.dumps({"spec": {"nodeName": name}})
+            serve = "/bin/busybox", "httpd", "-f", "-p", str(faults.WEB)
+            cluster.kubectl("run", name, f"--image={images.pause().name}", placed, "--", *serve)
+            cluster.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
+            addresses[name] = cluster.kubectl("get", "pod", name, "-o=jsonpath={.status.podIP}")
+        api = cluster.kubectl("get", "service", "kubernetes", "-o=jsonpath={.spec.clusterIP}")
+
+        def connects(name, address, port):
+            """From inside the pod's network, since `kubectl exec` may be blocked too."""
+            program = f"import socket; socket.create_connection(('{address}', {port}), 2); print(1)"
+            enter = "nsenter --net --target $(pgrep -of '^/bin/busybox httpd')"
+            return bool(lab[name].run(f'{enter} {PYTHON} -c "{program}"', check=False))
+
+        def traffic():
+            pairs = (("control-a", "worker-b"), ("worker-b", "control-a"))
+            between = {connects(a, addresses[b], faults.WEB) for a, b in pairs}
+            return between | {connects(name, api, 443) for name in lab.nodes}
+
+        wait_for(lambda: traffic() == {True})
+        healthy = run(cli, "diagnose", lab)
+        assert (healthy.code, healthy.json["findings"]) == (0, [])
+        faults.default_deny(lab)
+        assert traffic() == {False}
+        assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, {True})

@@ -130,7 +130,7 @@ def test_under_ipvs_the_zone_that_pods_join_lets_them_reach_services():
     stored = {
         "backend": "nftables",
         "default_zone": "public",
-        "zones": {"public": {}, "trusted": {}},
+        "zones": {"public": {}, "trusted": {"target": "ACCEPT"}},
     }
     firewalld = {"state": "running", "version": "1.3.3", "runtime": stored, "permanent": stored}
     rules = table("-A INPUT -j KUBE-IPVS-FILTER", "-A KUBE-IPVS-FILTER -j RETURN")
