@@ -67,6 +67,13 @@ def test_other_nodes_pods_arrive_on_the_device_of_their_route(way, blocked):
     assert subjects(planned(pair(rules, calico(way)))) == blocked
 
 
+@pytest.mark.parametrize("network", ["10.0.0.0/8", "10.244.200.0/24"])
+def test_a_route_to_a_router_is_not_the_way_to_pods_if_there_is_another(network):
+    rules = table(NO_FORWARDING, ESTABLISHED, "-A FORWARD ! -i eth0 -j ACCEPT")
+    facts = calico(f"{TUNNELLED} \n{network} via 10.0.0.254 dev eth0")
+    assert errors(planned(pair(rules, facts))) == []
+
+
 @pytest.mark.parametrize(("way", "blocked"), [(TUNNELLED, {"udp/4789"}), (ON_THE_WIRE, set())])
 def test_a_tunnel_that_no_route_uses_needs_no_port(way, blocked):
     assert subjects(planned(pair(CLOSED, calico(way)))) == blocked
@@ -186,7 +193,8 @@ def test_a_plugins_ebpf_program_has_set_the_mark_that_its_rules_ask_for():
 def flannel(own, other, **more):
     return {
         "links": link("cni0", "bridge"),
-        "routes4": f"10.244.{own}.0/24 dev cni0 \n10.244.{other}.0/24 via 10.0.0.{other} dev eth0 \n",
+        "routes4": f"10.244.{own}.0/24 dev cni0 \n"
+        f"10.244.{other}.0/24 via 10.0.0.{other} dev eth0 \n",
         "flannel_networks": [PODS],
         "pods": [f"10.244.{own}.5"],
         **more,

@@ -6,14 +6,14 @@ node that has no pod yet. Pasted rules show no routes, so there the name decides
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from kuberemedy.areas.firewall.model import describe, fields, marks, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_addresses
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.pod_addresses import ByFamily, distinct
-from kuberemedy.areas.firewall.model.cluster.routes import Route, Tunnel, overlap
+from kuberemedy.areas.firewall.model.cluster.routes import Route, Tunnel
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.settings import Mode, Plugin, Settings
@@ -97,6 +97,8 @@ class Network:
     tunnels: tuple[str, ...] = ()
     # The device that routes to a node's own pods lead to, if that is not the pods' own.
     gateway_device: str = ""
+    # Every address of every node, with its family.
+    node_addresses: frozenset[tuple[int, int]] = frozenset()
     assumptions: list[str] = field(default_factory=list)
     # Whether the pods' flows are checked.
     has_pods: bool = False
@@ -166,14 +168,21 @@ def local_pods(node: Node, network: Network, family: int) -> Ranges:
 def devices_to_other_pods(node: Node, network: Network, family: int) -> list[str]:
     """The devices on which the node's routes send packets to the pods of other nodes."""
     pods, tunnels = network.pods.get(family, ()), node.routing.tunnels
-    found: set[str] = set()
+    direct: set[str] = set()
+    by_router: set[str] = set()
     for route in node.routing.routes[family]:
-        if route.device is None or route.device in found or route.is_default:
+        device, gateway = route.device, route.gateway
+        if device is None or device in direct or _is_local(route, network):
             continue
-        leads_away = route.gateway or route.device in tunnels or route.device in network.tunnels
-        if leads_away and overlap(pods, *route.to[0]) and not _is_local(route, network):
-            found.add(route.device)
-    return sorted(found)
+        # A route to more than the pods, such as 10.0.0.0/8, shows no more than a default route.
+        if ranges.subtract(route.to, pods):
+            continue
+        if device in tunnels or device in network.tunnels:
+            direct.add(device)
+        elif gateway:
+            (direct if (family, gateway) in network.node_addresses else by_router).add(device)
+    # The pods' network may also hold an office's, as Calico's default often does.
+    return sorted(direct or by_router)
 
 
 def _is_local(route: Route, network: Network) -> bool:
@@ -189,7 +198,7 @@ def _of_plugin(
     plugin: Plugin, shown: list[Plugin], nodes: Sequence[Node], pods: ByFamily, settings: Settings
 ) -> Network:
     habits = _PLUGINS[plugin]
-    network = Network(plugin, pods=pods, has_pods=True)
+    network = Network(plugin, pods=pods, node_addresses=_addresses(nodes), has_pods=True)
     # Canal carries traffic with flannel, and attaches pods to Calico's devices.
     network.pod_devices = (_PLUGINS["calico" if "calico" in shown else plugin].pod_device,)
     if not any(network.is_pod_device(name) for node in nodes for name in node.routing.links):
@@ -260,7 +269,7 @@ def _unnamed(nodes: Sequence[Node], pods: ByFamily) -> Network:
     attached = Counter[tuple[str, Ranges]]()
     # Each device that carries pods' traffic to other nodes, with its details on one node.
     tunnels: list[tuple[str, Tunnel | None]] = []
-    addresses = {(a.family, a.value) for node in nodes for a in node.routing.addresses}
+    addresses = _addresses(nodes)
     for node in nodes:
         for family, device, route in _routes_to(node, pods):
             tunnel = node.routing.tunnels.get(device)
@@ -276,6 +285,7 @@ def _unnamed(nodes: Sequence[Node], pods: ByFamily) -> Network:
         pods=pods,
         pod_devices=tuple(sorted({_RANDOM_END.sub("+", device) for device, _ in attached})),
         tunnels=tuple(sorted({device for device, _ in tunnels})),
+        node_addresses=addresses,
         has_pods=True,
         is_overlay_known=all(modes),
     )
@@ -287,7 +297,11 @@ def _unnamed(nodes: Sequence[Node], pods: ByFamily) -> Network:
     return network
 
 
-def _is_plain_hop(family: int, route: Route, pods: ByFamily, nodes: set[tuple[int, int]]) -> bool:
+def _addresses(nodes: Sequence[Node]) -> frozenset[tuple[int, int]]:
+    return frozenset((a.family, a.value) for node in nodes for a in node.routing.addresses)
+
+
+def _is_plain_hop(family: int, route: Route, pods: ByFamily, nodes: Set[tuple[int, int]]) -> bool:
     """Whether the route leads to another node over a second network card."""
     return (family, route.gateway) in nodes and not ranges.contains(
         pods[family], route.gateway or 0
