@@ -69,4 +69,4 @@ def test_one_that_sends_from_another_address_is_no_success_until_that_is_given(c
     assert (fixed.code, answers()) == (0, True)
     assert not any(VIRTUAL in rule for rule in lab["control-a"].rules())
     later = run(cli, "diagnose", lab)
-    assert (later.code, [f for f in later.json["findings"] if "balancer" in str(f)]) == (0, [])
+    assert (later.code, {f["id"] for f in later.json["findings"]}) == (0, {"firewall.not-lasting"})
