@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import actions, fields, ranges, runs
@@ -23,7 +22,7 @@ _DEVICE_OF = {"INGRESS": IN, "EGRESS": OUT}
 # Chains that each call the next one twice double the work at every level.
 _MOST_CALLS = 1000
 _TOO_MANY_CALLS = actions.Decide("unknown", "there are too many ways through the chains to follow")
-_MOST_NAMED = 8
+_MOST_EXACT, _MOST_NAMED = 256, 8
 
 
 class Outcome(NamedTuple):
@@ -254,17 +253,15 @@ class _ChainWalk:
         del self._walk.doubts[known:]
         if not matched:
             return alive
-        naming = listed.naming(ranges.union(p.values(listed.field) for p in matched.values()))
+        named = ranges.union(packets.values(listed.field) for packets in matched.values())
+        naming = list(listed.naming(named))
         is_open = listed.field in self._walk.unstated or self._walk.host.any_packet
-        if not (is_open and listed.is_one_rule):
+        if not (is_open and listed.is_one_rule and len(naming) > _MOST_EXACT):
             return self._rules(chain, naming, run.is_plain, alive, visit)
         # The address is not known, so no one rule is the cause. One stands for those below it.
-        first = list(islice(naming, _MOST_NAMED))
-        alive = self._rules(chain, first, False, alive, visit)
-        if position := next(naming, None):
-            place = Place(self._table, chain.name, position)
-            alive = self._step(listed.after(first[-1]), place, alive, visit)
-        return alive
+        alive = self._rules(chain, naming[:_MOST_NAMED], False, alive, visit)
+        place = Place(self._table, chain.name, naming[_MOST_NAMED])
+        return self._step(listed.after(naming[_MOST_NAMED - 1]), place, alive, visit)
 
     def _call(self, name: str, place: Place, alive: _Alive, visit: _Visit) -> list[_Leaving]:
         key = name, *alive.items()
