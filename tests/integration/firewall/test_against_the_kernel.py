@@ -62,6 +62,7 @@ def test_the_commands_printed_for_a_paste_fix_it_and_undo_it(box, form):
     before = box.rules()
     (step,) = planned(box.run(form), control_plane_cidrs="10.22.76.11").steps
     box.run("\n".join(step.commands))
-    assert planned(box.run(form), control_plane_cidrs="10.22.76.11").findings == []
+    after = planned(box.run(form), control_plane_cidrs="10.22.76.11", node_roles="worker")
+    assert after.findings == []
     box.run("\n".join(step.undo_commands))
     assert box.rules() == before
