@@ -93,9 +93,12 @@ def first_matches(
 
     if not matched:
         return [], NONE
-    whole = halved(0, len(matched))
-    share(whole, NONE)
-    return shares, whole.taken
+    # The last rule often matches all that is left, which would make every part above it costly.
+    end = len(matched) - 1
+    others = halved(0, end) if end else _Part(NONE, NONE)
+    if end:
+        share(others, NONE)
+    return [*shares, matched[end] - others.taken], others.taken | halved(end, end + 1).taken
 
 
 def of(rules: tuple[Rule, ...]) -> list[Run]:
