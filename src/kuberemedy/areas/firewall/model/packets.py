@@ -12,13 +12,17 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from itertools import count, repeat
+from itertools import chain, compress, count, repeat
+from operator import gt, lt
 from weakref import WeakValueDictionary
 
 from kuberemedy.areas.firewall.model import ranges
 from kuberemedy.areas.firewall.model.ranges import Ranges
 
 _LAST_RANK = 1 << 62
+_MANY = 200
+# The most intervals in a node for one range of values.
+_ONE_RANGE = 3
 
 
 class Field:
@@ -220,10 +224,23 @@ def unknown(key: Hashable, values: Ranges = ((1, 1),), top: int = 1) -> PacketSe
 def union(sets: Iterable[PacketSet]) -> PacketSet:
     """Joins the sets in pairs. Adding them one by one would rebuild a growing diagram."""
     level = list(dict.fromkeys(sets)) or [NONE]
+    if len(level) > _MANY:
+        # Sets of one shape, with close values, have a small union.
+        level.sort(key=_shape)
     while len(level) > 1:
         odd_one = level[-1:] if len(level) % 2 else []
         level = [a | b for a, b in zip(level[::2], level[1::2], strict=False)] + odd_one
     return level[0]
+
+
+def _shape(packets: PacketSet) -> tuple[list[tuple[int, bool]], list[int]]:
+    tests, values = [], []
+    while packets.children:
+        first = 0 if packets.children[0] else 1
+        tests.append((packets.field.rank, len(packets.starts) > _ONE_RANGE))
+        values.append(packets.starts[first])
+        packets = packets.children[first]
+    return tests, values
 
 
 def intersection(sets: Iterable[PacketSet]) -> PacketSet:
@@ -322,6 +339,10 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
     """Combines two nodes of one field. Intervals that the smaller does not change are copied."""
     is_left_large = len(left.starts) >= len(right.starts)
     large, small = (left, right) if is_left_large else (right, left)
+    if len(small.starts) > 5 + len(large.starts) // 32:
+        kinds = {*left.children, *right.children}
+        if len(kinds) == 2 and NONE in kinds:
+            return _merged_lists(operation, left, right)
     starts: list[int] = []
     children: list[PacketSet] = []
     ends = (*small.starts[1:], small.field.top + 1)
@@ -346,6 +367,33 @@ def _merged(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSe
             starts += large.starts[first + 1 : last]
             children += large.children[first + 1 : last]
     return _interned_node(left.field, tuple(starts), tuple(children))
+
+
+def _merged_lists(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:
+    """For two nodes whose children are NONE and one other set in turn, as in lists of addresses.
+
+    They are long, and are merged very often, so this has no loop in Python.
+    """
+    child = left.children[0] or left.children[1]
+    end = left.field.top + 1
+    lows: list[int] = []
+    ends: list[int] = []
+    for node, inside in ((left, child), (right, NONE if operation is _first_only else child)):
+        edges, first = (*node.starts, end), node.children[0] is not inside
+        lows += edges[first:-1:2]
+        ends += edges[first + 1 :: 2]
+    lows.sort()
+    ends.sort()
+    # Where the next interval starts after one ends, neither has the values. Where before, both do.
+    if operation is _either:
+        spans = compress(zip(ends, lows[1:], strict=False), map(gt, lows[1:], ends))
+        starts = (lows[0], *chain.from_iterable(spans), ends[-1])
+    else:
+        spans = compress(zip(lows[1:], ends, strict=False), map(lt, lows[1:], ends))
+        starts = tuple(chain.from_iterable(spans))
+    starts = starts[:-1] if starts[-1:] == (end,) else starts
+    starts, pair = (starts, (child, NONE)) if starts[:1] == (0,) else ((0, *starts), (NONE, child))
+    return _interned_node(left.field, starts, (pair * (len(starts) // 2 + 1))[: len(starts)])
 
 
 def _combine_unknowns(operation: Operation, left: PacketSet, right: PacketSet) -> PacketSet:

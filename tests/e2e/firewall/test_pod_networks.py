@@ -1,0 +1,122 @@
+"""Pod networks that the product has no name for, judged by the pods' own connections."""
+
+import json
+
+import pytest
+
+from lab import Lab, calico, faults, images, pod_networks, proxies
+from lab.api_server import ApiServer
+from lab.boxes import PYTHON
+from lab.kubeadm import Kubeadm
+from tests.support import wait_for
+from tests.support.firewall.variants import full
+
+pytestmark = pytest.mark.lab
+
+TWO_NODES = {"control-a": ("kube_control_plane", "etcd"), "worker-b": ("kube_node",)}
+SERVICE, API_SERVICE = "10.96.0.80", "10.96.0.1"
+
+
+def run(cli, command, lab, *more):
+    return cli(command, "-i", lab.inventory, "--only=firewall", "--json", *more)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        ("vxlan", "nftables"),
+        full("vxlan", "iptables"),
+        full("routed", "iptables"),
+        full("routed", "nftables"),
+        full("bridged", "iptables"),
+        full("bridged", "nftables"),
+    ],
+)
+def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
+    with Lab(TWO_NODES) as lab:
+        pods, server = pod_networks.wire(lab, kind), ApiServer(lab)
+        near, far = pods["control-a"], pods["worker-b"]
+        near.listen(faults.WEB)
+        far.listen(faults.WEB)
+        proxies.add_service(server, SERVICE, near.address, faults.WEB)
+        proxies.start_kube_proxy(server, mode, pod_networks.POD_CIDR)
+
+        def traffic():
+            return {
+                near.connect(far.address, faults.WEB),
+                far.connect(near.address, faults.WEB),
+                far.connect(SERVICE, faults.WEB),
+                far.connect(API_SERVICE, 443),
+                near.connect(API_SERVICE, 443),
+            }
+
+        wait_for(lambda: traffic() == {"open"})
+        healthy = run(cli, "diagnose", lab)
+        assert (healthy.code, healthy.json["findings"]) == (0, [])
+
+        faults.default_deny(lab)
+        assert traffic() == {"dropped"}
+        assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, {"open"})
+        assert lab.controller.connect(lab["control-a"].address, 6443) == "dropped"
+        assert near.connect(lab["control-a"].address, 10256) == "dropped"
+
+        # It is stopped first, so that it cannot write its rules again.
+        wipe = "nft flush table ip kube-proxy" if mode == "nftables" else "iptables -t nat -F"
+        lab["worker-b"].run(f"kill -STOP $(cat /run/kube-proxy.pid); {wipe}")
+        assert far.connect(SERVICE, faults.WEB) != "open"
+        errors = [f for f in run(cli, "diagnose", lab).json["findings"] if f["severity"] == "error"]
+        assert [(f["host"], f["id"]) for f in errors] == [("worker-b", "firewall.chains-wiped")]
+
+
+@pytest.mark.full
+def test_calicos_cross_subnet_mode_is_fixed_on_the_wire(cli):
+    """lab.calico stands in for Calico."""
+    with Lab(TWO_NODES) as lab:
+        pods = calico.wire_pods(lab, vxlan=True, cross_subnet=True)
+        near, far = pods.values()
+        far.listen(faults.WEB)
+        far.listen(calico.DENIED_BY_POLICY)
+        for node in lab.nodes.values():
+            node.run(
+                """iptables -A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
+                iptables -A FORWARD -i cali+ -j ACCEPT
+                iptables -A FORWARD -i vxlan.calico -j ACCEPT; iptables -A FORWARD -j DROP"""
+            )
+            calico.install_rules(node)
+        assert near.connect(far.address, faults.WEB) == "dropped"
+        assert run(cli, "fix", lab, "--yes").code == 0
+        assert near.connect(far.address, faults.WEB) == "open"
+        assert near.connect(far.address, calico.DENIED_BY_POLICY) == "dropped"
+
+
+@pytest.mark.full
+@pytest.mark.kubeadm
+def test_the_ptp_network_of_a_real_cluster_is_fixed_with_no_variable(cli):
+    with Lab(TWO_NODES) as lab:
+        cluster, addresses = Kubeadm(lab, kube_proxy=True), {}
+        for name in lab.nodes:
+            placed = "--overrides=" + json.dumps({"spec": {"nodeName": name}})
+            serve = "/bin/busybox", "httpd", "-f", "-p", str(faults.WEB)
+            cluster.kubectl("run", name, f"--image={images.pause().name}", placed, "--", *serve)
+            cluster.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
+            addresses[name] = cluster.kubectl("get", "pod", name, "-o=jsonpath={.status.podIP}")
+        api = cluster.kubectl("get", "service", "kubernetes", "-o=jsonpath={.spec.clusterIP}")
+
+        def connects(name, address, port):
+            """From inside the pod's network, since `kubectl exec` may be blocked too."""
+            program = f"import socket; socket.create_connection(('{address}', {port}), 2); print(1)"
+            enter = "nsenter --net --target $(pgrep -of '^/bin/busybox httpd')"
+            return bool(lab[name].run(f'{enter} {PYTHON} -c "{program}"', check=False))
+
+        def traffic():
+            pairs = (("control-a", "worker-b"), ("worker-b", "control-a"))
+            between = {connects(a, addresses[b], faults.WEB) for a, b in pairs}
+            return between | {connects(name, api, 443) for name in lab.nodes}
+
+        wait_for(lambda: traffic() == {True})
+        healthy = run(cli, "diagnose", lab)
+        assert (healthy.code, healthy.json["findings"]) == (0, [])
+        faults.default_deny(lab)
+        assert traffic() == {False}
+        assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, {True})
