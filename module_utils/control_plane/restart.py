@@ -1,10 +1,11 @@
 """Restarts a component from a fixed manifest, or from one that is moved back into the folder."""
 
 import os
+import time
 from functools import partial
 from typing import Any, Dict
 
-from ..agent.system import NodeError, read, sync_folder, write
+from ..agent.system import NodeError, read, started_at, sync_folder, write
 from ..host import components, tls
 from ..kube import api_attempt
 from ..staticpod import kubelet, manifest_files, placeholders, processes
@@ -14,6 +15,9 @@ from ..staticpod.program import Program
 from ..staticpod.restart import Restart
 from ..staticpod.work import Work
 from . import kubeadm
+
+# It reads some flags only when it starts its controllers, after the old leader's Lease has run out.
+_MANAGER, _MANAGER_SECONDS = "kube-controller-manager", 35
 
 
 class ComponentRestart(Restart[Process]):
@@ -66,6 +70,8 @@ class ComponentRestart(Restart[Process]):
                 return "the kubelet's probe of {} would fail: {}".format(url, error)
             if status >= 400:
                 return "the kubelet's probe of {} would get status {}".format(url, status)
+        if self.name == _MANAGER and time.time() - started_at(process.pid) < _MANAGER_SECONDS:
+            return problem or "it has not stayed up for {} s".format(_MANAGER_SECONDS)
         return problem
 
 

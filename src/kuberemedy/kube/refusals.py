@@ -6,11 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kuberemedy.core.wording import listed
+from kuberemedy.kube import retired
 from kuberemedy.kube.spelling import closest, unquoted
 
 # Authentication, authorisation, admission, audit and encryption.
 _PROTECTS = re.compile(
-    r"(?i)auth|admission|audit|encrypt|oidc|token|tls|cert|(^|-)ca(file|-|$)|key(?!word)|kms"
+    r"(?i)auth|admis|audi|encr|oidc|token|tls|cert|(^|-)ca(file|-|$)|key(?!word)|kms"
     r"|requestheader|service-?account|anonymous|security|seccomp|apparmor|rbac|password"
 )
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"
@@ -42,6 +43,8 @@ class Correction:
     advice: str
     # What takes its place. Empty removes it, and None leaves it to the operator.
     replacement: str | None = None
+    # Why that needs --allow.
+    risk: str = ""
 
 
 def shown(written: str) -> str:
@@ -71,13 +74,31 @@ def of_flag(written: str, known: Vocabulary, given: Collection[str]) -> Correcti
         return Correction(f"Write it as {flag}.", flag)
     if bare[:1] not in _DASHES:
         return Correction(f"Remove {written}, or join it to its flag with =.")
+    if name in retired.FLAGS or f"--{retired.SUCCESSORS.get(name)}" in given:
+        return Correction(f"Remove {written}.", "")
     unset = [each for each in known.flags if f"--{each}" not in given]
     if near := difflib.get_close_matches(name, unset, 3, _NEAR):
         return Correction(f"It may mean {listed((f'--{each}' for each in near), last='or')}.")
-    return _kept(written) if is_protective(name) else Correction(f"Remove {written}.", "")
+    return _kept(written) if is_protective(name) else _unknown(written, name, known.flags)
+
+
+def _unknown(written: str, name: str, flags: list[str]) -> Correction:
+    """One that shares a word with a real flag may be a wrong name for a setting that is needed."""
+    related = [each for each in flags if _stems(each) & _stems(name)]
+    if not related:
+        return Correction(f"Remove {written}.", "")
+    near = listed((f"--{n}" for n in difflib.get_close_matches(name, related, 3, 0)), last="or")
+    advice = f"If it stands for a flag such as {near}, write that. Otherwise remove it."
+    return Correction(advice, "", f"This removes {written}, which may stand for {near}")
+
+
+def _stems(name: str) -> set[str]:
+    return set(re.findall(r"(?<![a-z])[a-z]{4}", name.lower()))
 
 
 def of_gate(name: str, known: Vocabulary) -> Correction:
+    if name in retired.GATES:
+        return Correction(f"Remove the feature gate {name}. The feature is always on now.", "")
     if name not in known.gates and (meant := closest(name, known.gates)):
         return Correction(f"Write it as {meant}.", meant)
     if not known.gates:

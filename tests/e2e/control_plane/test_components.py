@@ -1,5 +1,7 @@
 """The real API server, scheduler and controller manager, as static pods of a real kubelet."""
 
+import re
+
 import pytest
 
 from lab import Lab, kubelets
@@ -192,6 +194,16 @@ def test_what_protects_the_cluster_or_has_no_one_answer_is_left(operator, node, 
     found = operator.sees(f"control-plane.{key.format(API)}", "control-a")
     assert f"{API}.yaml" in " ".join([*found["evidence"], found["remedy"]])
     operator.is_refused("Fix: ")
+
+
+@full
+def test_a_controller_manager_that_exits_once_it_leads_is_not_called_fixed(operator, node):
+    flags = "--allocate-node-cidrs=true", "--pod-network-cidr=10.244.0.0/16"
+    text = re.sub(r".*--cluster-cidr.*\n", "", pods.manifest(node, MANAGER))
+    pods.install(node, MANAGER, broken := pods.with_flags(text, MANAGER, *flags))
+    (allow,) = operator.is_refused("may stand for")
+    answer = operator.run("fix", "--yes", f"--allow={allow}")
+    assert (answer.code, pods.manifest(node, MANAGER)) == (4, broken), answer.out
 
 
 @full

@@ -104,12 +104,34 @@ def test_the_printed_commands_fix_the_file(cli, tmp_path):
         ("--secure-prot", None),
         ("--basic-auth-file", None),
         ("--adit-lg-path", None),
+        ("--encrytion-config", None),
         ("--servce-clustr-ip-rnge", None),
         ("stray", None),
     ],
 )
 def test_only_a_flag_with_one_reading_is_changed(written, replacement):
     assert refusals.of_flag(written, KNOWN, ["--secure-port"]).replacement == replacement
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "is_free"),
+    [
+        ("--logtostderr", [], True),
+        ("--no-such-flag", [], True),
+        ("--address", ["--bind-address"], True),
+        ("--address", [], False),
+        ("--service-cidr", [], False),
+        ("--enable-profiling", [], False),
+    ],
+)
+def test_a_flag_that_may_stand_for_a_real_one_is_removed_only_with_allow(written, flags, is_free):
+    fix = refusals.of_flag(written, refusals.Vocabulary([*KNOWN.flags, "bind-address"]), flags)
+    assert (fix.replacement, not fix.risk) == ("", is_free)
+
+
+def test_the_gate_of_a_protection_that_is_always_on_is_removed():
+    known = refusals.Vocabulary(gates=["WatchList"])
+    assert refusals.of_gate("SeccompDefault", known).replacement == ""
 
 
 def test_nothing_is_removed_if_the_program_could_not_be_asked():

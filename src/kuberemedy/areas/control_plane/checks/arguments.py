@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.host.refusals import named_in
 
@@ -46,17 +47,15 @@ def _flag(
         meant = meant or (unquoted(value) if unquoted(value) != value else None)
         edit = Edit(arguments={written[-1]: [f"{name}={meant}"]}) if meant else None
         remedy = f"Write it as {name}={meant}." if meant else f"Correct the value of {name}."
-        cause = f"refuses the value of {name}"
+        cause, risk = f"refuses the value of {name}", ""
     else:
         given = [each.partition("=")[0] for each in arguments]
         fix = refusals.of_flag(name, known, given)
-        edit, remedy, cause = (
-            _flag_edit(name, written, fix),
-            fix.advice,
-            f"does not know the flag {refusals.shown(name)}",
-        )
+        edit, remedy, risk = _flag_edit(name, written, fix), fix.advice, fix.risk
+        cause = f"does not know the flag {refusals.shown(name)}"
     about = name.partition(" ")[0]
-    yield own.problem("control-plane.flag-refused", about, cause, evidence, remedy, edit)
+    problem = own.problem("control-plane.flag-refused", about, cause, evidence, remedy, edit)
+    yield replace(problem, risk=risk)
 
 
 def _said(own: Component, refusal: Refusal) -> str:

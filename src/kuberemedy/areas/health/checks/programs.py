@@ -44,8 +44,8 @@ def of_the_kubelets_server(host: str, server: ApiServer) -> Finding:
         subject=server.address,
         summary=f"The kubelet cannot use the API server at {server.address}, so the node gets no"
         f" new pods: {server.problem.rstrip('.')}.",
-        remedy="Check that address from the node: the API server, its load balancer, and the"
-        " network between them.",
+        remedy=f"If that address is wrong, correct it in {server.kubeconfig or 'kubelet.conf'}."
+        " Otherwise check the API server, its load balancer, and the network between them.",
     )
 
 

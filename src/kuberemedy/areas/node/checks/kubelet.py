@@ -59,7 +59,7 @@ def _refused(node: Machine, refusal: Refusal) -> Fault:
     else:
         return _unusable(node, refusal.message)
     verb = f"write {name} as {fix.replacement}" if fix.replacement else f"remove {name}"
-    repair = None if fix.replacement is None else editing(verb, edits)
+    repair = None if fix.replacement is None else editing(verb, edits, risk=fix.risk)
     return _stopping(node, "node.kubelet-flag", name, cause, evidence, fix.advice, repair)
 
 
