@@ -96,6 +96,11 @@ class WorkerCertificate(Certificate):
         "verified": stage("proofs", 3),
     }
 
+    def __init__(self, lab: Lab, controller: Controller) -> None:
+        super().__init__(lab, controller)
+        # A kubelet exits when it gets its expired certificate back, and no systemd retries here.
+        self.arguments += ["--only", "node"]
+
 
 class Manifest(_Cluster):
     area, part, host, program = "control-plane", "control", "control", _SCHEDULER
