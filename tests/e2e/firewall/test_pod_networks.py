@@ -69,6 +69,19 @@ def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
         assert [(f["host"], f["id"]) for f in errors] == [("worker-b", "firewall.chains-wiped")]
 
 
+@pytest.mark.cluster
+def test_a_control_plane_that_cannot_reach_itself_is_fixed(cli):
+    with Lab(TWO_NODES) as lab:
+        node = lab["control-a"]
+        ApiServer(lab)
+        node.run("iptables -A INPUT -s 127.0.0.0/8 -j DROP")
+        assert node.connect("127.0.0.1", 2379) == "dropped"
+        (step,) = run(cli, "plan", lab).json["steps"]
+        assert step["mends"] == ["firewall.flow-blocked:loopback/tcp/2379"]
+        fixed = run(cli, "fix", lab, "--yes", "--allow", step["mends"][0])
+        assert (fixed.code, node.connect("127.0.0.1", 2379)) == (0, "open")
+
+
 @pytest.mark.full
 def test_calicos_cross_subnet_mode_is_fixed_on_the_wire(cli):
     """lab.calico stands in for Calico."""

@@ -113,6 +113,23 @@ def test_the_command_printed_for_ufw_status_fixes_the_node(box):
     assert planned(box.run("ufw status"), **given).errors == []
 
 
+@pytest.mark.parametrize("stated", [{"control_plane_cidrs": "10.0.0.2"}, {}])
+def test_an_allow_below_a_deny_is_overtaken_and_kept(box, stated):
+    firewalls.install(box)
+    box.run("ufw deny from 10.0.0.0/8; ufw allow from 10.0.0.2 to any port 10250 proto tcp")
+    box.run("ufw --force enable")
+    before, live = box.run("ufw status"), {"control_plane_cidrs": "10.0.0.3", **stated}
+    (step,) = planned(before, node_roles="worker", **stated).steps
+
+    def run(commands):
+        box.run("\n".join(commands).replace("<CONTROL_PLANE_IP/32>", "10.0.0.3"))
+
+    run(step.commands)
+    assert planned(box.run("iptables-save"), node_roles="worker", **live).errors == []
+    run(step.undo_commands)
+    assert box.run("ufw status") == before
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_firewalld_zones(box, backend):
     firewalld.start(box, backend)

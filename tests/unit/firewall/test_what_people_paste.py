@@ -148,6 +148,24 @@ def test_of_two_listings_on_one_host_the_later_is_read():
     assert "line 1" in plan.findings[0].summary
 
 
+def test_both_backends_of_one_host_are_read():
+    plan = planned(
+        f"root@a:~# iptables-save\n{CLOSED}root@a:~# iptables-legacy-save\n{OPEN}", **WORKER
+    )
+    assert [each.subject for each in plan.errors] == ["tcp/10250"]
+
+
+def test_firewallds_running_zone_counts_and_not_its_permanent_one():
+    running, command = ZONE.partition("\trule")[0], "root@a:~# firewall-cmd"
+    text = f"{command} --list-all\n{running}{command} --permanent --list-all\n{ZONE}"
+    assert "tcp/10250" in [each.subject for each in planned(text, **WORKER).errors]
+
+
+def test_ufw_that_was_turned_off_afterwards_is_not_blamed():
+    with pytest.raises(InputError, match="turned off"):
+        planned(f"root@a:~# ufw status\n{UFW}root@a:~# ufw status\nStatus: inactive\n")
+
+
 def test_a_missing_accept_does_not_make_the_node_a_worker():
     (finding,) = planned(OPEN).findings
     assert finding.summary.startswith("If this node is a control plane, its firewall blocks api-se")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kuberemedy.areas.firewall.model import placeholders
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
-from kuberemedy.areas.firewall.model.ruleset import Table
+from kuberemedy.areas.firewall.model.ruleset import Rule, Table
 from kuberemedy.areas.firewall.model.shadow import everything_matched
 from kuberemedy.areas.firewall.model.syntax import chain_edits, firewalld_items
 from kuberemedy.areas.firewall.repair import edits, ufw
@@ -53,15 +53,24 @@ def _through_firewalld(options: list[str], undo: bool) -> Iterator[str]:
 def _through_ufw(patch: Patch, family: int, undo: bool) -> Iterator[str]:
     """ufw holds one rule for one match: it will not insert a second, but it replaces the first."""
     below = patch.rules_below
+    # The real address of a placeholder may be one that the user denies.
+    has_denials = any(map(_denial, patch.table.chains[patch.chain].rules))
     for opening, rule in zip(patch.openings, patch.rules, strict=True):
         matched = everything_matched(rule, family)
         same = next((each for each in below if everything_matched(each, family) is matched), None)
-        if same:
-            action = "reject" if "-j REJECT" in same.text else "deny"
-            yield ufw.command(patch.chain, opening, action if undo else "allow")
+        if same and _denial(same):
+            yield ufw.command(patch.chain, opening, _denial(same) if undo else "allow")
         else:
-            action = "prepend allow" if below else "allow"
-            yield ufw.command(patch.chain, opening, "delete allow" if undo else action)
+            is_first = below or (has_denials and placeholders.is_in(rule.text))
+            if same and opening.protocol is None:
+                yield f"# Move the rule `{same.text}` to the top, with ufw delete and ufw prepend."
+                continue
+            action = "delete allow" if undo else "prepend allow" if is_first else "allow"
+            yield ufw.command(patch.chain, opening, action, is_twin=bool(same))
+
+
+def _denial(rule: Rule) -> str:
+    return "reject" if "-j REJECT" in rule.text else "deny" if "-j DROP" in rule.text else ""
 
 
 def _native(patch: Patch) -> Iterator[str]:

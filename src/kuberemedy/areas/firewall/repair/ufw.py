@@ -67,11 +67,13 @@ def saved_lines(chain: str, opening: Opening) -> list[str]:
     return [f"### tuple ### {summary} comment={opening.label.encode().hex()}", rule]
 
 
-def command(chain: str, opening: Opening, action: str) -> str:
+def command(chain: str, opening: Opening, action: str, *, is_twin: bool = False) -> str:
+    """A twin of one of the user's rules names every source port, so that ufw tells them apart."""
     protocol, ports, destination, source = _parts(opening)
     verb = f"route {action}" if chain.endswith("forward") else action
     words = ["ufw", *verb.split(), *(["out"] if chain.endswith("output") else [])]
-    words += ["from", source, "to", destination]
+    words += ["from", source, *(["port", "1:65535"] if is_twin else [])]
+    words += ["to", destination]
     words += ["port", ports] if ports != "any" else []
     words += ["proto", protocol] if protocol != "any" else []
     return shlex.join(words)

@@ -26,6 +26,7 @@ Group = Literal["nodes", "control-plane", "named"]
 
 NEIGHBOURS = "neighbour-discovery"
 SERVICES, BALANCER, ENDPOINT = "pods-to-services", "load-balancer", "api-endpoint"
+LOOPBACK = "loopback"
 
 _OVERLAY_BLOCKED = "overlay is blocked ({}), so pods on different nodes cannot reach each other"
 # What is broken while a flow is blocked. {} is the flow's protocol and port.
@@ -53,6 +54,7 @@ OPTIONAL = {
     SERVICES: "Pods cannot reach Services, which IPVS puts behind INPUT, so DNS and calls fail",
     BALANCER: "The load balancer cannot reach the API server ({}), so nodes will become NotReady",
     ENDPOINT: "Nodes cannot reach the API server's endpoint ({}), so they will become NotReady",
+    LOOPBACK: "The control plane cannot reach itself at 127.0.0.1 ({}), so its pods keep failing",
     "metallb": "MetalLB's speakers cannot reach each other ({}), so Service IPs may be unreliable",
     "vrrp": "keepalived's messages are blocked ({}), so several nodes will take its virtual IP",
 }
@@ -69,6 +71,8 @@ _GROUPS: dict[str, tuple[Group, Group]] = {
 }
 _ETCD_MANIFEST = "/etc/kubernetes/manifests/etcd.yaml"
 _METALLB_PORT, _VRRP = 7946, 112
+# etcd's, and those on which the kubelet probes etcd, the controller manager and the scheduler.
+_LOOPBACK_PORTS, _LOCALHOST = (2379, 2381, 10257, 10259), 0x7F000001
 _VRRP_GROUP = fields.networks(["224.0.0.18"], 4)
 _FLOW_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 
@@ -149,7 +153,7 @@ def required(nodes: Sequence[Node], network: Network, settings: Settings) -> lis
         first = [node for node in members if next(iter(node.address)) == family]
         found = [*_control_plane(first, settings, family), *_plugin(members, network, family)]
         found += _through_fronts(first, found, settings, family)
-        found += _keepalived(members) if family == 4 else ()
+        found += (*_keepalived(members), *_loopback(members)) if family == 4 else ()
         if family == 6 and len(members) > 1:
             found.insert(0, Flow(NEIGHBOURS, fields.ICMPV6, (), members, members))
         if family in network.pods:
@@ -310,6 +314,14 @@ def _keepalived(nodes: Sequence[Node]) -> Iterator[Flow]:
     flow = _optional("vrrp", _VRRP, (), peers, peers)
     if len(peers) > 1:
         yield replace(flow, shared=() if is_unicast else _VRRP_GROUP, named_groups=("named",) * 2)
+
+
+def _loopback(nodes: Sequence[Node]) -> Iterator[Flow]:
+    for node in (each for each in nodes if "kube-apiserver" in each.facts.processes):
+        for port in (each for each in _LOOPBACK_PORTS if each in node.facts.listening):
+            flow = _optional(LOOPBACK, TCP, ranges.of(port), [node], [node])
+            flow = replace(flow, with_itself=True, named_groups=("named", "named"))
+            yield replace(flow, bound={node: _LOCALHOST}, prefix=f"{LOOPBACK}/")
 
 
 def _through_fronts(

@@ -11,7 +11,13 @@ from typing import Literal, NamedTuple
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_addresses, pod_paths
-from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow, Group, uses_ipvs
+from kuberemedy.areas.firewall.model.cluster.flows import (
+    LOOPBACK,
+    NEIGHBOURS,
+    Flow,
+    Group,
+    uses_ipvs,
+)
 from kuberemedy.areas.firewall.model.cluster.network import Network, local_pods
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.routes import Way
@@ -281,6 +287,7 @@ class Fleet:
         for flow in self._flows:
             if node in self._senders[flow] or node in self._receivers[flow]:
                 build = self._neighbours if flow.name == NEIGHBOURS else builders[flow.kind]
+                build = _over_loopback if flow.name == LOOPBACK and flow.bound else build
                 found += build(flow, node, hosts[flow.family])
         return found
 
@@ -392,6 +399,13 @@ class Fleet:
     def _nodeports(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
         found = nodeport_segment(flow, node, host, self._cluster[flow.family])
         return self._among(flow.outside, found)
+
+
+def _over_loopback(flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
+    own = ranges.of(flow.address_of(node))
+    host = replace(host, local_sources=own, local_destinations=own)
+    yield from connection(flow, "receiver", host, Endpoint(own, fields.LO), Endpoint(own))
+    yield from connection(flow, "sender", host, Endpoint(own), Endpoint(own, fields.LO))
 
 
 def addresses_of(nodes: Iterable[Node], family: int) -> Ranges:

@@ -75,6 +75,8 @@ def _read_paste(text: str, source: str, files: Mapping[str, str]) -> list[Dump]:
         dumps = list(tickets.read(sections, source, read, repeats_a_table))
         if any(dump.shown for dump in dumps):
             return dumps
+        for gap in (gap for dump in dumps for gap in dump.gaps if tickets.TURNED_OFF in gap):
+            raise InputError(f"{gap} Give the output of iptables-save.")
     dump = read(text)
     dump.hosts |= {section.host for section in sections if section.host and not dump.hosts}
     return [dump]

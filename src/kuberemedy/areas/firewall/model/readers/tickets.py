@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ _LISTS_RULES = re.compile(
 )
 _ZONES = re.compile(r"firewall-cmd (?!.*--permanent)(?:.* )?(?:--list-all(?!-)|--info-zone)")
 _FILTERED = re.compile(r"\|\s*(?:sudo )?(?:[ef]?grep|rg|head|tail|awk|sed|wc|cut)\b")
+_INACTIVE, TURNED_OFF = "Status: inactive", "ufw was turned off afterwards"
+_OTHER_BACKEND: dict[str | None, str] = {"legacy": "nft", "nft": "legacy"}
 
 
 class Section(NamedTuple):
@@ -61,9 +64,17 @@ def read(
     """A dump for each section. For one that is not whole, the dump only says so."""
     dumps = [(section, _read(section, source, reader)) for section in given]
     kept: dict[str | None, list[Table]] = {}
-    # Of two listings of one table, the whole one counts, and then the later one.
+    for section, dump in dumps:
+        same_host = [each for each in dumps if each[0].host == section.host]
+        dump.tables = [_beside(table, [each for _, each in same_host]) for table in dump.tables]
+        later = (each for each, _ in same_host if each.line > section.line)
+        if "ufw status" in section.command and any(_INACTIVE in each.text for each in later):
+            dump.summaries = []
+            dump.gaps = [_left_out(section, source, TURNED_OFF)]
+    # Of two listings of one table, the whole one counts, then the one in force, then the later one.
     for section, dump in sorted(
-        dumps, key=lambda p: (bool(p[1].gaps), not p[1].tables, -p[0].line)
+        dumps,
+        key=lambda p: (bool(p[1].gaps), not p[1].tables, "--permanent" in p[0].command, -p[0].line),
     ):
         tables = kept.setdefault(section.host, [])
         if dump.shown and repeats([*tables, *dump.shown]):
@@ -74,10 +85,23 @@ def read(
     return (dump for _, dump in dumps)
 
 
+def _beside(table: Table, dumps: list[Dump]) -> Table:
+    """Plain `iptables` uses the other backend, if it shows other rules than a named one does."""
+    for other in (each for dump in dumps for each in dump.tables if each.name == table.name):
+        is_named = other.backend in _OTHER_BACKEND and other.families == table.families
+        if is_named and not table.backend and _contents(other) != _contents(table):
+            return replace(table, backend=_OTHER_BACKEND[other.backend])
+    return table
+
+
+def _contents(table: Table) -> set[tuple[str, object, int]]:
+    return {(name, chain.policy, len(chain.rules)) for name, chain in table.chains.items()}
+
+
 def _read(section: Section, source: str, reader: Callable[[str], Dump]) -> Dump:
     if _FILTERED.search(section.command):
         return Dump(source, gaps=[_left_out(section, source, "it shows only some of the rules")])
-    if "Status: inactive" in section.text:
+    if _INACTIVE in section.text:
         return Dump(source)
     if not looks_like_dump(section.text):
         return Dump(source, gaps=[_left_out(section, source, "it shows no rules")])
