@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Lab, admission_faults
+from lab import Lab, admission_faults, calico
 from lab.api_server import ApiServer, inside
 from tests.support import DATA, all_rules, kubelet
 
@@ -27,6 +27,12 @@ def in_place(status):
     return [change["in_place"] for run in status.json["runs"] for change in run["changes"]]
 
 
+def split(rules):
+    """The operator's own rules, and Calico's."""
+    every = [(host, rule) for host, own in rules.items() for rule in own]
+    return [e for e in every if "cali" not in e[1]], [e for e in every if "cali" in e[1]]
+
+
 def for_bgp(rules):
     return [(host, rule) for host, own in rules.items() for rule in own if "--dport 179" in rule]
 
@@ -36,18 +42,23 @@ def test_a_fix_of_nodes_is_rolled_back_and_its_plan_is_applied_again(broken, cli
     before, nodes = all_rules(broken), ("-i", broken.inventory)
     restore("nodes", home, INVENTORY=broken.inventory)
     for name, node in broken.nodes.items():
+        # The stored rules are those of an older Calico.
+        node.run("ipset -exist create cali40all-ipam-pools hash:net")
+        node.run(f"ipset -exist add cali40all-ipam-pools {calico.POD_CIDR}")
         node.run("iptables-restore", stdin=(OLD / "nodes" / name / "running.rules").read_text())
         node.run(f"install -D -m 600 -t /var/lib/kuberemedy {OLD}/nodes/{name}/*.json")
     fixed, status = all_rules(broken), cli("status", *nodes, "--json")
     assert (kubelet(broken), status.code, in_place(status)) == ("open", 0, [True] * 3), status
 
     undone = cli("rollback", *nodes, "--yes")
-    assert (undone.code, all_rules(broken), kubelet(broken)) == (0, before, "dropped"), undone
+    after = all_rules(broken)
+    assert (undone.code, kubelet(broken)) == (0, "dropped"), undone
+    assert split(after) == (split(before)[0], split(fixed)[1])
 
     # Its steps for the kubelet open the port to every node and pod, so they are planned no more.
     (path,) = home.glob("runs/*/first-plan.json")
     refused = cli("apply", path, *nodes, "--yes")
-    assert (refused.code, "tcp/10250" in refused.err, all_rules(broken)) == (2, True, before)
+    assert (refused.code, "tcp/10250" in refused.err, all_rules(broken)) == (2, True, after)
     plan = json.loads(path.read_text())
     plan["steps"] = [step for step in plan["steps"] if "tcp/179" in step["id"]]
     Path("plan.json").write_text(json.dumps(plan))
