@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberemedy import Snapshot
+from kuberemedy.core.snapshot import Snapshot
 from lab import Lab, programs
 from lab import certificate_faults as certificates
 from lab import control_plane_faults as pods

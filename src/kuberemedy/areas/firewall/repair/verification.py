@@ -12,7 +12,13 @@ from kuberemedy.areas.firewall.model.cluster.checks import (
     Check,
     is_denied_by_policy,
 )
-from kuberemedy.areas.firewall.model.cluster.flows import ENDPOINT, NEIGHBOURS, OVERLAYS, Flow
+from kuberemedy.areas.firewall.model.cluster.flows import (
+    ENDPOINT,
+    LOOPBACK,
+    NEIGHBOURS,
+    OVERLAYS,
+    Flow,
+)
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint
@@ -212,6 +218,9 @@ class Verifier:
 
     def _others(self, node: Node, flow: Flow, is_receiver: bool) -> Iterator[Node]:
         """Probing from few nodes keeps the calls few, and the control plane probes anyway."""
+        if flow.name == LOOPBACK and flow.bound:
+            yield node
+            return
         if (flow, is_receiver) not in self._orders:
             ends = flow.senders if is_receiver else flow.receivers
             in_order = sorted(ends, key=lambda each: "control-plane" not in each.roles)

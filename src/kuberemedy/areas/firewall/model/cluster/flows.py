@@ -317,11 +317,12 @@ def _keepalived(nodes: Sequence[Node]) -> Iterator[Flow]:
 
 
 def _loopback(nodes: Sequence[Node]) -> Iterator[Flow]:
-    for node in (each for each in nodes if "kube-apiserver" in each.facts.processes):
-        for port in (each for each in _LOOPBACK_PORTS if each in node.facts.listening):
-            flow = _optional(LOOPBACK, TCP, ranges.of(port), [node], [node])
-            flow = replace(flow, with_itself=True, named_groups=("named", "named"))
-            yield replace(flow, bound={node: _LOCALHOST}, prefix=f"{LOOPBACK}/")
+    servers = [node for node in nodes if "kube-apiserver" in node.facts.processes]
+    for port in _LOOPBACK_PORTS:
+        own = [node for node in servers if port in node.facts.listening]
+        flow = replace(_optional(LOOPBACK, TCP, ranges.of(port), own, own), prefix=f"{LOOPBACK}/")
+        bound = dict.fromkeys(own, _LOCALHOST)
+        yield replace(flow, bound=bound, with_itself=True, named_groups=("named", "named"))
 
 
 def _through_fronts(
