@@ -63,6 +63,7 @@ def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
 
         # It is stopped first, so that it cannot write its rules again.
         wipe = "nft flush table ip kube-proxy" if mode == "nftables" else "iptables -t nat -F"
+        wipe += " PREROUTING" if (kind, mode) == ("vxlan", "iptables") else ""
         lab["worker-b"].run(f"kill -STOP $(cat /run/kube-proxy.pid); {wipe}")
         assert far.connect(SERVICE, faults.WEB) != "open"
         errors = [f for f in run(cli, "diagnose", lab).json["findings"] if f["severity"] == "error"]

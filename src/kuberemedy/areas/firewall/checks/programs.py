@@ -47,7 +47,9 @@ def _has_services(table: Table) -> bool:
     if table.manager == "Kubernetes":
         return any(chain.rules for chain in table.chains.values())
     chain = table.chains.get("KUBE-SERVICES")
-    return table.name == "nat" and bool(chain and chain.rules)
+    entry = table.chains.get("PREROUTING")
+    is_entered = not entry or any("KUBE-SERVICES" in rule.text for rule in entry.rules)
+    return table.name == "nat" and bool(chain and chain.rules) and is_entered
 
 
 def _wiped(program: str) -> Finding:
