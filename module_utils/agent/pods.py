@@ -4,11 +4,12 @@ import ipaddress
 import os
 import re
 import socket
-from typing import Dict, Optional
+from typing import Callable, Dict, Optional, TypeVar
 
 from .system import NodeError, network_namespace, process_ids, read
 
-_CLONE_NEWNET = 0x40000000
+T = TypeVar("T")
+
 _LOCAL_ADDRESS = re.compile(r"\|-- (\S+)\n\s+/32 host LOCAL")
 _GLOBAL_SCOPE = "00"
 
@@ -38,16 +39,20 @@ def open_socket(address: str, kind: int, protocol: int, pod: Optional[str]) -> s
     pid = pod_addresses().get(pod)
     if pid is None:
         raise NodeError("the pod at {} is gone".format(pod))
+    return inside(pid, lambda: socket.socket(family, kind, protocol))
 
+
+def inside(pid: str, work: Callable[[], T], kind: str = "net") -> T:
+    """Does the work in a namespace of that process. A socket stays where it was made."""
     import ctypes
     from concurrent.futures import ThreadPoolExecutor
 
-    def inside() -> socket.socket:
-        with open("/proc/{}/ns/net".format(pid), "rb") as namespace:
-            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+    def enter() -> T:
+        with open("/proc/{}/ns/{}".format(pid, kind), "rb") as namespace:
+            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return socket.socket(family, kind, protocol)
+        return work()
 
-    # setns moves only the calling thread, and a socket stays where it was made.
+    # setns moves only the calling thread.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(inside).result()
+        return thread.submit(enter).result()

@@ -22,7 +22,7 @@ _COPIES = 3
 # No valid VXLAN, Geneve, WireGuard or IP header begins like this, so tunnels discard it.
 _MAGIC = b"\0kre"
 _SO_ATTACH_FILTER = 26
-_LOAD_BYTE, _LOAD_HALF, _LOAD_WORD = 0x50, 0x48, 0x40
+LOAD_BYTE, LOAD_HALF, LOAD_WORD = 0x50, 0x48, 0x40
 _X_IS_IP_HEADER_LENGTH, _X_IS_CONSTANT, _JUMP_IF_EQUAL, _RETURN = 0xB1, 0x01, 0x15, 0x06
 _AND, _SYN, _SYN_AND_ACK = 0x54, 0x02, 0x12
 
@@ -72,7 +72,7 @@ class Witness:
         self._is_ipv6 = ":" in probe["destination"]
         pod = probe["destination"] if probe["to_pod"] else None
         self._socket = open_socket(probe["destination"], socket.SOCK_RAW, self._protocol, pod)
-        self._attach(self._tests(probe["port"]))
+        attach_filter(self._socket, self._tests(probe["port"]))
         self._socket.setblocking(False)
 
     def fileno(self) -> int:
@@ -84,25 +84,29 @@ class Witness:
         return _sighting(sender[0], self._protocol, int.from_bytes(packet[start:][:2], "big"))
 
     def _tests(self, port: int) -> List[Tuple[int, int, int, int]]:
-        """(load, offset, mask, value), from the start of the transport header."""
         magic = int.from_bytes(_MAGIC, "big")
         if self._protocol == socket.IPPROTO_TCP:
-            return [(_LOAD_HALF, 2, 0xFFFF, port), (_LOAD_BYTE, 13, _SYN_AND_ACK, _SYN)]
+            return [(LOAD_HALF, 2, 0xFFFF, port), (LOAD_BYTE, 13, _SYN_AND_ACK, _SYN)]
         if self._protocol == socket.IPPROTO_UDP:
-            return [(_LOAD_HALF, 2, 0xFFFF, port), (_LOAD_WORD, 8, 0xFFFFFFFF, magic)]
-        return [(_LOAD_WORD, 0, 0xFFFFFFFF, magic)]
+            return [(LOAD_HALF, 2, 0xFFFF, port), (LOAD_WORD, 8, 0xFFFFFFFF, magic)]
+        return [(LOAD_WORD, 0, 0xFFFFFFFF, magic)]
 
-    def _attach(self, tests: List[Tuple[int, int, int, int]]) -> None:
-        """Filters in the kernel: unfiltered, the socket would get all of a busy node's traffic."""
-        program = [(_X_IS_CONSTANT if self._is_ipv6 else _X_IS_IP_HEADER_LENGTH, 0, 0, 0)]
-        for index, (load, offset, mask, value) in enumerate(tests):
-            to_refusal = 3 * (len(tests) - index - 1) + 1
-            program += [(load, 0, 0, offset), (_AND, 0, 0, mask)]
-            program.append((_JUMP_IF_EQUAL, 0, to_refusal, value))
-        program += [(_RETURN, 0, 0, 128), (_RETURN, 0, 0, 0)]
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in program))
-        header = struct.pack("HP", len(program), ctypes.addressof(code))
-        self._socket.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, header)
+
+def attach_filter(raw: socket.socket, tests: List[Tuple[int, int, int, int]]) -> None:
+    """Filters in the kernel: unfiltered, the socket would get all of a busy node's traffic.
+
+    Each test is (load, offset, mask, value), from the start of the transport header.
+    """
+    is_ipv6 = raw.family == socket.AF_INET6
+    program = [(_X_IS_CONSTANT if is_ipv6 else _X_IS_IP_HEADER_LENGTH, 0, 0, 0)]
+    for index, (load, offset, mask, value) in enumerate(tests):
+        to_refusal = 3 * (len(tests) - index - 1) + 1
+        program += [(load, 0, 0, offset), (_AND, 0, 0, mask)]
+        program.append((_JUMP_IF_EQUAL, 0, to_refusal, value))
+    program += [(_RETURN, 0, 0, 128), (_RETURN, 0, 0, 0)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    raw.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, header)
 
 
 def _sighting(source: str, protocol: int, source_port: int) -> str:

@@ -10,6 +10,7 @@ from kuberemedy.core.kinds import Kind
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.core.probes import Probe
 from kuberemedy.core.snapshot import Document, Node, Snapshot
+from kuberemedy.core.traffic import Connection, Prediction, Shared
 
 Role = Literal["control-plane", "worker", "etcd"]
 Form = Literal["text", "log", "static-pod", "exact", "chart", "helm-values"]
@@ -30,6 +31,8 @@ class Examination:
     tables: list[Table] = field(default_factory=list)
     # The nodes whose facts describe other nodes too. A change to those makes the facts stale.
     witnesses: list[str] = field(default_factory=list)
+    # The host and ID:SUBJECT of each finding of an earlier area that one of these says better.
+    replaces: list[tuple[str, str]] = field(default_factory=list)
 
 
 class Executor(Protocol):
@@ -123,6 +126,13 @@ class Area:
     probes: Callable[[Snapshot], Iterable[Probe]] | None = None
 
     examine: Callable[[Snapshot], Examination]
+    # Called in place of `examine`, for an area that needs what other areas know.
+    examine_with: Callable[[Snapshot, Shared], Examination] | None = None
+    # The connections that its probes have tried, and what its rules do to such connections.
+    measured: Callable[[Snapshot], Iterable[Connection]] | None = None
+    predict: Callable[[Snapshot, Sequence[Connection]], Mapping[Connection, Prediction]] | None = (
+        None
+    )
     # For the message "no ... was found".
     looks_for: str = "object to check"
     # True if finding nothing is a good result: with no webhook, no webhook blocks anything.

@@ -4,19 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from shlex import quote
 
+from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Finding, Report
 from kuberemedy.core.plan import Plan
 from kuberemedy.core.snapshot import Node, NodeChange, Snapshot
+from kuberemedy.core.traffic import Shared
 from kuberemedy.inputs import pastes
 from kuberemedy.kube import manifests, view
-from kuberemedy.planning import account, areas, prerequisites, ranking, silencing
+from kuberemedy.planning import account, areas, prerequisites, ranking, silencing, traffic
 
 
 def make_plan(
     snapshot: Snapshot, only: Iterable[str] = (), silences: Sequence[silencing.Silence] = ()
 ) -> Plan:
     names = areas.names(only)
-    by_area = {name: areas.load(name).examine(snapshot) for name in names}
+    by_area = _examined(snapshot, names)
     examined = by_area.values()
     findings = [*node_findings(snapshot.nodes), *(f for each in examined for f in each.findings)]
     findings += snapshot.access
@@ -39,6 +41,23 @@ def make_plan(
     plan = silencing.applied(plan, silences)
     plan = prerequisites.linked(plan, prerequisites.obstacles_in(snapshot, plan))
     return prerequisites.with_witnesses(plan, {n: each.witnesses for n, each in by_area.items()})
+
+
+def _examined(snapshot: Snapshot, names: Sequence[str]) -> dict[str, Examination]:
+    tried = traffic.measured(snapshot, names)
+    predictions = traffic.predicted(snapshot, [each for each in tried if not each.has_passed])
+    found: dict[str, Examination] = {}
+    for name in names:
+        area = areas.load(name)
+        errors = [f for each in found.values() for f in each.findings if f.severity == "error"]
+        shared = Shared(tried, predictions, errors)
+        own = area.examine_with(snapshot, shared) if area.examine_with else area.examine(snapshot)
+        gone = set(own.replaces)
+        for each in found.values() if gone else ():
+            each.findings = [f for f in each.findings if (f.host, f.key) not in gone]
+            each.steps = [s for s in each.steps if gone.isdisjoint((s.host, k) for k in s.mends)]
+        found[name] = own
+    return found
 
 
 def _pastes(snapshot: Snapshot) -> Iterator[str]:
