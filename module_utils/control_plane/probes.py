@@ -1,5 +1,7 @@
 """Asks a component's own program about arguments, and kubeadm for a manifest. Nothing starts."""
 
+import glob
+import os
 import re
 import uuid
 from typing import Any, Dict, List
@@ -7,14 +9,21 @@ from typing import Any, Dict, List
 from ..agent.system import NodeError, output_of
 from ..host import refusals
 from ..staticpod import placeholders
+from ..staticpod.facts import PATH
 from ..staticpod.program import Program
 from . import kubeadm
 
 _SECONDS = 30
+_KUBEADMS = ("/etc/kubernetes/pki/etcd/*", "/etc/kubernetes/pki/*ca.*")
 
 
 def regenerate(program: str) -> Dict[str, Any]:
-    return {"text": placeholders.redact(kubeadm.manifest(program), Program(program))}
+    text = kubeadm.manifest(program)
+    paths = {*PATH.findall(text), *(path for each in _KUBEADMS for path in glob.glob(each))}
+    return {
+        "text": placeholders.redact(text, Program(program)),
+        "files": sorted(filter(os.path.isfile, paths)),
+    }
 
 
 def ask(image: str, program: str, arguments: List[str]) -> Dict[str, Any]:

@@ -5,7 +5,8 @@ from .restart import ComponentRestart, Return
 
 
 def _restart_of(step: Step) -> ComponentRestart:
-    return Return(step) if step["change"]["action"] == "return" else ComponentRestart(step)
+    had_no_pod = step["change"]["action"] in ("return", "correct")
+    return Return(step) if had_no_pod else ComponentRestart(step)
 
 
 _KIND = StepKind(_restart_of)

@@ -13,6 +13,7 @@ _NAMED = (
     ("flag", r"unknown flag: (.+)"),
     ("flag", r"(?:unknown shorthand flag: '.' in|bad flag syntax:) (.+)"),
     ("flag", r'(?:unknown command |does not take any arguments, got \[")([^"]+)'),
+    ("gate", r"invalid value of (\w+)[=:] ?\w*, err: "),
     ("value", r'invalid argument ".*" for "(?:-\w, )?(--[\w-]+)" flag'),
     ("value", r"flag needs an argument: (--[\w-]+)"),
     ("gate", r"unrecognized feature gate: ([\w-]+)"),

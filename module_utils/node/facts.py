@@ -69,7 +69,8 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
     edited = [*setup.flag_files, *setup.config_files, "/etc/fstab", own.get("config", "")]
     edited += (p["file"] for key in own if key.endswith(("_places", "_off")) for p in own[key])
     named = [p for key in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile") for p in stated(key)]
-    named += filter(None, [_USUAL_CA, setup.flag("kubeconfig"), setup.flag("bootstrap-kubeconfig")])
+    named += filter(None, map(setup.flag, ("kubeconfig", "bootstrap-kubeconfig")))
+    named += [_USUAL_CA, "/var/lib/kubelet/config.yaml"]
     return {
         "exists": {path: os.path.exists(os.path.join(base, path)) for path in named},
         "containerd": own or None,
@@ -82,6 +83,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
         "swap_places": places.find(r"^\s*(\S+)\s+\S+\s+swap\s", ["/etc/fstab"]),
         "has_cgroup_v2": os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
         "has_systemd": os.path.isdir("/run/systemd/system"),
+        "installed": which("kubelet") or "",
         "has_ctr": bool(which("ctr")),
         "cni": _cni(own.get("cni_folder") or "/etc/cni/net.d"),
         "disks": _disks([*_FOLDERS, setup.flag("root-dir"), own.get("root", "")]),

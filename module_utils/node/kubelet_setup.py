@@ -27,6 +27,7 @@ _SETTINGS = {
     "containerRuntimeEndpoint": "container-runtime-endpoint",
     "failCgroupV1": "fail-cgroupv1",
     "failSwapOn": "fail-swap-on",
+    "mode": "authorization-mode",
     "resolvConf": "resolv-conf",
     "rotateCertificates": "rotate-certificates",
     "staticPodPath": "pod-manifest-path",
@@ -38,6 +39,7 @@ _KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
 # The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.
 _NEVER_START = ["--healthz-port=-1", "--kubeconfig=/dev/null/none", "--bootstrap-kubeconfig="]
 _OUR_PORT = re.compile(r"invalid configuration: [hH]ealthzPort .*?inclusive(, )?")
+_QUOTED = re.compile(r'"([\w./-]+)"')
 _SECONDS = 10
 
 
@@ -47,7 +49,7 @@ class Setup:
         if "ExecStart" not in text and os.path.exists(_KUBEADM_FLAGS):
             text = _KUBEADM_UNIT
         words, variable_files = services.command(text)
-        is_kubelet = words and os.path.basename(words[0]) == "kubelet"
+        is_kubelet = words and (os.path.basename(words[0]) == "kubelet" or not which(words[0]))
         # Empty if the unit starts something else, such as a script.
         self.program = words[0] if is_kubelet else ""
         self.arguments = words[1:]
@@ -77,7 +79,10 @@ class Setup:
     def dry_run(self) -> Facts:
         """What the kubelet refuses, and the fields of its configuration that it would ignore."""
         if not which(self.program):
-            return {"refusals": [{"message": "{} is not installed".format(self.program)}]}
+            written = places.of_word(self.program, self.flag_files)
+            return {
+                "refusals": [{"message": self.program + " is not installed", "places": written}]
+            }
         answers: List[str] = []
 
         def ask(arguments: List[str]) -> str:
@@ -87,11 +92,11 @@ class Setup:
         found = refusals.every(ask, self.arguments)
         if any(each.get("name") in ("--healthz-port", "--bootstrap-kubeconfig") for each in found):
             raise NodeError("this kubelet cannot be asked without starting it")
-        ignored = re.findall(r'unknown field \\?"(\w+)\\?"', answers[-1])
+        ignored = re.findall(r'unknown field \\?"(?:\w+\.)*(\w+)\\?"', answers[-1])
         known = refusals.known(output_of([self.program, "--help"], _SECONDS)) if found else {}
         return {
             "refusals": [dict(each, places=self._places_of(each)) for each in found],
-            "ignored": [p for name in ignored for p in places.of_word(name, self.config_files)],
+            "ignored": list(map(self._field, ignored)),
             "known": known,
             "flags": [
                 redaction.of_text(a.partition("=")[0]) for a in self.arguments if a[:1] == "-"
@@ -106,7 +111,18 @@ class Setup:
         if refusal.get("kind") == "gate":
             gate = r"""(?<![\w"'])(["']?{}["']? *[:=] *\w+)""".format(re.escape(refusal["name"]))
             return places.find(gate, [*self.config_files, *self.flag_files])
-        return places.of_word(refusal["name"], self.flag_files) if "name" in refusal else []
+        if "name" in refusal:
+            return places.of_word(refusal["name"], self.flag_files)
+        field = re.search(r"\.(\w+) of type ", refusal["message"])
+        if field:
+            key = r"[A-Z]\w+" if field[1] == "featureGates" else field[1]
+            return places.find(r"^\s*{}: +(\S+)\s*$".format(key), self.config_files)
+        files, words = [*self.config_files, *self.flag_files], _QUOTED.findall(refusal["message"])
+        return [place for word in sorted(set(words)) for place in places.of_word(word, files)]
+
+    def _field(self, name: str) -> Facts:
+        found = places.find(r"""(?<![\w/.-])({})["']? *:""".format(name), self.config_files)
+        return found[0] if len(found) == 1 else {"text": name, "file": self.flag("config")}
 
 
 def _without_our_port(answer: str) -> str:

@@ -44,6 +44,33 @@ class Finding:
         return f"{self.id}:{self.subject}"
 
 
+@dataclass(frozen=True)
+class Fault:
+    """A finding before it has a host. An area's subclass adds what would repair it."""
+
+    id: str
+    subject: str
+    summary: str
+    evidence: list[str]
+    remedy: str
+    is_error: bool = field(default=True, kw_only=True)
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}:{self.subject}"
+
+    def finding(self, host: str | None) -> Finding:
+        return Finding(
+            id=self.id,
+            severity="error" if self.is_error else "warning",
+            host=host,
+            subject=self.subject,
+            summary=self.summary,
+            evidence=self.evidence,
+            remedy=self.remedy,
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Silenced:
     finding: Finding

@@ -1,5 +1,6 @@
 """What other areas need of the etcd observer's facts: who holds data, and who belongs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kuberemedy.core import storage
@@ -9,17 +10,22 @@ from kuberemedy.core.wording import listed
 
 @dataclass(frozen=True)
 class Entry:
+    """In a cluster's list of members."""
+
     id: str = ""
     peer_urls: list[str] = field(default_factory=list)
+    # None in --node-facts, which need not give them.
     client_urls: list[str] | None = None
     learner: bool = False
 
 
 @dataclass(frozen=True)
 class View:
+    """What a running member reports."""
+
     cluster: str = ""
     member: str = ""
-    members: list[Entry] = field(default_factory=list)
+    members: Sequence[Entry] = field(default_factory=list)
     healthy: bool | None = None
 
 
@@ -31,6 +37,8 @@ class Process:
 
 @dataclass(frozen=True)
 class Store:
+    """The ids in a WAL. They are empty if it is damaged."""
+
     member: str = ""
     cluster: str = ""
 

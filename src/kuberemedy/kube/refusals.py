@@ -16,6 +16,7 @@ _PROTECTS = re.compile(
 )
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"
 _NEAR = 0.85
+BOOLEANS = ("true", "false")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,12 @@ class Refusal:
     kind: str = ""
     # As it is written, without its value.
     name: str = ""
+
+    @property
+    def mistyped_boolean(self) -> tuple[str, str | None]:
+        """A value that had to be true or false, and the one that it is a typo of."""
+        word = "".join(re.findall(r'ParseBool: parsing "(\w+)"', self.message)[:1])
+        return word, closest(word, BOOLEANS)
 
 
 @dataclass(frozen=True)
@@ -96,11 +103,16 @@ def _stems(name: str) -> set[str]:
     return set(re.findall(r"(?<![a-z])[a-z]{4}", name.lower()))
 
 
-def of_gate(name: str, known: Vocabulary) -> Correction:
+def of_gate(item: str, refusal: Refusal, known: Vocabulary) -> Correction:
+    """`item` is the gate with its value, and so is the replacement."""
+    name, (word, boolean) = refusal.name, refusal.mistyped_boolean
+    if word:
+        right = boolean and boolean.join(item.rsplit(word, 1))
+        return Correction(f"Set {name} to {boolean or 'true or false'}.", right)
     if name in retired.GATES:
         return Correction(f"Remove the feature gate {name}. The feature is always on now.", "")
     if name not in known.gates and (meant := closest(name, known.gates)):
-        return Correction(f"Write it as {meant}.", meant)
+        return Correction(f"Write it as {meant}.", item.replace(name, meant))
     if not known.gates:
         return Correction(f"Correct or remove the feature gate {name}.")
     return (

@@ -149,13 +149,35 @@ def test_a_kubelet_whose_pem_was_deleted_gets_a_new_one(operator, cluster):
     operator.sees("certificates.missing:kubelet.conf", "worker-b")
     operator.fix()
     assert cluster.lab["worker-b"].run(f"readlink {STORE}")
+    operator.roll_back()
+    assert "kubelet-client" not in contents(cluster.lab["worker-b"])
+    operator.fix()
+
+
+@full
+def test_a_kubelet_that_trusts_another_ca_is_an_error(operator, cluster):
+    def trust(old, new):
+        cluster.lab["control-a"].run(
+            f"sed -i 's|/{old}.crt|/{new}.crt|' /var/lib/kubelet/config.yaml;"
+            " systemctl restart kubelet; sleep 3"
+        )
+
+    trust("ca", "front-proxy-ca")
+    try:
+        operator.sees("certificates.kubelet-refuses:clientCAFile", "control-a")
+    finally:
+        trust("front-proxy-ca", "ca")
 
 
 @full
 def test_a_key_that_does_not_match(operator, cluster):
     cluster.lab["control-a"].run(f"cp {PKI}/front-proxy-client.key {PKI}/apiserver.key")
     pods.kill(cluster.lab["control-a"], "kube-apiserver")
+    broken = contents(cluster.lab["control-a"])
     operator.sees("certificates.key-mismatch:apiserver.crt", "control-a")
+    operator.fix()
+    operator.roll_back()
+    assert contents(cluster.lab["control-a"]) == broken
     operator.fix()
     assert operator.runs_a_pod_on("control-a")
 

@@ -118,13 +118,67 @@ def test_a_missing_manifest_is_moved_back_with_allow(operator, node):
             "etcd-servers:{}/--etcd-servers",
         ),
         (API, [], ("Node,RBAC", "Node,RBCA"), "plugin-refused:{}/RBCA"),
+        (SCHEDULER, ["--feature-gates=WatchList=ture"], ("", ""), "gate-refused:{}/WatchList"),
+        (
+            SCHEDULER,
+            ["--port=0"],
+            ("- --leader", "  - --leader"),
+            "manifest-slip:{}/--leader-elect",
+        ),
+        (
+            SCHEDULER,
+            [],
+            ("- kube-scheduler", "- kube-schedulerr"),
+            "manifest-slip:{}/kube-schedulerr",
+        ),
+        (
+            SCHEDULER,
+            [],
+            ("  path: /etc/kubernetes/scheduler", "  path: /etc/kubernetes/other"),
+            "file-missing:{}//etc/kubernetes/other.conf",
+        ),
     ],
 )
 def test_one_fault_is_fixed(operator, node, program, flags, change, key):
     break_with(node, program, *flags, change=change)
+    broken = pods.manifest(node, program)
     operator.sees(f"control-plane.{key.format(program)}", "control-a")
     operator.fix()
     assert operator.runs_a_pod_on("control-a")
+    if program == SCHEDULER:
+        operator.roll_back()
+        assert pods.manifest(node, program) == broken
+
+
+@full
+def test_a_manifest_that_the_kubelet_refuses_for_a_tab_is_corrected(operator, node):
+    good = pods.manifest(node, SCHEDULER)
+    broken = good.replace("    - --leader", "\t- --leader")
+    kubelets.write(node, f"{MANIFESTS}/{SCHEDULER}.yaml", broken, "600")
+    wait_for(lambda: not pods.pids(node, SCHEDULER))
+    operator.sees(f"control-plane.manifest-slip:{SCHEDULER}/--leader-elect", "control-a")
+    operator.fix()
+    assert (pods.manifest(node, SCHEDULER), operator.runs_a_pod_on("control-a")) == (good, True)
+    operator.roll_back()
+    assert (pods.manifest(node, SCHEDULER), pods.pids(node, SCHEDULER)) == (broken, set())
+
+
+@full
+@pytest.mark.parametrize(
+    ("program", "change", "key"),
+    [
+        (API, ("pki/etcd/ca.crt", "pki/ca.crt"), "flag-differs:{}/--etcd-cafile"),
+        (API, ("10.96.0.0/12", "10.96.0.0/33"), "flag-differs:{}/--service-cluster-ip-range"),
+        (API, ("pki/sa.pub", "pki/WRONG.pub"), "file-missing:{}/--service-account-key-file"),
+        (MANAGER, ("controllers=*,", "controllers="), "controllers-off:{}/--controllers"),
+    ],
+)
+def test_kubeadms_value_is_set_again_with_allow(operator, node, program, change, key):
+    good = pods.manifest(node, program)
+    break_with(node, program, change=change)
+    operator.sees(f"control-plane.{key.format(program)}", "control-a")
+    operator.fix(*operator.is_refused("on purpose"))
+    assert (pods.manifest(node, program), operator.runs_a_pod_on("control-a")) == (good, True)
 
 
 @full
@@ -155,6 +209,8 @@ def test_a_file_that_shadows_the_manifest_is_set_aside(operator, node):
     operator.fix()
     assert ".bak" not in node.run(f"ls {MANIFESTS}")
     assert operator.runs_a_pod_on("control-a")
+    operator.roll_back()
+    assert node.run(f"cat {MANIFESTS}/{API}.yaml.bak") == stray
 
 
 @full
@@ -220,9 +276,9 @@ def test_a_port_that_is_taken(operator, node):
 
 @full
 def test_an_unknown_cause_is_an_error_with_the_line_that_matters(operator, node):
-    break_with(node, API, change=("10.96.0.0/12", "10.96.0.0/33"))
+    break_with(node, API, "--max-requests-inflight=-1")
     assert (
-        "service-cluster-ip-range"
+        "max-requests-inflight"
         in operator.sees("health.api-server-down:tcp/6443", "control-a")["summary"]
     )
 

@@ -33,7 +33,8 @@ def test_an_untouched_cluster_has_no_error_or_warning(cli, folder, size):
 
 class TestOneCluster:
     @pytest.fixture(scope="class")
-    def cluster(self):
+    @classmethod
+    def cluster(cls):
         with Lab(SERVERS | {"worker-d": ("kube_node",)}) as lab:
             made = Kubeadm(lab, api_servers=3)
             certificates.as_after_a_join(lab["worker-d"])

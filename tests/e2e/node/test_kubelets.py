@@ -30,7 +30,7 @@ def operator(cli, cluster):
     before = {node: files(node) for node in cluster.lab.nodes.values()}
     yield Operator(cli, cluster)
     for node, texts in before.items():
-        if files(node) != texts or not pods.pids(node, "kubelet"):
+        if files(node) != texts or not all(pods.pids(node, n) for n in ("kubelet", "containerd")):
             for path, text in texts.items():
                 kubelets.write(node, path, text)
             node.run("systemctl restart containerd; sleep 1; systemctl restart kubelet; sleep 2")
@@ -71,9 +71,12 @@ def test_cri_is_turned_on_and_stopped_services_are_started(operator, name):
         f's/^disabled_plugins = \\[/&\\n  "{name}",/',
         "containerd",
     )
+    broken = files(worker)
     operator.sees("node.cri-disabled:cri", "worker-b")
     operator.fix()
     assert (files(worker), operator.runs_a_pod_on("worker-b")) == (good, True)
+    operator.roll_back()
+    assert (files(worker), pods.pids(worker, "kubelet")) == (broken, set())
 
 
 @pytest.mark.parametrize(
@@ -99,6 +102,11 @@ def test_cri_is_turned_on_and_stopped_services_are_started(operator, name):
             's|="|="--feature-gates=Gone=true,KubeletInUserNamespace=true |',
             "kubelet-flag:Gone",
         ),
+        (FLAGS, 's|="|="--fail-swap-on=flase |', "kubelet-flag:--fail-swap-on"),
+        (CONFIG, "s|failSwapOn: false|failSwapOn: flase|", f"kubelet-config:{CONFIG}"),
+        (CONFIG, "s|KubeletConfiguration|KubeletConfigration|", f"kubelet-config:{CONFIG}"),
+        (CONFIG, "s|clientCAFile|clientCAfile|", "field-ignored:clientCAfile"),
+        (CONFIG, "$ a authorization: {mode: Webhok}", "kubelet-config:mode"),
     ],
 )
 @full
@@ -126,6 +134,8 @@ def test_what_is_stopped_is_started(operator, units):
     operator.sees(key, "worker-b")
     operator.fix()
     assert operator.runs_a_pod_on("worker-b")
+    operator.roll_back()
+    assert not any(pods.pids(operator.lab["worker-b"], unit) for unit in units.split())
 
 
 @full
@@ -160,9 +170,12 @@ def test_what_has_a_risk_needs_allow(operator, script, key):
     if "V1" in key and worker.run("ls /sys/fs/cgroup/cgroup.controllers", check=False):
         pytest.skip("this machine has cgroup v2")
     edit(worker, CONFIG, script)
+    broken = files(worker)
     operator.sees(f"node.{key}", "worker-b")
     operator.fix(*operator.is_refused("--allow"))
     assert operator.runs_a_pod_on("worker-b")
+    operator.roll_back()
+    assert files(worker) == broken
 
 
 @full
@@ -198,6 +211,8 @@ def test_a_sandbox_image_that_cannot_be_pulled(operator):
     operator.sees(f"node.sandbox-image:{images.REPOSITORY}/pause:9", "worker-b")
     operator.fix()
     cluster.kubectl("wait", "--for=condition=Ready", "pod/stuck")
+    operator.roll_back()
+    assert "pause:9" in files(worker)[CONTAINERD]
 
 
 @pytest.mark.parametrize(
@@ -280,3 +295,5 @@ def test_a_wrong_static_pod_path_takes_the_control_plane_down(operator):
     operator.sees("node.static-pod-path:staticPodPath", "control-a")
     operator.fix()
     assert operator.runs_a_pod_on("worker-b")
+    operator.roll_back()
+    assert "kubernetes/manifest\n" in files(first)[CONFIG]

@@ -78,6 +78,36 @@ def test_controllers_that_are_off(cli, start, code):
     assert (answer.code, found) == (code, ["control-plane.controllers-off"] * code)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("    - --allow-priv", "      - --allow-priv"),
+        ("    - --allow-priv", "   - --allow-priv"),
+        ("    - --allow-priv", "\t- --allow-priv"),
+        ("    - --allow-priv", "    ---allow-priv"),
+        ("    - --allow-priv", "      --allow-priv"),
+        ("    - --allow-priv", "    --allow-priv"),
+        ("\n    - --allow-priv", " --allow-priv"),
+        ("volumeMounts:", "volumemounts:"),
+        ("volumes:", "volumse:"),
+        ("apiVersion: v1", "apiversion: V1"),
+        ("kind: Pod", "kind: pod"),
+        ("- kube-apiserver\n", "- kube-apiserverrr\n"),
+        ("name: k8s-certs\n      readOnly", "name: k8s-cert\n      readOnly"),
+        ("mountPath: /etc/kubernetes/pki", "mountPath: /etc/kubernetes/pik"),
+        ("type: DirectoryOrCreate", "type: DirectoryorCreate"),
+        ("scheme: HTTPS", "scheme: https"),
+    ],
+)
+def test_a_slip_with_one_reading_is_put_right(cli, old, new):
+    plan = given(cli, "plan", change=(old, new)).json
+    errors = {each["id"] for each in plan["findings"] if not each["unchecked"]}
+    assert errors == {"control-plane.manifest-slip"}
+    (step,) = plan["steps"]
+    subprocess.run(["sh", "-e"], input="\n".join(step["commands"][2:]), text=True, check=True)
+    assert Path(f"{API}.yaml").read_text() == (DATA / f"control_plane/{API}.yaml").read_text()
+
+
 def test_a_flag_that_only_the_program_could_judge_is_not_called_healthy(cli):
     assert given(cli, "diagnose", "--from-the-future=1").code == 3
     assert given(cli, "diagnose", "--insecure-port=0", change=("v1.34.3", "v1.23.0")).code == 0
@@ -129,9 +159,20 @@ def test_a_flag_that_may_stand_for_a_real_one_is_removed_only_with_allow(written
     assert (fix.replacement, not fix.risk) == ("", is_free)
 
 
+def of_gate(item, known, message=""):
+    refusal = refusals.Refusal(name=item.partition("=")[0], message=message)
+    return refusals.of_gate(item, refusal, known)
+
+
+@pytest.mark.parametrize(("value", "right"), [("ture", "WatchList=true"), ("maybe", None)])
+def test_a_gate_with_a_mistyped_value_is_not_removed(value, right):
+    known, said = refusals.Vocabulary(gates=["WatchList"]), f'strconv.ParseBool: parsing "{value}"'
+    assert of_gate(f"WatchList={value}", known, said).replacement == right
+
+
 def test_the_gate_of_a_protection_that_is_always_on_is_removed():
     known = refusals.Vocabulary(gates=["WatchList"])
-    assert refusals.of_gate("SeccompDefault", known).replacement == ""
+    assert of_gate("SeccompDefault=true", known).replacement == ""
 
 
 def test_nothing_is_removed_if_the_program_could_not_be_asked():
@@ -140,4 +181,4 @@ def test_nothing_is_removed_if_the_program_could_not_be_asked():
 
 def test_no_correction_turns_a_protection_off():
     assert refusals.of_choice("AlwaysAlow", ["AlwaysAllow", "RBAC"]).replacement is None
-    assert refusals.of_gate("KMSv1", refusals.Vocabulary(gates=["WatchList"])).replacement is None
+    assert of_gate("KMSv1=true", refusals.Vocabulary(gates=["WatchList"])).replacement is None

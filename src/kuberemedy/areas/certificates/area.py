@@ -106,7 +106,7 @@ def _of_the_operator(snapshot: Snapshot) -> Iterator[Finding]:
                 f"The client certificate in your kubeconfig {state.format(x509.expiry(own))}.",
                 [f"context {snapshot.cluster.context}, user {x509.common_name(own)}"],
                 f"Get a new one. If it is a copy of {uses.ADMIN}, copy that file again.",
-                is_over,
+                is_error=is_over,
             ).finding(None)
 
 

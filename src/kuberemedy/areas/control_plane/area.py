@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from kuberemedy.areas.control_plane.checks import agreement, network, next_upgrade, pasted
@@ -18,7 +19,7 @@ from kuberemedy.core.probes import Probe
 from kuberemedy.core.snapshot import Document, Snapshot
 from kuberemedy.core.wording import listed
 from kuberemedy.inputs import inventory
-from kuberemedy.kube import etcd_members
+from kuberemedy.kube import etcd_members, health_facts
 from kuberemedy.kube.staticpod import pod_files
 from kuberemedy.kube.staticpod.manifest import ManifestError
 
@@ -27,8 +28,11 @@ _UNREADABLE = "control-plane.unreadable"
 
 def probes(snapshot: Snapshot) -> Iterator[Probe]:
     """A component that works with its manifest's arguments is asked nothing."""
+    health = health_facts.of(snapshot.nodes)
     for own, broken in _on_nodes(snapshot):
-        if not (own.file or broken):
+        server = getattr(health.get(own.host), "api_server", None)
+        refuses_logins = own.name == API_SERVER and server and server.status == 401
+        if (own.file or not broken) and (refuses_logins or not own.is_up):
             yield own.regeneration
         if own.container and not own.container.doubt:
             asked = [extra for _, extra in next_upgrade.untried(own)]
@@ -54,7 +58,10 @@ def _facts(snapshot: Snapshot) -> dict[str, Facts]:
 
 def _on_nodes(snapshot: Snapshot) -> Iterator[tuple[Component, list[ManifestError]]]:
     for host, facts in _facts(snapshot).items():
-        yield from component.on(host, facts, selected=snapshot.nodes[host].selected)
+        node = snapshot.nodes[host]
+        for own, broken in component.on(host, facts, selected=node.selected):
+            said = node.probes.get(own.regeneration.key, {})
+            yield replace(own, regenerated=storage.typed(said, Answer, "kubeadm's answer")), broken
 
 
 def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
@@ -94,11 +101,7 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
     objections = {
         own.host: etcd_members.why_not_to_start(snapshot, own.host, servers) for own in found
     }
-    said = {own: nodes[own.host].probes.get(own.regeneration.key, {}) for own in found}
-    written = {
-        own: storage.typed(each, Answer, "The answer of kubeadm") for own, each in said.items()
-    }
-    steps, result.unmended = planner.Planner(list(found), objections, written).plan(problems)
+    steps, result.unmended = planner.Planner(list(found), objections).plan(problems)
     result.steps += resuming.first(steps, nodes, "control-plane", "control_plane", planner.SECONDS)
     if found:
         hosts = grouping.hosts(own.host for own in found)
@@ -141,7 +144,7 @@ def _examine_pasted(own: Component, broken: list[ManifestError], result: Examina
         result.findings.append(
             Finding.not_checked("control-plane.flag-unjudged", own.host, subject, summary, remedy)
         )
-    steps, unfixed = planner.Planner([own], {}, {}).plan({own: problems})
+    steps, unfixed = planner.Planner([own], {}).plan({own: problems})
     result.steps += steps
     result.unmended += unfixed
     result.checked.append(

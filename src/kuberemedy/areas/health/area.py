@@ -50,6 +50,7 @@ def _of_kubelets(
     joined = {h: f for h, f in seen.items() if f.kubelet and (f.is_joined or h in registered)}
     servers = [each.api_server for each in seen.values() if each.api_server]
     are_all_down = bool(servers) and all(each.problem for each in servers)
+    working = {s.address for f in joined.values() if (s := f.kubelets_server) and not s.problem}
     for host, own in joined.items():
         result.findings += programs.of_the_kubelet(host, own)
         if (used := own.kubelets_server) and used.problem:
@@ -57,7 +58,7 @@ def _of_kubelets(
             is_local_and_down = local and local.problem and local.address == used.address
             # An API server that is down has its own finding, which each node would only repeat.
             if used.status or not (are_all_down or is_local_and_down):
-                result.findings.append(programs.of_the_kubelets_server(host, used))
+                result.findings.append(programs.of_the_kubelets_server(host, used, working))
     if joined:
         result.checked.append(f"The kubelet and the container runtime of {grouping.hosts(joined)}.")
     result.account += (

@@ -44,6 +44,7 @@ _CONTAINER = {
     **{f"{kind}Probe": _PROBE for kind in PROBES},
 }
 _POD = {
+    **dict.fromkeys(("apiVersion", "kind"), str),
     "metadata": {"name": str, "namespace": str, "labels": {"*": str}, "annotations": {"*": str}},
     "spec": {
         "containers": [_CONTAINER],
@@ -63,7 +64,7 @@ _NAMES = {
     list: "a list",
     dict: "a mapping",
 }
-_CHOICES = {
+CHOICES = {
     "restartPolicy": "Always OnFailure Never",
     "imagePullPolicy": "Always IfNotPresent Never",
     "scheme": "HTTP HTTPS",
@@ -78,17 +79,17 @@ def is_mirror(root: Node) -> bool:
     return root["metadata"]["annotations"][MIRROR].value is not None
 
 
-def misspelt_fields(content: Any, schema: Any = _POD) -> Iterator[tuple[str, str]]:
-    """Each with the field that was meant, and that is therefore not set."""
-    if isinstance(content, list) and isinstance(schema, list):
-        for item in content:
+def misspelt_fields(node: Node, schema: Any = _POD) -> Iterator[tuple[Node, str, str]]:
+    """Each value with its key, and with the field that was meant and is therefore not set."""
+    if isinstance(schema, list):
+        for item in node.items:
             yield from misspelt_fields(item, schema[0])
-    elif isinstance(content, dict) and isinstance(schema, dict):
-        for key, value in content.items():
+    elif isinstance(node.value, dict) and isinstance(schema, dict):
+        for key, child in node.value.items():
             if key in schema:
-                yield from misspelt_fields(value, schema[key])
-            elif (meant := closest(str(key), schema.keys() - content.keys())) and value:
-                yield key, meant
+                yield from misspelt_fields(child, schema[key])
+            elif (meant := closest(str(key), schema.keys() - node.value.keys())) and child.value:
+                yield child, key, meant
 
 
 def problems(root: Node) -> Iterator[Problem]:
@@ -137,7 +138,7 @@ def _types(node: Node, shape: Any, path: str) -> Iterator[Problem]:
         for key, child in node.value.items():
             if key in shape or "*" in shape:
                 yield from _types(child, shape.get(key, str), f"{path}.{key}".lstrip("."))
-            choices = _CHOICES[key].split() if key in shape and key in _CHOICES else None
+            choices = CHOICES[key].split() if key in shape and key in CHOICES else None
             if choices and child.text and child.text not in choices:
                 yield child, f"{path}.{key} must be one of {', '.join(choices)}"
 

@@ -45,7 +45,7 @@ def _not_reloaded(node: Holder, leaf: Leaf) -> Iterator[Fault]:
             f"{program} still uses the certificate that {leaf.name} had before, so {effect}.",
             [refusal or f"{leaf.path} has changed since the process started"],
             _RESTART.format(program),
-            bool(refusal),
+            is_error=bool(refusal),
             restart=[program],
             risk="" if refusal else f"It works now, and this restarts {program}",
         )
@@ -66,7 +66,7 @@ def _served(node: Holder, now: datetime) -> Iterator[Fault]:
             f"The API server still presents an old certificate, {effect}.",
             [f"{leaf.path}: valid until {x509.expiry(leaf.chain[0])}"],
             _RESTART.format(API_SERVER),
-            bool(invalid),
+            is_error=bool(invalid),
             restart=[API_SERVER],
             risk="" if invalid else _OUTAGE,
         )
@@ -88,7 +88,7 @@ def _loopback(node: Holder, now: datetime) -> Iterator[Fault]:
             f" {state.format(x509.expiry(own[0]))}.",
             [],
             _RESTART.format(API_SERVER),
-            is_over,
+            is_error=is_over,
             restart=[API_SERVER] if node.facts.api_server else [],
             risk="" if is_over else _OUTAGE,
         )

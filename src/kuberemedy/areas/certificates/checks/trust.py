@@ -24,10 +24,10 @@ def check(node: Holder, servers: Sequence[Holder], now: datetime) -> Iterator[Fa
     for leaf in node.leaves:
         if leaf.use.ca and _is_signed(node, leaf, servers):
             yield from _of_the_server(node, leaf, now)
-    yield from _without_rights(node)
+    yield from _at_the_kubelet(node, now)
 
 
-def _without_rights(node: Holder) -> Iterator[Fault]:
+def _at_the_kubelet(node: Holder, now: datetime) -> Iterator[Fault]:
     leaf = node.leaf(uses.FOR_KUBELETS)
     if not (leaf and leaf.chain and leaf.path in node.facts.named_files):
         return
@@ -42,6 +42,17 @@ def _without_rights(node: Holder) -> Iterator[Fault]:
             [f"the kubelet answers Forbidden to {subject}"],
             f"Move {leaf.path} and its key away, and run `kubeadm init phase certs"
             " apiserver-kubelet-client`.",
+        )
+    is_sound = leaf.stored.key == "matches" and not x509.why_invalid(leaf.chain[0], now)
+    is_ca_valid = any(not x509.why_invalid(each, now) for each in node.bundle(uses.CA))
+    if node.facts.kubelet_status == 401 and is_sound and is_ca_valid and _is_signed(node, leaf, []):
+        yield Fault(
+            "certificates.kubelet-refuses",
+            "clientCAFile",
+            f"The kubelet refuses {leaf.name}, though it is valid, so {leaf.use.effect}.",
+            [f"the kubelet answers Unauthorized to {subject}"],
+            f"In the kubelet's configuration, set authentication.x509.clientCAFile to {uses.CA}."
+            " Then restart the kubelet.",
         )
 
 

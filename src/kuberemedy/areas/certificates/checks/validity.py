@@ -41,7 +41,8 @@ def _of_a_ca(node: Holder, path: str, now: datetime) -> Iterator[Fault]:
             else "expires on {}, and nothing that it signed will then be"
         )
         summary = f"The CA {path} {state.format(x509.expiry(ca))} trusted."
-        yield Fault("certificates.ca-expired", path, summary, [], by_hand.of_a_ca(path), is_over)
+        remedy = by_hand.of_a_ca(path)
+        yield Fault("certificates.ca-expired", path, summary, [], remedy, is_error=is_over)
     if node.facts.files[path].key == "differs":
         yield Fault(
             "certificates.key-mismatch",
@@ -73,7 +74,7 @@ def _expiry(leaves: Sequence[Leaf], now: datetime) -> Iterator[Fault]:
             f"{what} {state}.",
             [f"{leaf.path}: valid until {x509.expiry(leaf.chain[0])}" for leaf in due],
             remedy,
-            is_over and first.use.is_needed,
+            is_error=is_over and first.use.is_needed,
             renew=due if first.use.ca else [],
             risk="" if is_over else NOT_EXPIRED,
         )

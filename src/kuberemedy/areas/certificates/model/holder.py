@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.facts import Facts, Kubeconfig, Stored
 from kuberemedy.areas.certificates.model.uses import Use
-from kuberemedy.core.findings import Finding
+from kuberemedy.core import findings
 from kuberemedy.kube import x509
 from kuberemedy.kube.x509 import Certificate
 
@@ -118,14 +118,8 @@ def host_of(url: str) -> str:
         return ""
 
 
-@dataclass(frozen=True)
-class Fault:
-    id: str
-    subject: str
-    summary: str
-    evidence: list[str]
-    remedy: str
-    is_error: bool = True
+@dataclass(frozen=True, kw_only=True)
+class Fault(findings.Fault):
     # The repair: new certificates for these, with any further names, and restarts.
     renew: list[Leaf] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
@@ -136,20 +130,5 @@ class Fault:
     risk: str = ""
 
     @property
-    def key(self) -> str:
-        return f"{self.id}:{self.subject}"
-
-    @property
     def has_repair(self) -> bool:
         return bool(self.renew or self.restart)
-
-    def finding(self, host: str | None) -> Finding:
-        return Finding(
-            id=self.id,
-            severity="error" if self.is_error else "warning",
-            host=host,
-            subject=self.subject,
-            summary=self.summary,
-            evidence=self.evidence,
-            remedy=self.remedy,
-        )

@@ -11,7 +11,7 @@ from kuberemedy.areas.control_plane.model.component import Component
 from kuberemedy.areas.control_plane.model.facts import Answer
 from kuberemedy.kube import refusals
 from kuberemedy.kube.refusals import Correction, Refusal, Vocabulary
-from kuberemedy.kube.spelling import closest, unquoted
+from kuberemedy.kube.spelling import unquoted
 from kuberemedy.kube.staticpod import flags
 from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
@@ -43,8 +43,7 @@ def _flag(
     evidence = [f"{own.file}: {written[0]}", _said(own, refusal)]
     if refusal.kind == "value":
         value = written[-1].partition("=")[2]
-        meant = closest(value, ("true", "false")) if "ParseBool" in refusal.message else None
-        meant = meant or (unquoted(value) if unquoted(value) != value else None)
+        meant = unquoted(value) if unquoted(value) != value else refusal.mistyped_boolean[1]
         edit = Edit(arguments={written[-1]: [f"{name}={meant}"]}) if meant else None
         remedy = f"Write it as {name}={meant}." if meant else f"Correct the value of {name}."
         cause, risk = f"refuses the value of {name}", ""
@@ -81,11 +80,12 @@ def _flag_edit(name: str, written: list[str], fix: Correction) -> Edit | None:
 def _gate(
     own: Component, arguments: list[str], refusal: Refusal, known: Vocabulary
 ) -> Iterator[Problem]:
-    name, fix = refusal.name, refusals.of_gate(refusal.name, known)
+    name = refusal.name
     for flag in (each for each in flags.find(arguments) if each.name == "feature-gates"):
         for item in flag.value.split(","):
             if item.partition("=")[0].rpartition(":")[2].strip() == name:
-                new = fix.replacement and item.replace(name, fix.replacement)
+                fix = refusals.of_gate(item, refusal, known)
+                new = fix.replacement
                 yield own.problem(
                     "control-plane.gate-refused",
                     name,

@@ -4,7 +4,14 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from kuberemedy.areas.control_plane.checks import arguments, etcd, files, network, slips
+from kuberemedy.areas.control_plane.checks import (
+    arguments,
+    differences,
+    etcd,
+    files,
+    network,
+    slips,
+)
 from kuberemedy.areas.control_plane.model.component import API_SERVER, Component
 from kuberemedy.areas.control_plane.model.facts import Answer
 from kuberemedy.core.findings import logged
@@ -34,19 +41,16 @@ def diagnose(
             *found,
             Problem(id, subject, summary, [own.file], "Check them by hand.", is_unread=True),
         ]
-    found += [*_strays(own), *slips.controllers(own)]
-    found += (slipped := list(slips.in_the_yaml(own)))
-    # Whatever else seems wrong may follow from them.
-    if any(each.is_error for each in slipped):
-        return found
+    found += [*slips.in_the_yaml(own), *_strays(own), *slips.controllers(own)]
     if not own.is_settled:
         answer = ask(own.arguments)
         found += [*arguments.image(own, answer), *arguments.check(own, own.arguments, answer)]
     found += [*files.check(own), *network.probes(own), *network.port(own)]
     if own.name == API_SERVER:
         found += etcd.check(own, members)
-    if not (own.is_pasted or any(each.is_error for each in found)):
-        found += _not_running(own)
+    for last_resort in (differences.check, _not_running):
+        if not (own.is_pasted or any(each.is_error for each in found)):
+            found += last_resort(own)
     return found
 
 

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kuberemedy.areas.control_plane.checks.differences import as_kubeadm_has_it
 from kuberemedy.areas.control_plane.model.component import Component
 from kuberemedy.kube.spelling import closest, unquoted
 from kuberemedy.kube.staticpod import flags
-from kuberemedy.kube.staticpod.pod import Edit, depends_on
+from kuberemedy.kube.staticpod.pod import Edit, Mount, depends_on
 from kuberemedy.kube.staticpod.problems import Problem
 
 _READS_A_FILE = re.compile(
@@ -16,6 +17,7 @@ _READS_A_FILE = re.compile(
 )
 # The kubelet starts no pod while such a volume is missing.
 _MUST_EXIST = {"File": ("file", "empty"), "Directory": ("folder",)}
+_NO_FILE = ("absent", "empty", "folder")
 
 
 def inputs(arguments: list[str]) -> Iterator[flags.Flag]:
@@ -27,7 +29,11 @@ def inputs(arguments: list[str]) -> Iterator[flags.Flag]:
 
 def check(own: Component) -> Iterator[Problem]:
     assert own.container is not None
+    misplaced = list(_misplaced_mounts(own))
+    yield from (_wrong_volume(own, each) for each in misplaced)
     for flag in inputs(own.arguments):
+        if own.container.mount_of(flag.value) in misplaced:
+            continue
         if unquoted(flag.value) != flag.value:
             edit = Edit(items={(flag.name, flag.value): unquoted(flag.value)})
             cause = f"takes the quotes in --{flag.name} for part of the path"
@@ -37,7 +43,32 @@ def check(own: Component) -> Iterator[Problem]:
             yield from () if own.is_settled else _outside(own, flag)
         elif on_host := own.on_host(flag.value):
             yield from _mounted(own, flag, on_host)
-    yield from () if own.is_up else _volumes(own)
+    yield from () if own.is_up else _volumes(own, {each.host_path for each in misplaced})
+
+
+def _misplaced_mounts(own: Component) -> Iterator[Mount]:
+    """The node has every file where the flags say, and none where the volume points."""
+    assert own.container is not None
+    states, paths = own.facts.files, [each.value for each in inputs(own.arguments)]
+    for mount in own.container.mounts:
+        inside = [path for path in paths if own.container.mount_of(path) == mount]
+        if inside and all(
+            states.get(path) == "file" and states.get(own.on_host(path) or "") in _NO_FILE
+            for path in inside
+        ):
+            yield mount
+
+
+def _wrong_volume(own: Component, mount: Mount) -> Problem:
+    problem = own.problem(
+        "control-plane.file-missing",
+        str(mount.host_path),
+        f"has a volume with the hostPath {mount.host_path}, but its files are in {mount.path}",
+        [own.file],
+        f"Set that hostPath to {mount.path}.",
+        Edit(mounts={mount.path: mount.path}),
+    )
+    return problem if mount.read_only else replace(problem, risk=f"It can write in {mount.path}")
 
 
 def _missing(
@@ -86,7 +117,10 @@ def _absent(own: Component, flag: flags.Flag, on_host: str) -> Iterator[Problem]
         edit = edit if own.container.mount_of(meant) else replace(edit, files=(meant,))
         yield _missing(own, flag, cause, f"Write it as {meant}.", edit)
         return
-    remedy = "Put the file back from a backup, or correct the path."
+    remedy, usual = "Put the file back from a backup, or correct the path.", own.usual_flags
+    if usual.get(flag.name) in set(own.regenerated.files) - {flag.value}:
+        yield as_kubeadm_has_it(own, flag.name, _missing(own, flag, cause, remedy, None))
+        return
     if re.search(r"/pki/(apiserver|front-proxy-client)", on_host):
         remedy += (
             " `kubeadm init phase certs all` makes a missing certificate, if its key is gone too."
@@ -109,12 +143,12 @@ def _meant(own: Component, path: str, on_host: str) -> str | None:
     return posixpath.join(posixpath.dirname(path), near)
 
 
-def _volumes(own: Component) -> Iterator[Problem]:
+def _volumes(own: Component, reported: set[str | None]) -> Iterator[Problem]:
     assert own.pod is not None
     for volume in own.pod.content["spec"].get("volumes") or ():
         source = volume.get("hostPath") or {}
         path, kinds = str(source.get("path")), _MUST_EXIST.get(source.get("type", ""))
-        if kinds and own.facts.files.get(path, kinds[0]) not in kinds:
+        if kinds and path not in reported and own.facts.files.get(path, kinds[0]) not in kinds:
             yield Problem(
                 "control-plane.file-missing",
                 own.subject(path),

@@ -1,21 +1,23 @@
 """The API server, the scheduler or the controller manager, on one node."""
 
 import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.host.components import PORTS
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod import placeholders
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod.program import Program
 
-from kuberemedy.areas.control_plane.model.facts import ComponentFacts, Facts, Process
+from kuberemedy.areas.control_plane.model.facts import Answer, ComponentFacts, Facts, Process
+from kuberemedy.areas.control_plane.model.slips import Slip, corrected
 from kuberemedy.core.probes import NodeProbe
 from kuberemedy.kube.staticpod import flags
 from kuberemedy.kube.staticpod.folder import name_rank
 from kuberemedy.kube.staticpod.instance import Instance
-from kuberemedy.kube.staticpod.manifest import ManifestError
+from kuberemedy.kube.staticpod.manifest import ManifestError, read_manifest
 from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
 
@@ -31,6 +33,13 @@ class Component(Instance):
     facts: ComponentFacts
     node: Facts
     is_pasted: bool = False
+    # With slips, `text` has them corrected, and `written` is the file as it is.
+    slips: Sequence[Slip] = ()
+    written: str = ""
+    # As it is written, the kubelet does not start the program from it.
+    is_refused: bool = False
+    # The manifest that kubeadm would write. It is asked for only if something is wrong.
+    regenerated: Answer = field(default_factory=Answer)
 
     @property
     def name(self) -> str:
@@ -43,6 +52,17 @@ class Component(Instance):
     @cached_property
     def flags(self) -> dict[str, str]:
         return flags.values(self.arguments)
+
+    @cached_property
+    def usual_flags(self) -> dict[str, str]:
+        with suppress(ManifestError):
+            if usual := self.container_in(read_manifest("", self.regenerated.text)):
+                return flags.values(usual.arguments)
+        return {}
+
+    @property
+    def as_written(self) -> Self:
+        return replace(self, text=self.written) if self.slips else self
 
     @property
     def port(self) -> str:
@@ -133,10 +153,28 @@ def on(
             selected=selected,
             is_pasted=is_pasted,
         )
-        found, broken = blank.with_each_manifest()
-        # A second scheduler is a workload, and not the control plane's own.
-        own = min(found, key=lambda each: name_rank(each.file, blank.name), default=blank)
-        usual = [p for p in blank.facts.manifests if posixpath.basename(p) == f"{blank.name}.yaml"]
-        if not found and not broken and usual:
-            broken = [ManifestError(usual[0], None, f"no container in it runs {blank.name}")]
-        yield own, broken
+        own, broken = _read(blank)
+        names = [p for p in blank.facts.manifests if posixpath.basename(p) == f"{blank.name}.yaml"]
+        if not own.file and not broken and names:
+            broken = [ManifestError(names[0], None, f"no container in it runs {blank.name}")]
+        yield _without_slips(blank, is_refused=not own.file) or (own, broken)
+
+
+def _read(blank: Component) -> tuple[Component, list[ManifestError]]:
+    found, broken = blank.with_each_manifest()
+    # A second scheduler is a workload, and not the control plane's own.
+    return min(found, key=lambda each: name_rank(each.file, blank.name), default=blank), broken
+
+
+def _without_slips(
+    blank: Component, *, is_refused: bool
+) -> tuple[Component, list[ManifestError]] | None:
+    """So that the faults behind a slip are found with it, and one restart fixes them all."""
+    texts = blank.facts.manifests
+    file = min(texts, key=lambda path: name_rank(path, blank.name), default="")
+    text, slips = corrected(texts.get(file, ""), blank.name)
+    if not slips:
+        return None
+    facts = replace(blank.facts, manifests={**texts, file: text})
+    own, broken = _read(replace(blank, facts=facts, is_refused=is_refused))
+    return (replace(own, slips=slips, written=texts[file]), broken) if own.file == file else None

@@ -66,6 +66,8 @@ class Answer:
     error: str = ""
     # From kubeadm: the manifest that it would write.
     text: str = ""
+    # From kubeadm: the files of the node that it has made, or that this manifest names.
+    files: list[str] = field(default_factory=list)
     # If its image is not on the node: the program's images that are.
     other_images: list[str] | None = None
     known: Vocabulary = field(default_factory=Vocabulary)

@@ -11,7 +11,6 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod.manifest_
 from kuberemedy.areas.control_plane.checks import etcd
 from kuberemedy.areas.control_plane.checks.diagnosis import MISSING
 from kuberemedy.areas.control_plane.model.component import API_SERVER, KINDS, Component
-from kuberemedy.areas.control_plane.model.facts import Answer
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
 from kuberemedy.core.wording import listed
@@ -31,8 +30,6 @@ class Planner:
     components: Sequence[Component]
     # By host, why no manifest may be put back there.
     objections: Mapping[str, str]
-    # What kubeadm would write for each missing manifest.
-    regenerated: Mapping[Component, Answer]
 
     def plan(self, problems: Mapping[Component, list[Problem]]) -> tuple[list[Step], list[Unfixed]]:
         steps: list[Step] = []
@@ -72,7 +69,8 @@ class Planner:
         # A pod that the kubelet keeps killing is up at times, so only a risk given ends the check.
         is_checked = own.name == API_SERVER and not risks and (spares or own.facts.kubelet_runs)
         step = self._common(own, after, keys, risks, _summary(own, after))
-        action = "edit" if own.strays or own.text != after.text else "start"
+        action = "edit" if own.strays or own.as_written.text != after.text else "start"
+        action = "correct" if own.is_refused else action
         more = {"action": action, "needs_one_of": spares if is_checked else None}
         is_probed = any(each.fix and each.fix.probes for each in due)
         return replace(
@@ -83,6 +81,7 @@ class Planner:
         self, own: Component, after: Component, keys: list[str], risks: list[Risk], summary: str
     ) -> Step:
         hosts = sorted({each.host for each in self.components})
+        ran = own if own.is_refused or own.strays else own.as_written
         return _step(
             id=f"control-plane:{own.host}:{'+'.join(keys)}",
             runs_on="node",
@@ -90,10 +89,10 @@ class Planner:
             summary=summary,
             mends=keys,
             precondition=static_pod.precondition(own),
-            change=static_pod.order(own, after, _WAIT_SECONDS) | {"program": own.name},
+            change=static_pod.order(ran, after, _WAIT_SECONDS) | {"program": own.name},
             proofs=[Verification(description=f"the kubelet runs {own.name}, and it is healthy")],
             risks=risks,
-            diff=static_pod.diff(own, after),
+            diff=static_pod.diff(own.as_written, after),
             most_seconds=SECONDS,
             shows_on=hosts,
             locks=hosts,
@@ -116,7 +115,7 @@ class Planner:
         path = posixpath.join(own.node.folder, f"{own.name}.yaml")
         here = [c.container.image for c in self.components if c.host == own.host and c.container]
         copies = sorted(own.facts.copies.items(), key=lambda pair: -pair[1].changed)
-        written = self.regenerated[own]
+        written = own.regenerated
         for source, text in [*((source, copy.text) for source, copy in copies), ("", written.text)]:
             digests = {path: digest(""), **{name: copy.digest for name, copy in copies}}
             facts = replace(own.facts, manifests={path: text}, digests=digests)
@@ -168,9 +167,9 @@ def _by_hand(own: Component, after: Component, keys: list[str]) -> Step:
         precondition={},
         change={},
         proofs=[],
-        diff=static_pod.diff(own, after),
+        diff=static_pod.diff(own.as_written, after),
         cautions=["If nothing happens in a minute, restart the kubelet."],
-        commands=static_pod.commands(own, after),
+        commands=static_pod.commands(own.as_written, after),
         undo_commands=static_pod.undo_commands(own),
     )
 
@@ -179,7 +178,7 @@ def _summary(own: Component, after: Component) -> str:
     parts = []
     if own.strays:
         parts.append(f"move {listed(map(posixpath.basename, own.strays))} out of the folder")
-    if own.text != after.text:
+    if own.as_written.text != after.text:
         parts.append(f"edit {posixpath.basename(own.file)}")
     sentence = listed([*parts, f"{'restart' if own.is_up else 'start'} {own.name}"])
     return f"{sentence[0].upper()}{sentence[1:]}."

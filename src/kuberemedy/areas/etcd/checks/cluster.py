@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from kuberemedy.areas.etcd.model.facts import Listed, Store, describe
+from kuberemedy.areas.etcd.model.facts import Listed, describe
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.member_states import State, state_of
 from kuberemedy.areas.etcd.model.partitions import Partition, Topology
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import LAST_RESORT
 from kuberemedy.core.wording import listed
+from kuberemedy.kube.etcd_members import Store
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.problems import Problem
 

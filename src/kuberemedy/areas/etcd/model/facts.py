@@ -3,19 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kuberemedy.kube import etcd_members
+from kuberemedy.kube.etcd_members import Store
 from kuberemedy.kube.staticpod.facts import PathFacts, PodFacts
 
 
 @dataclass(frozen=True)
-class Listed:
-    """An entry in a cluster's list of members."""
-
-    id: str = ""
+class Listed(etcd_members.Entry):
     name: str = ""
-    peer_urls: list[str] = field(default_factory=list)
-    # None in --node-facts, which need not give them.
-    client_urls: list[str] | None = None
-    learner: bool = False
 
     @property
     def has_started(self) -> bool:
@@ -36,29 +31,16 @@ def describe(entries: Sequence[Listed]) -> str:
 
 
 @dataclass(frozen=True)
-class Store:
-    """The ids in a WAL. They are empty if it is damaged."""
-
-    member: str = ""
-    cluster: str = ""
-
-
-@dataclass(frozen=True)
-class View:
-    """What a running member reports. The first three fields come from its peer port."""
-
-    cluster: str = ""
-    members: list[Listed] = field(default_factory=list)
+class View(etcd_members.View):
+    members: Sequence[Listed] = field(default_factory=list)
     # By id, why a member's peer port does not answer this one.
     silent: dict[str, str] = field(default_factory=dict)
     # Those of them whose client port does answer.
     running: list[str] = field(default_factory=list)
-    member: str = ""
     version: str = ""
     leader: str = ""
     revision: int | None = None
     alarms: list[str] = field(default_factory=list)
-    healthy: bool | None = None
     keys: int | None = None
     # Keys that an API server does not make by itself: workloads, and all that is not Kubernetes'.
     work: int | None = None

@@ -7,10 +7,11 @@ from functools import cached_property
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.etcd.program import ETCD
 
-from kuberemedy.areas.etcd.model.facts import Facts, Listed, Process, StatedEtcd, Store, View
+from kuberemedy.areas.etcd.model.facts import Facts, Listed, Process, StatedEtcd, View
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation, explain
 from kuberemedy.areas.etcd.model.startup.settings import PEER_URLS, Settings, Surroundings
 from kuberemedy.areas.etcd.model.startup.version import Version
+from kuberemedy.kube.etcd_members import Store
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.instance import Instance
 from kuberemedy.kube.staticpod.pod import depends_on

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kuberemedy.areas.etcd.model.facts import Listed, Store
+from kuberemedy.areas.etcd.model.facts import Listed
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Partition
+from kuberemedy.kube.etcd_members import Store
 
 
 @dataclass(frozen=True)

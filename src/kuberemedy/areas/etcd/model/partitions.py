@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from kuberemedy.areas.etcd.model.facts import Listed, Store, View
+from kuberemedy.areas.etcd.model.facts import Listed, View
 from kuberemedy.areas.etcd.model.logs.troubles import NO_QUORUM
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.startup.version import Version
+from kuberemedy.kube.etcd_members import Store
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +27,11 @@ class Partition:
         return max(self.views, key=lambda v: (bool(v.healthy), bool(v.leader), v.revision or 0))
 
     @property
-    def listed(self) -> list[Listed]:
+    def listed(self) -> Sequence[Listed]:
         return self.view.members
 
     @property
-    def voters(self) -> list[Listed]:
+    def voters(self) -> Sequence[Listed]:
         return [entry for entry in self.listed if not entry.learner]
 
     @property

@@ -1,5 +1,6 @@
 """What the API objects show: Nodes' conditions, and the leaders' Leases."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -93,8 +94,10 @@ def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Fac
         elif lines := facts.struggling.get(name):
             evidence = [*evidence, f"It runs on {host}, and its requests fail: {lines[-1]}"]
             remedy = (
-                f"Check the server and the user in /etc/kubernetes/{name.removeprefix('kube-')}"
-                f".conf on {host}. After a change, restart {name}."
+                "That API server answers now, so it may have just restarted. Look again shortly."
+                if _has_come_back(facts, lines[-1])
+                else "Check the server and the user in /etc/kubernetes/"
+                f"{name.removeprefix('kube-')}.conf on {host}. After a change, restart {name}."
             )
     return Finding(
         id="health.lease-expired",
@@ -105,6 +108,12 @@ def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Fac
         evidence=evidence,
         remedy=remedy,
     )
+
+
+def _has_come_back(facts: Facts, failure: str) -> bool:
+    working = (each for each in (facts.api_server, facts.kubelets_server) if each and each.status)
+    is_about_the_login = re.search("Unauthorized|x509", failure)
+    return not is_about_the_login and any(each.address in failure for each in working)
 
 
 def not_writing(leases: Sequence[Object], now: float) -> Iterator[Finding]:

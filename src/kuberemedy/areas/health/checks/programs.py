@@ -34,7 +34,8 @@ def of_the_kubelet(host: str, facts: Facts) -> Iterator[Finding]:
         )
 
 
-def of_the_kubelets_server(host: str, server: ApiServer) -> Finding:
+def of_the_kubelets_server(host: str, server: ApiServer, working: set[str]) -> Finding:
+    """`working` has the addresses at which other kubelets reach the API server."""
     if server.status == HTTPStatus.UNAUTHORIZED:
         return _refused(host, server, "the node gets no new pods")
     return Finding(
@@ -44,6 +45,7 @@ def of_the_kubelets_server(host: str, server: ApiServer) -> Finding:
         subject=server.address,
         summary=f"The kubelet cannot use the API server at {server.address}, so the node gets no"
         f" new pods: {server.problem.rstrip('.')}.",
+        evidence=[f"other kubelets use {each}" for each in sorted(working - {server.address})[:3]],
         remedy=f"If that address is wrong, correct it in {server.kubeconfig or 'kubelet.conf'}."
         " Otherwise check the API server, its load balancer, and the network between them.",
     )

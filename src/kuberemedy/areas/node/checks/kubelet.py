@@ -1,11 +1,12 @@
 """Settings with which the kubelet exits, or runs and cannot do its work."""
 
 import ipaddress
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
+from kuberemedy.areas.node.checks import fields
 from kuberemedy.areas.node.model.facts import Edit, Refusal
 from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing, minor
 from kuberemedy.core.wording import count, listed
@@ -22,8 +23,9 @@ def check(node: Machine) -> Iterator[Fault]:
     yield from (_refused(node, each) for each in node.kubelet.refusals)
     # What a file that does not load would say is not known.
     if not any(not each.kind for each in node.kubelet.refusals):
-        for each in (_files, _swap, _cgroup_v1, _static_pods, _resolver, _address, _ignored):
+        for each in (_authorization, _files, _swap, _cgroup_v1, _static_pods, _resolver, _address):
             yield from each(node)
+        yield from fields.ignored(node)
 
 
 def _stopping(
@@ -36,34 +38,38 @@ def _stopping(
     repair: Repair | None,
 ) -> Fault:
     summary = f"{cause}, so it {'exits' if node.is_down else 'will exit at its next start'}."
-    return Fault(id, subject, summary, evidence, remedy, repair, node.is_down, stops_kubelet=True)
+    return Fault(
+        id, subject, summary, evidence, remedy, repair, is_error=node.is_down, stops_kubelet=True
+    )
 
 
 def _refused(node: Machine, refusal: Refusal) -> Fault:
-    kubelet, name = node.kubelet, refusal.name
-    evidence = [*map(str, refusal.places), f"It says: {refusal.message}"]
+    kubelet, name, places = node.kubelet, refusal.name, refusal.places
+    evidence = [*map(str, places), f"It says: {refusal.message}"]
     if refusal.kind == "flag":
         fix = refusals.of_flag(name, kubelet.known, kubelet.flags)
         cause = f"The kubelet {kubelet.version} does not know the flag {refusals.shown(name)}"
-        edits = [e for p in refusal.places for e in p.becomes(fix.replacement or "")]
     elif refusal.kind == "gate":
-        fix = refusals.of_gate(name, kubelet.known)
+        places = [each for each in places if each.text == places[-1].text]
+        fix = refusals.of_gate(places[0].text if places else name, refusal, kubelet.known)
         cause = f"The kubelet {kubelet.version} refuses the feature gate {name}"
-        renamed = [
-            (p, fix.replacement and p.text.replace(name, fix.replacement)) for p in refusal.places
-        ]
-        edits = [edit for place, new in renamed for edit in place.becomes(new or "")]
     elif refusal.kind == "value":
-        fix, edits = refusals.Correction(f"Correct the value of {name}."), []
+        word, meant = refusal.mistyped_boolean
+        fix = refusals.Correction(f"Set {name} to {meant or 'a value that it takes'}.", meant)
         cause = f"The kubelet refuses the value of {name}"
+        places = [replace(each, text=word) for each in places[-1:]]
     else:
-        return _unusable(node, refusal.message)
-    verb = f"write {name} as {fix.replacement}" if fix.replacement else f"remove {name}"
-    repair = None if fix.replacement is None else editing(verb, edits, risk=fix.risk)
+        return _unusable(node, refusal)
+    repair = None
+    if fix.replacement is not None and places:
+        edits = [edit for place in places for edit in place.becomes(fix.replacement)]
+        verb = f"write {places[0].text} as {fix.replacement}"
+        repair = editing(verb if fix.replacement else f"remove {name}", edits, risk=fix.risk)
     return _stopping(node, "node.kubelet-flag", name, cause, evidence, fix.advice, repair)
 
 
-def _unusable(node: Machine, message: str) -> Fault:
+def _unusable(node: Machine, refusal: Refusal) -> Fault:
+    message, repair = refusal.message, None
     file = "".join(re.findall(r"path: (/[^\s,]+)", message)[:1]) or node.kubelet.config
     detail = re.split(r"error(?: failed to \w+)?: \[?", message)[-1]
     detail = re.sub(r"\]?, path: &.*", "", detail).removeprefix("invalid configuration: ")
@@ -76,7 +82,23 @@ def _unusable(node: Machine, message: str) -> Fault:
             "Correct the file. While the API server works, `kubeadm upgrade node phase"
             " kubelet-config` writes the cluster's version of it."
         )
-    return _stopping(node, "node.kubelet-config", subject, cause, [message], remedy, None)
+    if typos := fields.typos(refusal, node.facts):
+        changes = listed(f"{place.text} as {meant}" for place, meant in typos.items())
+        edits = [edit for place, meant in typos.items() for edit in place.becomes(meant)]
+        remedy, repair = f"Write {changes}.", editing(f"write {changes}", edits)
+    evidence = [*map(str, typos), message]
+    return _stopping(node, "node.kubelet-config", subject, cause, evidence, remedy, repair)
+
+
+def _authorization(node: Machine) -> Iterator[Fault]:
+    kubelet = node.kubelet
+    if (mode := kubelet.setting("mode", "Webhook")) not in ("Webhook", "AlwaysAllow"):
+        edits = kubelet.set("mode", "Webhook") if closest(mode, ["Webhook"]) else []
+        cause = f"The kubelet does not know the authorization mode {mode}"
+        remedy, repair = "Write it as Webhook.", editing(f"write {mode} as Webhook", edits)
+        yield _stopping(
+            node, "node.kubelet-config", "mode", cause, kubelet.source("mode"), remedy, repair
+        )
 
 
 def _files(node: Machine) -> Iterator[Fault]:
@@ -86,6 +108,7 @@ def _files(node: Machine) -> Iterator[Fault]:
             remedy, repair = f"Put the file back, or correct {name}.", None
             if name == "clientCAFile" and exists.get(_USUAL_CA):
                 risk = f"The kubelet will accept the clients that {_USUAL_CA} has signed"
+                risk = "" if closest(path, [_USUAL_CA]) else risk
                 remedy = f"Put the file back, or set {name} to {_USUAL_CA}."
                 repair = editing(
                     f"set {name} to {_USUAL_CA}", kubelet.set(name, _USUAL_CA), risk=risk
@@ -162,7 +185,7 @@ def _static_pods(node: Machine) -> Iterator[Fault]:
         [*kubelet.source("staticPodPath"), f"not run: {listed(unread)}"],
         f"Set staticPodPath to {USUAL_MANIFESTS}, and restart the kubelet.",
         editing(f"set staticPodPath to {USUAL_MANIFESTS}", edits),
-        node.has_read("staticPodPath"),
+        is_error=node.has_read("staticPodPath"),
     )
 
 
@@ -181,7 +204,7 @@ def _resolver(node: Machine) -> Iterator[Fault]:
             evidence,
             f"Set resolvConf to {wanted}, and restart the kubelet.",
             editing(f"set resolvConf to {wanted}", edits),
-            node.has_read("resolvConf"),
+            is_error=node.has_read("resolvConf"),
         )
     elif _is_loopback(files.get(path, [])) and _RESOLVERS[0] in usable:
         yield Fault(
@@ -214,16 +237,3 @@ def _address(node: Machine) -> Iterator[Fault]:
                     [str(node.kubelet.settings["nodeIP"])],
                     "Give the node that address again, or correct --node-ip.",
                 )
-
-
-def _ignored(node: Machine) -> Iterator[Fault]:
-    for place in node.kubelet.ignored:
-        yield Fault(
-            "node.field-ignored",
-            place.text,
-            f"The kubelet does not know the field {place.text} in"
-            f" {posixpath.basename(place.file)}, so it has no effect.",
-            [str(place)],
-            "Correct its spelling or its indentation, or remove it.",
-            is_error=False,
-        )

@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from kuberemedy.areas.node.checks import fields
+from kuberemedy.areas.node.checks.fields import API_VERSION, KIND
 from kuberemedy.areas.node.checks.kubelet import USUAL_MANIFESTS
 from kuberemedy.areas.node.model.machine import Fault
 from kuberemedy.core.errors import InputError
@@ -11,7 +13,6 @@ from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import manifests
 from kuberemedy.kube.spelling import closest
 
-_KIND, _API_VERSION = "KubeletConfiguration", "kubelet.config.k8s.io/v1beta1"
 # The fields on which a node's start depends, each with the values that it takes.
 _FIELDS: dict[str, type | tuple[str, ...]] = {
     "cgroupDriver": ("cgroupfs", "systemd"),
@@ -41,7 +42,7 @@ def is_configuration(text: str) -> bool:
     """Not the ConfigMap that holds one, or kubeadm's file of several documents."""
     kinds = manifests.kinds_in(text)
     return len(kinds) == 1 and (
-        kinds == {_KIND} or bool(re.search(r"(?m)^apiVersion: kubelet\.", text))
+        kinds == {KIND} or bool(re.search(r"(?m)^apiVersion: kubelet\.", text))
     )
 
 
@@ -60,22 +61,15 @@ def check(document: Document) -> Iterator[Fault]:
     if not isinstance(given, dict):
         yield refused("it is not a mapping")
         return
-    for key, right in (("apiVersion", _API_VERSION), ("kind", _KIND)):
+    for key, right in (("apiVersion", API_VERSION), ("kind", KIND)):
         if given.get(key) != right:
             yield refused(f"{key} must be {right}", key)
     for key, value in given.items():
         takes = _FIELDS.get(key)
         if takes is None and (meant := closest(str(key), _FIELDS)):
             summary = f"The kubelet does not know the field {key}, so it has no effect."
-            yield Fault(
-                "node.field-ignored",
-                key,
-                summary,
-                [],
-                f"Write it as {meant}.",
-                None,
-                meant == "staticPodPath",
-            )
+            remedy, is_needed = f"Write it as {meant}.", meant in fields.NEEDED
+            yield Fault("node.field-ignored", key, summary, [], remedy, is_error=is_needed)
         elif isinstance(takes, tuple) and value not in takes:
             yield refused(f"{key} must be {' or '.join(takes)}", key)
         elif isinstance(takes, type) and value is not None and type(value) is not takes:

@@ -40,7 +40,7 @@ def _socket(node: Machine) -> Iterator[Fault]:
         [*([str(place)] if place else []), f"containerd's socket is {facts.containerd.socket}"],
         f"Set containerRuntimeEndpoint to {right}, and restart the kubelet.",
         editing(f"set the runtime's endpoint to {right}", edits, risk=risk),
-        node.has_read("containerRuntimeEndpoint"),
+        is_error=node.has_read("containerRuntimeEndpoint"),
         stops_kubelet=True,
     )
 
@@ -69,7 +69,7 @@ def _cri(node: Machine, own: Containerd) -> Iterator[Fault]:
             [f"disabled_plugins in {place}" for place in own.cri_off],
             "Take `cri` out of disabled_plugins, and restart containerd.",
             editing("turn CRI on", [e for p in own.cri_off for e in p.becomes("")], "containerd"),
-            is_off,
+            is_error=is_off,
             stops_kubelet=is_off,
         )
     elif own.serves_cri is False:
@@ -88,7 +88,8 @@ def _cri(node: Machine, own: Containerd) -> Iterator[Fault]:
 def _cgroup_driver(node: Machine, own: Containerd) -> Iterator[Fault]:
     kubelet, facts = node.kubelet, node.facts
     is_asked = (minor(kubelet.version) or 0) >= _ASKS_FOR_THE_DRIVER_SINCE
-    kubelets = kubelet.setting("cgroupDriver", "cgroupfs")
+    # The kubelet takes any other word for cgroupfs.
+    kubelets = "systemd" if kubelet.setting("cgroupDriver") == "systemd" else "cgroupfs"
     runtimes = "systemd" if own.uses_systemd else "cgroupfs"
     if kubelets == runtimes or own.cri_off or (is_asked and not own.version.startswith("1.")):
         return
@@ -116,7 +117,7 @@ def _cgroup_driver(node: Machine, own: Containerd) -> Iterator[Fault]:
         [*kubelet.source("cgroupDriver"), *(f"SystemdCgroup in {p}" for p in own.driver_places)],
         remedy,
         repair,
-        is_error,
+        is_error=is_error,
     )
 
 
@@ -139,7 +140,7 @@ def _sandbox_image(node: Machine, own: Containerd) -> Iterator[Fault]:
         [*filter(None, [failure]), *(f"the node has {name}" for name in others)],
         remedy,
         editing(f"use the sandbox image {others[-1]}", edits, "containerd") if edits else None,
-        bool(failure),
+        is_error=bool(failure),
     )
 
 

@@ -8,18 +8,18 @@ from kuberemedy.kube.refusals import Vocabulary
 
 @dataclass(frozen=True)
 class Place:
-    """A text, and the line of a file that holds it. `file` is empty if that was not found."""
+    """A text, and the line of a file that holds it. `line` is 0 if that was not found."""
 
     text: str = ""
     file: str = ""
     line: int = 0
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}: {self.text}" if self.file else self.text
+        return f"{self.file}, line {self.line}: {self.text}" if self.line else self.text
 
     def becomes(self, new: str) -> list["Edit"]:
         """An empty text removes it."""
-        return [Edit(self.file, self.line, self.text, new)] if self.file and self.text else []
+        return [Edit(self.file, self.line, self.text, new)] if self.line and self.text else []
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,8 @@ class Facts:
     has_cgroup_v2: bool = True
     has_systemd: bool = False
     has_ctr: bool = False
+    # The kubelet on the PATH.
+    installed: str = ""
     cni: Cni = field(default_factory=Cni)
     addresses: list[str] = field(default_factory=list)
     # The version in the manifest of the node's own API server.

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from kuberemedy.areas.node.model.facts import Containerd, Edit, Facts, Kubelet
-from kuberemedy.core.findings import Finding
+from kuberemedy.core import findings
 from kuberemedy.kube.health_facts import Attempt
 
 _USUAL_SOCKET = "/run/containerd/containerd.sock"
@@ -71,31 +71,10 @@ class Repair:
 
 
 @dataclass(frozen=True)
-class Fault:
-    id: str
-    subject: str
-    summary: str
-    evidence: list[str]
-    remedy: str
+class Fault(findings.Fault):
     repair: Repair | None = None
-    is_error: bool = True
     # No other repair can be verified while it is there.
-    stops_kubelet: bool = False
-
-    @property
-    def key(self) -> str:
-        return f"{self.id}:{self.subject}"
-
-    def finding(self, host: str) -> Finding:
-        return Finding(
-            id=self.id,
-            severity="error" if self.is_error else "warning",
-            host=host,
-            subject=self.subject,
-            summary=self.summary,
-            evidence=self.evidence,
-            remedy=self.remedy,
-        )
+    stops_kubelet: bool = field(default=False, kw_only=True)
 
 
 def editing(
