@@ -21,6 +21,7 @@ class Connection:
     # The IP protocol's number. One that has no ports has the port 0.
     protocol: int
     port: int
+    is_from_pod: bool = False
     has_passed: bool
     # A listener took it. Otherwise an answer may have come from a rule that rejects.
     is_accepted: bool = False

@@ -1,0 +1,108 @@
+"""The rules beside real connections: what they predict for one, and what one has proved."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from kuberemedy.areas.firewall.analysis import NodeAnalysis
+from kuberemedy.areas.firewall.checks.evidence import cite
+from kuberemedy.areas.firewall.model import fields, ranges
+from kuberemedy.areas.firewall.model.cluster import segments
+from kuberemedy.areas.firewall.model.cluster.checks import check, check_flows
+from kuberemedy.areas.firewall.model.cluster.flows import Flow
+from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
+from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
+from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SPORT, SRC
+from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, union, where
+from kuberemedy.core import grouping
+from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.traffic import Connection, Prediction
+
+_WORST_FIRST = ("blocked", "unknown", "passes")
+
+
+def predict(snapshot: Snapshot, asked: Sequence[Connection]) -> dict[Connection, Prediction]:
+    ends = {name for each in asked for name in (each.sender, each.receiver)}
+    read = read_nodes(
+        {n: node for n, node in snapshot.nodes.items() if n in ends}, snapshot.cluster
+    )
+    nodes = {node.name: node for node in read}
+    in_full = cache(lambda name: nodes[name].in_full())
+
+    def at_both_ends(tried: Connection) -> Iterator[Prediction]:
+        sender = in_full(tried.sender)
+        yield _at(sender, tried, tried.source)
+        if tried.receiver not in ("", tried.sender):
+            receiver = in_full(tried.receiver)
+            yield _at(receiver, tried, tried.source)
+            # A pod's packets for a node are often masqueraded.
+            for family, own in sender.address.items():
+                is_to_node = receiver.routing.holds(fields.address(tried.destination), family)
+                if is_to_node and tried.is_from_pod:
+                    yield _at(receiver, tried, fields.address_text(own, family))
+
+    return {
+        each: min(at_both_ends(each), key=lambda p: _WORST_FIRST.index(p.passage))
+        for each in asked
+        if each.source and each.destination
+    }
+
+
+def _at(node: Node, tried: Connection, source: str) -> Prediction:
+    if node.ruleset is None or node.ruleset.gaps:
+        return Prediction()
+    family = fields.network(tried.destination)[0]
+
+    def end(address: str) -> Endpoint:
+        value = fields.address(address)
+        if node.routing.device_of(value, family):
+            return Endpoint(ranges.of(value))
+        route = node.routing.route_to(value, family)
+        return Endpoint(ranges.of(value), segments.devices(route.device if route else None))
+
+    ports = ranges.of(tried.port) if tried.port else ()
+    flow = Flow(tried.title, tried.protocol, ports, (), (), family=family)
+    host, ends = segments.host_of(node, family), (end(source), end(tried.destination))
+    found = check(node.ruleset, list(segments.connection(flow, "sender", host, *ends)))
+    if found.blockages:
+        return Prediction("blocked", node.name, str(cite(node, found.blockages[0].place)))
+    return Prediction("unknown" if found.uncertainties else "passes")
+
+
+def believed(
+    analyses: Mapping[Node, NodeAnalysis],
+    tried: Sequence[Connection],
+    analyse: Callable[[Node, Sequence[Segment]], NodeAnalysis],
+    segments_of: Callable[[Node], Sequence[Segment]],
+) -> dict[Node, NodeAnalysis]:
+    """A new analysis for each node whose rules seem to block a connection that was made."""
+    made = grouping.index((n, c) for c in tried if c.is_accepted for n in {c.sender, c.receiver})
+    found = {}
+    for node, analysis in analyses.items():
+        own = made.get(node.name, [])
+        stopped = (each for check_ in analysis.checks for each in check_.blockages)
+        # A shared analysis is about another node's addresses, so only the ports are compared here.
+        ports = ranges.of(*(each.port for each in own))
+        if any(ranges.intersect(each.segment.flow.ports, ports) for each in stopped):
+            parts = [(each, each.packets & _passed(own, each)) for each in segments_of(node)]
+            sent = [replace(each, packets=passed) for each, passed in parts if passed]
+            if node.ruleset and any(each.blockages for each in check_flows(node.ruleset, sent)):
+                left = (replace(each, packets=each.packets - passed) for each, passed in parts)
+                found[node] = analyse(node.in_full(), [each for each in left if each.packets])
+    return found
+
+
+def _passed(made: Sequence[Connection], segment: Segment) -> PacketSet:
+    """A handshake shows nothing about the packets that follow it."""
+    family, is_reply = segment.flow.family, segment.stage == "reply"
+    near, far, port = (DST, SRC, SPORT) if is_reply else (SRC, DST, DPORT)
+    if segment.stage == "later":
+        return NONE
+    return union(
+        where(near[family], ranges.of(fields.address(each.source)))
+        & where(far[family], ranges.of(fields.address(each.destination)))
+        & where(PROTOCOL, ranges.of(each.protocol))
+        & where(port, ranges.of(each.port))
+        for each in made
+        if each.source and fields.network(each.destination)[0] == family
+    )
