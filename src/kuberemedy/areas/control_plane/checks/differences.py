@@ -1,5 +1,6 @@
 """Flags of a failing component that differ from what kubeadm would write for this cluster."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,10 +31,11 @@ def check(own: Component) -> Iterator[Problem]:
     has_tried = own.process or own.facts.exit_reason
     if not has_tried or (own.name == API_SERVER and not any(own.node.etcd.values())):
         return
-    reason, files = own.facts.exit_reason, own.regenerated.files
+    words = re.findall(r"[\w./:-]*\w", own.facts.exit_reason)
+    files = own.regenerated.files
     for flag, usual in own.usual_flags.items():
         value = own.flags.get(flag)
-        is_named = f"-{flag}" in reason or f"{flag} " in reason or (value and value in reason)
+        is_named = flag in words or f"--{flag}" in words or value in words
         is_mixed_up = usual in files and (value is None or value in files)
         if value == usual or not (is_named or is_mixed_up):
             continue
