@@ -16,12 +16,18 @@ from kuberemedy.areas.firewall.checks import (
 from kuberemedy.areas.firewall.checks.evidence import on_node
 from kuberemedy.areas.firewall.model import ranges
 from kuberemedy.areas.firewall.model.cluster import digests, pod_chains
-from kuberemedy.areas.firewall.model.cluster.checks import Check, check_flows, fails_reverse_path
+from kuberemedy.areas.firewall.model.cluster.checks import (
+    Check,
+    check_flows,
+    fails_reverse_path,
+    is_diverted,
+)
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
+from kuberemedy.areas.firewall.model.cluster.fleet import Fleet
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.partitions import AddressPartition, named_in
-from kuberemedy.areas.firewall.model.cluster.segments import Fleet, Segment, addresses_of
+from kuberemedy.areas.firewall.model.cluster.segments import Segment, addresses_of
 from kuberemedy.areas.firewall.model.firewalld import layout
 from kuberemedy.areas.firewall.model.packets import union
 from kuberemedy.areas.firewall.model.ranges import Ranges
@@ -43,6 +49,10 @@ _MOST_LEFT_OUT = 20
 _STRICT_REVERSE_PATH = (
     "The packets fail a strict reverse-path check (rpfilter): the route back to their source uses"
     " another device. Make the check loose: add --loose in iptables, or remove `. iif` in nftables."
+)
+_CHANGE_BY_HAND = (
+    "Delete {}, or change it so that it does not match this traffic. `fix` does not change what"
+    " NAT or connection tracking does."
 )
 _NO_API_SERVER = (
     "The API server does not listen on this node, so a fix cannot be verified through the load"
@@ -178,7 +188,9 @@ def _refusals(
 ) -> Iterator[tuple[Flow, str]]:
     lacks_calico = "Calico" in programs.wiped(node)
     for check in (each for each in checks if each.blockages):
-        if names := _only_peers_among(unread, check):
+        if place := _beyond_an_accept(check):
+            yield check.flow, _CHANGE_BY_HAND.format(place)
+        elif names := _only_peers_among(unread, check):
             limit = quote(":".join(f"!{name}" for name in names[:_MOST_LEFT_OUT]))
             reason = f"A fix cannot be verified, because {listed(names, 5)} could not be read."
             yield check.flow, f"{reason} Restore access, or fix it unverified with --limit {limit}."
@@ -186,9 +198,17 @@ def _refusals(
             yield check.flow, _STRICT_REVERSE_PATH
         elif check.flow.balancers and check.flow.ports[0][0] not in node.facts.listening:
             yield check.flow, _NO_API_SERVER
-        elif lacks_calico and check.flow.kind != "node":
+        elif lacks_calico and not check.flow.is_between_nodes:
             # Flows between nodes are still repaired: Calico may need them to come back.
             yield check.flow, "The fix for pods can be planned only when Calico's chains are back."
+
+
+def _beyond_an_accept(check: Check) -> Place | None:
+    """A rule that sends the flow astray, or that drops it because it was translated."""
+    for _, outcome, place in check.blockages:
+        if is_diverted(outcome) or (check.flow.kind == "pod-to-service" and outcome.state.dnat):
+            return place
+    return None
 
 
 def _only_peers_among(nodes: Sequence[Node], check: Check) -> list[str]:

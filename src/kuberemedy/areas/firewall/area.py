@@ -13,13 +13,20 @@ from kuberemedy.areas.firewall.checks.flows import (
     POD_NETWORK_UNKNOWN,
     blocked_key,
 )
-from kuberemedy.areas.firewall.model.cluster import api_endpoints, flows, network, pasted
+from kuberemedy.areas.firewall.model.cluster import (
+    api_endpoints,
+    detection,
+    flows,
+    pasted,
+    required,
+)
 from kuberemedy.areas.firewall.model.cluster.bans import Bans
 from kuberemedy.areas.firewall.model.cluster.checks import check_flows
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
+from kuberemedy.areas.firewall.model.cluster.fleet import Fleet
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
-from kuberemedy.areas.firewall.model.cluster.segments import Fleet, Segment, addresses_of
+from kuberemedy.areas.firewall.model.cluster.segments import Segment, addresses_of
 from kuberemedy.areas.firewall.model.readers import looks_like_dump
 from kuberemedy.areas.firewall.repair.need import Addresses
 from kuberemedy.areas.firewall.repair.verification import NodeAfter, Verifier
@@ -49,15 +56,15 @@ def examine(snapshot: Snapshot) -> Examination:
 def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examination:
     result = Examination()
     nodes = read_nodes(bans.nodes, snapshot.cluster)
-    found = network.detect(nodes, settings)
-    required = flows.required(nodes, found, settings)
+    found = detection.detect(nodes, settings)
+    needed = required.of(nodes, found, settings)
     addresses = Addresses.of(nodes, found, settings)
-    equivalence = Equivalence(nodes, found, required, settings)
+    equivalence = Equivalence(nodes, found, needed, settings)
     if special := [node.name for node in nodes if equivalence.tells_apart(node, bans.pairs(node))]:
         bans.keep(special)
         return _examine_fleet(snapshot, settings, bans)
     classes = equivalence.classes()
-    fleet = Fleet(classes, found, required)
+    fleet = Fleet(classes, found, needed)
     selected = {node for node in nodes if snapshot.nodes[node.name].selected}
     unread = [node for node in nodes if node in selected and not node.ruleset]
 
@@ -131,7 +138,7 @@ def _examine_pasted(node: Node, settings: Settings, result: Examination, prefix:
     if node.ruleset is None:
         result.findings += (on_node(node, each) for each in rules.unreadable(node))
         return
-    found = network.detect([node], settings)
+    found = detection.detect([node], settings)
     inferred = pasted.PastedNode(node, found, settings)
     addresses = Addresses.of([], found, settings)
     analysis = NodeAnalysis.examine(node, inferred.segments(), addresses, settings)

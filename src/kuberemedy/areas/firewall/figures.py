@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from kuberemedy.areas.firewall.model import describe, ranges
-from kuberemedy.areas.firewall.model.cluster import digests, flows, network, pasted
+from kuberemedy.areas.firewall.model.cluster import (
+    detection,
+    digests,
+    network,
+    pasted,
+    required,
+)
 from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, check_flows, walked
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
+from kuberemedy.areas.firewall.model.cluster.fleet import Fleet
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
-from kuberemedy.areas.firewall.model.cluster.segments import Fleet, Role, host_of
+from kuberemedy.areas.firewall.model.cluster.segments import Role, host_of
 from kuberemedy.areas.firewall.model.packets import where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers import looks_like_dump
@@ -77,7 +84,7 @@ def illustrate(snapshot: Snapshot) -> Figures:
 
 
 def _of_pasted(node: Node, settings: Settings) -> Figures:
-    segments = pasted.PastedNode(node, network.detect([node], settings), settings).segments()
+    segments = pasted.PastedNode(node, detection.detect([node], settings), settings).segments()
     checks = check_flows(node.ruleset, segments) if node.ruleset else []
 
     def passage(check: Check, role: Role) -> Passage:
@@ -96,12 +103,12 @@ def _of_pasted(node: Node, settings: Settings) -> Figures:
 
 
 def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Figures:
-    found = network.detect(nodes, settings)
-    required = flows.required(nodes, found, settings)
+    found = detection.detect(nodes, settings)
+    needed = required.of(nodes, found, settings)
     classes = [[node] for node in nodes]
     if len(nodes) > _MOST_NODES:
-        classes = Equivalence(nodes, found, required, settings).classes()
-    fleet = Fleet(classes, found, required)
+        classes = Equivalence(nodes, found, needed, settings).classes()
+    fleet = Fleet(classes, found, needed)
     checks: dict[Node, dict[Flow, Check]] = {}
     rules: dict[Node, Ruleset | None] = {}
 
@@ -110,7 +117,7 @@ def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Figures:
             rules[node] = ruleset = node.in_full().ruleset
             own = check_flows(ruleset, fleet.segments(node)) if ruleset else []
             checks[node] = {each.flow: each for each in own}
-        return [_Pairing(flow, checks, found) for flow in required]
+        return [_Pairing(flow, checks, found) for flow in needed]
 
     # Another node's rules may still tell apart the nodes of one class.
     pairings = paired()
@@ -186,7 +193,9 @@ class _Pairing:
         return gate.passage(self._flow.outside or gate.peers) if is_known else "none"
 
     def _passage(self, sender: Node, receiver: Node) -> Passage:
-        if sender is receiver and self._flow.kind == "node" and not self._flow.with_itself:
+        flow = self._flow
+        is_with_others = flow.kind in ("node", "node-to-pod") and not flow.with_itself
+        if is_with_others if sender is receiver else flow.stays_on_the_node:
             return "none"
         both = (
             self._gates["sender"][sender].passage(self._addresses(receiver, "receiver")),
@@ -195,8 +204,8 @@ class _Pairing:
         return "blocked" if "blocked" in both else "unknown" if "unknown" in both else "passes"
 
     def _addresses(self, node: Node, role: Role) -> Ranges:
-        kind, family = self._flow.kind, self._flow.family
-        if kind == "pod-to-pod" or (kind, role) == ("pod-to-node", "sender"):
+        family = self._flow.family
+        if self._flow.is_from_pods if role == "sender" else self._flow.is_to_pods:
             return network.local_pods(node, self._network, family)
         shared = self._flow.shared if role == "receiver" else ()
         return ranges.union([host_of(node, family).local_sources, shared])

@@ -6,7 +6,7 @@ from typing import Any
 
 from kuberemedy.areas.firewall.model import fields, shadow
 from kuberemedy.areas.firewall.model import trace as tracing
-from kuberemedy.areas.firewall.model.cluster import flows, network, nodes
+from kuberemedy.areas.firewall.model.cluster import detection, nodes, required
 from kuberemedy.areas.firewall.model.cluster.facts import Facts, ruleset_of
 from kuberemedy.areas.firewall.model.cluster.routes import Routing
 from kuberemedy.areas.firewall.model.readers import read_ruleset
@@ -86,13 +86,13 @@ def required_flows(
             "family": flow.family,
             "protocol": "all" if flow.protocol is None else fields.protocol_name(flow.protocol),
             "ports": fields.ports_text(flow.ports).split(",") if flow.ports else [],
-            "from": [node.name for node in flow.senders] if flow.kind == "node" else [],
+            "from": [node.name for node in flow.senders] if not flow.is_from_pods else [],
             "from_networks": fields.cidrs(flow.outside, flow.family),
-            "from_pods": flow.kind.startswith("pod"),
+            "from_pods": flow.is_from_pods,
             "to": [node.name for node in flow.receivers],
-            "to_pods": flow.kind == "pod-to-pod",
+            "to_pods": flow.is_to_pods,
         }
-        for flow in flows.required(members, network.detect(members, settings), settings)
+        for flow in required.of(members, detection.detect(members, settings), settings)
         if flow.severity == "error" and flow.receivers
     ]
 

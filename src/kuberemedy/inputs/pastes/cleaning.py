@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from kuberemedy.core.errors import InputError
-from kuberemedy.inputs.pastes import blocks, characters, margins, wrapping
+from kuberemedy.inputs.pastes import blocks, characters, hosts, margins, wrapping
 from kuberemedy.kube import manifests
 
 _RULESET = re.compile(
@@ -20,9 +20,11 @@ def parts(text: str, name: str, is_log: Callable[[str], bool]) -> list[str]:
     plain = re.sub(r"\r+\n?", "\n", text) if "\r" in text and "\n" not in text else text
     plain = plain.replace("\r\r\n", "\n").replace("\r\n", "\n")
     manifests.require_indentation(plain, name)
+    bare = margins.unquoted(characters.without_html(characters.without_escapes(plain)))
+    if "apiVersion" not in bare and (with_prompts := hosts.as_prompts(bare)) != bare:
+        return [_repaired(with_prompts)]
     if _is_whole_yaml(plain, name) or ("apiVersion" in plain and _CONFLICT.search(plain)):
         return [text if "\n" in text else plain]
-    bare = margins.unquoted(characters.without_html(characters.without_escapes(plain)))
     if margins.has_stamps(bare) and not is_log(bare):
         bare = margins.without_stamps(bare)
     if "\nicmp-block-inversion: " in bare:

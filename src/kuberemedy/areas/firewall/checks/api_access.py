@@ -19,6 +19,7 @@ from kuberemedy.areas.firewall.settings import Settings
 from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.snapshot import ClusterState
+from kuberemedy.core.wording import listed
 
 _VARIABLE = "kuberemedy_load_balancer_cidrs"
 
@@ -48,8 +49,9 @@ def examine(
     )
     for family in sorted({flow.family for flow in servers.values()}):
         for front in (f for f in api_endpoints.fronts(list(checks), family) if not f.holders):
-            if front.failure and not is_explained:
-                result.findings += _still_failing(front, servers)
+            if front.failures and not is_explained:
+                found = [] if front.works else list(_still_failing(front, servers))
+                result.findings += found or _failing_elsewhere(front, servers)
             is_known = settings.load_balancer_cidrs or front.is_seen_on(list(servers))
             if front.works and len(servers) > 1 and not is_known:
                 name = f"the way from the load balancer {front} to each API server"
@@ -112,12 +114,28 @@ def _still_failing(front: Front, servers: Mapping[Node, Flow]) -> Iterator[Findi
                     f"Set {_VARIABLE} to the addresses that it sends from, and run `fix`. If those"
                     " are allowed already, check the load balancer itself.",
                     [
-                        f"A connection through it failed: {front.failure}.",
+                        f"A connection through it failed: {next(iter(front.failures.values()))}.",
                         cite(node, blockages[-1].place, f"blocks {flow.service} for some sources"),
                     ],
                     "error",
                 )
                 yield on_node(node, found)
+
+
+def _failing_elsewhere(front: Front, servers: Mapping[Node, Flow]) -> Iterator[Finding]:
+    """No node's firewall is the cause. With no API server, the load balancer is not either."""
+    if any(flow.ports[0][0] in node.facts.listening for node, flow in servers.items()):
+        who = listed([node.name for node in front.failures]) if front.works else "Nodes"
+        yield finding(
+            "firewall.load-balancer-fails",
+            str(front),
+            f"{who} cannot reach the API server through the load balancer {front}, and will become"
+            " NotReady.",
+            "The nodes' firewalls allow it. Check the load balancer: its own firewall, its listener"
+            " and the health of its backends. Then check the network between it and the nodes.",
+            [f"A connection from {n.name} failed: {why}." for n, why in front.failures.items()],
+            "error",
+        )
 
 
 def _blocked(node: Node, flow: Flow, ruleset: Ruleset, sources: Ranges) -> list[Blockage]:

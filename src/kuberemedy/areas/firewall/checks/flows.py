@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kuberemedy.areas.firewall.checks.evidence import cite, finding
 from kuberemedy.areas.firewall.model import blocking, describe, placeholders, ranges
-from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, Uncertainty
+from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, Uncertainty, is_diverted
+from kuberemedy.areas.firewall.model.cluster.diversions import Diversion
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.firewalld import layout
@@ -94,13 +95,13 @@ def undecided(node: Node, check: Check) -> Finding:
     doubts = dict.fromkeys(doubt for each in check.uncertainties for doubt in each.doubts)
     blockers = dict.fromkeys(place for each in check.uncertainties for place in each.blockers)
     others = [place for place in blockers if place not in {doubt.place for doubt in doubts}]
-    evidence = [cite(node, doubt.place, doubt.reason) for doubt in doubts][:_MOST_CITED]
+    evidence = [cite(node, doubt.place, str(doubt.reason)) for doubt in doubts][:_MOST_CITED]
     evidence += [cite(node, place, "blocks it otherwise") for place in others[-_MOST_CITED:]]
     condition = _condition(first)
     remedy = "Test the flow with a real connection."
     if condition and (variable := placeholders.variable_for(first.segment)):
         remedy = f"Give their addresses with -e {variable}=CIDR, or run with -i INVENTORY."
-    elif node.is_pasted:
+    elif node.is_pasted and not any(isinstance(each.reason, Diversion) for each in doubts):
         remedy = "Give what is missing, or run against the live nodes with -i INVENTORY."
     summary = f"The firewall may block {flow.name} ({flow.service}){condition}."
     return finding("firewall.flow-undecided", flow.subject, summary, remedy, evidence, "unchecked")
@@ -116,7 +117,9 @@ def _by_place(check: Check) -> list[list[Blockage]]:
 
 
 def _what_is_blocked(blockages: list[Blockage]) -> str:
-    segment = blockages[0].segment
+    segment, outcome, _ = blockages[0]
+    if is_diverted(outcome):
+        return str(outcome.doubt)
     stages = {"first": "it", "reply": "the replies", "later": "all but the first packet"}
     text = f"blocks {stages[segment.stage]}"
     if peers := _peers(blockages):
@@ -130,9 +133,8 @@ def _what_is_blocked(blockages: list[Blockage]) -> str:
 def _peers(blockages: list[Blockage]) -> Ranges:
     """Empty if the peers are pods, or are not known."""
     segment = blockages[0].segment
-    kind, way = segment.flow.kind, (segment.stage, segment.role)
-    are_pods = kind == "pod-to-pod" or (kind, segment.role) == ("pod-to-node", "receiver")
-    if are_pods or segment.peer_field in segment.unstated:
+    way = segment.stage, segment.role
+    if segment.are_peers_pods or segment.peer_field in segment.unstated:
         return ()
     alike = [each for each in blockages if (each.segment.stage, each.segment.role) == way]
     return segment.peers_in(union(each.outcome.packets for each in alike))
@@ -146,7 +148,7 @@ def _condition(uncertainty: Uncertainty) -> str:
     if segment.peer_field not in segment.unstated or not peers or not excluded:
         return ""
     who = "the control plane is" if segment.peer_group == "control-plane" else "the other nodes are"
-    who = "the pods are" if flow.kind.startswith("pod") else who
+    who = "the pods are" if flow.is_from_pods or segment.are_peers_pods else who
     if ranges.size(peers) < ranges.size(excluded):
         return f": it passes only if {who} in {describe.addresses(peers, flow.family, most=4)}"
     return f": it is blocked if {who} in {describe.addresses(excluded, flow.family, most=4)}"

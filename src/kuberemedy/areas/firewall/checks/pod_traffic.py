@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kuberemedy.areas.firewall.checks.evidence import cite, finding
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster import network, segments
+from kuberemedy.areas.firewall.model.cluster import detection, network, segments
 from kuberemedy.areas.firewall.model.cluster.checks import Check, check
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
@@ -33,7 +33,7 @@ def unchecked(
     checked = {each.flow.family for each in checks if each.flow.kind == "pod-to-pod"}
     if found.plugin is None or not found.is_overlay_known:
         forwarded = [_forwarded(family, found) for family in {*nodes, *found.pods} - checked]
-        has_pods = bool(found.plugin) or network.forwards_for_pods(node)
+        has_pods = bool(found.plugin) or detection.forwards_for_pods(node)
         is_hidden = has_pods and not found.is_overlay_known
         between = [_between(node, family, nodes[family]) for family in nodes if is_hidden]
         if evidence := _blockers(node, [*forwarded, *between]):

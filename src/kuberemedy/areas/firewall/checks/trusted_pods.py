@@ -60,7 +60,8 @@ def _commands(checks: Sequence[Check], network: str) -> Iterator[str]:
         if (flow.kind, flow.family) == ("pod-to-node", family) and not flow.is_to_services
         for span in fields.ports_text(flow.ports).split(",")
     )
-    to_services = (s for c in checks for s in c.segments if c.flow.is_to_services)
+    to_node = (each for each in checks if each.flow.kind == "pod-to-node")
+    to_services = (s for c in to_node for s in c.segments if c.flow.is_to_services)
     addresses = (s.packets.values(DST[family]) for s in to_services if s.flow.family == family)
     needed += (Match(family, network, to) for to in fields.cidrs(ranges.union(addresses), family))
     rules = [*(each.rule("accept") for each in needed), rich_rules.closing_rule(network, family)]

@@ -71,6 +71,8 @@ class Host:
     strays: PacketSet = NONE
     # The packets are all possible packets, and earlier hooks may have done anything to them.
     any_packet: bool = False
+    # Its open TCP ports. Empty if they are not known.
+    listening: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

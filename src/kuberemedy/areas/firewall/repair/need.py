@@ -50,14 +50,14 @@ class Addresses:
 
     def is_unknown(self, segment: Segment, field: Field) -> bool:
         """Whether it is not known which addresses one end of a segment may have."""
-        are_pods = segment.flow.kind == "pod-to-pod" and segment.flow.family in self.pods
-        return field in segment.unstated and not are_pods
+        are_known = segment.flow.family in self.pods and _holds_pods(segment, field)
+        return field in segment.unstated and not are_known
 
     def with_future_peers(self, segment: Segment, field: Field, values: Ranges) -> Ranges:
         """Adds to one end of a segment the addresses that new pods and nodes will have."""
         flow = segment.flow
         pods = self.pods.get(flow.family, ())
-        if flow.kind == "pod-to-pod":
+        if _holds_pods(segment, field):
             return pods
         if flow.is_to_services and field is not segment.peer_field:
             return ranges.union([values, self.services.get(flow.family, ())])
@@ -67,6 +67,14 @@ class Addresses:
             return values
         stated = self.stated[flow.family][segment.peer_group]
         return ranges.union([values, tuple(n for n in stated if ranges.intersect((n,), values))])
+
+
+def _holds_pods(segment: Segment, field: Field) -> bool:
+    """Whether only pods are at this end. A pod that calls a node may arrive masqueraded."""
+    flow = segment.flow
+    if (field is SRC[flow.family]) == (segment.stage == "reply"):
+        return flow.is_to_pods
+    return flow.kind in ("pod-to-pod", "pod-to-service")
 
 
 def at_hook(
@@ -99,11 +107,10 @@ def _service(segment: Segment) -> PacketSet:
         messages = ranges.merge((kind << 8, kind << 8 | 255) for kind in fields.NEIGHBOUR_MESSAGES)
         return packets & where(fields.ICMP_TYPE, messages)
     if segment.stage == "reply":
-        return (
-            packets
-            & where(SPORT, flow.ports)
-            & where(CT_STATE, ranges.of(fields.CtState.ESTABLISHED))
-        )
+        packets &= where(CT_STATE, ranges.of(fields.CtState.ESTABLISHED))
+        return packets if flow.is_to_pods else packets & where(SPORT, flow.ports)
+    if flow.is_to_pods:
+        return packets
     ports = ranges.union([flow.ports, segment.packets.values(DPORT)])
     return packets & where(DPORT, ports)
 

@@ -146,7 +146,7 @@ def needed(
         any_message = Opening(f"kuberemedy: {flow.name}", family, protocol=flow.protocol)
         return [replace(any_message, icmp_type=kind) for kind in fields.NEIGHBOUR_MESSAGES]
 
-    is_pods = flow.kind != "node" and "FORWARD" in segment.hooks
+    is_pods = not flow.is_between_nodes and "FORWARD" in segment.hooks
     # After DNAT, the destination is no longer the one that was sent to.
     is_both = is_pods or flow.is_to_services or (names_both_ends and not outcome.state.dnat)
     named = [end for end in (SRC[family], DST[family]) if is_both or end is segment.peer_field]

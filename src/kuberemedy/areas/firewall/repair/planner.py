@@ -97,7 +97,7 @@ class Planner:
         raise CannotRepairError("No small change to the rules lets this flow pass.")
 
     def _patches(self, block: Block, *, may_move: bool) -> list[Patch]:
-        needed, for_pods = block.openings, block.flow.kind != "node"
+        needed, for_pods = block.openings, not block.flow.is_between_nodes
         if self.firewalld and (patches := self.firewalld.patches(block)):
             return [_with_placeholders(patch, needed) for patch in patches]
         by_ufw = ufw.insertion_point(block.outcome, needed, for_pods=for_pods)
@@ -114,7 +114,7 @@ class Planner:
         """The operator's unreachable ACCEPTs for just this service, each with its new texts."""
         segment, flow, family = block.blockages[0].segment, block.flow, block.family
         is_inbound = (segment.stage, segment.hooks[-1]) == ("first", "INPUT")
-        if flow.name == NEIGHBOURS or flow.protocol is None or not is_inbound:
+        if flow.name == NEIGHBOURS or flow.protocol is None or flow.is_to_pods or not is_inbound:
             return
         blocked = (c.flow for c in self.checks if c.blockages and c.flow.kind != "nodeport")
         needed = ranges.union(

@@ -48,7 +48,8 @@ def assess(repair: Repair, checks: Sequence[Check], known: Addresses) -> None:
                 exposures += _exposure(gained, family, known)
     if not known.is_plugin_known and _may_override_policy(repair):
         risks.append("The network plugin is not known, so this may override NetworkPolicy.")
-    if repair.flow.is_to_services and not _refuses_other_ports(repair.before):
+    is_ipvs = repair.flow.is_to_services and repair.flow.kind == "pod-to-node"
+    if is_ipvs and not _refuses_other_ports(repair.before):
         risks.append("Pods can then reach the node's own ports too, at any Service's address.")
     if repair.is_wide and not exposures:
         risks.append(f"It allows more than {repair.flow.name} needs.")
@@ -135,4 +136,4 @@ def _may_override_policy(repair: Repair) -> bool:
 
 def _forwards_for_pods(repair: Repair) -> bool:
     is_forwarded = any("FORWARD" in each.segment.hooks for each in repair.checks[0].blockages)
-    return is_forwarded and repair.flow.kind.startswith("pod")
+    return is_forwarded and repair.flow.has_pods

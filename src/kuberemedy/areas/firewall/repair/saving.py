@@ -147,7 +147,7 @@ def _blocker(boot: Ruleset, repair: Repair, *sources: str) -> Place | None:
 
 def _for_saved_table(patch: Patch, blockages: list[Blockage], repair: Repair) -> Patch:
     """The same patch, at the first block of the same chain in the saved table."""
-    family, for_pods, indexes = repair.flow.family, repair.flow.kind != "node", []
+    family, for_pods, indexes = repair.flow.family, not repair.flow.is_between_nodes, []
     for segment, outcome, place in blockages:
         by_ufw = ufw.insertion_point(outcome, patch.openings, for_pods=for_pods)
         _, chain, index = by_ufw or placement.insertion_point(outcome, for_pods=for_pods)

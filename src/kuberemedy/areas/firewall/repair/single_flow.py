@@ -4,7 +4,7 @@ from typing import Any
 
 from kuberemedy.areas.firewall.checks.flows import blocked_key
 from kuberemedy.areas.firewall.model import fields
-from kuberemedy.areas.firewall.model.cluster import flows
+from kuberemedy.areas.firewall.model.cluster import extra_flows, flows
 from kuberemedy.areas.firewall.settings import ExtraFlow
 from kuberemedy.core.errors import InputError
 
@@ -29,7 +29,9 @@ def variables(
         raise InputError("sources takes one or more networks, all of one IP version.")
     family = families.pop()
     name = f"{name}-flow" if name in flows.PROBLEMS else name
-    checked = flows.extra_flow(ExtraFlow(name=name, protocol=protocol, ports=[*ports]), family)
+    checked = extra_flows.extra_flow(
+        ExtraFlow(name=name, protocol=protocol, ports=[*ports]), family
+    )
     flow = {"name": name, "protocol": protocol, "ports": ports, "from": sources}
     given = {
         "kuberemedy_cni": "none",

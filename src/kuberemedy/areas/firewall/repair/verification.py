@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import describe, fields, marks, ranges
-from kuberemedy.areas.firewall.model.cluster import pod_chains, segments
+from kuberemedy.areas.firewall.model.cluster import fleet, pod_chains, segments
 from kuberemedy.areas.firewall.model.cluster.checks import (
     PASS_OR_BLOCK,
     Blockage,
@@ -14,7 +14,6 @@ from kuberemedy.areas.firewall.model.cluster.checks import (
 )
 from kuberemedy.areas.firewall.model.cluster.flows import (
     ENDPOINT,
-    LOOPBACK,
     NEIGHBOURS,
     OVERLAYS,
     Flow,
@@ -142,6 +141,12 @@ class Verifier:
             return
         sample = blocked.sample()
         protocol, port, address = sample[PROTOCOL], sample.get(DPORT, 0), sample[DST[family]]
+        if flow.kind == "pod-to-service":
+            # The new rule is for every protocol, and comes before any NetworkPolicy.
+            target = End(node, address, name="a Service")
+            for source in senders[:1]:
+                yield _probe(flow, source, target, fields.UDP, port, arrives_here=False), []
+            return
         if not flow.is_to_services:
             way = node.routing.ways_to(ranges.of(address), family)[0]
             senders = [End(node, flow.source_of(node, way.source))]
@@ -200,7 +205,8 @@ class Verifier:
         peers = self._peers[checked, segment.role]
         for other in self._others(node, flow, is_receiver):
             needs = self._needs(node, other, flow, is_receiver)
-            if needs is None or (other is node and flow.kind == "node" and not flow.with_itself):
+            is_with_others = flow.kind in ("node", "node-to-pod") and not flow.with_itself
+            if needs is None or (other is node and is_with_others):
                 continue
             pair = (other, node) if is_receiver else (node, other)
             for source, target in self._ends(flow, *pair):
@@ -218,7 +224,7 @@ class Verifier:
 
     def _others(self, node: Node, flow: Flow, is_receiver: bool) -> Iterator[Node]:
         """Probing from few nodes keeps the calls few, and the control plane probes anyway."""
-        if flow.name == LOOPBACK and flow.bound:
+        if flow.stays_on_the_node:
             yield node
             return
         if (flow, is_receiver) not in self._orders:
@@ -260,9 +266,9 @@ class Verifier:
                     (b.segment.role == "receiver") != is_receiver for b in checked.blockages
                 )
                 is_carrier = (
-                    flow.kind == "pod-to-pod"
+                    flow.is_to_pods
                     and other is not node
-                    and (each.kind == "pod-to-pod" or each.name in OVERLAYS)
+                    and (each.kind == flow.kind or each.name in OVERLAYS)
                 )
                 is_carrier |= (each.name, flow.family) == (NEIGHBOURS, 6) and end is not node
                 # A masqueraded pod arrives as its node, so it needs the node's flow too.
@@ -284,10 +290,13 @@ class Verifier:
             # Only the node that has a virtual IP now can be reached at it.
             own = ranges.union([receiver.routing.local(family), fields.MULTICAST[family]])
             targets = [End(receiver, low) for low, _ in ranges.intersect(flow.shared, own)]
-        if flow.kind == "pod-to-pod":
+        if flow.is_to_pods:
             targets = self._pods(receiver, family)
         for target in targets:
-            if flow.kind != "node":
+            if flow.is_to_pods and not flow.is_from_pods:
+                route = sender.routing.route_to(target.address, family)
+                yield End(sender, fleet.source_by(sender, route, family)), target
+            elif not flow.is_between_nodes:
                 yield from ((pod, target) for pod in self._pods(sender, family) if pod != target)
             elif sender is receiver:
                 yield target, target
@@ -309,7 +318,7 @@ class Verifier:
         for node in dict.fromkeys([source.node, target.node]):
             if self._nodes[node].ruleset is None:
                 return False
-            if flow.kind == "node" or (flow.kind == "pod-to-node" and node is not source.node):
+            if flow.is_between_nodes or (flow.kind == "pod-to-node" and node is not source.node):
                 continue
             walk = self._walk(node, flow, source, target, first_packets(protocol, ranges.of(port)))
             if walk is None:

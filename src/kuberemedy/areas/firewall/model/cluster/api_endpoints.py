@@ -42,19 +42,24 @@ class Front:
         return f"{self.host}:{self.port}" if self.family == 4 else f"[{self.host}]:{self.port}"
 
     @property
-    def _results(self) -> list[dict[str, str]]:
+    def _results(self) -> dict[Node, dict[str, str]]:
         key = _handshake("", self.host, self.port).key
-        return [user.probes[key] for user in self.users if "state" in user.probes.get(key, {})]
+        return {n: n.probes[key] for n in self.users if "state" in n.probes.get(key, {})}
 
     @property
     def works(self) -> bool:
         """Whether an API server answered through it."""
-        return any(result["state"] == "passed" for result in self._results)
+        return any(result["state"] == "passed" for result in self._results.values())
 
     @property
-    def failure(self) -> str:
-        """Empty if it works, or was not tried."""
-        return "" if self.works else next((result["detail"] for result in self._results), "")
+    def failures(self) -> dict[Node, str]:
+        """Why it failed for each node. Some load balancers never serve their own backends."""
+        failed = {
+            n: each["detail"] for n, each in self._results.items() if each["state"] != "passed"
+        }
+        return {
+            n: why for n, why in failed.items() if not (self.works and "control-plane" in n.roles)
+        }
 
     def is_seen_on(self, servers: Sequence[Node]) -> bool:
         """Whether an API server has a connection from this very address."""

@@ -4,12 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kuberemedy.areas.firewall.model import marks
+from kuberemedy.areas.firewall.model import blocking, marks, ranges
+from kuberemedy.areas.firewall.model.cluster import diversions
 from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import iptables_name
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
-from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, union
+from kuberemedy.areas.firewall.model.conditions import Header
+from kuberemedy.areas.firewall.model.fields import DPORT
+from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, intersection, union, where
 from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset
+from kuberemedy.areas.firewall.model.shadow import everything_matched, verdict_of
 from kuberemedy.areas.firewall.model.state import Mark, State
 from kuberemedy.areas.firewall.model.verdict import Judgement, judge
 from kuberemedy.areas.firewall.model.walk import Doubt, Outcome, Walk
@@ -58,7 +62,9 @@ def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
     result = Check(segments[0].flow, segments, [], [])
     for segment in segments:
         walk = walked(ruleset, segment, segment.packets)
-        outcomes = [outcome for outcome in walk.outcomes if _counts(outcome, segment)]
+        outcomes = [o for o in diversions.applied(walk, segment) if _counts(o, segment)]
+        if segment.flow.kind == "pod-to-service":
+            outcomes = [o for o in outcomes if not _is_endpoints_fault(ruleset, o, segment)]
         judgement = judge(walk, PASS_OR_BLOCK, outcomes)
         stopped = [(o, o.place) for o in outcomes if o.verdict in PASS_OR_BLOCK[1] and o.place]
         blocked = judgement.certain[1]
@@ -68,12 +74,36 @@ def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
             if packets := outcome.packets & blocked:
                 found.insert(0, Blockage(segment, outcome._replace(packets=packets), place))
                 blocked -= packets.ignoring(segment.unstated)
+        if found and len(stopped) > 1 and segment.peer_field in segment.unstated:
+            found[:0] = _above_an_accept(segment, stopped, found)
         result.blockages.extend(found)
         if judgement.undecided and not _depends_on_hop_limit(segment, judgement):
             passing = union(o.packets for o in outcomes if o.verdict == "accept")
             blockers = tuple(place for o, place in stopped if o.packets & judgement.undecided)
             result.uncertainties.append(Uncertainty(segment, judgement.doubts, passing, blockers))
     return result
+
+
+def _above_an_accept(
+    segment: Segment, stopped: list[tuple[Outcome, Place]], found: list[Blockage]
+) -> list[Blockage]:
+    """The rule that takes all the packets of an ACCEPT for this port and some peers.
+
+    The peers' addresses are not known, but that ACCEPT shows where they most likely are.
+    """
+    blocked = union(each.outcome.packets for each in found).ignoring(segment.unstated)
+    for table, chain in dict.fromkeys((p.table, p.chain) for _, p in stopped if p.position):
+        for position, rule in enumerate(table.chains[chain].rules, 1):
+            tests = {c.field: c.values for c in rule.meaning.conditions if isinstance(c, Header)}
+            names_the_port = ranges.intersect(tests.get(DPORT, ()), segment.flow.ports)
+            if not (names_the_port and segment.peer_field in tests):
+                continue
+            meant = everything_matched(rule, segment.flow.family) & segment.packets & blocked
+            if meant and verdict_of(Place(table, chain, position)) == "accept":
+                for outcome, place in stopped:
+                    if not meant - outcome.packets and all(b.place != place for b in found):
+                        return [Blockage(segment, outcome._replace(packets=meant), place)]
+    return []
 
 
 def _depends_on_hop_limit(segment: Segment, judgement: Judgement) -> bool:
@@ -105,10 +135,35 @@ def walked(ruleset: Ruleset, segment: Segment, packets: PacketSet) -> Walk:
     return walk.follow(packets, segment.hooks, state)
 
 
+def _is_endpoints_fault(ruleset: Ruleset, outcome: Outcome, segment: Segment) -> bool:
+    """Whether the rule also stops a packet that is sent straight to the Service's endpoint.
+
+    The flows to pods and to the API server judge such a rule, and they know the real devices.
+    """
+    place = outcome.place
+    if outcome.verdict == "accept" or place is None or is_diverted(outcome):
+        return False
+    if not outcome.state.dnat:
+        # It was not translated, so it is past kube-proxy's rules unless it was stopped before them.
+        return blocking.base_chain(outcome).hook not in ("INGRESS", "PREROUTING")
+    new = dict(outcome.state.rewritten)
+    direct = intersection([outcome.packets.ignoring(new), *(where(*each) for each in new.items())])
+    outcomes = walked(ruleset, segment, direct).outcomes
+    return any(each.place == place and each.verdict != "accept" for each in outcomes)
+
+
+def is_diverted(outcome: Outcome) -> bool:
+    """Whether its rule sends the packets astray, and does not drop them."""
+    return isinstance(outcome.doubt, diversions.Diversion)
+
+
 def _counts(outcome: Outcome, segment: Segment) -> bool:
-    is_between_nodes = segment.flow.kind == "node"
+    if is_diverted(outcome):
+        return True
+    is_between_nodes = segment.flow.is_between_nodes
     address_is_known = is_between_nodes and bool(segment.host.local_sources)
-    if outcome.state.dnat and not address_is_known and segment.flow.kind != "nodeport":
+    expects_dnat = segment.flow.kind in ("nodeport", "pod-to-service")
+    if outcome.state.dnat and not (address_is_known or expects_dnat):
         return False  # We had to try many addresses, and this one belongs to a Service.
     if outcome.verdict == "accept" or outcome.place is None or address_is_known:
         return True

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import msgspec
 
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster import counters, segments
+from kuberemedy.areas.firewall.model.cluster import counters, fleet, segments, services
 from kuberemedy.areas.firewall.model.cluster.flows import Flow, stated_networks
 from kuberemedy.areas.firewall.model.cluster.network import Network, local_pods
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.partitions import AddressPartition, named_by
+from kuberemedy.areas.firewall.model.cluster.pod_addresses import distinct
 from kuberemedy.areas.firewall.model.cluster.routes import Way
 from kuberemedy.areas.firewall.model.fields import DPORT, DST
 from kuberemedy.areas.firewall.model.packets import ALL, PacketSet, union, where
@@ -168,7 +169,7 @@ class Equivalence:
             tuple(node in ends for ends in self._ends),
             tuple(self._routes[node]),
             tuple((family, node.main_device(family)) for family in node.address),
-            segments.layout_of(node, self._network, self._flows),
+            fleet.layout_of(node, self._network, self._flows),
             any(name.startswith("cali") for name in links),
         )
 
@@ -180,7 +181,7 @@ class Equivalence:
             named = (each for ruleset in rulesets for each in named_by(ruleset, family, sent))
             return [self._partition[family], AddressPartition(named)]
 
-        of_pods = [flow for flow in self._flows if flow.kind.startswith("pod")]
+        of_pods = [flow for flow in self._flows if flow.has_pods]
         views = {f: (partitions(f, self._flows), partitions(f, of_pods)) for f in same[0].address}
         return grouping.by(
             same, lambda node: tuple(own.key(*views[f]) for f, own in self._own[node].items())
@@ -189,7 +190,10 @@ class Equivalence:
     def _sent(self, flow: Flow) -> PacketSet:
         """A superset of the first packets that the flow's check and its repair follow."""
         family = flow.family
-        if flow.protocol is None:
+        if flow.kind == "pod-to-service":
+            sampled = (s for n in distinct(flow.senders) for s in services.samples(n, family))
+            return where(DST[family], ranges.of(*(each.address for each in sampled)))
+        if flow.protocol is None or flow.is_to_pods:
             to = self._network.services if flow.is_to_services else self._network.pods
             return where(DST[family], to.get(family, ()))
         packets = where(fields.PROTOCOL, ranges.of(flow.protocol))

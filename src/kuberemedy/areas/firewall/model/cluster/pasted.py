@@ -8,7 +8,13 @@ from itertools import islice
 from pathlib import PurePath
 
 from kuberemedy.areas.firewall.model import fields, ranges, shadow
-from kuberemedy.areas.firewall.model.cluster import flows, segments
+from kuberemedy.areas.firewall.model.cluster import (
+    extra_flows,
+    flows,
+    pod_segments,
+    required,
+    segments,
+)
 from kuberemedy.areas.firewall.model.cluster.checks import walked
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
@@ -100,7 +106,7 @@ class PastedNode:
         return [
             segment
             for family in self.families
-            for flow in flows.wanted(list(self._flows(family)), self._settings)
+            for flow in required.wanted(list(self._flows(family)), self._settings)
             for segment in self._segments(replace(flow, family=family))
         ]
 
@@ -177,27 +183,39 @@ class PastedNode:
         yield from served
         if not as_server:
             yield Flow("api-server", TCP, ranges.of(self._ports["api-server"]), me, me)
-        for flow in flows.plugin_flows(me, self._network):
+        for flow in required.plugin_flows(me, self._network):
             if (flow.name, family) != ("ipip", 6):
                 yield flow
         if self._network.has_pods:
-            yield flows.between_pods(me)
+            yield required.between_pods(me)
         if family in self._network.pods or (self._network.has_pods and not self._network.pods):
-            yield from flows.from_pods(served, me, self._settings)
-            yield from flows.to_services(me, family)
-        yield from flows.nodeports(me, self._settings, family)
+            yield from required.from_pods(served, me, self._settings)
+            yield from self._of_services_and_pods(family)
+        yield from required.nodeports(me, self._settings, family)
         for extra in self._settings.extra_flows:
             yield from self._extra(extra, family)
 
+    def _of_services_and_pods(self, family: int) -> Iterator[Flow]:
+        me, network = [self._node], self._network
+        for flow in required.to_services(me, network, family):
+            if flow.kind == "pod-to-node" or family in network.pods:
+                yield flow
+        if family in network.pods:
+            yield from required.to_pods(me, network, family)
+            servers = flows.stated_networks(self._settings, family)["control-plane"]
+            # Through a tunnel, the control plane sends from an address of the pod network.
+            if servers and network.plugin and not network.tunnels:
+                yield replace(required.from_control_plane([], me), outside=servers)
+
     def _extra(self, extra: ExtraFlow, family: int) -> Iterator[Flow]:
-        sources, me = flows.as_list(extra.sources), [self._node]
+        sources, me = extra_flows.as_list(extra.sources), [self._node]
         cidrs = [each for each in sources if re.fullmatch(r"[\d.]+(/\d+)?|.*:.*", each)]
         outside = fields.networks(cidrs, family)
-        flow = replace(flows.extra_flow(extra, family), receivers=me, outside=outside)
+        flow = replace(extra_flows.extra_flow(extra, family), receivers=me, outside=outside)
         if sources != ["pods"]:
             yield flow
         if "pods" in sources:
-            yield flows.extra_from_pods(flow, me)
+            yield extra_flows.extra_from_pods(flow, me)
 
     def _segments(self, flow: Flow) -> Iterator[Segment]:
         family = flow.family
@@ -208,8 +226,8 @@ class PastedNode:
         nodes = stated["nodes"] or anywhere
         host = Host(family, (), nodes, reverse_path_holds=True)
         here, main = Endpoint(nodes), segments.devices(None)
-        if flow.kind.startswith("pod"):
-            yield from segments.of_pasted_pods(flow, self._node, self._network, host, here)
+        if flow.has_pods:
+            yield from pod_segments.of_pasted_pods(flow, self._node, self._network, host, here)
             return
         if flow.kind == "nodeport":
             cluster = ranges.union([pods, stated["nodes"]])

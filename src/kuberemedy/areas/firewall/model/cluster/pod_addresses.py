@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from kuberemedy.areas.firewall.model import fields, ranges
+from kuberemedy.areas.firewall.model.cluster import services
 from kuberemedy.areas.firewall.model.cluster.nodes import K3S, Node
 from kuberemedy.areas.firewall.model.cluster.routes import (
     IPVS_DEVICE,
@@ -65,8 +66,13 @@ def of_services(nodes: Sequence[Node]) -> ByFamily:
     return _first(flags) or {
         family: values
         for family in (4, 6)
-        if (values := ranges.union(cluster_ips(node, family) for node in distinct(nodes)))
+        if (values := ranges.union(_in_use(node, family) for node in distinct(nodes)))
     }
+
+
+def _in_use(node: Node, family: int) -> Ranges:
+    translated = services.translated(node.ruleset, family) if node.ruleset else []
+    return cluster_ips(node, family) or ranges.of(*(each.address for each in translated))
 
 
 def service_ports(node: Node, family: int) -> list[tuple[int, int, int]]:

@@ -33,7 +33,7 @@ class Arrivals(NamedTuple):
 
 
 def arrivals(node: Node, checks: Sequence[Check], pods: Ranges, family: int) -> Arrivals:
-    flows = (each for each in checks if each.flow.kind.startswith("pod"))
+    flows = (each for each in checks if each.flow.is_from_pods)
     first = [
         segment
         for each in flows

@@ -9,12 +9,12 @@ from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
 from kuberemedy.areas.firewall.model.conditions import MarkIs
-from kuberemedy.areas.firewall.model.fields import SRC
+from kuberemedy.areas.firewall.model.fields import IN, SRC
 from kuberemedy.areas.firewall.model.firewalld import layout, pod_access
 from kuberemedy.areas.firewall.model.firewalld.config import Configuration, DirectItem
 from kuberemedy.areas.firewall.model.firewalld.layout import LOWEST_PRIORITY, TRUSTED, Owner
 from kuberemedy.areas.firewall.model.firewalld.rich_rules import Match
-from kuberemedy.areas.firewall.model.packets import PacketSet, union
+from kuberemedy.areas.firewall.model.packets import PacketSet, union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers.rules import make_rule
 from kuberemedy.areas.firewall.model.ruleset import Ruleset, Table
@@ -23,7 +23,7 @@ from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.model.walk import Outcome
 from kuberemedy.areas.firewall.repair import placement
 from kuberemedy.areas.firewall.repair.firewalld import pod_zone
-from kuberemedy.areas.firewall.repair.firewalld.pod_zone import POLICY_HOLDS, PodZone
+from kuberemedy.areas.firewall.repair.firewalld.pod_zone import CONTROL_PLANE, POLICY_HOLDS, PodZone
 from kuberemedy.areas.firewall.repair.openings import Opening
 from kuberemedy.areas.firewall.repair.patches import Edit, Patch, Request
 from kuberemedy.areas.firewall.repair.placement import CannotRepairError
@@ -67,7 +67,7 @@ class Block:
 
     @property
     def is_of_pods(self) -> bool:
-        return self.flow.kind.startswith("pod") and bool(self.pods)
+        return self.flow.has_pods and bool(self.pods)
 
     def is_fixed_by(self, patch: Patch) -> bool:
         after = patch.applied()
@@ -102,7 +102,7 @@ class FirewalldPlanner:
         if base.hook == "FORWARD" and not block.table.is_native:
             return [self._direct_forwarding(block)]
         if base.hook == "FORWARD" and block.is_of_pods:
-            return self._in_a_policy(block) or self._pod_zone(block).patches()
+            return self._in_a_policy(block) or self._zone_of_senders(block).patches()
         raise CannotRepairError(
             f"firewalld cannot be changed to get past {place} without a reload."
         )
@@ -182,16 +182,25 @@ class FirewalldPlanner:
         from_pods = [
             Opening(pod_zone.LABEL, block.family, n) for n in fields.cidrs(block.pods, block.family)
         ]
+        note = "Pods can now reach all that this node forwards to, but no port of its own."
+        openings, notes = (from_pods, [note]) if block.flow.is_from_pods else (block.openings, [])
         for owner in dict.fromkeys(self._owners_met(block, block.packets, "FWD_")):
             if owner.kind == "policy" and not owner.name.startswith(_OTHER_PROGRAMS_POLICIES):
-                patch = self._rich_rules(block, owner, from_pods)
+                patch = self._rich_rules(block, owner, openings)
                 if patch.request and block.is_fixed_by(patch):
-                    note = (
-                        "Pods can now reach all that this node forwards to, but no port of its own."
-                    )
-                    request = replace(patch.request, notes=[note], details=[POLICY_HOLDS])
+                    request = replace(patch.request, notes=notes, details=[POLICY_HOLDS])
                     return [replace(patch, request=request)]
         return []
+
+    def _zone_of_senders(self, block: Block) -> PodZone:
+        """Without a tunnel, the control plane sends to pods from outside the pod network."""
+        source = SRC[block.family]
+        senders = ranges.subtract(block.packets.values(source), block.pods)
+        if block.flow.is_from_pods or not senders:
+            return self._pod_zone(block)
+        packets = where(source, senders) & where(IN, block.packets.values(IN)) & pod_access.NEW
+        arrivals = pod_access.Arrivals(packets, identifies_local_pods=True)
+        return PodZone(self.node, block.table, block.family, senders, arrivals, CONTROL_PLANE)
 
     def _pod_zone(self, block: Block) -> PodZone:
         arrivals = pod_access.arrivals(self.node, self.checks, block.pods, block.family)

@@ -36,6 +36,7 @@ from kuberemedy.core.wording import listed
 POLICY_HOLDS = "NetworkPolicy still holds: the network plugin's own rules drop what it denies."
 LABEL = "kuberemedy: pods"
 _BOUND = f"{LABEL} in {TRUSTED}"
+CONTROL_PLANE = "control-plane nodes"
 _MOST_NAMED = 8
 
 
@@ -56,6 +57,8 @@ class PodZone:
     family: int
     all_pods: Ranges
     arrivals: Arrivals
+    # Who has the addresses, for the messages.
+    who: str = "pods"
 
     @property
     def running(self) -> Configuration | None:
@@ -88,8 +91,8 @@ class PodZone:
             reached = self._on_every_device
         else:
             risks.append(
-                f"It opens every port of this node to pods, and to all else in {pods}. Before"
-                " firewalld 0.7, no rich rule can close them again."
+                f"It opens every port of this node to {self.who}, and to all else in {pods}."
+                " Before firewalld 0.7, no rich rule can close them again."
             )
             summary += ", with every port open to it"
             request = Request(summary, bind, details=[POLICY_HOLDS], risks=risks)
@@ -248,17 +251,20 @@ class PodZone:
 
     def _notes(self) -> tuple[list[str], list[str]]:
         """What the operator must know, and the details."""
-        notes = []
+        notes, who = [], self.who
         if old := listed(zone for zone in self._access.zones if zone != TRUSTED):
-            notes.append(f"From now on, open ports for pods in the zone {TRUSTED}, not in {old}.")
+            notes.append(f"From now on, open ports for {who} in the zone {TRUSTED}, not in {old}.")
+        if who == CONTROL_PLANE:
+            notes.append("They can then reach all that this node forwards to, and not only pods.")
         if self._access.by_device:
             notes.append(
-                "Some ports were open to pods on some interfaces only. A rich rule names no"
+                f"Some ports were open to {who} on some interfaces only. A rich rule names no"
                 " interface, so they are now open to the same addresses on all interfaces."
             )
         if kept := self._named(self._access.everything & rich_rules.expressible(self.family)):
-            return notes, [f"Pods can still reach {kept} on this node. The rest stays closed."]
-        return notes, ["This node's ports stay closed to pods."]
+            rest = "The rest stays closed."
+            return notes, [f"{who.capitalize()} can still reach {kept} on this node. {rest}"]
+        return notes, [f"This node's ports stay closed to {who}."]
 
     def _risks(self) -> Iterator[str]:
         access, family = self._access, self.family
@@ -266,7 +272,8 @@ class PodZone:
         written = (accepted - denied) & rich_rules.expressible(family)
         wider = (written - access.everything) | access.doubtful
         if wider:
-            yield f"It opens {self._named(wider)} to pods: no rich rule can copy its conditions."
+            why = "no rich rule can copy its conditions"
+            yield f"It opens {self._named(wider)} to {self.who}: {why}."
         if access.by_device and not self.arrivals.identifies_local_pods:
             yield (
                 f"It opens {self._named(access.by_device)} to all pods, though only those behind"
@@ -275,7 +282,8 @@ class PodZone:
         for name, policy in self.running.policies.items() if self.running else ():
             applies = TRUSTED in policy.ingress_zones and "HOST" in policy.egress_zones
             if applies and policy.priority < 0 and policy.may_accept:
-                yield f"Pods will reach all that the policy {name} opens to the zone {TRUSTED}."
+                opened = f"all that the policy {name} opens to the zone {TRUSTED}"
+                yield f"{self.who.capitalize()} will reach {opened}."
 
     def _refuse_losses(self) -> None:
         """From firewalld 2, a policy that names the pods' old zone stops applying to them."""
@@ -298,8 +306,8 @@ class PodZone:
             for end, zones in ends.items():
                 if {*zones} & {*self._access.zones} and TRUSTED not in zones:
                     raise CannotRepairError(
-                        f"In the zone {TRUSTED}, pods would lose what the policy {name} does for"
-                        f" them. Add {TRUSTED} to its {end} zones, and run the fix again."
+                        f"In the zone {TRUSTED}, {self.who} would lose what the policy {name} does"
+                        f" for them. Add {TRUSTED} to its {end} zones, and run the fix again."
                     )
 
     def _unbinding(self) -> tuple[list[Edit], list[str]]:
@@ -318,8 +326,8 @@ class PodZone:
                     risks.append(f"It takes {source} out of the zone {name}, where someone put it.")
                 elif (zone.ingress_priority, name) < (trusted.ingress_priority, TRUSTED):
                     raise CannotRepairError(
-                        f"The pods' addresses fall in {source}, a source of the zone {name}, which"
-                        " does not forward them. Give that zone a policy that accepts them, or"
-                        " narrow its source."
+                        f"The {self.who}' addresses fall in {source}, a source of the zone {name},"
+                        " which does not forward them. Give that zone a policy that accepts them,"
+                        " or narrow its source."
                     )
         return edits, risks

@@ -1,0 +1,60 @@
+"""The Services that kube-proxy's rules translate, in its iptables and nftables modes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from kuberemedy.areas.firewall.model import fields
+from kuberemedy.areas.firewall.model.cluster.nodes import Node
+from kuberemedy.areas.firewall.model.readers.nft import render
+from kuberemedy.areas.firewall.model.ruleset import Ruleset
+
+_DNS = 53
+_RULE = re.compile(
+    r"-d ([\da-f.:]+)(?:/32|/128)? -p (tcp|udp) .*cluster IP.* --dport (\d+) .*-j KUBE-SVC-"
+)
+_ELEMENT = re.compile(r"([\da-f.:]+) \. (tcp|udp|6|17) \. (\d+) : goto service-")
+
+
+class Service(NamedTuple):
+    address: int
+    protocol: int
+    port: int
+
+
+def samples(node: Node, family: int) -> tuple[Service, ...]:
+    """The API server's Service, which has the lowest address, and one each of DNS and the rest."""
+    every = translated(node.ruleset, family) if node.ruleset else []
+    dns = (each for each in every if (each.protocol, each.port) == (fields.UDP, _DNS))
+    last = (each for each in reversed(every) if each.port != _DNS)
+    found = dict.fromkeys(filter(None, [*every[:1], next(dns, None), next(last, None)]))
+    # NodeLocal DNSCache answers at the DNS Service's address. A paste does not show if it runs.
+    return tuple(
+        each
+        for each in found
+        if not (each.port == _DNS and (node.is_pasted or node.routing.holds(each.address, family)))
+    )
+
+
+@lru_cache(8)
+def translated(ruleset: Ruleset, family: int) -> list[Service]:
+    """Each port of each cluster IP that has an endpoint, sorted."""
+    found = []
+    for match in filter(None, _matches(ruleset, family)):
+        with suppress(ValueError):
+            version, ((address, _),) = fields.network(match[1])
+            if version == family:
+                found.append(Service(address, fields.protocol(match[2]), fields.port(match[3])))
+    return sorted(found)
+
+
+def _matches(ruleset: Ruleset, family: int) -> Iterator[re.Match[str] | None]:
+    for table in ruleset.tables_of(family):
+        if table.name == "nat" and "KUBE-SERVICES" in table.chains:
+            yield from (_RULE.match(rule.text) for rule in table.chains["KUBE-SERVICES"].rules)
+        elif table.manager == "Kubernetes" and "service-ips" in table.sets:
+            for key, verdict in table.sets["service-ips"].elements:
+                target = next(iter(verdict.values())) or {}
+                yield _ELEMENT.match(f"{render.described(key)} : goto {target.get('target')}")
