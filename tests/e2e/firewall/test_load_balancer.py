@@ -14,7 +14,7 @@ OWN, VIRTUAL = f"{SUBNET}.50", f"{SUBNET}.60"
 
 @pytest.fixture
 def behind(request):
-    """The lab, and a test of whether the worker gets an answer through the load balancer."""
+    """The lab, a test of whether the worker gets an answer, and the load balancer."""
     address = request.param
     with Lab({"control-a": ("kube_control_plane", "etcd"), "worker-b": ("kube_node",)}) as lab:
         server, balancer = ApiServer(lab), lab.add_outsider("balancer", 50)
@@ -34,7 +34,7 @@ def behind(request):
             return lab["worker-b"].run(ask, check=False) == "ok"
 
         wait_for(answers)
-        yield lab, answers
+        yield lab, answers, balancer
 
 
 def run(cli, command, lab, *more):
@@ -43,9 +43,16 @@ def run(cli, command, lab, *more):
 
 @pytest.mark.parametrize("behind", [OWN], indirect=True)
 def test_the_load_balancer_is_allowed_and_the_fix_is_verified_through_it(cli, behind):
-    lab, answers = behind
+    lab, answers, balancer = behind
     healthy = run(cli, "diagnose", lab)
     assert (healthy.code, healthy.json["findings"]) == (0, [])
+    balancer.run("iptables -A INPUT -p tcp --dport 6443 -j DROP")
+    own = run(cli, "diagnose", lab)
+    assert (own.code, [f["id"] for f in own.json["findings"]]) == (
+        1,
+        ["firewall.load-balancer-fails"],
+    )
+    balancer.run("iptables -F INPUT")
     faults.default_deny(lab)
     assert not answers()
     fixed = run(cli, "fix", lab, "--yes")
@@ -58,7 +65,7 @@ def test_the_load_balancer_is_allowed_and_the_fix_is_verified_through_it(cli, be
 @pytest.mark.full
 @pytest.mark.parametrize("behind", [VIRTUAL], indirect=True)
 def test_one_that_sends_from_another_address_is_no_success_until_that_is_given(cli, behind):
-    lab, answers = behind
+    lab, answers, _ = behind
     faults.default_deny(lab)
     before = all_rules(lab)["control-a"]
     failed = run(cli, "fix", lab, "--yes")

@@ -49,6 +49,7 @@ def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
                 far.connect(SERVICE, faults.WEB),
                 far.connect(API_SERVICE, 443),
                 near.connect(API_SERVICE, 443),
+                lab["control-a"].connect(far.address, faults.WEB),
             }
 
         wait_for(lambda: traffic() == {"open"})
@@ -60,6 +61,7 @@ def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
         assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, {"open"})
         assert lab.controller.connect(lab["control-a"].address, 6443) == "dropped"
         assert near.connect(lab["control-a"].address, 10256) == "dropped"
+        assert far.connect(lab["control-a"].address, 10256) == "dropped"
 
         # It is stopped first, so that it cannot write its rules again.
         wipe = "nft flush table ip kube-proxy" if mode == "nftables" else "iptables -t nat -F"
@@ -68,6 +70,56 @@ def test_a_default_deny_firewall_is_fixed_with_no_variable(cli, kind, mode):
         assert far.connect(SERVICE, faults.WEB) != "open"
         errors = [f for f in run(cli, "diagnose", lab).json["findings"] if f["severity"] == "error"]
         assert [(f["host"], f["id"]) for f in errors] == [("worker-b", "firewall.chains-wiped")]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("kind", "mode"), [("routed", "iptables"), full("vxlan", "nftables")])
+def test_rules_that_stop_only_services_or_a_nodes_own_connections(cli, kind, mode):
+    with Lab(TWO_NODES) as lab:
+        pods, server = pod_networks.wire(lab, kind), ApiServer(lab)
+        (control, worker), (near, far) = lab.nodes.values(), pods.values()
+        for pod in (near, far):
+            pod.listen(faults.WEB)
+        proxies.add_service(server, SERVICE, near.address, faults.WEB)
+        proxies.start_kube_proxy(server, mode, pod_networks.POD_CIDR)
+        service, api = (far, SERVICE, faults.WEB), (worker, control.address, 6443)
+        wait_for(lambda: far.connect(*service[1:]) == "open")
+
+        def break_with(node, rule, connection, subject):
+            node.run(f"iptables {rule}")
+            assert connection[0].connect(*connection[1:]) != "open"
+            plan = run(cli, "plan", lab).json
+            errors = {f["subject"]: f for f in plan["findings"] if f["severity"] == "error"}
+            assert rule.rpartition("-j ")[2].split()[0] in str(errors[subject]["evidence"]).replace(
+                "CT --notrack", "NOTRACK"
+            )
+            return plan["steps"]
+
+        for node, rule, connection, subject in (
+            (worker, "-I PREROUTING -t raw -s 10.244.0.0/16 -j NOTRACK", service, "pods/services"),
+            (worker, "-I FORWARD -m conntrack --ctstate DNAT -j DROP", service, "pods/services"),
+            (
+                control,
+                "-I PREROUTING -t nat -p tcp --dport 6443 -j REDIRECT --to-ports 8443",
+                api,
+                "tcp/6443",
+            ),
+        ):
+            assert break_with(node, rule, connection, subject) == []
+            node.run(f"iptables {rule.replace('-I', '-D')}")
+
+        own, other = (worker, far.address, faults.WEB), (near, far.address, faults.WEB)
+        break_with(worker, "-A PREROUTING -t raw -d 10.96.0.0/12 -j DROP", service, "pods/services")
+        break_with(worker, "-A OUTPUT -d 10.244.0.0/16 -j REJECT", own, "node-to-own-pods")
+        worker.run("iptables -A FORWARD -p tcp -m multiport --ports 443,6443 -j ACCEPT")
+        worker.run("iptables -A FORWARD -p udp --dport 53 -j ACCEPT")
+        break_with(worker, "-A FORWARD -j DROP", other, "pod-to-pod")
+        fixed = run(cli, "fix", lab, "--yes", "--allow=firewall.flow-blocked:node-to-own-pods")
+        assert fixed.code == 0
+        for source, *to in (service, own, other, (control, far.address, faults.WEB)):
+            assert source.connect(*to) == "open"
+        verified = {how for change in fixed.json["changes"] for how in change["proofs"].values()}
+        assert not [how for how in verified if "model" in how]
 
 
 @pytest.mark.cluster

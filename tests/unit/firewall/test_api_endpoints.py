@@ -56,10 +56,20 @@ def test_the_variable_replaces_the_guess():
     assert step.effect[0] == "Newly allowed: tcp/6443 from 10.8.0.0/28."
 
 
-def test_a_failure_that_no_flow_explains_is_an_error_only_where_sources_are_limited():
+def test_a_failure_that_no_flow_explains_is_an_error_with_or_without_a_likely_cause():
     rules = table(*BASICS, "-A INPUT -s 10.0.0.0/24 -j ACCEPT", DROP_ALL)
     assert [each.id for each in planned(behind(rules)).errors] == ["firewall.load-balancer-fails"]
-    assert planned(behind("")).findings == []
+    (found,) = planned(behind("")).findings
+    assert (found.id, found.host, found.severity) == ("firewall.load-balancer-fails", None, "error")
+    assert planned(behind("", listening=())).findings == []
+
+
+@pytest.mark.parametrize(("cut_off", "named"), [("other", ["other"]), ("control", [])])
+def test_a_load_balancer_that_fails_for_one_worker_is_an_error(cut_off, named):
+    nodes = behind("", state="passed")
+    for result in (each for each in nodes[cut_off].probes.values() if "state" in each):
+        result["state"] = "failed"
+    assert [each.summary.split()[0] for each in planned(nodes).errors] == named
 
 
 def test_it_waits_for_an_api_server_that_could_answer():

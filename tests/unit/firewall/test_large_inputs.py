@@ -6,7 +6,7 @@ import pytest
 
 from kuberemedy.areas.firewall.analysis import NodeAnalysis
 from kuberemedy.areas.firewall.model import describe, fields, ranges, runs, stops, walk
-from kuberemedy.areas.firewall.model.cluster import bans
+from kuberemedy.areas.firewall.model.cluster import bans, checks
 from kuberemedy.areas.firewall.model.packets import where
 from kuberemedy.areas.firewall.model.readers import read_ruleset
 from kuberemedy.areas.firewall.model.shadow import shadows
@@ -45,6 +45,16 @@ def test_runs_give_the_answers_of_single_rules(monkeypatch, seed):
     monkeypatch.setattr(runs, "LONG", 10**6)
     monkeypatch.setattr(stops, "_PAGE", 16)
     assert answers() == at_once
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_address_gives_the_verdicts_of_all(monkeypatch, seed):
+    def verdicts():
+        return [(each.id, each.subject) for each in planned(long_chain(seed)).findings]
+
+    exact = verdicts()
+    monkeypatch.setattr(checks, "_MOST_PAIRS", 0)
+    assert verdicts() == exact
 
 
 @pytest.mark.parametrize("seed", range(20))

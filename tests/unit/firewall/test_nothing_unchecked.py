@@ -53,7 +53,9 @@ def test_routed_pods_are_checked_and_pass(rules):
 
 def test_their_network_is_taken_from_the_routes():
     plan = planned(with_pods(NO_FORWARDING))
-    assert errors(plan) == [("worker", "pod-to-pod"), ("worker", "pods/tcp/6443")]
+    assert errors(plan) == [
+        ("worker", each) for each in ("pod-to-pod", "pods/tcp/6443", "control-plane-to-pods")
+    ]
     pods = "10.244.1.0/24 and 10.244.2.0/23"
     assert plan.steps[0].effect[0] == f"Newly allowed: all forwarded traffic from {pods} to {pods}."
     assert (plan.steps[0].risks, plan.steps[0].proofs[0].probe["from_pod"]) == ([], True)

@@ -60,7 +60,9 @@ def calico(way, **more):
 TUNNELLED, ON_THE_WIRE = "via 10.244.{}.0 dev vxlan.calico onlink", "via 10.0.0.{} dev eth0"
 
 
-@pytest.mark.parametrize(("way", "blocked"), [(TUNNELLED, set()), (ON_THE_WIRE, {"pod-to-pod"})])
+@pytest.mark.parametrize(
+    ("way", "blocked"), [(TUNNELLED, set()), (ON_THE_WIRE, {"pod-to-pod", "control-plane-to-pods"})]
+)
 def test_other_nodes_pods_arrive_on_the_device_of_their_route(way, blocked):
     accepts = [f"-A FORWARD -i {device} -j ACCEPT" for device in ("cali+", "vxlan.calico")]
     rules = table(NO_FORWARDING, ESTABLISHED, *accepts)

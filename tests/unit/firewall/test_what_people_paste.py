@@ -214,3 +214,52 @@ def test_a_dead_drop_is_blamed_on_the_accept_that_defeats_it(rules, blamed):
     (dead,) = (f for f in findings if f.id == "firewall.rule-dead" and "DROP) is" in f.summary)
     assert dead.severity == ("warning" if blamed else "info")
     assert not blamed or f"{blamed} accepts packets that it should block" in dead.summary
+
+
+def test_a_denial_above_the_allow_for_the_port_is_blamed_and_the_rule_goes_above_it():
+    denial = "Anywhere                   DENY IN     10.0.0.0/8\n10250/tcp "
+    plan = planned(UFW.replace("10250/tcp ", denial), node_roles="worker", cni="none")
+    assert "-s 10.0.0.0/8 -j DROP" in str(plan.errors[0].evidence)
+    assert plan.steps[0].commands[0].startswith("ufw prepend allow from")
+
+
+SHUT = ["-P INPUT DROP", "-P FORWARD ACCEPT", "-P OUTPUT ACCEPT", "-A INPUT -i lo -j ACCEPT"]
+HOSTS = {"worker1": SHUT, "master1": ["-P INPUT ACCEPT", *SHUT[1:]]}
+
+
+def under(heading):
+    return "\n".join(x for host, rules in HOSTS.items() for x in (heading.format(host), *rules))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$ ansible all -b -a 'iptables -S'\n" + under("{} | CHANGED | rc=0 >>"),
+        under("{} | SUCCESS | rc=0 >>"),
+        "pssh -h hosts -i iptables -S\n" + under("[1] 03:12:44 [SUCCESS] {}"),
+        "$ pdsh -a iptables -S\n"
+        + "\n".join(f"{h}: {HOSTS[h][n]}" for n in range(4) for h in HOSTS),
+        "\n".join(f"{host}: {rule}" for host, rules in HOSTS.items() for rule in rules),
+        under("On the {}:\n\n$ sudo iptables -S"),
+        under("==> {} <=="),
+        under("## {}"),
+        under("---------------\n{}\n---------------"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_the_output_of_several_hosts_is_told_apart(text, cli, tmp_path):
+    (tmp_path / "paste.txt").write_text(text + "\n")
+    found = cli("diagnose", tmp_path / "paste.txt", "--json").json["findings"]
+    assert {(each["host"], each["id"]) for each in found} == {
+        ("worker1", "firewall.flow-blocked"),
+        ("worker1", "firewall.role-unknown"),
+    }
+
+
+def test_a_host_that_ansible_could_not_reach_is_not_checked(cli, tmp_path):
+    text = 'ansible all -a "iptables -S"\nw2 | UNREACHABLE! => {\n    "unreachable": true\n}\n'
+    (tmp_path / "paste.txt").write_text(
+        "\n".join([text, "m | CHANGED | rc=0 >>", *HOSTS["master1"]])
+    )
+    answer = cli("diagnose", tmp_path / "paste.txt", "--json")
+    assert (answer.code, [each["host"] for each in answer.json["findings"]]) == (3, ["w2"])

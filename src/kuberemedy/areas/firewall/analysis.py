@@ -83,6 +83,7 @@ class NodeAnalysis:
         """It plans no repair that only the `unread` nodes could verify."""
         assert node.ruleset is not None
         checks = check_flows(node.ruleset, segments)
+        checks = checks if addresses.is_plugin_known else _without_likely_policy(checks)
         skips, unanalysed = iptables_syntax.chain_manager, list[Place]()
         found = [s for t in node.ruleset.tables for s in shadows(t, skips, unanalysed)]
         found = [each for each in found if not layout.is_generated(each.place)]
@@ -181,6 +182,18 @@ class NodeAnalysis:
         if repair.risks and not self.node.is_pasted:
             remedy += f" It needs --allow {quote(flows.blocked_key(repair.flow))}."
         return remedy, steps.effect(repair)
+
+
+def _without_likely_policy(checks: list[Check]) -> list[Check]:
+    """A rule that blocks only some pods may be NetworkPolicy. Then it is that for nodes too."""
+    of_pods = (each for each in checks if each.flow.kind == "pod-to-pod" and not each.blockages)
+    doubted = {place for each in of_pods for u in each.uncertainties for place in u.blockers}
+    return [
+        replace(each, blockages=[b for b in each.blockages if b.place not in doubted])
+        if each.flow.kind == "node-to-pod"
+        else each
+        for each in checks
+    ]
 
 
 def _refusals(

@@ -99,7 +99,7 @@ def undecided(node: Node, check: Check) -> Finding:
     evidence += [cite(node, place, "blocks it otherwise") for place in others[-_MOST_CITED:]]
     condition = _condition(first)
     remedy = "Test the flow with a real connection."
-    if condition and (variable := placeholders.variable_for(first.segment)):
+    if (condition or first.is_sampled) and (variable := placeholders.variable_for(first.segment)):
         remedy = f"Give their addresses with -e {variable}=CIDR, or run with -i INVENTORY."
     elif node.is_pasted and not any(isinstance(each.reason, Diversion) for each in doubts):
         remedy = "Give what is missing, or run against the live nodes with -i INVENTORY."

@@ -195,7 +195,10 @@ class Verifier:
         flow, (segment, outcome, _) = checked.flow, blockages[0]
         sample = outcome.packets.sample()
         protocol = sample[PROTOCOL]
-        port = sample.get(SPORT if segment.stage == "reply" else DPORT, 0)
+        field = SPORT if segment.stage == "reply" else DPORT
+        port = sample.get(field, 0)
+        if flow.is_to_pods and not flow.is_from_pods:
+            port = outcome.packets.values(field)[-1][0]  # No pod's own rule names the highest.
         if protocol in _NOT_PROBED or node.is_pasted or flow.is_to_services:
             return
         is_receiver = segment.role == "receiver"

@@ -1,7 +1,9 @@
 """Walks a flow's segments through one node's rules."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import blocking, marks, ranges
@@ -10,7 +12,7 @@ from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import iptables_name
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
 from kuberemedy.areas.firewall.model.conditions import Header
-from kuberemedy.areas.firewall.model.fields import DPORT
+from kuberemedy.areas.firewall.model.fields import DPORT, DST, SRC
 from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, intersection, union, where
 from kuberemedy.areas.firewall.model.ruleset import Place, Ruleset
 from kuberemedy.areas.firewall.model.shadow import everything_matched, verdict_of
@@ -27,6 +29,7 @@ _POLICY_CHAINS = (
     "cali-set-endpoint-mark", "cali-from-endpoint-mark", "KUBE-POD-FW", "KUBE-NWPLCY", "WEAVE-NPC",
     "AZURE-NPM",
 )  # fmt: skip
+_NAMES_A_PAIR, _MOST_PAIRS = re.compile(r"(?:-s|saddr) \S+ (?:! )?(?:-d|ip6? daddr) "), 128
 _SERVICE_CHAINS = ("KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-FIREWALL", "KUBE-IPVS-")
 
 
@@ -44,6 +47,9 @@ class Uncertainty(NamedTuple):
     may_pass: PacketSet
     # The rules that block the rest.
     blockers: tuple[Place, ...]
+    open_packets: PacketSet
+    # Only one address was tried, so it is not known which peers pass.
+    is_sampled: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,9 @@ def check_flows(ruleset: Ruleset, segments: Iterable[Segment]) -> list[Check]:
 def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
     result = Check(segments[0].flow, segments, [], [])
     for segment in segments:
+        if uncertainty := _undecided_for_one_address(ruleset, segment):
+            result.uncertainties.append(uncertainty)
+            continue
         walk = walked(ruleset, segment, segment.packets)
         outcomes = [o for o in diversions.applied(walk, segment) if _counts(o, segment)]
         if segment.flow.kind == "pod-to-service":
@@ -80,8 +89,35 @@ def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
         if judgement.undecided and not _depends_on_hop_limit(segment, judgement):
             passing = union(o.packets for o in outcomes if o.verdict == "accept")
             blockers = tuple(place for o, place in stopped if o.packets & judgement.undecided)
-            result.uncertainties.append(Uncertainty(segment, judgement.doubts, passing, blockers))
+            result.uncertainties.append(
+                Uncertainty(segment, judgement.doubts, passing, blockers, judgement.undecided)
+            )
     return result
+
+
+def _undecided_for_one_address(ruleset: Ruleset, segment: Segment) -> Uncertainty | None:
+    """A short cut. With both ends unknown, the work grows with the square of the rules for pairs.
+
+    If the verdict is open even for one address of the node's own end, it is open for all of them.
+    """
+    family = segment.flow.family
+    own = DST[family] if segment.peer_field is SRC[family] else SRC[family]
+    values = segment.packets.values(own)
+    is_wide = {own, segment.peer_field} <= {*segment.unstated} and ranges.size(values) > 1
+    if not is_wide or _rules_for_pairs(ruleset) <= _MOST_PAIRS:
+        return None
+    narrow = replace(segment, packets=segment.packets & where(own, ranges.of(values[0][0])))
+    for each in check(ruleset, [narrow]).uncertainties:
+        # The open packets must be all of them, apart from the fields that are not known.
+        if each.open_packets == segment.packets.ignoring(segment.unstated):
+            return each._replace(segment=segment, may_pass=segment.packets, is_sampled=True)
+    return None
+
+
+@lru_cache(4)
+def _rules_for_pairs(ruleset: Ruleset) -> int:
+    texts = (rule.text for chain in ruleset.chains() for rule in chain.rules)
+    return sum(bool(_NAMES_A_PAIR.search(text)) for text in texts)
 
 
 def _above_an_accept(

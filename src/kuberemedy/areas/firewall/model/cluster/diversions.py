@@ -45,12 +45,17 @@ def ports_named(ruleset: Ruleset) -> Ranges:
     return ranges.of(*map(int, re.findall(r"\d{1,5}", text)))
 
 
-def _of_service(outcome: Outcome, walk: Walk, _: Segment) -> Outcome | None:
+def _of_service(outcome: Outcome, walk: Walk, segment: Segment) -> Outcome | None:
     state = outcome.state
     if state.dnat:
         place = _translator(outcome, walk)
         if place is None or blocking.manager_of(place):
             return None
+        ports = dict(state.rewritten).get(DPORT, outcome.packets.values(DPORT))
+        listening = ranges.of(*segment.host.listening)
+        is_tcp = outcome.packets.values(fields.PROTOCOL) == ranges.of(fields.TCP)
+        if state.redirected and is_tcp and listening and not ranges.intersect(ports, listening):
+            return _at(place, outcome, "drop", "sends it to this node, where nothing listens")
         return _at(place, outcome, "unknown", "sends it elsewhere before kube-proxy sees it")
     for place, action in _actions(walk):
         chain = place.table.chains[place.chain]
@@ -75,7 +80,7 @@ def _of_port(outcome: Outcome, walk: Walk, segment: Segment) -> Outcome | None:
     own = ranges.union([host.local_sources, fields.LOOPBACK[flow.family]])
     stays = outcome.state.redirected or not ranges.subtract(to, own)
     is_receiver, manager = segment.role == "receiver", blocking.manager_of(place)
-    if ports == sent and (is_receiver if stays else not ranges.subtract(to, flow.targets)):
+    if ports == sent and ((is_receiver and stays) or not ranges.subtract(to, flow.targets)):
         return None
     where = "this node" if stays else describe.addresses(to, flow.family, most=3)
     why = f"sends it to {where}"

@@ -75,11 +75,7 @@ class Fleet:
         self._senders = {flow: set(flow.senders) for flow in flows}
         self._receivers = {flow: set(flow.receivers) for flow in flows}
         self._sources = {flow: self._real_sources(flow) for flow in flows if flow.kind == "node"}
-        self._callers = {
-            flow: ranges.of(*(s for n in flow.senders for s, _ in to_other_pods(n, network, flow)))
-            for flow in flows
-            if flow.kind == "node-to-pod"
-        }
+        self._callers = {f: _callers(f, network) for f in flows if f.kind == "node-to-pod"}
         to_nodes = (f for f in flows if f.kind == "pod-to-node" and not f.is_to_services)
         self._unmasked = {flow: self._seen_pods(flow, groups) for flow in to_nodes}
         self._masked = {flow: self._masquerading(flow) for flow in self._unmasked}
@@ -226,14 +222,15 @@ class Fleet:
         for source, to in to_other_pods(node, network, flow) if node in self._senders[flow] else ():
             found = connection(flow, "sender", host, Endpoint(ranges.of(source)), to)
             yield from self._towards_pods(found)
-        callers = ranges.subtract(self._callers[flow], host.local_sources)
+        by_tunnel, by_wire = (ranges.subtract(c, host.local_sources) for c in self._callers[flow])
+        tunnels, ways = _tunnels(node, network), []
+        for way in pod_paths.of(node, network, family).to_others:
+            if ranges.intersect(way, tunnels):
+                ways.append(Endpoint(by_tunnel, way))
+            elif by_wire:
+                ways += routed(node, host, by_wire)
         pods = self._pods_of(node, family)
-        # Those with an address in the pod network arrive as other nodes' pods do.
-        inside = ranges.intersect(callers, network.pods[family])
-        ways = [*routed(node, host, ranges.subtract(callers, inside))] if callers != inside else []
-        for way in pod_paths.of(node, network, family).to_others if inside else ():
-            ways.append(Endpoint(inside, way or devices(None)))
-        for clients in ways:
+        for clients in dict.fromkeys(ways):
             yield from self._towards_pods(connection(flow, "receiver", host, clients, pods))
 
     def _towards_pods(self, found: Iterable[Segment]) -> Iterator[Segment]:
@@ -267,6 +264,20 @@ def to_other_pods(node: Node, network: Network, flow: Flow) -> Iterator[tuple[in
         yield source, Endpoint(others, devices(device))
     if not (ways or network.tunnels):
         yield node.address[family], Endpoint(others, devices(node.main_device(family)))
+
+
+def _callers(flow: Flow, network: Network) -> tuple[Ranges, Ranges]:
+    """The senders' addresses for pods: those that they use in a tunnel, and the others."""
+    found: dict[bool, list[int]] = {True: [], False: []}
+    for node in flow.senders:
+        tunnels = _tunnels(node, network)
+        for source, to in to_other_pods(node, network, flow):
+            found[bool(ranges.intersect(to.devices, tunnels))].append(source)
+    return ranges.of(*found[True]), ranges.of(*found[False])
+
+
+def _tunnels(node: Node, network: Network) -> Ranges:
+    return fields.interfaces(*network.tunnels, *node.routing.tunnels, network.gateway_device)
 
 
 def source_by(node: Node, route: Route | None, family: int) -> int:
@@ -303,7 +314,8 @@ def layout_of(node: Node, network: Network, flows: Sequence[Flow]) -> Hashable:
         if flow.balancers:
             found.append(flow.ports[0][0] in node.facts.listening)
     if node.ruleset and (named := diversions.ports_named(node.ruleset)):
-        ports = ranges.union([named, *(f.ports for f in flows if f.kind != "nodeport")])
+        sampled = ranges.of(*(s.port for f in node.address for s in services.samples(node, f)))
+        ports = ranges.union([named, sampled, *(f.ports for f in flows if f.kind != "nodeport")])
         found.append(ranges.intersect(ports, ranges.of(*node.facts.listening)))
     return tuple(found)
 

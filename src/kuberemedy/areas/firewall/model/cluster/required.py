@@ -116,7 +116,13 @@ def to_services(nodes: Sequence[Node], network: Network, family: int) -> Iterato
 
 def to_pods(nodes: Sequence[Node], network: Network, family: int) -> Iterator[Flow]:
     """A control plane with no route into the pod network uses a proxy, such as Konnectivity."""
-    hosts = [node for node in nodes if node.is_pasted or local_routes(node, network, family)]
+    pods = network.pods[family]
+    hosts = [
+        node
+        for node in nodes
+        if node.is_pasted
+        or any(ranges.intersect(r.to, pods) for r in local_routes(node, network, family))
+    ]
     yield replace(_optional(TO_OWN_PODS, TCP, (), hosts, hosts), kind="node-to-own-pod")
     servers = [
         node
