@@ -47,9 +47,11 @@ def peer_port_closed(cluster: Kubeadm, name: str) -> None:
     node.run(f"iptables -I INPUT {place} -p tcp --dport 2380 -j REJECT")
 
 
-def calico_on_firewalld(lab: Lab, backend: firewalld.Backend) -> dict[str, Pod]:
+def calico_on_firewalld(
+    lab: Lab, backend: firewalld.Backend, *, vxlan: bool = True
+) -> dict[str, Pod]:
     """Stock firewalld on every node, which rejects the pods' traffic and the nodes' ports."""
-    pods = calico.wire_pods(lab, vxlan=True)
+    pods = calico.wire_pods(lab, vxlan=vxlan)
     for name, node in lab.nodes.items():
         firewalld.start(node, backend)
         calico.install_rules(node)

@@ -218,3 +218,28 @@ def test_an_earlier_releases_fix_is_reported_with_commands_that_close_the_ports(
     node.run("\n".join(found.remedy.splitlines()[1:]))
     assert (between(pods), reach(pod, node.address)) == ("open", {API, faults.KUBELET})
     assert "pods-reach-every-port" not in ids(cluster(lab).diagnose())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["nftables", "iptables"])
+def test_without_an_overlay_the_control_plane_reaches_pods_and_no_closed_port(lab, backend):
+    pod = faults.calico_on_firewalld(lab, backend, vxlan=False)["worker-b"]
+    control, worker = lab.nodes.values()
+    worker.listen(METRICS)
+    before = state(worker)
+    assert control.connect(pod.address, faults.WEB) != "open"
+    run = cluster(lab).fix()
+    assert run.exit_code == 0
+    for _ in ("running", "after a reload"):
+        assert control.connect(pod.address, faults.WEB) == "open"
+        assert control.connect(pod.address, calico.DENIED_BY_POLICY) != "open"
+        assert reach(control, worker.address) == {SSH, faults.KUBELET}
+        reload(worker)
+    assert not {"not-lasting", "firewalld-drift", "pods-reach-every-port"} & ids(run)
+
+    flows = [{"name": "metrics", "ports": METRICS, "from": "control-a", "to": "worker-b"}]
+    later = cluster(lab, extra_flows=flows).fix()
+    assert (later.exit_code, reach(control, worker.address)) == (0, {SSH, faults.KUBELET, METRICS})
+    for each in (later, run):
+        assert cluster(lab).rollback(each.id).exit_code == 0
+    assert state(worker) == before

@@ -243,6 +243,7 @@ def under(heading):
         under("On the {}:\n\n$ sudo iptables -S"),
         under("==> {} <=="),
         under("## {}"),
+        under("On {}:").replace("\n", " \n").replace(" ", "\xa0"),
         under("---------------\n{}\n---------------"),
     ],
     ids=lambda text: text[:12],

@@ -38,11 +38,13 @@ _LONGEST_LINE = 500
 
 def as_prompts(text: str) -> str:
     """Lines keep their numbers, unless the hosts' lines were mixed."""
-    if not re.search(_LISTING, text, re.MULTILINE):
+    lines = [line.rstrip() for line in text.replace("\xa0", " ").split("\n")]
+    plain = "\n".join(lines)
+    if not re.search(_LISTING, plain, re.MULTILINE):
         return text
-    lines = text.split("\n")
-    prefixes = {found["host"] for found in _PREFIXED_LISTING.finditer(text)}
-    return "\n".join(_under_headings(_by_results(_grouped(lines, prefixes) if prefixes else lines)))
+    prefixes = {found["host"] for found in _PREFIXED_LISTING.finditer(plain)}
+    named = _under_headings(_by_results(_grouped(lines, prefixes) if prefixes else lines))
+    return text if named == lines else "\n".join(named)
 
 
 def _prompt(host: str, command: str = "") -> str:

@@ -114,9 +114,13 @@ def _closes_trusted(place: Place, family: int) -> bool:
     if not (rule and owner and (owner.kind, owner.name) == ("zone", TRUSTED)):
         return False
     matched = everything_matched(rule, family).ignoring([CT_STATE])
-    is_network = matched.fields() == {SRC[family]} and ranges.size(matched.values(SRC[family])) > 1
-    is_last = owner.part == "post" or (owner.part == "pre" and "-prohibited" in rule.text)
-    return is_network and is_last
+    is_ours = "-prohibited" in rule.text
+    # A rule for a single address is a ban, unless it is the one that closes a control plane's.
+    if ranges.size(matched.values(SRC[family])) == 1:
+        is_last = owner.part == "post" and is_ours
+    else:
+        is_last = owner.part == "post" or (owner.part == "pre" and is_ours)
+    return matched.fields() == {SRC[family]} and is_last
 
 
 def has_priorities(table: Table) -> bool:
