@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
-from kuberemedy.areas.firewall import figures, redaction
+from kuberemedy.areas.firewall import figures, measured, redaction
 from kuberemedy.areas.firewall.analysis import NodeAnalysis, of_class
 from kuberemedy.areas.firewall.checks import api_access, pod_traffic, rules
 from kuberemedy.areas.firewall.checks.evidence import on_node
@@ -36,16 +36,17 @@ from kuberemedy.core.area import Area, Examination, Files, FileType, Needs, Node
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.plan import Plan, Unfixed
 from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.traffic import Connection
 from kuberemedy.core.wording import listed
 
 _OUTSIDE = "The node is outside the limit, so it is checked but not changed."
 
 
-def examine(snapshot: Snapshot) -> Examination:
+def examine(snapshot: Snapshot, tried: Sequence[Connection] = ()) -> Examination:
     settings = Settings.read(snapshot.variables)
     result = Examination()
     if snapshot.nodes:
-        result = _examine_fleet(snapshot, settings, Bans(snapshot.nodes))
+        result = _examine_fleet(snapshot, settings, Bans(snapshot.nodes), tried)
     documents = [document for document in snapshot.documents if looks_like_dump(document.text)]
     nodes = pasted.read_nodes(documents) if documents else []
     for node in nodes:
@@ -53,7 +54,9 @@ def examine(snapshot: Snapshot) -> Examination:
     return result
 
 
-def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examination:
+def _examine_fleet(
+    snapshot: Snapshot, settings: Settings, bans: Bans, tried: Sequence[Connection]
+) -> Examination:
     result = Examination()
     nodes = read_nodes(bans.nodes, snapshot.cluster)
     found = detection.detect(nodes, settings)
@@ -62,7 +65,7 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examin
     equivalence = Equivalence(nodes, found, needed, settings)
     if special := [node.name for node in nodes if equivalence.tells_apart(node, bans.pairs(node))]:
         bans.keep(special)
-        return _examine_fleet(snapshot, settings, bans)
+        return _examine_fleet(snapshot, settings, bans, tried)
     classes = equivalence.classes()
     fleet = Fleet(classes, found, needed)
     selected = {node for node in nodes if snapshot.nodes[node.name].selected}
@@ -75,6 +78,7 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examin
     for members in (each for each in classes if each[0].ruleset):
         shared |= of_class(members, equivalence, fleet, analyse)
     analyses = {node: shared[node] for node in nodes if node.ruleset}
+    analyses |= measured.believed(analyses, tried, analyse, fleet.segments)
     result.findings += [on_node(node, each) for node in nodes for each in rules.unreadable(node)]
     if analyses:
         result.assumptions += found.assumptions
@@ -97,7 +101,7 @@ def _examine_fleet(snapshot: Snapshot, settings: Settings, bans: Bans) -> Examin
     _report(analyses, held, Verifier(after, found), result)
     if special := bans.cannot_restore(result):
         bans.keep(special)
-        return _examine_fleet(snapshot, settings, bans)
+        return _examine_fleet(snapshot, settings, bans, tried)
     bans.restore(result, nodes)
     return result
 
@@ -201,6 +205,8 @@ AREA = Area(
     variables=(*variables.names_of(Settings), KUBESPRAY_POD_CIDR),
     probes=api_endpoints.probes,
     examine=examine,
+    examine_with=lambda snapshot, shared: examine(snapshot, shared.connections),
+    predict=measured.predict,
     looks_for="firewall ruleset",
     illustrate=figures.illustrate,
     obstacles=_obstacles,
