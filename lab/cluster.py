@@ -92,6 +92,11 @@ class Lab:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def switch(self) -> Box:
+        """It holds the bridge between the nodes. The port of 10.22.76.N is `portN`."""
+        return self._switch
+
     def write_inventory(self, name: str = "hosts.json", **variables: object) -> Path:
         """Its ssh, sftp and scp run in the controller's namespace, wherever Ansible itself does."""
         common = {

@@ -114,6 +114,10 @@ class Kubeadm:
         image.archive()
         _on_each(nodes or self.lab.nodes, lambda name: kubelets.load(self.lab[name], image))
 
+    def phases(self, name: str, *phases: str) -> None:
+        """Runs further phases of `kubeadm init` on that node."""
+        self._phases(self.lab[name], *phases)
+
     def _group(self, group: str) -> list[str]:
         return [name for name, groups in self.lab.groups.items() if group in groups]
 

@@ -67,9 +67,9 @@ def run(
     return output.decode("utf-8", "surrogateescape")
 
 
-def output_of(command: List[str], seconds: float) -> str:
+def output_of(command: List[str], seconds: float, stdin: str = "") -> str:
     """All that a program prints, whatever its exit code."""
-    done = _finished(command, "", seconds)
+    done = _finished(command, stdin, seconds)
     return (done.stdout + done.stderr).decode("utf-8", "replace")
 
 

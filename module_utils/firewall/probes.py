@@ -1,12 +1,11 @@
 """Tries the way to the API server through a load balancer. It sends no credentials."""
 
-import ipaddress
 import socket
-import struct
 import time
 from typing import Any, Dict, List
 
 from ..agent.system import read
+from ..host.sockets import address_in_proc
 
 _HANDSHAKE_SECONDS = 3
 
@@ -38,11 +37,4 @@ def clients(port: int, among: List[str]) -> Dict[str, Any]:
     rows = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
     ends = (row.split()[1:3] for row in rows)
     peers = {far.partition(":")[0] for near, far in ends if near.endswith(":{:04X}".format(port))}
-    return {"clients": sorted({_address(each) for each in peers}.intersection(among))}
-
-
-def _address(text: str) -> str:
-    """The kernel prints each 32 bits as a number, in the machine's byte order."""
-    words = [int(text[start : start + 8], 16) for start in range(0, len(text), 8)]
-    address = ipaddress.ip_address(struct.pack("={}I".format(len(words)), *words))
-    return str(getattr(address, "ipv4_mapped", None) or address)
+    return {"clients": sorted({address_in_proc(each) for each in peers}.intersection(among))}

@@ -1,6 +1,8 @@
 """Which processes listen on which TCP ports."""
 
+import ipaddress
 import os
+import struct
 from contextlib import suppress
 from typing import Dict, Set
 
@@ -35,3 +37,10 @@ def _held_by(pid: str, listening: Dict[str, int]) -> Set[int]:
             with suppress(OSError):
                 links.add(os.readlink("/proc/{}/fd/{}".format(pid, name)))
     return {listening[link] for link in links.intersection(listening)}
+
+
+def address_in_proc(text: str) -> str:
+    """The kernel prints each 32 bits as a number, in the machine's byte order."""
+    words = [int(text[start : start + 8], 16) for start in range(0, len(text), 8)]
+    address = ipaddress.ip_address(struct.pack("={}I".format(len(words)), *words))
+    return str(getattr(address, "ipv4_mapped", None) or address)

@@ -14,13 +14,14 @@ MODULES = {
     "certificates": "kuberemedy.areas.certificates.area",
     "etcd": "kuberemedy.areas.etcd.area",
     "control-plane": "kuberemedy.areas.control_plane.area",
+    "network": "kuberemedy.areas.network.area",
     # It needs etcd, and a blocking webhook would refuse the changes of the areas below.
     "admission": "kuberemedy.areas.admission.area",
     "ingress": "kuberemedy.areas.ingress.area",
     "hooks": "kuberemedy.areas.hooks.area",
 }
 # These find causes. Only health shows whether the cluster works, before a repair and after it.
-_WITH_HEALTH = {"node", "certificates", "control-plane"}
+_WITH_HEALTH = {"node", "certificates", "control-plane", "network"}
 
 
 def names(only: Iterable[str] = ()) -> list[str]:

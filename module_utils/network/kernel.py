@@ -1,0 +1,71 @@
+"""Asks the kernel about routes, listeners and devices, and changes a device's offload."""
+
+import array
+import fcntl
+import ipaddress
+import re
+import socket
+import struct
+from typing import Any, Dict, Iterable, List
+
+from ..agent.system import output_of, own_process, read
+from ..host.sockets import address_in_proc
+from ..staticpod import kubelet
+
+# Each program with the flag that names its port, and its usual port.
+_PROGRAMS = (
+    ("kubelet", "port", 10250),
+    ("kube-apiserver", "secure-port", 6443),
+    ("etcd", "initial-advertise-peer-urls", 2380),
+)
+_LISTENING = "0A"
+_SIOCETHTOOL, _GET_TX_CHECKSUM, _SET_TX_CHECKSUM = 0x8946, 0x16, 0x17
+
+
+def ways(addresses: Iterable[str]) -> Dict[str, Dict[str, str]]:
+    """The node's device and gateway for each address. One that has no route is left out."""
+    batch = "".join("route get {}\n".format(ipaddress.ip_address(each)) for each in addresses)
+    answer = output_of(["ip", "-o", "-force", "-batch", "-"], 10, batch) if batch else ""
+    found = re.findall(r"(?m)^(?:local )?(\S+) .*?(?:via (?:inet6 )?(\S+) )?dev (\S+)", answer)
+    return {to: {"device": device, "gateway": gateway} for to, gateway, device in found}
+
+
+def listening(pid: str = "self") -> Dict[int, List[str]]:
+    """By TCP port, the addresses that are listened on in that process's network."""
+    found: Dict[int, List[str]] = {}
+    text = read("/proc/{}/net/tcp".format(pid)) + read("/proc/{}/net/tcp6".format(pid))
+    for digits, port in re.findall(r"(?m)^ *\d+: (\w+):(\w+) \S+ " + _LISTENING, text):
+        found.setdefault(int(port, 16), []).append(address_in_proc(digits))
+    return found
+
+
+def listeners() -> Dict[str, Dict[str, Any]]:
+    """The port of each of the cluster's programs that listens, and its address if it has one."""
+    found, own = listening(), {}
+    for program, flag, usual in _PROGRAMS:
+        words = read("/proc/{}/cmdline".format(own_process(program))).split("\0")
+        stated = re.match(r"(?:\w+://\[?([^,\]]+)\]?:)?(\d+)", kubelet.flag_in(words, flag))
+        port = int(stated[2]) if stated else usual
+        addresses = [each for each in found.get(port, ()) if not each.startswith(("127.", "::1"))]
+        if addresses:
+            named = stated[1] if stated and re.fullmatch(r"[\d.]+|.*:.*", stated[1] or "") else ""
+            is_everywhere = not {"0.0.0.0", "::"}.isdisjoint(addresses)
+            own[program] = {"port": port, "address": named if is_everywhere else addresses[0]}
+    return own
+
+
+def offloads_checksums(device: str) -> bool:
+    return bool(_ethtool(device, _GET_TX_CHECKSUM, 0))
+
+
+def set_offload(device: str, is_on: bool) -> None:
+    """As `ethtool -K DEVICE tx off` does. That program is often not installed."""
+    _ethtool(device, _SET_TX_CHECKSUM, int(is_on))
+
+
+def _ethtool(device: str, command: int, value: int) -> int:
+    message = array.array("I", [command, value])
+    request = struct.pack("16sP", device.encode(), message.buffer_info()[0]).ljust(40, b"\0")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
+        fcntl.ioctl(link, _SIOCETHTOOL, request)
+    return message[1]

@@ -1,0 +1,154 @@
+"""Tries paths through the network, from the node or from inside its pods. It changes nothing."""
+
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Callable, Dict, List
+
+from ..agent.pods import inside, pod_addresses
+from ..agent.system import NodeError, network_namespace, own_process, wait_for
+from . import dns, kernel, packets
+from .packets import ANSWERED, REFUSED, repeat
+
+Details = Dict[str, Any]
+
+_AT_ONCE = 32
+# The controller waits 180 s for the call.
+_MOST_SECONDS = 120
+_PATIENT, _BRIEF = 8, 2
+# If even this size is lost, something filters packets with content, and the MTU is not the cause.
+_SMALL = 500
+# CoreDNS gives up on an upstream server after 5 s.
+_UPSTREAM_ATTEMPTS, _UPSTREAM_SECONDS = 4, 7
+
+
+def run(paths: List[Details]) -> Details:
+    """Each path is a kuberemedy.areas.network.model.paths.Path, and comes back with its result."""
+    pods, give_up = pod_addresses(), time.monotonic() + _MOST_SECONDS
+
+    def one(path: Details) -> Details:
+        if time.monotonic() > give_up:
+            return dict(path, state="untried", detail="the node ran out of time")
+        return dict(path, **attempt(path, pods))
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        results = list(pool.map(one, paths))
+    # A program or a pod may have stopped or started since the node was read.
+    return {
+        "paths": results,
+        "listeners": kernel.listeners(),
+        "pods": sorted(pod_addresses()),
+        "has_proxy": bool(own_process("kube-proxy")),
+    }
+
+
+def attempt(path: Details, pods: Dict[str, str]) -> Details:
+    """`state` is `passed`, `failed` or `untried`."""
+    pod, way = path["pod"], kernel.ways([path["destination"]]).get(path["destination"], {})
+    if path.get("only_by") and way.get("device") != path["only_by"]:
+        return {"state": "untried", "detail": ""}
+
+    def work() -> Details:
+        result = _KINDS[path["kind"]](path)
+        with suppress(OSError):
+            result["source"] = packets.route(path["destination"])[0]
+        return result
+
+    try:
+        result = inside(pods[pod], work) if pod else work()
+        if not pod or network_namespace(pods[pod]):
+            return {**way, "state": "failed" if result["detail"] else "passed", **result}
+    except KeyError:
+        pass
+    except (NodeError, OSError) as error:
+        return {"state": "untried", "detail": str(error)}
+    return {"state": "untried", "detail": "no pod on the node has the address " + pod}
+
+
+def _to_listener(path: Details) -> Details:
+    sizes: List[int] = []
+    outcome = repeat([packets.connection(path["destination"], path["port"], sizes)], _PATIENT)
+    if outcome != ANSWERED:
+        return {"detail": outcome, "answers_ping": _pings(path)}
+    return dict(_sizes(path, min(path["size"], sizes[0])), detail="")
+
+
+def _to_closed_port(path: Details) -> Details:
+    address, port = path["destination"], path["port"]
+    good = (ANSWERED, REFUSED)
+    outcome = repeat([packets.connection(address, port, [])], _PATIENT, good)
+    # A rule that rejects looks like a closed port, except to a socket that takes only TCP.
+    has_reset = repeat([packets.syn(address, port)], _PATIENT if outcome in good else _BRIEF)
+    if outcome in good and has_reset == ANSWERED:
+        return dict(_sizes(path, path["size"]), detail="")
+    return {
+        "detail": "rejected" if outcome in good else outcome,
+        "answers_ping": _pings(path),
+        "answers_unaided": has_reset == ANSWERED,
+    }
+
+
+def _pings(path: Details) -> bool:
+    return repeat([packets.echo(path["destination"])], _BRIEF) == ANSWERED
+
+
+def _sizes(path: Details, most: int) -> Details:
+    """The largest packet that passes. `lost_size` is one that vanishes, with no word from ICMP."""
+    address = path["destination"]
+
+    def passes(size: int, attempts: int) -> bool:
+        starts = [packets.syn(address, path["port"], size), packets.echo(address, size)]
+        return repeat(starts, attempts) == ANSWERED
+
+    if most <= _SMALL:
+        return {}
+    if passes(most, _PATIENT):
+        return {"largest": min(most, packets.route(address)[1])}
+    low, high = _SMALL, min(most, packets.route(address)[1])
+    if not passes(low, _BRIEF):
+        return {}
+    full = high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if passes(middle, _BRIEF) else (low, middle)
+    if passes(full, _BRIEF):
+        return {"largest": full}
+    return {"largest": low, "lost_size": full} if passes(low, _BRIEF) else {}
+
+
+def _to_name_server(path: Details) -> Details:
+    start = packets.question(path["destination"], path["port"], path["query"])
+    good = (ANSWERED, "SERVFAIL")
+    # Each query may go to another of the Service's pods, and only some of those may answer wrongly.
+    for _ in range(path.get("queries", 0)):
+        outcome = repeat([start], 1, good)
+        if outcome.startswith("the answer came"):
+            return {"detail": outcome}
+    outcome = repeat([start], _PATIENT, good)
+    return {"detail": "" if outcome in good else outcome}
+
+
+def _to_upstream(path: Details) -> Details:
+    """Only the DNS pod is contacted. A server that is alive answers one of these without help."""
+    mark = dns.failures(path["query"])
+    starts = [packets.question(path["destination"], path["port"], n) for n in (".", "localhost")]
+    outcome = repeat(starts, _UPSTREAM_ATTEMPTS)
+    if outcome == ANSWERED:
+        return {"detail": ""}
+    # CoreDNS keeps a SERVFAIL for some seconds, and logs nothing when it repeats one.
+    if outcome != "SERVFAIL":
+        wait_for(lambda: dns.failures(path["query"]) != mark, _UPSTREAM_SECONDS)
+        if dns.failures(path["query"]) == mark:
+            return {"state": "untried", "detail": "the DNS pod's log does not say why it is silent"}
+    log = dns.failures(path["query"])
+    servers = sorted(set(re.findall(r"(?:->|dial \w+ )\[?([\w.:]+?)\]?:\d+: ", "\n".join(log))))
+    return {"detail": outcome if log else "", "upstreams": servers, "log": log[-2:]}
+
+
+_KINDS: Dict[str, Callable[[Details], Details]] = {
+    "listener": _to_listener,
+    "closed": _to_closed_port,
+    "dns": _to_name_server,
+    "upstream": _to_upstream,
+}

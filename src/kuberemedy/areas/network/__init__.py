@@ -1,0 +1,1 @@
+"""Tries the cluster's paths with real packets, and explains the first hop that fails."""

@@ -1,0 +1,1 @@
+"""Each check names a fault, and the failed probes that it explains."""

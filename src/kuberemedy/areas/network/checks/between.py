@@ -1,0 +1,239 @@
+"""Packets that are lost with no fault in any setting: large ones, or all of one kind."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kuberemedy.areas.network.checks.fault import Fault
+from kuberemedy.areas.network.model.paths import subnet_of
+from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results
+from kuberemedy.core import grouping
+from kuberemedy.core.traffic import Connection, Prediction, Shared
+from kuberemedy.core.wording import count, first_lines, listed
+
+_PODS_CUT_OFF = "pods on different nodes cannot reach each other"
+_EFFECTS = {
+    "kubelet": "kubectl logs and exec hang",
+    "api-server": "the node cannot use the API server",
+    "etcd-peer": "etcd may lose its quorum",
+    "service-backend": "pods cannot use the API server",
+    "dns-backend": "pods' lookups fail or are slow",
+}
+_OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
+_WHERE_THE_MTU_IS = (
+    "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
+    " follows"
+    " the node's device. Then restart the plugin's pods, and all other pods."
+)
+
+
+@dataclass
+class Losses:
+    """The failures that no setting explains."""
+
+    faults: list[Fault] = field(default_factory=list)
+    # Those that are no error, each with the reason.
+    excused: dict[Result, str] = field(default_factory=dict)
+
+
+def prediction(results: Results, shared: Shared, result: Result) -> Prediction:
+    """For the packet itself, and for the tunnel's packet around it."""
+    both = filter(None, (results.outer(result), result.connection))
+    found = [shared.predictions.get(each, Prediction("passes")) for each in both]
+    return min(found, key=lambda each: ("blocked", "unknown", "passes").index(each.passage))
+
+
+def standing(results: Results, failed: Sequence[Result]) -> list[Result]:
+    """Without those that another probe outweighs, such as one from a second pod."""
+
+    def way(result: Result) -> tuple[object, ...]:
+        if result.name in ("overlay", "pod-to-pod"):
+            return result.sender, result.receiver, ":" in result.destination
+        target = ":" in result.destination if result.name == "own-pod" else result.destination
+        return result.name, result.sender, target
+
+    # The overlay may work while pods' packets are lost, but not the other way round.
+    works = {way(each) for each in results.passed if each.name != "overlay"}
+    served = {each.sender for each in results.passed if each.name == "service"}
+    return [
+        each
+        for each in failed
+        if way(each) not in works
+        and not (each.name == "overlay" and each.answers_ping)
+        and not (each.name == "service-backend" and (each.sender in served or not each.pod))
+    ]
+
+
+def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses:
+    found, blamed = Losses(), []
+    reported = {each.host for each in shared.errors if each.id.startswith("firewall.")}
+    reached = {(each.destination, each.port) for each in results.passed}
+    by_rules: list[tuple[Prediction, Result]] = []
+    for each in (r for r in failed if r.name not in ("service", "dns", "upstream")):
+        verdict = prediction(results, shared, each)
+        doubt = "" if each.name in BETWEEN_NODES else results.doubt(each)
+        outer = results.outer(each)
+        is_needed = each.name in BETWEEN_NODES or (
+            outer and shared.predictions.get(outer, Prediction()).passage == "blocked"
+        )
+        if verdict.passage == "blocked" and is_needed and verdict.host not in reported:
+            by_rules.append((verdict, each))
+        elif verdict.passage == "blocked":
+            found.excused[each] = f"the firewall of {verdict.host} drops the probe"
+        elif doubt or (each.name == "overlay" and verdict.passage == "unknown"):
+            found.excused[each] = doubt or "a node's firewall may drop the probe"
+        elif not each.receiver and (each.destination, each.port) not in reached:
+            found.excused[each] = f"no node reaches {each.destination}, which is no node"
+        else:
+            blamed.append(each)
+    for same in grouping.by(by_rules, lambda p: (p[0].host, _packets(results, p[1])[0])):
+        (verdict, first), subject = same[0], _packets(results, same[0][1])[0]
+        effect = _EFFECTS.get(first.name, _PODS_CUT_OFF)
+        summary = f"The node's own firewall drops {subject}, so {effect}."
+        remedy = "Run `kuberemedy fix --only firewall`."
+        paths = [each for _, each in same]
+        found.faults.append(
+            Fault("network.dropped", verdict.host, subject, summary, remedy, paths, [verdict.rule])
+        )
+    found.faults += _dropped(results, shared, blamed)
+    return found
+
+
+def _dropped(results: Results, shared: Shared, failed: Sequence[Result]) -> Iterator[Fault]:
+    local = grouping.index((r.sender, r) for r in failed if r.name == "own-pod")
+    for host, own in local.items():
+        yield Fault(
+            "network.pods-unreachable",
+            host,
+            host,
+            f"The node cannot reach its own pods (by {own[0].device or 'no route'}), so they fail"
+            " their health checks and get no traffic.",
+            "Restart the network plugin's pod on the node, and then the pods. `ip route get"
+            f" {own[0].destination}` must show the pod's device or bridge.",
+            own,
+        )
+    rest = [
+        r for r in failed if r.name in BETWEEN_NODES or not local.keys() & {r.sender, r.receiver}
+    ]
+    # A query between two nodes adds nothing if their pods or the nodes themselves are cut off.
+    apart = {frozenset((r.sender, r.receiver)) for r in rest if not r.name.endswith("-backend")}
+    is_overlay_lost = any(results.outer(r) and r.kind == "closed" for r in rest)
+    rest = [
+        r
+        for r in rest
+        if not r.name.endswith("-backend")
+        or not (
+            frozenset((r.sender, r.receiver)) in apart or (is_overlay_lost and results.outer(r))
+        )
+    ]
+    for same in grouping.by(rest, lambda each: _packets(results, each)[0]):
+        yield _between(results, shared, same)
+
+
+def _packets(results: Results, result: Result) -> tuple[str, Connection]:
+    """What whoever owns the network between the nodes would have to allow."""
+    outer = results.outer(result)
+    if outer and result.kind == "closed" and not outer.has_passed:
+        return (f"udp/{outer.port}" if outer.port else "ipip"), outer
+    return ("pod-to-pod" if result.kind == "closed" else result.service), result.connection
+
+
+def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Fault:
+    first, (subject, sent) = failed[0], _packets(results, failed[0])
+    pairs = list(dict.fromkeys(tuple(sorted((r.sender, r.receiver))) for r in failed))
+    common = set.intersection(*map(set, pairs)) - {""}
+    one = first.receiver if first.receiver in common else min(common, default=None)
+    more = f" (and between {count(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
+    ends = f"{first.sender} ({sent.source}) and {first.receiver or 'the API server'} ({sent.destination})"
+    is_judged = all(prediction(results, shared, each).passage == "passes" for each in failed)
+    evidence = [
+        "The firewall rules of both ends let it pass, so something between them drops it."
+        if is_judged
+        else "The firewall rules could not be judged for it, so they may be the cause."
+    ]
+    hosts = results.cluster.hosts
+    subnets = {frozenset(subnet_of(hosts[h]) for h in pair if h) for pair in pairs}
+    if len(subnets) == 1 and len(both := sorted(*subnets)) == 2 and not one:
+        evidence.append(f"It fails only between the subnets {listed(both)}.")
+    elif one and pairs[1:]:
+        evidence.append(f"Every path that fails begins or ends at {one}.")
+    if first.answers_ping:
+        evidence.append("Ping passes, so the filter is on the protocol or the port.")
+    is_one_way = first.name in ("kubelet", "api-server")
+    way = "from {} to {}" if is_one_way else "between {} and {}, both ways"
+    remedy = (
+        f"Ask whoever owns that network to allow {subject}"
+        f" {way.format(sent.source, sent.destination)}."
+        " Look at security groups, network ACLs and routers, and at tc or eBPF filters on the"
+        " nodes."
+    )
+    if subject == "pod-to-pod":
+        remedy = (
+            "The network between the nodes must carry packets with pods' addresses. In a cloud,"
+            " turn"
+            " off the source/destination check (AWS), or allow IP forwarding or the address pairs;"
+            " allow the pod range in the security group; check its route table. Or use an overlay."
+        )
+    what = "Pods' traffic" if subject == "pod-to-pod" else subject
+    # These distributions reach the kubelet through a tunnel that it opens itself.
+    is_spare = first.name == "kubelet" and hosts[first.sender].runs("k3s", "rke2")
+    effect = "metrics-server fails" if is_spare else _EFFECTS.get(first.name, _PODS_CUT_OFF)
+    return Fault(
+        "network.dropped",
+        one,
+        subject,
+        f"{what} is dropped between {ends}{more}, so {effect}.",
+        remedy,
+        failed,
+        evidence,
+        severity="warning" if is_spare else "error",
+    )
+
+
+def sizes(results: Results) -> Iterator[Fault]:
+    lost = sorted((each for each in results.passed if each.lost_size), key=lambda r: r.largest)
+    of_nodes = [each for each in lost if each.name in BETWEEN_NODES]
+    of_pods = [each for each in lost if each.name not in BETWEEN_NODES]
+    if lost:
+        first = (of_nodes or of_pods)[0]
+        host = results.ends(first)[0]
+        common = set.intersection(*({each.sender, each.receiver} for each in lost)) - {""}
+        # A round figure is never too large, and a bridge lets four bytes more pass than its MTU.
+        fitting = first.largest // 10 * 10
+        remedy = f"Set the pods' MTU to {fitting} or less. {_WHERE_THE_MTU_IS}"
+        if of_nodes:
+            overhead = max(
+                (
+                    _OVERHEADS.get(link.kind, 0)
+                    for n, link in host.links.items()
+                    if n != host.device
+                ),
+                default=0,
+            )
+            remedy = (
+                f"Make the network between the nodes carry {first.lost_size} bytes. Or set the MTU"
+                " of"
+                f" {first.device} to {fitting}, and the pods' to {fitting - overhead}."
+            )
+        lines = (f"{r}: {r.largest} bytes pass, and {r.lost_size} do not" for r in (first, *lost))
+        yield Fault(
+            "network.mtu",
+            first.receiver if first.receiver in common else min(common, default=None),
+            "nodes" if of_nodes else "pods",
+            f"Packets of more than {first.largest} bytes are lost between"
+            f" {'' if of_nodes else 'the pods of '}{first.sender} and"
+            f" {first.receiver or first.destination}, where the MTU is {first.lost_size}, so"
+            " connections open and then hang.",
+            remedy,
+            evidence=first_lines(dict.fromkeys(lines), 4),
+        )
+    elif told := [r for r in results.passed if r.pod and 0 < r.largest < r.size]:
+        first = min(told, key=lambda each: each.largest)
+        yield Fault(
+            "network.mtu",
+            None,
+            "pods",
+            f"The pods' MTU is {first.size}, but the path carries only {first.largest} bytes. ICMP"
+            " tells the pods so, and their connections work.",
+            f"Set the pods' MTU to {first.largest}. {_WHERE_THE_MTU_IS}",
+            severity="info",
+        )

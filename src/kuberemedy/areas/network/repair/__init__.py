@@ -1,0 +1,1 @@
+"""The steps that change a node's network settings."""

@@ -1,0 +1,291 @@
+"""Real packets between STAND-IN pods, which are namespaces wired by the real CNI plugins.
+
+Plain listeners stand in for the kubelet and etcd. An API server with no kubelet shows that there
+is no NetworkPolicy.
+"""
+
+import pytest
+
+from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.planning.analysis import make_plan
+from lab import calico, network_faults, pod_networks
+from lab.api_server import ApiServer, inside
+from lab.boxes import Pod
+from lab.network_faults import WEB, drop
+from tests.support import wait_for
+from tests.support.operator import Operator
+
+pytestmark = pytest.mark.cluster
+full = pytest.mark.full
+
+OURS = "/etc/sysctl.d/zz-kuberemedy.conf"
+FORWARDING = "network.forwarding-off:net.ipv4.ip_forward"
+SETTINGS = "sysctl -a --pattern '^net.ipv[46].(conf|ip_forward)' 2>&-; ls /etc/sysctl.d; true"
+ADVERTISE = """
+import socket, struct
+link = socket.socket(socket.AF_INET6, socket.SOCK_RAW, 58)
+link.setsockopt(41, socket.IPV6_MULTICAST_HOPS, 255)
+message = struct.pack("!BBHBBHII", 134, 0, 0, 64, 0, 1800, 0, 0)
+link.sendto(message, ("ff02::1", 0, 0, socket.if_nametoindex("eth0")))
+"""
+
+
+class Net(Operator):
+    def __init__(self, cli, lab, pods):
+        self.cli, self.lab, self.pods = cli, lab, pods
+
+    def run(self, verb, *more):
+        only = () if verb in ("rollback", "status") else ("--only", "network")
+        return super().run(verb, *only, *more)
+
+    def works(self, source="worker-b", target="worker-c"):
+        return self.pods[source].connect(self.pods[target].address, WEB, 2) == "open"
+
+    def is_repaired_and_rolled_back(self, *allowed, **ends):
+        before = {name: node.run(SETTINGS) for name, node in self.lab.nodes.items()}
+        assert not self.works(**ends)
+        fixed = self.fix(*allowed)
+        assert self.works(**ends), fixed.out
+        self.roll_back()
+        assert {name: node.run(SETTINGS) for name, node in self.lab.nodes.items()} == before
+        return fixed.out
+
+
+def wired(lab, kind):
+    pods = calico.wire_pods(lab, vxlan=True) if kind == "calico" else pod_networks.wire(lab, kind)
+    for name, node in lab.nodes.items():
+        node.listen(10250)
+        pods[name].listen(WEB)
+    return pods
+
+
+@pytest.fixture
+def on(cli, lab):
+    return lambda kind: Net(cli, lab, wired(lab, kind))
+
+
+@pytest.mark.parametrize(
+    "kind", ["vxlan", *(pytest.param(k, marks=full) for k in ("routed", "bridged", "calico"))]
+)
+def test_a_healthy_network_is_quiet_with_icmp_blocked_and_packets_lost(on, kind):
+    net = on(kind)
+    drop(
+        net.lab,
+        "ip protocol icmp",
+        "ip saddr != 10.22.76.2 ip daddr != 10.22.76.2 numgen inc mod 9 0",
+    )
+    report = net.run("diagnose", "--json").json
+    assert [each for each in report["findings"] if each["severity"] != "info"] == []
+    assert "control plane to kubelet" in str(report["checked"])
+    assert "pod to pod" in str(report["checked"])
+
+
+def test_a_port_that_is_dropped_between_nodes_is_named_with_both_addresses(on, tmp_path):
+    net = on("vxlan")
+    drop(net.lab, "ip daddr 10.22.76.13 tcp dport 10250", "ip saddr 10.22.76.12 udp dport 4790")
+    net.run("snapshot", "-o", "saved.json")
+    found = {
+        each["subject"]: each
+        for each in net.cli("diagnose", "saved.json", "--only", "network", "--json").json[
+            "findings"
+        ]
+    }
+    kubelet, tunnel = found["tcp/10250"], found["udp/4790"]
+    assert [name for name, each in found.items() if each["severity"] == "error"] == [
+        "tcp/10250",
+        "udp/4790",
+    ]
+    assert (kubelet["host"], tunnel["host"]) == ("worker-c", "worker-b")
+    assert "control-a (10.22.76.11) and worker-c (10.22.76.13)" in kubelet["summary"]
+    assert "both ends let it pass" in kubelet["evidence"][0]
+
+
+def test_forwarding_is_turned_on_and_kept(on):
+    net = on("routed")
+    node = net.lab["worker-b"]
+    node.run("sysctl -w net.ipv4.ip_forward=0 net.ipv4.conf.lo.forwarding=1")
+    net.sees(FORWARDING, "worker-b")
+    assert "now answered" in net.is_repaired_and_rolled_back()
+    assert not net.works()
+
+
+def test_an_explicit_value_and_a_second_network_need_allow(on):
+    net = on("bridged")
+    for node in net.lab.nodes.values():
+        node.run("sysctl -w net.ipv4.ip_forward=0")
+    node = net.lab["worker-b"]
+    node.run("echo 'net.ipv4.conf.all.forwarding = 0' > /etc/sysctl.d/zzz-hardening.conf")
+    net.lab["control-a"].run("ip link add eth1 up type veth; ip address add 172.30.0.1/24 dev eth1")
+    held = net.run("fix", "--yes")
+    assert held.code == 1
+    assert "/etc/sysctl.d/zzz-hardening.conf, line 1" in held.out
+    assert "forward packets between eth0 and eth1" in held.out
+    assert not net.works()
+    net.fix(FORWARDING)
+    assert net.works()
+    # As a boot reads them, but only this one setting.
+    node.run(
+        "sysctl -w net.ipv4.ip_forward=0; sysctl --system --pattern"
+        " 'ipv4.(ip_forward|conf.all.forwarding)$'"
+    )
+    assert net.works()
+
+
+def test_a_repair_that_does_not_help_is_undone(on):
+    net = on("routed")
+    net.lab["worker-b"].run("sysctl -w net.ipv4.ip_forward=0")
+    drop(net.lab, "ip saddr 10.244.0.0/16")
+    assert "a probe failed" in net.run("fix", "--yes").out
+    assert net.lab["worker-b"].run(f"sysctl -n net.ipv4.ip_forward; [ ! -e {OURS} ]") == "0\n"
+
+
+@pytest.mark.parametrize("device", ["overlay0", pytest.param("pods0", marks=full)])
+def test_forwarding_is_turned_on_for_one_device(on, device):
+    net = on("vxlan")
+    net.lab["worker-b"].run(f"sysctl -w net.ipv4.conf.{device}.forwarding=0")
+    net.sees(f"network.forwarding-off:net.ipv4.conf.{device}.forwarding", "worker-b")
+    net.is_repaired_and_rolled_back()
+
+
+def test_arp_ignore_is_lowered(on):
+    net = on("routed")
+    net.lab["worker-b"].run("sysctl -w net.ipv4.conf.all.arp_ignore=2; ip neighbour flush all")
+    net.pods["worker-b"].run("ip neighbour flush all")
+    net.sees("network.arp-ignored:net.ipv4.conf.all.arp_ignore", "worker-b")
+    net.is_repaired_and_rolled_back()
+
+
+def test_a_strict_reverse_path_is_loosened_only_with_allow(on):
+    net, key = on("vxlan"), "network.reverse-path:net.ipv4.conf.eth0.rp_filter"
+    net.lab["worker-c"].run("ip route replace 10.244.2.0/24 via 10.22.76.12")
+    net.lab["worker-c"].run(
+        "sysctl -w net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.overlay0.rp_filter=0"
+    )
+    net.lab["worker-b"].run(
+        "sysctl -w net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.eth0.rp_filter=1"
+    )
+    net.sees(key, "worker-b")
+    assert net.is_refused("will accept packets") == [key]
+    net.is_repaired_and_rolled_back(key)
+
+
+def test_checksum_offload_is_turned_off(on):
+    net = on("vxlan")
+    network_faults.spoil_checksums(net.lab)
+    net.sees("network.checksum-offload:overlay0", "control-a")
+    assert "10-kuberemedy-overlay0.link" in net.is_repaired_and_rolled_back()
+    assert not net.works()
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault", "key", "host", "words"),
+    [
+        ("routed", "ip route delete 10.244.3.0/24", "route-missing:10.244.3.2", "worker-b", "worker-c"),
+        ("routed", "ip link add docker0 up type bridge; ip route delete 10.244.3.0/24;"
+         " ip address add 10.244.3.200/24 dev docker0", "ranges-overlap:10.244.3.0/24", "worker-b", "docker0"),
+        ("vxlan", "ip link add nat0 up type veth; ip address add 10.0.2.15/24 dev nat0;"
+         " ip link set overlay0 type vxlan local 10.0.2.15", "plugin-address:overlay0", "worker-b", "10.0.2.15"),
+    ],
+)  # fmt: skip
+def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, host, words):
+    net = on(kind)
+    net.lab["worker-b"].run(fault)
+    assert not net.works()
+    assert words in net.sees(f"network.{key}", host)["summary"]
+    assert len([each for each in net.findings() if each["severity"] == "error"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("match", "subject", "size"),
+    [("udp dport 4790 ip length > 1400", "pods", 1350),
+     ("ip saddr != 10.22.76.2 ip daddr != 10.22.76.2 ip length > 1377", "nodes", 1377)],
+)  # fmt: skip
+def test_the_size_that_passes_is_measured(on, match, subject, size):
+    net = on("vxlan")
+    drop(net.lab, match)
+    first = net.first_error()
+    assert (first["id"], first["subject"]) == ("network.mtu", subject)
+    assert f"more than {size} bytes" in first["summary"]
+
+
+def test_pods_behind_a_mesh_get_no_packet_and_the_variable_stops_all(on):
+    net = on("routed")
+    mesh = net.pods["worker-c"]
+    mesh.run("iptables -t nat -A PREROUTING -p tcp -j REDIRECT --to-ports 15006")
+    report = net.run("diagnose", "--json").json
+    assert (report["findings"], "a mesh" in str(report["account"])) == ([], True)
+    assert "[0:0] -A PREROUTING" in mesh.run("iptables-save -c -t nat")
+    drop(net.lab, "tcp dport 10250")
+    off = net.run("diagnose", "-e", "kuberemedy_probe_network=false")
+    assert (off.code, "kuberemedy_probe_network is false" in off.out) == (0, True)
+
+
+def test_lost_pod_traffic_is_an_error_only_where_no_policy_can_mean_it(on):
+    net = on("routed")
+    drop(net.lab, "ip saddr 10.244.0.0/16")
+    unknown = net.run("diagnose")
+    assert (unknown.code, "a NetworkPolicy may deny it" in unknown.out) == (0, True)
+    server = ApiServer(net.lab)
+    with inside(net.lab.controller):
+        found = net.findings("--kubeconfig", server.kubeconfig)
+    assert [(f["id"], f["subject"]) for f in found if f["id"].startswith("network.")] == [
+        ("network.dropped", "pod-to-pod")
+    ]
+
+
+def test_a_probe_that_passes_outweighs_the_rules(cli, on):
+    """The rules of one reading are put beside the probes of another, as if eBPF went round them."""
+    net = on("routed")
+    rules = "iptables -A INPUT -p tcp --dport 10250 -j DROP"
+    net.lab["worker-b"].run(rules)
+    net.lab["worker-c"].run(rules)
+    both = ("-i", net.lab.inventory, "--only", "firewall,network")
+    assert cli("snapshot", *both, "-o", "blocked.json").code == 0
+    net.lab["worker-b"].run("iptables -F INPUT")
+    assert cli("snapshot", *both, "-o", "open.json").code == 0
+    blocked, passing = Snapshot.load("blocked.json"), Snapshot.load("open.json")
+    passing.nodes["worker-b"].facts.update(blocked.nodes["worker-b"].facts)
+    for snapshot, hosts in ((blocked, ["worker-b", "worker-c"]), (passing, ["worker-c"])):
+        plan = make_plan(snapshot, ["firewall", "network"])
+        assert [(f.host, f.key) for f in plan.errors] == [
+            (host, "firewall.flow-blocked:tcp/10250") for host in hosts
+        ]
+        assert [step.host for step in plan.steps] == hosts
+
+
+def test_the_firewalls_repair_waits_for_forwarding(cli, on):
+    net = on("routed")
+    net.lab["worker-b"].run("sysctl -w net.ipv4.ip_forward=0; iptables -P FORWARD DROP")
+    more = ("--only", "firewall", "-e", f"kuberemedy_pod_cidr={pod_networks.POD_CIDR}")
+    answer = net.run("fix", "--yes", *more, "--allow", "firewall.flow-blocked:pod-to-pod")
+    assert net.works(), answer.out
+
+
+def test_ipv6_forwarding_keeps_the_advertised_route(cli, lab):
+    pods = {}
+    for number, (name, node) in enumerate(lab.nodes.items(), 11):
+        pods[name] = pod = Pod(node, f"fd00:{number}::2")
+        node.run(
+            f"""ip link add pod0 up type veth peer name eth0 netns {pod.pid}
+            ip address add fd00:{number}::1/64 dev pod0 nodad
+            sysctl -w net.ipv6.conf.all.forwarding={int(name != "worker-b")}"""
+        )
+        pod.run(
+            f"""ip link set eth0 up; ip address add {pod.address}/64 dev eth0 nodad
+            ip route add default via fd00:{number}::1"""
+        )
+        pod.listen(WEB)
+        for other in {11, 12, 13} - {number}:
+            node.run(f"ip route add fd00:{other}::/64 via fd00:76::{other}")
+    net, node = Net(cli, lab, pods), lab["worker-b"]
+    wait_for(lambda: "tentative" not in lab.controller.run("ip -6 address"), 10)
+    lab.controller.python(ADVERTISE)
+    wait_for(lambda: "proto ra" in node.run("ip -6 route show default"), 10)
+    net.sees("network.forwarding-off:net.ipv6.conf.all.forwarding", "worker-b")
+    net.fix()
+    assert net.works()
+    assert "proto ra" in node.run("ip -6 route show default")
+    assert node.run(f"cat {OURS}").splitlines()[1:] == [
+        "-net.ipv6.conf.eth0.accept_ra = 2",
+        "net.ipv6.conf.all.forwarding = 1",
+    ]
