@@ -86,7 +86,8 @@ class Network:
 
     def in_pod(self, name: str, command: str) -> str:
         """Through the node's runtime, so that it works while the API server cannot reach it."""
-        label = f'labels."io.kubernetes.pod.name"==web-{name},labels."io.cri-containerd.kind"==container'
+        label = f'labels."io.kubernetes.pod.name"==web-{name}'
+        label += ',labels."io.cri-containerd.kind"==container'
         return self.lab[name].run(
             f"""for id in $(ctr -n k8s.io containers list -q '{label}'); do
               ctr -n k8s.io tasks exec --exec-id try$$ $id {command} 2>&1 </dev/null

@@ -20,6 +20,7 @@ from lab import (
     faults,
     helm_faults,
     ingress,
+    network_faults,
     why_unavailable,
 )
 
@@ -34,6 +35,7 @@ _FAULTS: dict[str, Callable[[Lab], object]] = {
     "firewalld_nftables": lambda lab: faults.calico_on_firewalld(lab, "nftables"),
     "hooks": helm_faults.install_timed_out,
     "ingress": ingress.ssh_is_not_exposed,
+    "network": network_faults.forwarding_is_off,
     "node": control_plane_faults.kubelet_has_a_removed_flag,
 }
 

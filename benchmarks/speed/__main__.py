@@ -11,7 +11,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.agent import system
 import kuberemedy
 
 # Each is a module here, with `rows(repeats)`.
-_PARTS = ("start", "rules", "growth", "snapshots", "objects", "fleet")
+_PARTS = ("start", "rules", "growth", "snapshots", "objects", "fleet", "cluster")
 
 
 def main() -> str | None:

@@ -178,20 +178,20 @@ def test_checksum_offload_is_turned_off(on):
 
 
 @pytest.mark.parametrize(
-    ("kind", "fault", "key", "host", "words"),
+    ("kind", "fault", "key", "words"),
     [
-        ("routed", "ip route delete 10.244.3.0/24", "route-missing:10.244.3.2", "worker-b", "worker-c"),
+        ("routed", "ip route delete 10.244.3.0/24", "route-missing:10.244.3.2", "worker-c"),
         ("routed", "ip link add docker0 up type bridge; ip route delete 10.244.3.0/24;"
-         " ip address add 10.244.3.200/24 dev docker0", "ranges-overlap:10.244.3.0/24", "worker-b", "docker0"),
+         " ip address add 10.244.3.200/24 dev docker0", "ranges-overlap:10.244.3.0/24", "docker0"),
         ("vxlan", "ip link add nat0 up type veth; ip address add 10.0.2.15/24 dev nat0;"
-         " ip link set overlay0 type vxlan local 10.0.2.15", "plugin-address:overlay0", "worker-b", "10.0.2.15"),
+         " ip link set overlay0 type vxlan local 10.0.2.15", "plugin-address:overlay0", "10.0.2."),
     ],
 )  # fmt: skip
-def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, host, words):
+def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, words):
     net = on(kind)
     net.lab["worker-b"].run(fault)
     assert not net.works()
-    assert words in net.sees(f"network.{key}", host)["summary"]
+    assert words in net.sees(f"network.{key}", "worker-b")["summary"]
     assert len([each for each in net.findings() if each["severity"] == "error"]) == 1
 
 

@@ -84,6 +84,8 @@ ON_NODES = {
     "role control_plane": ("all", "Show the result"),
     "role calico_firewalld": ("all", "tcp/179"),
     "role firewall": ("all", "changed: "),
+    "module network_probe": ("control-a", "bytes pass"),
+    "role network": ("all", "Show the result"),
     "role engine": ("all", "fix, finished"),
 }
 IN_CHECK_MODE = (
@@ -93,6 +95,7 @@ IN_CHECK_MODE = (
     "role node",
     "role certificates",
     "role control_plane",
+    "role network",
 )
 ON_THE_API = {
     "module webhook_exclusion": "changed: ",

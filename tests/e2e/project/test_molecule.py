@@ -8,7 +8,7 @@ from tests.support import BIN, ROOT
 # Molecule finds it by itself only in a git checkout.
 BASE = ROOT / ".config/molecule/config.yml"
 NAMES = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
-TIERS = dict.fromkeys(("admission", "hooks", "ingress"), "cluster")
+TIERS = dict.fromkeys(("admission", "hooks", "ingress", "network"), "cluster")
 TIERS |= dict.fromkeys(("certificates", "control_plane", "etcd", "node"), "kubeadm")
 
 

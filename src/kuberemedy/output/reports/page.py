@@ -12,6 +12,7 @@ from kuberemedy.core import grouping, wording
 from kuberemedy.core.figures import Figures, Grid
 from kuberemedy.engine.history import Change
 from kuberemedy.output import render, render_account, render_history, terminal
+from kuberemedy.output.reports import measured
 from kuberemedy.output.reports.contents import Contents
 
 _MOST_EVENTS = 500
@@ -52,6 +53,7 @@ def html(contents: Contents) -> str:
         silenced=list(render.silenced(contents.plan)),
         changes=list(_changes(contents)),
         figures=before,
+        measured=list(measured.comparisons(contents.snapshot, contents.after, contents.plan.areas)),
         notes=list(dict.fromkeys(before.notes + after.notes)),
         blocked=[pair for pair in pairs if any(map(_has_a_fault, pair))],
         passing=[pair[0] for pair in pairs if not any(map(_has_a_fault, pair))],

@@ -143,7 +143,8 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
     common = set.intersection(*map(set, pairs)) - {""}
     one = first.receiver if first.receiver in common else min(common, default=None)
     more = f" (and between {count(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
-    ends = f"{first.sender} ({sent.source}) and {first.receiver or 'the API server'} ({sent.destination})"
+    far = f"{first.receiver} ({sent.destination})" if first.receiver else sent.destination
+    ends = f"{first.sender} ({sent.source}) and {far}"
     is_judged = all(prediction(results, shared, each).passage == "passes" for each in failed)
     evidence = [
         "The firewall rules of both ends let it pass, so something between them drops it."
