@@ -12,12 +12,13 @@ from typing import Callable, Dict, List, Sequence, Tuple
 from ..agent.probes import LOAD_BYTE, LOAD_HALF, attach_filter
 
 # The socket of one attempt, the event that ends it, and what then reads its outcome.
+# An empty outcome is for a packet that was not the answer.
 Attempt = Tuple[socket.socket, int, Callable[[], str]]
 Start = Callable[[ExitStack], Attempt]
 
 ANSWERED, REFUSED, SILENT = "answered", "refused", "no answer"
 PAUSE = 0.3
-_SERVFAIL = 2
+_SERVFAIL, _ARP = 2, 0x0806
 # Above Linux's ephemeral ports and the NodePorts, so that no connection of a workload has one.
 _FIRST_PORT, _PORTS = 62000, 3500
 # By family: the level, and the options that forbid fragments and give the path's MTU.
@@ -49,14 +50,16 @@ def repeat(starts: Sequence[Start], attempts: int, good: Sequence[str] = (ANSWER
                 if not ready:
                     break
                 for descriptor, _ in ready:
-                    poller.unregister(descriptor)
                     try:
-                        result = waiting.pop(descriptor)()
+                        result = waiting[descriptor]()
                     except OSError as error:
                         result = _words(error)
                     if result in good:
                         return result
-                    bad.append(result)
+                    if result:
+                        poller.unregister(descriptor)
+                        del waiting[descriptor]
+                        bad.append(result)
             if len(bad) >= 4 * len(starts) and not waiting:
                 break
     return bad[-1] if bad else SILENT
@@ -133,6 +136,26 @@ def question(address: str, port: int, name: str) -> Start:
             if sender != address:
                 return "the answer came from " + str(sender)
             return "SERVFAIL" if answer[3:4] and answer[3] & 15 == _SERVFAIL else ANSWERED
+
+        return link, select.POLLIN, outcome
+
+    return start
+
+
+def who_has(gateway: bytes, device: str, own: str) -> Start:
+    """An ARP request. It goes round the kernel's cache, which may still have an old answer."""
+
+    def start(sockets: ExitStack) -> Attempt:
+        link = sockets.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
+        link.bind((device, _ARP))
+        sender = link.getsockname()[4] + socket.inet_aton(own)
+        request = struct.pack("!HHBBH", 1, 0x0800, 6, 4, 1) + sender + bytes(6) + gateway
+        link.sendto(request, (device, _ARP, 0, 0, b"\xff" * 6))
+        reply = b"\0\2"
+
+        def outcome() -> str:
+            answer = link.recv(64)
+            return ANSWERED if (answer[6:8], answer[14:18]) == (reply, gateway) else ""
 
         return link, select.POLLIN, outcome
 

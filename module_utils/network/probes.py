@@ -1,13 +1,15 @@
 """Tries paths through the network, from the node or from inside its pods. It changes nothing."""
 
 import re
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Callable, Dict, List
 
 from ..agent.pods import inside, pod_addresses
-from ..agent.system import NodeError, network_namespace, own_process, wait_for
+from ..agent.system import NodeError, network_namespace, own_process, read, wait_for
+from ..host.sockets import address_in_proc
 from . import dns, kernel, packets
 from .packets import ANSWERED, REFUSED, repeat
 
@@ -146,9 +148,22 @@ def _to_upstream(path: Details) -> Details:
     return {"detail": outcome if log else "", "upstreams": servers, "log": log[-2:]}
 
 
+def _to_gateway(path: Details) -> Details:
+    routes, cache = (read("/proc/thread-self/net/" + name) for name in ("route", "arp"))
+    for device, digits in re.findall(r"(?m)^(\S+)\t0{8}\t(\w{8})", routes)[:1]:
+        gateway = address_in_proc(digits)
+        # With a permanent entry, the pod never asks.
+        if not re.search(r"(?m)^{} +\S+ +0x6".format(re.escape(gateway)), cache):
+            start = packets.who_has(socket.inet_aton(gateway), device, path["pod"])
+            outcome = repeat([start], _PATIENT)
+            return {"detail": "" if outcome == ANSWERED else outcome}
+    return {"detail": ""}
+
+
 _KINDS: Dict[str, Callable[[Details], Details]] = {
     "listener": _to_listener,
     "closed": _to_closed_port,
+    "arp": _to_gateway,
     "dns": _to_name_server,
     "upstream": _to_upstream,
 }

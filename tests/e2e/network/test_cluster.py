@@ -80,8 +80,10 @@ def restart_dns(net, *, is_ready=True):
 def test_a_healthy_cluster_is_quiet_and_its_report_shows_each_path(operator, net):
     wait_for(lambda: net.resolves("worker-c"), 30)
     assert net.reaches("worker-b", "worker-c")
-    answer = operator.run("diagnose", "-v", "--html", "report.html")
-    assert (answer.code, complaints(operator)) == (0, []), answer.out
+    operator.run("snapshot", "-o", "saved.json")
+    answer = operator.cli("diagnose", "saved.json", "-v")
+    assert (answer.code, "warning" in answer.out) == (0, False), answer.out
+    operator.cli("report", "saved.json", "-o", "report.html")
     page = Path("report.html").read_text().partition('id="measured"')[2].partition("</section>")[0]
     for title in ("to kubelet", "to API server", "pod to pod", "Service kubernetes", "DNS Service"):
         assert (title in answer.out, title in page) == (True, True), title

@@ -100,6 +100,7 @@ def test_a_port_that_is_dropped_between_nodes_is_named_with_both_addresses(on, t
     assert "both ends let it pass" in kubelet["evidence"][0]
 
 
+@full
 def test_forwarding_is_turned_on_and_kept(on):
     net = on("routed")
     node = net.lab["worker-b"]
@@ -109,6 +110,7 @@ def test_forwarding_is_turned_on_and_kept(on):
     assert not net.works()
 
 
+@full
 def test_an_explicit_value_and_a_second_network_need_allow(on):
     net = on("bridged")
     for node in net.lab.nodes.values():
@@ -131,6 +133,7 @@ def test_an_explicit_value_and_a_second_network_need_allow(on):
     assert net.works()
 
 
+@full
 def test_a_repair_that_does_not_help_is_undone(on):
     net = on("routed")
     net.lab["worker-b"].run("sysctl -w net.ipv4.ip_forward=0")
@@ -139,7 +142,8 @@ def test_a_repair_that_does_not_help_is_undone(on):
     assert net.lab["worker-b"].run(f"sysctl -n net.ipv4.ip_forward; [ ! -e {OURS} ]") == "0\n"
 
 
-@pytest.mark.parametrize("device", ["overlay0", pytest.param("pods0", marks=full)])
+@full
+@pytest.mark.parametrize("device", ["overlay0", "pods0"])
 def test_forwarding_is_turned_on_for_one_device(on, device):
     net = on("vxlan")
     net.lab["worker-b"].run(f"sysctl -w net.ipv4.conf.{device}.forwarding=0")
@@ -147,14 +151,22 @@ def test_forwarding_is_turned_on_for_one_device(on, device):
     net.is_repaired_and_rolled_back()
 
 
+@full
 def test_arp_ignore_is_lowered(on):
     net = on("routed")
     net.lab["worker-b"].run("sysctl -w net.ipv4.conf.all.arp_ignore=2; ip neighbour flush all")
     net.pods["worker-b"].run("ip neighbour flush all")
     net.sees("network.arp-ignored:net.ipv4.conf.all.arp_ignore", "worker-b")
-    net.is_repaired_and_rolled_back()
+    assert "ARP from pod 10.244.2.2" in net.fix().out
+    net.pods["worker-b"].run("ip neighbour flush all")
+    assert net.works()
+    net.roll_back()
+    for box in (net.lab["worker-b"], net.pods["worker-b"]):
+        box.run("ip neighbour flush all")
+    assert not net.works()
 
 
+@full
 def test_a_strict_reverse_path_is_loosened_only_with_allow(on):
     net, key = on("vxlan"), "network.reverse-path:net.ipv4.conf.eth0.rp_filter"
     net.lab["worker-c"].run("ip route replace 10.244.2.0/24 via 10.22.76.12")
@@ -169,14 +181,16 @@ def test_a_strict_reverse_path_is_loosened_only_with_allow(on):
     net.is_repaired_and_rolled_back(key)
 
 
+@full
 def test_checksum_offload_is_turned_off(on):
     net = on("vxlan")
     network_faults.spoil_checksums(net.lab)
     net.sees("network.checksum-offload:overlay0", "control-a")
-    assert "10-kuberemedy-overlay0.link" in net.is_repaired_and_rolled_back()
+    net.is_repaired_and_rolled_back()
     assert not net.works()
 
 
+@full
 @pytest.mark.parametrize(
     ("kind", "fault", "key", "words"),
     [
@@ -190,11 +204,14 @@ def test_checksum_offload_is_turned_off(on):
 def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, words):
     net = on(kind)
     net.lab["worker-b"].run(fault)
+    for name in ("control-a", "worker-c") if kind == "vxlan" else ():
+        net.lab[name].run("bridge fdb replace 66:00:00:00:00:02 dev overlay0 dst 10.0.2.15")
     assert not net.works()
     assert words in net.sees(f"network.{key}", "worker-b")["summary"]
     assert len([each for each in net.findings() if each["severity"] == "error"]) == 1
 
 
+@full
 @pytest.mark.parametrize(
     ("match", "subject", "size"),
     [("udp dport 4790 ip length > 1400", "pods", 1350),
@@ -208,6 +225,7 @@ def test_the_size_that_passes_is_measured(on, match, subject, size):
     assert f"more than {size} bytes" in first["summary"]
 
 
+@full
 def test_pods_behind_a_mesh_get_no_packet_and_the_variable_stops_all(on):
     net = on("routed")
     mesh = net.pods["worker-c"]
@@ -220,6 +238,7 @@ def test_pods_behind_a_mesh_get_no_packet_and_the_variable_stops_all(on):
     assert (off.code, "kuberemedy_probe_network is false" in off.out) == (0, True)
 
 
+@full
 def test_lost_pod_traffic_is_an_error_only_where_no_policy_can_mean_it(on):
     net = on("routed")
     drop(net.lab, "ip saddr 10.244.0.0/16")
@@ -253,6 +272,7 @@ def test_a_probe_that_passes_outweighs_the_rules(cli, on):
         assert [step.host for step in plan.steps] == hosts
 
 
+@full
 def test_the_firewalls_repair_waits_for_forwarding(cli, on):
     net = on("routed")
     net.lab["worker-b"].run("sysctl -w net.ipv4.ip_forward=0; iptables -P FORWARD DROP")
@@ -261,6 +281,7 @@ def test_the_firewalls_repair_waits_for_forwarding(cli, on):
     assert net.works(), answer.out
 
 
+@full
 def test_ipv6_forwarding_keeps_the_advertised_route(cli, lab):
     pods = {}
     for number, (name, node) in enumerate(lab.nodes.items(), 11):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kuberemedy.areas.network.checks.fault import Fault, Repair, Setting, dotted
 from kuberemedy.areas.network.model import paths
 from kuberemedy.areas.network.model.cluster import ranges_of
-from kuberemedy.areas.network.model.hosts import PLUGIN_DEVICE, Host, family_of, is_in, sysctl
+from kuberemedy.areas.network.model.hosts import PLUGIN_DEVICE, Host, family_of, sysctl
 from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
 from kuberemedy.core.wording import listed
@@ -127,7 +127,7 @@ def _reverse_path(results: Results, host: Host, failed: Sequence[Result]) -> Ite
     """A strict check drops a packet if the route back to its source uses another device."""
 
     def is_strict(device: str) -> bool:
-        return max(host.by_device(4, each, "rp_filter") or 0 for each in ("all", device)) == 1
+        return host.strictest(device, "rp_filter") == 1
 
     strays = grouping.index((d, r) for r in failed if (d := _stray_arrival(results, host, r)))
     found = [
@@ -174,16 +174,13 @@ def _stray_arrival(results: Results, host: Host, result: Result) -> str:
 
 
 def _arp(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
-    def is_ignored(address: str, device: str) -> bool:
-        value = max(host.by_device(4, each, "arp_ignore") or 0 for each in ("all", device))
-        subnets = [each.subnet for each in host.addresses if each.device == device]
-        return value == 8 or (value == 2 and not is_in(address, subnets))
-
-    pods = {p.address: p.seen.device for p in host.pods if is_ignored(p.address, p.seen.device)}
-    if own := [each for each in failed if pods.keys() & {each.pod, each.destination}]:
+    unanswered = [each for each in failed if each.kind == "arp"]
+    if unanswered:
+        devices = [p.seen.device for p in host.pods if family_of(p.address) == 4]
+        own = [*unanswered, *(r for r in failed if r.kind != "arp" and _pods_in(host, r))]
         settings = [
             Setting(name, was, 1, _saved_as(host, device, name))
-            for device in dict.fromkeys([*pods.values(), "default", "all"])
+            for device in dict.fromkeys([*devices, "default", "all"])
             if (was := host.by_device(4, device, "arp_ignore") or 0) >= 2
             for name in [sysctl(4, device, "arp_ignore")]
         ]
@@ -191,7 +188,7 @@ def _arp(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
             "network.arp-ignored",
             host,
             f"{dotted(settings[-1].name)} is {settings[-1].was}, so the node does not answer its"
-            " pods' ARP requests, and they reach nothing.",
+            " pods' ARP requests, and they lose their way out.",
             Repair(settings=settings),
             own,
         )

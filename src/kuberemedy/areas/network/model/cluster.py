@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kuberemedy.areas.network.model.facts import Facts, Namespace, Wiring
-from kuberemedy.areas.network.model.hosts import OTHER_ENGINE, Host, Network, Pod, is_in, networks
+from kuberemedy.areas.network.model.hosts import (
+    OTHER_ENGINE,
+    PLUGIN_DEVICE,
+    Host,
+    Network,
+    Pod,
+    is_in,
+    networks,
+)
 from kuberemedy.core import storage, variables
 from kuberemedy.core.kinds import Kind
 from kuberemedy.core.snapshot import Snapshot
@@ -146,7 +154,7 @@ class Cluster:
             own.get("ip"),
             *(each.text for device in defaults for each in host.addresses if each.device == device),
             own.get("ansible_host", host.name),
-            *(each.text for each in host.outer_addresses),
+            *(each.text for each in host.addresses if not PLUGIN_DEVICE.match(each.device)),
         ]
         parts = (part.strip("[]' ") for each in stated for part in str(each).split(","))
         return next((part for part in parts if self.holders.get(part) is host), "")

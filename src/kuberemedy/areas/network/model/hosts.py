@@ -141,6 +141,10 @@ class Host:
         values, name = self.facts.sysctls, sysctl(family, "{}", setting)
         return values.get(name.format(device), values.get(name.format("default")))
 
+    def strictest(self, device: str, setting: str) -> int:
+        """For the settings of which the higher applies: the device's own, or that of `all`."""
+        return max(self.by_device(4, each, setting) or 0 for each in ("all", device))
+
     def runs(self, *programs: str) -> bool:
         return any(name.startswith(programs) for name in self.wiring.processes)
 

@@ -19,7 +19,7 @@ from kuberemedy.core import grouping
 from kuberemedy.kube.objects import mappings, text
 
 Name = Literal[
-    "kubelet", "api-server", "etcd-peer", "overlay", "own-pod", "pod-to-pod",
+    "kubelet", "api-server", "etcd-peer", "overlay", "own-pod", "gateway", "pod-to-pod",
     "service", "service-backend", "dns", "dns-backend", "upstream",
 ]  # fmt: skip
 
@@ -36,7 +36,7 @@ _QUERIES = 16
 class Path:
     name: Name
     # `closed`: a port on which nothing listens, so that the other end's kernel answers.
-    kind: Literal["listener", "closed", "dns", "upstream"]
+    kind: Literal["listener", "closed", "arp", "dns", "upstream"]
     sender: str
     # The address of the pod that sends. If it is empty, the node does.
     pod: str = ""
@@ -63,6 +63,7 @@ def chosen(cluster: Cluster) -> list[Path]:
         found += _of_the_overlay(cluster, members, family)
         found += _between_pods(members, pods)
         for host in members:
+            found += _to_gateway(host, pods[host]) if family == 4 else ()
             found += _to_services(cluster, host, pods[host], family)
     skipped = cluster.settings.skip_flows
     return [path for path in dict.fromkeys(found) if path.name not in skipped]
@@ -141,8 +142,8 @@ def _to_program(name: Name, sender: Host, receiver: Host, program: str) -> Itera
 
 
 def _to_listener(name: Name, sender: Host, to: Host | None, address: str, port: int) -> Path:
-    ends = {"sender": sender.name, "receiver": to.name if to else "", "destination": address}
-    return Path(name=name, kind="listener", port=port, **ends)  # type: ignore[arg-type]
+    path = Path(name=name, kind="listener", sender=sender.name, destination=address, port=port)
+    return replace(path, receiver=to.name) if to else path
 
 
 def _of_the_overlay(cluster: Cluster, members: Sequence[Host], family: int) -> Iterator[Path]:
@@ -209,6 +210,15 @@ def _between_pods(members: Sequence[Host], pods: dict[Host, list[Pod]]) -> Itera
     for turn, host in enumerate(each for each in members if with_pods and not pods[each]):
         for receiver in (with_pods[n % len(with_pods)] for n in (turn, turn + 1)):
             yield from (to(pod, host, None) for pod in pods[receiver])
+
+
+def _to_gateway(host: Host, pods: Sequence[Pod]) -> Iterator[Path]:
+    """The node's own probes tell a pod its gateway's address, and so hide this fault for a"
+    " while."""
+    for pod in pods:
+        if host.strictest(pod.seen.device, "arp_ignore") >= 2:
+            to = _to_listener("gateway", host, host, pod.address, 0)
+            yield replace(to, kind="arp", pod=pod.address)
 
 
 def _to_services(cluster: Cluster, host: Host, pods: Sequence[Pod], family: int) -> Iterator[Path]:

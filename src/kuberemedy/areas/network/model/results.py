@@ -20,6 +20,7 @@ TITLES = {
     "etcd-peer": "etcd's peers",
     "overlay": "the overlay",
     "own-pod": "node to its own pods",
+    "gateway": "pod to its gateway",
     "pod-to-pod": "pod to pod",
     "service": "the Service kubernetes",
     "service-backend": "pod to API server",
@@ -51,6 +52,8 @@ class Result(Path):
 
     def __str__(self) -> str:
         start = f"pod {self.pod} on {self.sender}" if self.pod else self.sender
+        if self.kind == "arp":
+            return f"ARP from {start} to its gateway"
         end = f"{self.destination} on {self.receiver}" if self.receiver else self.destination
         return f"{self.service} from {start} to {end}"
 
@@ -138,7 +141,7 @@ class Results:
         )
 
     def connections(self) -> Iterator[Connection]:
-        for each in (r for r in (*self.passed, *self.failed) if r.name != "upstream"):
+        for each in (r for r in (*self.passed, *self.failed) if r.kind not in ("arp", "upstream")):
             yield from filter(None, (each.connection, self.outer(each)))
 
     def _gone(self, result: Result) -> str:
@@ -159,6 +162,8 @@ class Results:
 
     def _denial(self, result: Result) -> str:
         cluster, dns = self.cluster, self.cluster.dns_service
+        if result.kind == "arp":
+            return ""
         if result.name in BETWEEN_NODES or (result.sender == result.receiver and not result.pod):
             # No policy keeps a node from its own pods.
             own = cluster.pods.get(result.destination)

@@ -51,9 +51,9 @@ def _step(
     usable: Sequence[Result],
     causes: Mapping[Result, Sequence[Fault]],
 ) -> Step:
-    def cost(path: Result) -> tuple[int, bool, list[str]]:
+    def cost(path: Result) -> tuple[int, str, list[str]]:
         # If every node has the fault, they all lean on the first ones, which are fixed together.
-        return len(causes[path]), path.kind != "closed", sorted(map(_id, causes[path]))
+        return len(causes[path]), path.kind, sorted(map(_id, causes[path]))
 
     path = min(usable, key=cost, default=None)
     proof = Verification(description=f"{fault.subject} has its new value")
