@@ -70,29 +70,40 @@ def attempt(path: Details, pods: Dict[str, str]) -> Details:
 
 def _to_listener(path: Details) -> Details:
     sizes: List[int] = []
-    outcome = repeat([packets.connection(path["destination"], path["port"], sizes)], _PATIENT)
-    if outcome != ANSWERED:
-        return {"detail": outcome, "answers_ping": _pings(path)}
-    return dict(_sizes(path, min(path["size"], sizes[0])), detail="")
+    start = packets.connection(path["destination"], path["port"], sizes)
+    result = _persist(path, lambda attempts: repeat([start], attempts))
+    return result if result["detail"] else dict(result, **_sizes(path, min(path["size"], sizes[0])))
 
 
 def _to_closed_port(path: Details) -> Details:
-    address, port = path["destination"], path["port"]
-    good = (ANSWERED, REFUSED)
-    outcome = repeat([packets.connection(address, port, [])], _PATIENT, good)
-    # A rule that rejects looks like a closed port, except to a socket that takes only TCP.
-    has_reset = repeat([packets.syn(address, port)], _PATIENT if outcome in good else _BRIEF)
-    if outcome in good and has_reset == ANSWERED:
-        return dict(_sizes(path, path["size"]), detail="")
-    return {
-        "detail": "rejected" if outcome in good else outcome,
-        "answers_ping": _pings(path),
-        "answers_unaided": has_reset == ANSWERED,
-    }
+    address, port, good = path["destination"], path["port"], (ANSWERED, REFUSED)
+
+    def ask(attempts: int) -> str:
+        outcome = repeat([packets.connection(address, port, [])], attempts, good)
+        if outcome not in good:
+            return outcome
+        # A rule that rejects looks like a closed port, except to a socket that takes only TCP.
+        return ANSWERED if _is_answered(packets.syn(address, port), attempts) else "rejected"
+
+    result = _persist(path, ask)
+    return result if result["detail"] else dict(result, **_sizes(path, path["size"]))
 
 
-def _pings(path: Details) -> bool:
-    return repeat([packets.echo(path["destination"])], _BRIEF) == ANSWERED
+def _persist(path: Details, ask: Callable[[int], str]) -> Details:
+    """If the first packet gets no answer, it sends more, and other kinds beside them."""
+    if ask(1) == ANSWERED:
+        return {"detail": ""}
+    with ThreadPoolExecutor(2) as pool:
+        ping = pool.submit(_is_answered, packets.echo(path["destination"]), _BRIEF)
+        syn = pool.submit(_is_answered, packets.syn(path["destination"], path["port"]), _BRIEF)
+        outcome = ask(_PATIENT - 2)
+    if outcome == ANSWERED:
+        return {"detail": ""}
+    return {"detail": outcome, "answers_ping": ping.result(), "answers_unaided": syn.result()}
+
+
+def _is_answered(start: packets.Start, attempts: int) -> bool:
+    return repeat([start], attempts) == ANSWERED
 
 
 def _sizes(path: Details, most: int) -> Details:

@@ -8,12 +8,12 @@ from kuberemedy.areas.firewall.analysis import NodeAnalysis
 from kuberemedy.areas.firewall.checks.evidence import cite
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import segments
-from kuberemedy.areas.firewall.model.cluster.checks import check, check_flows
+from kuberemedy.areas.firewall.model.cluster.checks import Check, check, check_flows
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SPORT, SRC
-from kuberemedy.areas.firewall.model.packets import NONE, PacketSet, union, where
+from kuberemedy.areas.firewall.model.packets import PacketSet, union, where
 from kuberemedy.core import grouping
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.traffic import Connection, Prediction
@@ -75,29 +75,37 @@ def believed(
     analyse: Callable[[Node, Sequence[Segment]], NodeAnalysis],
     segments_of: Callable[[Node], Sequence[Segment]],
 ) -> dict[Node, NodeAnalysis]:
-    """A new analysis for each node whose rules seem to block a connection that was made."""
+    """A new analysis for each node whose rules may block a connection that was made."""
     made = grouping.index((n, c) for c in tried if c.is_accepted for n in {c.sender, c.receiver})
     found = {}
     for node, analysis in analyses.items():
         own = made.get(node.name, [])
-        stopped = (each for check_ in analysis.checks for each in check_.blockages)
+        stopped = (each.flow for each in analysis.checks if _is_doubted(each))
         # A shared analysis is about another node's addresses, so only the ports are compared here.
         ports = ranges.of(*(each.port for each in own))
-        if any(ranges.intersect(each.segment.flow.ports, ports) for each in stopped):
-            parts = [(each, each.packets & _passed(own, each)) for each in segments_of(node)]
-            sent = [replace(each, packets=passed) for each, passed in parts if passed]
-            if node.ruleset and any(each.blockages for each in check_flows(node.ruleset, sent)):
-                left = (replace(each, packets=each.packets - passed) for each, passed in parts)
+        if any(ranges.intersect(each.ports, ports) for each in stopped):
+            every = segments_of(node)
+            if _is_surprising(node, every, own):
+                wrong = [each for each in own if _is_surprising(node, every, [each])]
+                left = (replace(s, packets=s.packets - _passed(wrong, s)) for s in every)
                 found[node] = analyse(node.in_full(), [each for each in left if each.packets])
     return found
 
 
+def _is_surprising(node: Node, every: Sequence[Segment], made: Sequence[Connection]) -> bool:
+    """A handshake says nothing against a rule that blocks only the packets after it."""
+    parts = (replace(s, packets=s.packets & _passed(made, s)) for s in every if s.stage != "later")
+    sent = [each for each in parts if each.packets]
+    return bool(node.ruleset and any(map(_is_doubted, check_flows(node.ruleset, sent))))
+
+
+def _is_doubted(found: Check) -> bool:
+    return bool(found.blockages or found.uncertainties)
+
+
 def _passed(made: Sequence[Connection], segment: Segment) -> PacketSet:
-    """A handshake shows nothing about the packets that follow it."""
     family, is_reply = segment.flow.family, segment.stage == "reply"
     near, far, port = (DST, SRC, SPORT) if is_reply else (SRC, DST, DPORT)
-    if segment.stage == "later":
-        return NONE
     return union(
         where(near[family], ranges.of(fields.address(each.source)))
         & where(far[family], ranges.of(fields.address(each.destination)))

@@ -49,7 +49,7 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     faults, excused = _faults(results, shared, now)
     said = {(each.host, each.id) for each in shared.errors}
     faults = [f for f in faults if said.isdisjoint((f.host, i) for i in _SAID_BY.get(f.id, ()))]
-    result.findings += (each.finding for each in faults)
+    result.findings += (each.shown for each in faults)
     for host, answer in results.answers.items():
         if answer.error:
             summary = f"The node could not send its probes: {answer.error}"
@@ -124,6 +124,9 @@ def _account(
         return
     if not cluster.settings.probe_network:
         note("the network's paths", "kuberemedy_probe_network is false")
+        return
+    if not results.answers and paths.chosen(cluster):
+        note("the network's paths", "the snapshot has no probes")
         return
     done = {(each.name, each.sender) for each in judged}
     open_ = [r for r in excused if (r.name, r.sender) not in done and r.name != "service-backend"]

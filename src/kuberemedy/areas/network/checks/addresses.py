@@ -49,12 +49,13 @@ def _routes(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[
         if covering := [each for each in local if is_in(address, [each.subnet])]:
             yield Fault(
                 "network.ranges-overlap",
-                host.name,
                 str(covering[0].subnet),
                 f"The network {covering[0].subnet} on {first.device} overlaps the pods' range, so"
                 f" packets for the pods of {other.name} go to {first.device}.",
+                [],
                 f"Move {first.device} to a range outside the pod network. For Docker, set `bip` and"
                 " `default-address-pools` in /etc/docker/daemon.json.",
+                host.name,
                 same,
             )
             continue
@@ -68,12 +69,13 @@ def _routes(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[
         block = next((r for r in ranges_of(other.node) if is_in(address, [r])), address)
         yield Fault(
             "network.route-missing",
-            host.name,
             str(block),
             f"{state} ({block}), so pods on the two nodes cannot reach each other.",
+            [f"its packets take the default route, by {first.device}"] if is_default else [],
             f"Restart the network plugin's pod on {host.name}, and read its log. With BGP, check"
             f" the session with {other}. If you keep the routes yourself, route {block} to"
             f" {other.address}.",
+            host.name,
             [
                 *same,
                 *(
@@ -83,7 +85,6 @@ def _routes(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[
                     and r.name not in BETWEEN_NODES
                 ),
             ],
-            [f"its packets take the default route, by {first.device}"] if is_default else [],
         )
 
 
@@ -122,12 +123,13 @@ def _node_address(results: Results, host: Host, failed: Sequence[Result]) -> Ite
         return
     yield Fault(
         "network.node-address",
-        host.name,
         address,
         f"The Node's InternalIP is {address}, {problem}, so kubectl logs and exec fail for its"
         " pods.",
+        [],
         f"Give the kubelet --node-ip={right} (kubeadm: in KUBELET_EXTRA_ARGS), and restart it."
         " Then restart the network plugin's pod on the node.",
+        host.name,
         lost,
     )
 
@@ -153,13 +155,13 @@ def _plugin_address(results: Results, host: Host, failed: Sequence[Result]) -> I
             setting = next(advice, "Make the network plugin use {device}")
             yield Fault(
                 "network.plugin-address",
-                host.name,
                 device,
                 f"The tunnel {device} uses the address {tunnel_address(host, device)}, at which the"
                 " other nodes do not reach this one, so its pods are cut off.",
-                f"{setting.format(device=host.device)}, and restart the plugin's pod on the node.",
-                lost,
                 [f"the node's address is {host.address}, on {host.device}"],
+                f"{setting.format(device=host.device)}, and restart the plugin's pod on the node.",
+                host.name,
+                lost,
             )
 
 
@@ -193,14 +195,15 @@ def _overlaps(results: Results) -> Iterator[Fault]:
                 is_hit = failed or (name == "pod range" and any(is_in(p, [common]) for p in used))
                 yield Fault(
                     "network.ranges-overlap",
-                    None,
                     str(one),
                     f"The {name} {one} overlaps the {other_name} {other}, so packets for {common}"
                     f" {'go' if is_hit else 'can go'} to the wrong place.",
+                    [],
                     f"Move the {name} to addresses that nothing else uses. With kubeadm these are"
                     " podSubnet and serviceSubnet; the plugin's own pool must match the first.",
+                    None,
                     failed,
-                    severity="error" if is_hit else "warning",
+                    is_error=bool(is_hit),
                 )
 
 
@@ -210,12 +213,12 @@ def _addresses_left(host: Host) -> Iterator[Fault]:
         if taken and taken >= block.num_addresses - _RESERVED:
             yield Fault(
                 "network.pod-range",
-                host.name,
                 str(block),
                 f"Every address of the node's pod range {block} is taken, so no new pod can start.",
+                [f"{taken} are given out, and {count(len(host.pods), 'pod')} were seen"],
                 "If few pods run, the addresses have leaked: drain the node, and remove their"
                 " files from /var/lib/cni/networks. Otherwise lower the kubelet's maxPods.",
-                evidence=[f"{taken} are given out, and {count(len(host.pods), 'pod')} were seen"],
+                host.name,
             )
 
 
@@ -238,13 +241,14 @@ def _pod_ranges(cluster: Cluster) -> Iterator[Fault]:
         why = f", because all of {listed(full)} is given to other nodes" if full else ""
         yield Fault(
             "network.pod-range",
-            host.name,
             host.node.name,
             f"Node {host.node.name} has no pod range (spec.podCIDR){why}, so no pod can start on"
             " it.",
+            [],
             "Widen --cluster-cidr of kube-controller-manager and the plugin's network, or delete"
             " Nodes that are gone."
             if full
             else "kube-controller-manager must run, with --allocate-node-cidrs=true and a"
             " --cluster-cidr that is the plugin's network.",
+            host.name,
         )

@@ -92,7 +92,7 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
         remedy = "Run `kuberemedy fix --only firewall`."
         paths = [each for _, each in same]
         found.faults.append(
-            Fault("network.dropped", verdict.host, subject, summary, remedy, paths, [verdict.rule])
+            Fault("network.dropped", subject, summary, [verdict.rule], remedy, verdict.host, paths)
         )
     found.faults += _dropped(results, shared, blamed)
     return found
@@ -104,11 +104,12 @@ def _dropped(results: Results, shared: Shared, failed: Sequence[Result]) -> Iter
         yield Fault(
             "network.pods-unreachable",
             host,
-            host,
             f"The node cannot reach its own pods (by {own[0].device or 'no route'}), so they fail"
             " their health checks and get no traffic.",
+            [],
             "Restart the network plugin's pod on the node, and then the pods. `ip route get"
             f" {own[0].destination}` must show the pod's device or bridge.",
+            host,
             own,
         )
     rest = [
@@ -180,13 +181,13 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
     effect = "metrics-server fails" if is_spare else _EFFECTS.get(first.name, _PODS_CUT_OFF)
     return Fault(
         "network.dropped",
-        one,
         subject,
         f"{what} is dropped between {ends}{more}, so {effect}.",
-        remedy,
-        failed,
         evidence,
-        severity="warning" if is_spare else "error",
+        remedy,
+        one,
+        failed,
+        is_error=not is_spare,
     )
 
 
@@ -218,23 +219,25 @@ def sizes(results: Results) -> Iterator[Fault]:
         lines = (f"{r}: {r.largest} bytes pass, and {r.lost_size} do not" for r in (first, *lost))
         yield Fault(
             "network.mtu",
-            first.receiver if first.receiver in common else min(common, default=None),
             "nodes" if of_nodes else "pods",
             f"Packets of more than {first.largest} bytes are lost between"
             f" {'' if of_nodes else 'the pods of '}{first.sender} and"
             f" {first.receiver or first.destination}, where the MTU is {first.lost_size}, so"
             " connections open and then hang.",
+            first_lines(dict.fromkeys(lines), 4),
             remedy,
-            evidence=first_lines(dict.fromkeys(lines), 4),
+            first.receiver if first.receiver in common else min(common, default=None),
         )
     elif told := [r for r in results.passed if r.pod and 0 < r.largest < r.size]:
         first = min(told, key=lambda each: each.largest)
         yield Fault(
             "network.mtu",
-            None,
             "pods",
             f"The pods' MTU is {first.size}, but the path carries only {first.largest} bytes. ICMP"
             " tells the pods so, and their connections work.",
+            [],
             f"Set the pods' MTU to {first.largest}. {_WHERE_THE_MTU_IS}",
-            severity="info",
+            None,
+            is_error=False,
+            is_note=True,
         )

@@ -1,10 +1,10 @@
 """A finding, with the failed probes that it explains and the change that would fix it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from kuberemedy.areas.network.model.results import Result
-from kuberemedy.core.findings import Finding, Severity
+from kuberemedy.core import findings
 from kuberemedy.core.wording import first_lines
 
 _MOST_CITED = 4
@@ -34,33 +34,17 @@ class Repair:
     caution: str = ""
 
 
-@dataclass(eq=False)
-class Fault:
-    id: str
+@dataclass(frozen=True)
+class Fault(findings.Fault):
     host: str | None
-    subject: str
-    summary: str
-    remedy: str
     paths: Sequence[Result] = ()
-    evidence: list[str] = field(default_factory=list)
     repair: Repair | None = None
-    severity: Severity = "error"
+    is_note: bool = False
 
     @property
-    def key(self) -> str:
-        return f"{self.id}:{self.subject}"
-
-    @property
-    def finding(self) -> Finding:
-        return Finding(
-            id=self.id,
-            severity=self.severity,
-            host=self.host,
-            subject=self.subject,
-            summary=self.summary,
-            evidence=[*self.evidence, *cited(self.paths)],
-            remedy=self.remedy,
-        )
+    def shown(self) -> findings.Finding:
+        own = replace(self.finding(self.host), evidence=[*self.evidence, *cited(self.paths)])
+        return replace(own, severity="info") if self.is_note else own
 
 
 def cited(paths: Iterable[Result]) -> list[str]:

@@ -1,6 +1,7 @@
 """The settings of a node's kernel that stop pods' traffic."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kuberemedy.areas.network.checks.fault import Fault, Repair, Setting, dotted
 from kuberemedy.areas.network.model import paths
@@ -119,8 +120,7 @@ def _bridge(host: Host, family: int, own: Sequence[Result]) -> Iterator[Fault]:
         Repair(settings=[Setting(name, was, 1)], module="br_netfilter", risk=risk),
         failed,
     )
-    fault.subject = "br_netfilter" if was is None else fault.subject
-    yield fault
+    yield replace(fault, subject="br_netfilter") if was is None else fault
 
 
 def _reverse_path(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
@@ -153,8 +153,7 @@ def _reverse_path(results: Results, host: Host, failed: Sequence[Result]) -> Ite
             Repair(settings=settings, risk=risk),
             own,
         )
-        fault.subject = dotted(sysctl(4, label, "rp_filter"))
-        yield fault
+        yield replace(fault, subject=dotted(sysctl(4, label, "rp_filter")))
 
 
 def _stray_arrival(results: Results, host: Host, result: Result) -> str:
@@ -198,7 +197,11 @@ def _offload(host: Host, own: Sequence[Result]) -> Iterator[Fault]:
     sent = [each for each in own if each.sender == host.name]
     for device in host.facts.offloading:
         tunnelled = [each for each in sent if host.tunnel_behind(each.device) == device]
-        failed = [r for r in tunnelled if r.answers_unaided and r.detail == "no answer"]
+        failed = [
+            r
+            for r in tunnelled
+            if r.kind == "closed" and r.answers_unaided and r.detail == "no answer"
+        ]
         what = "TCP and UDP through it are lost"
         if failed:
             failed += (r for r in sent if r.kind == "dns" and r.state == "failed")
@@ -213,10 +216,11 @@ def _offload(host: Host, own: Sequence[Result]) -> Iterator[Fault]:
         if failed:
             yield Fault(
                 "network.checksum-offload",
-                host.name,
                 device,
                 f"{device} leaves checksums to a network card that gets them wrong, so {what}.",
+                [],
                 f"Run `ethtool -K {device} tx-checksum-ip-generic off`, and keep it so at boot.",
+                host.name,
                 failed,
                 repair=Repair(offload=device),
             )
@@ -241,8 +245,7 @@ def _conntrack(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
             ),
             failed if is_full else [],
         )
-        fault.severity = "error" if is_full else "warning"
-        yield fault
+        yield replace(fault, is_error=is_full)
 
 
 def network_manager(host: Host, unexplained: Sequence[Result]) -> Iterator[Fault]:
@@ -255,15 +258,16 @@ def network_manager(host: Host, unexplained: Sequence[Result]) -> Iterator[Fault
         stems = sorted({(PLUGIN_DEVICE.match(device) or [device[:4]])[0] for device in held})
         yield Fault(
             "network.networkmanager",
-            host.name,
             "NetworkManager",
             f"NetworkManager manages the plugin's {listed(held, 3)}, so it can remove the routes"
             " and addresses that pods need.",
+            [],
             "In /etc/NetworkManager/conf.d/kubernetes.conf, under [keyfile], set unmanaged-devices="
             f"{';'.join(f'interface-name:{stem}*' for stem in stems)}. Then run `systemctl reload"
             " NetworkManager`, and restart the plugin's pod on the node.",
+            host.name,
             failed,
-            severity="error" if failed else "warning",
+            is_error=bool(failed),
         )
 
 
@@ -273,4 +277,4 @@ def _setting(id: str, host: Host, summary: str, repair: Repair, failed: Sequence
     load = f"Load {repair.module}, and set" if is_missing else "Set"
     remedy = f"{load} {listed(repair.settings, 4)}, now and in /etc/sysctl.d."
     subject = dotted(repair.settings[-1].name)
-    return Fault(id, host.name, subject, summary, remedy, failed, repair=repair)
+    return Fault(id, subject, summary, [], remedy, host.name, failed, repair=repair)

@@ -51,19 +51,20 @@ def proxies(results: Results, now: float) -> Iterator[Fault]:
         if is_due and not host.runs("kube-proxy", "k3s") and not (answer and answer.has_proxy):
             summary = f"kube-proxy does not run here, so {effect}."
             remedy = f"Read why with {where}, and check that its DaemonSet covers this node."
-            yield Fault("network.kube-proxy", name, "kube-proxy", summary, remedy, lost)
+            yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
         elif lost and not host.has_service_rules and not host.runs("cilium"):
             summary = f"The node has no rules from kube-proxy, so {effect}."
             remedy = f"Read {where}, and restart it. It must reach the API server."
-            yield Fault("network.kube-proxy", name, "kube-proxy", summary, remedy, lost)
+            yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
         elif lost := [each for each in lost if each.pod and not results.doubt(each)]:
             yield Fault(
                 "network.service-fails",
-                name,
                 lost[0].destination,
                 f"Pods on this node get no answer from the Service at {lost[0].destination},"
                 " although they reach its endpoints, so its rules here are wrong or old.",
+                [],
                 f"Read {where}, and restart it. If the plugin replaces kube-proxy, restart that.",
+                name,
                 lost,
             )
 
@@ -82,14 +83,14 @@ def dns(results: Results, now: float) -> Iterator[Fault]:
     if not (ready or loops or is_starting):
         yield Fault(
             "network.dns-down",
-            None,
             name,
             f"The DNS Service {name} has no ready pod, so pods cannot look up any name.",
+            [_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]],
             "Read `kubectl -n kube-system describe pods -l k8s-app=kube-dns`, and the pods' logs."
             if pods
             else "Scale its Deployment up (`kubectl -n kube-system scale deployment coredns"
             " --replicas=2`), and check that the Service's selector matches its pods.",
-            evidence=[_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]],
+            None,
         )
     alive = {each.destination for each in results.passed if each.name == "dns-backend"}
     upstream = [r for r in results.failed if r.name == "upstream" and r.destination in alive]
@@ -97,14 +98,14 @@ def dns(results: Results, now: float) -> Iterator[Fault]:
         servers = listed(same[0].upstreams) or "upstream"
         yield Fault(
             "network.dns-upstream",
-            None,
             "+".join(same[0].upstreams) or name,
             f"CoreDNS gets no answer from its upstream server {servers}, so pods cannot look up"
             " names outside the cluster.",
+            logged(same[0].log),
             "Correct `forward` in the ConfigMap kube-system/coredns, or the name servers in the"
             " kubelet's resolvConf, and restart CoreDNS. Or open port 53 from the pods to it.",
+            None,
             same,
-            logged(same[0].log),
         )
 
 
@@ -117,11 +118,12 @@ def silent_dns_pods(results: Results, unexplained: Sequence[Result]) -> Iterator
         if is_local and each.destination not in alive and not results.doubt(each):
             yield Fault(
                 "network.dns-down",
-                each.sender,
                 each.destination,
                 f"The DNS pod at {each.destination} counts as ready but answers no query, so"
                 " pods' lookups fail or are slow.",
+                [],
                 "Read its log, and delete the pod so that a new one starts.",
+                each.sender,
                 [r for r in unexplained if r.name == "dns" or r.destination == each.destination],
             )
 
@@ -163,7 +165,7 @@ def _loop(host: Host, pods: list[str]) -> Fault:
         f"CoreDNS forwards queries to itself and exits, so {count(len(pods), 'DNS pod')} on this"
         " node cannot answer."
     )
-    return Fault(LOOP, host.name, "resolvConf", summary, remedy, evidence=evidence)
+    return Fault(LOOP, "resolvConf", summary, evidence, remedy, host.name)
 
 
 def _state(pod: Object, last_words: str) -> str:
