@@ -25,6 +25,7 @@ table inet filter {
 	}
 }
 """
+INCOMPATIBLE = "firewall.table-incompatible"
 IN_IPTABLES_TABLE = NFT.replace("inet", "ip").replace("chain input", "chain INPUT")
 
 
@@ -38,7 +39,8 @@ def lab():
 
 
 def problems(report):
-    return [finding for finding in report.findings if finding.id != "firewall.save-incomplete"]
+    of_native_rules = ("firewall.save-incomplete", INCOMPATIBLE)
+    return [finding for finding in report.findings if finding.id not in of_native_rules]
 
 
 def keep(node, service, path, text, load):
@@ -69,7 +71,10 @@ def test_a_saved_file_is_edited_in_place_and_taken_back(lab, service, path, text
     node.run("iptables -N KUBE-SERVICES; iptables -I INPUT -j KUBE-SERVICES")
     cluster = Cluster(lab.inventory)
     run = cluster.fix()
-    assert (run.exit_code, problems(run), run.steps[0].survives_reboot) == (0, [], True)
+    # kube-proxy cannot use a table that holds native rules, and `fix` does not move those.
+    left = [INCOMPATIBLE] if text is IN_IPTABLES_TABLE else []
+    assert [finding.id for finding in run.errors] == left
+    assert (run.exit_code, problems(run), run.steps[0].survives_reboot) == (len(left), [], True)
     edited = node.run(f"cat {path}")
     assert "KUBE" not in edited
     assert edited.rindex("10250") < edited.index("# The rest.")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from kuberemedy.areas.firewall.model import fields
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
@@ -38,9 +38,19 @@ def samples(node: Node, family: int) -> tuple[Service, ...]:
     )
 
 
-@lru_cache(8)
+# A fleet asks for each node, and its nodes share a few rulesets.
+_read: WeakKeyDictionary[Ruleset, dict[int, list[Service]]] = WeakKeyDictionary()
+
+
 def translated(ruleset: Ruleset, family: int) -> list[Service]:
     """Each port of each cluster IP that has an endpoint, sorted."""
+    known = _read.setdefault(ruleset, {})
+    if family not in known:
+        known[family] = _translated(ruleset, family)
+    return known[family]
+
+
+def _translated(ruleset: Ruleset, family: int) -> list[Service]:
     found = []
     for match in filter(None, _matches(ruleset, family)):
         with suppress(ValueError):
