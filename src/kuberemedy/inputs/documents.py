@@ -11,6 +11,7 @@ from kuberemedy.core.text import decode
 from kuberemedy.inputs import pastes
 
 STANDARD_INPUT = "standard input"
+_LIST_END = re.compile(r"\nkind: List\n(metadata:.*\n(  .*\n)*)?\s*\Z")
 _OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
 
 
@@ -44,3 +45,8 @@ def read_parts(
 def is_own_format(text: str) -> bool:
     """Whether it is a snapshot or a plan."""
     return bool(_OWN_FORMAT.match(text))
+
+
+def is_kubectl_list(text: str) -> bool:
+    """Whether all of it is the output of `kubectl get -o yaml`, which may be too long to search."""
+    return text.startswith("apiVersion: v1\nitems:\n") and bool(_LIST_END.search(text[-200:]))

@@ -8,6 +8,7 @@ from typing import Any
 
 from kuberemedy.core.errors import InputError
 from kuberemedy.kube.objects import Object, Origin, mappings, text
+from kuberemedy.kube.yaml import plain
 from kuberemedy.kube.yaml.tree import Node, Reader, Remark
 
 _KIND = re.compile(r"""(?:^[ \t-]*|[{,]\s*)["']?kind["']?[ \t]*:\s*["']?([A-Z]\w*)""", re.MULTILINE)
@@ -35,14 +36,15 @@ class Parsed:
     repeated: list[Remark]
 
 
-def kinds_in(content: str) -> set[str]:
+@lru_cache(maxsize=64)
+def kinds_in(content: str) -> frozenset[str]:
     """Without parsing, so that a broken manifest is still known for one."""
     if "apiVersion" not in content:
-        return set()
+        return frozenset()
     outermost = set(_TOP_KEY.findall(content))
     if outermost and not outermost & {"apiVersion", "kind", "items"}:
-        return set()  # Helm values may name kinds further in.
-    return set(_KIND.findall(content)) if _API_VERSION.search(content) else set()
+        return frozenset()  # Helm values may name kinds further in.
+    return frozenset(_KIND.findall(content) if _API_VERSION.search(content) else ())
 
 
 def without_paste(content: str) -> str:
@@ -53,7 +55,10 @@ def without_paste(content: str) -> str:
 @lru_cache(maxsize=64)
 def parse(content: str, source: str) -> Parsed:
     """The result is shared between callers, who must not change it."""
-    reader, documents, lines = Reader(without_paste(content), source), [], []
+    content = without_paste(content)
+    if (found := plain.documents(content)) is not None:
+        return Parsed([each for each, _ in found], [line for _, line in found], [], [])
+    reader, documents, lines = Reader(content, source), [], []
     for root in reader:
         documents.append(root.plain())
         lines.append(root.line or 1)
@@ -75,6 +80,11 @@ def require_indentation(content: str, source: str) -> None:
 
 
 def read(content: str, source: str, namespace: str = "default") -> list[Object]:
+    return list(_read(content, source, namespace))
+
+
+@lru_cache(maxsize=8)
+def _read(content: str, source: str, namespace: str) -> list[Object]:
     parsed = parse(content, source)
     for remark in parsed.repeated:
         if remark.key == "apiVersion":

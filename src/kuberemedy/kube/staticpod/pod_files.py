@@ -70,7 +70,14 @@ def is_excerpt(name: str) -> bool:
 
 
 def _runs(of: type[Instance], content: str) -> bool:
-    return bool(re.search(_RUNS.format(of.program.name), content))
+    name, end = of.program.name, 0
+    # Only near the name, since a cluster's dump has millions of lines.
+    while (at := content.find(name, end)) >= 0:
+        start, end = content.rfind("\n", 0, max(at - 200, 0)) + 1, content.find("\n", at) + 1
+        if re.search(_RUNS.format(name), content[start : end + 200 if end else None]):
+            return True
+        end = end or len(content)
+    return False
 
 
 def _may_hold_a_pod(of: type[Instance], content: str) -> bool:

@@ -11,6 +11,7 @@ from kuberemedy.areas.etcd.model.logs.troubles import ELECTION, NO_QUORUM, TROUB
 from kuberemedy.areas.etcd.model.startup import releases
 from kuberemedy.areas.etcd.model.startup.version import Version
 from kuberemedy.inputs import pastes
+from kuberemedy.inputs.documents import is_kubectl_list
 
 # The first thing that a start says, or the only thing.
 _START = re.compile(
@@ -45,7 +46,7 @@ class Explanation:
 
 
 def looks_like_log(text: str) -> bool:
-    if pastes.is_plain_save(text):
+    if is_kubectl_list(text) or pastes.is_plain_save(text):
         return False
     found = entries(text)
     if any(entry.is_etcds for entry in found):

@@ -11,6 +11,7 @@ from kuberemedy.areas.firewall.model.state import IpSet
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.core.errors import InputError
 from kuberemedy.inputs import pastes
+from kuberemedy.inputs.documents import is_kubectl_list
 
 _SIGNS = re.compile(
     r"^[>\s\ufeff]*(\*(filter|nat|mangle|raw|security)\s*$|(\[\d+:\d+\]\s*)?-[APN]\s+\S"
@@ -47,6 +48,8 @@ class Dump:
 def looks_like_dump(text: str) -> bool:
     if pastes.is_plain_save(text):
         return True
+    if is_kubectl_list(text):
+        return False
     if any(_SIGNS.match(line) for _, line in paste.lines(text)) or looks_like_nft(text):
         return True
     if not may_hold_a_summary(text):
