@@ -43,3 +43,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, update]
+---
+# To mark a pending release as failed. Bind it with a RoleBinding, in the release's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuberemedy-helm-pending
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, update]

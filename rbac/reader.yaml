@@ -14,6 +14,16 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, namespaces, nodes, pods, serviceaccounts, services]
     verbs: [list]
+  # Warnings say why a pod does not start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list]
   # Those of the scheduler and the controller manager, in kube-system.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -28,10 +38,23 @@ rules:
     resources: [ingressclasses, ingresses, networkpolicies]
     verbs: [list]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, referencegrants, tcproutes, udproutes]
+    resources:
+      - gatewayclasses
+      - gateways
+      - listenersets
+      - referencegrants
+      - tcproutes
+      - tlsroutes
+      - udproutes
     verbs: [list]
   - apiGroups: [traefik.io, traefik.containo.us]
     resources: [ingressroutetcps, ingressrouteudps]
+    verbs: [list]
+  - apiGroups: [traefik.io, traefik.containo.us]
+    resources: [middlewaretcps]
+    verbs: [list]
+  - apiGroups: [traefik.io]
+    resources: [serverstransporttcps]
     verbs: [list]
   - apiGroups: [k8s.nginx.org]
     resources: [globalconfigurations, transportservers]

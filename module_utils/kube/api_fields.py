@@ -29,6 +29,10 @@ _OWNERS = (
 _SWITCHES = ("true", "false", "enabled", "disabled")
 _POLICY_GROUPS = ("admissionregistration.k8s.io", "kyverno.io", "policies.kyverno.io")
 _TEMPLATES = ("spec", "template", "jobTemplate", "infrastructure")
+# The events that say why a pod does not start.
+_REASONS = """FailedCreate FailedScheduling FailedMount FailedAttachVolume FailedCreatePodSandBox
+    NetworkNotReady Unhealthy"""
+_MESSAGE_LENGTH = 600
 
 
 def rank(want: Json) -> int:
@@ -65,6 +69,10 @@ class Filter:
         if want["kind"] in ("Secret", "ConfigMap"):
             record = helm_records.summary(_as_record(item), want["kind"], want.get("outline"))
             kept.update({"helmRecord": record} if record else {})
+        if want["kind"] == "Event":
+            kept["message"] = _of_event(kept)
+        elif want["kind"] == "Pod":
+            _narrow_last_words(_mapping(kept, "status"))
         self._learn(kept, want)
         self._texts(kept, want, self._webhook_ports.get(_place(kept)[0], set()))
         for section in {"data", "binaryData"} & set(kept) if want["kind"] == "ConfigMap" else ():
@@ -182,6 +190,26 @@ def _tree(paths: Sequence[str]) -> Json:
 @lru_cache(maxsize=None)
 def _any_of(patterns: Sequence[str]) -> Callable[[str], Any]:
     return re.compile("|".join(patterns) or "(?!)", re.DOTALL).fullmatch
+
+
+def _of_event(event: Json) -> str:
+    message = str(event.get("message") or "")
+    if event.get("reason") not in _REASONS.split():
+        return ""
+    # The rest may be the output of a probe's command.
+    if event["reason"] == "Unhealthy" and not re.search("failed: (Get|HTTP|dial) ", message):
+        return message.partition(":")[0]
+    return redaction.of_text(message)[:_MESSAGE_LENGTH]
+
+
+def _narrow_last_words(status: Json) -> None:
+    """A container's last message may be its log. It is kept only if the container is down."""
+    for each in _list(status.get("containerStatuses")) + _list(status.get("initContainerStatuses")):
+        for state in ("state", "lastState"):
+            ended = _mapping(_mapping(each, state), "terminated")
+            message = ended.pop("message", None)
+            if message and ended.get("exitCode") and not each.get("ready"):
+                ended["message"] = redaction.of_text(str(message))[-_MESSAGE_LENGTH:]
 
 
 def _as_record(item: Json) -> Json:

@@ -13,6 +13,11 @@ from . import api_fields
 Json = Dict[str, Any]
 
 PAGE_SIZE = 500
+# A CRD comes with its schema, which can be a megabyte. Most events only say that all is well.
+_QUERIES: Json = {
+    "customresourcedefinitions": {"limit": 50},
+    "events": {"fieldSelector": "type=Warning"},
+}
 _FIRST_SECONDS, _REQUEST_SECONDS = 5, 30
 _TRIES = 6
 _LONGEST_PAUSE = 10
@@ -60,8 +65,10 @@ class Reply(NamedTuple):
 Send = Callable[[str, str, Optional[Json], float], Reply]
 
 
-def reply_of(status: int, content: bytes, headers: Any) -> Reply:
+def reply_of(status: int, content: bytes, headers: Any, path: str = "") -> Reply:
     stamps = headers.get("Retry-After", ""), headers.get("Date", "")
+    if status == 200 and "/log?" in path:
+        return Reply(status, {"text": content.decode(errors="replace")}, *stamps)
     try:
         body = json.loads(content.decode())
     except ValueError:
@@ -177,13 +184,14 @@ def _read_kind(
 
 def _every_page(get: Callable[[str], Reply], path: str, keep: Callable[[Json], Json]) -> Reply:
     items: List[Json] = []
-    query: Json = {"limit": PAGE_SIZE}
+    first: Json = dict({"limit": PAGE_SIZE}, **_QUERIES.get(path.rpartition("/")[2], {}))
+    query = dict(first)
     restarts = 0
     while True:
         reply = get(path + "?" + urlencode(query))
         if reply.status == 410 and restarts < 2:
             # The version that the pages were cut from has been compacted away.
-            items, query, restarts = [], {"limit": PAGE_SIZE}, restarts + 1
+            items, query, restarts = [], dict(first), restarts + 1
             continue
         if not reply.is_ok:
             return reply

@@ -45,7 +45,8 @@ class Server:
                 content = None if body is None else json.dumps(body)
                 link.request(method, url.path.rstrip("/") + path, content, headers)
                 response = link.getresponse()
-                return api_reading.reply_of(response.status, response.read(), response.headers)
+                answer = response.status, response.read(), response.headers
+                return api_reading.reply_of(*answer, path=path)
             finally:
                 link.close()
         except (OSError, ValueError, http.client.HTTPException) as error:

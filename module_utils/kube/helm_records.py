@@ -14,7 +14,7 @@ Outline = Callable[[str], Optional[List[Json]]]
 
 # A record is at most 1 MiB when packed, and manifests pack to about a tenth.
 _MOST_BYTES = 64 * 1024 * 1024
-_DAMAGE = (ValueError, OSError, EOFError, zlib.error, KeyError, TypeError, AttributeError)
+DAMAGE = (ValueError, OSError, EOFError, zlib.error, KeyError, TypeError, AttributeError)
 _METADATA = re.compile(r"^metadata:[ \t]*\r?\n(([ \t]+)\S.*\n?(?:(?:[ \t#].*)?\n)*)", re.MULTILINE)
 
 
@@ -25,8 +25,7 @@ def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]
     if labels.get("owner") != "helm" or not packed or labels.get("status") == "superseded":
         return None
     try:
-        data = base64.b64decode(base64.b64decode(packed) if kind == "Secret" else packed)
-        record = json.loads(_unpacked(data).decode())
+        record = opened(packed, kind)
         hooks = record.get("hooks") or []
         manifests = [record.get("manifest") or "", *(hook["manifest"] for hook in hooks)]
         return {
@@ -35,8 +34,13 @@ def summary(item: Json, kind: str, outline: Optional[Outline]) -> Optional[Json]
             "hooks": [_hook(hook) for hook in hooks],
             "objects": outline("\n---\n".join(manifests)) if outline else None,
         }
-    except (*_DAMAGE, RecursionError):
+    except (*DAMAGE, RecursionError):
         return {"is_damaged": True}
+
+
+def opened(packed: str, kind: str) -> Json:
+    data = base64.b64decode(base64.b64decode(packed) if kind == "Secret" else packed)
+    return dict(json.loads(_unpacked(data).decode()))
 
 
 def _unpacked(data: bytes) -> bytes:

@@ -8,9 +8,13 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ApiProbe:
-    """A write that the API server judges and does not make: it is always sent as a dry run."""
+    """It is sent from where the API server was read, and changes nothing.
 
-    method: Literal["POST", "PUT", "DELETE"]
+    A write is always sent as a dry run. GET gives the end of a pod's log, or the finalizers in a
+    list. CONNECT tries the port that its body names. module_utils/kube/api_lookups.py has both.
+    """
+
+    method: Literal["POST", "PUT", "DELETE", "GET", "CONNECT"]
     path: str
     body: dict[str, Any] | None = None
 

@@ -53,10 +53,22 @@ NODE = Kind(
     namespaced=False,
     fields=("spec", *under("status", "addresses conditions")),
 )
-POD = Kind(
-    "Pod",
-    "pods",
-    fields=(*under("spec", OF_A_POD), *under("status", "conditions hostIP phase podIP")),
+_OF_A_CONTAINER = (
+    *("name", "ready", "restartCount", "state.waiting", "state.running"),
+    *under("state.terminated", "exitCode reason message"),
+    *under("lastState.terminated", "exitCode reason message"),
+)
+POD_STATUS = (
+    *under("status", "conditions hostIP phase podIP reason message"),
+    *under("status.containerStatuses", _OF_A_CONTAINER),
+    *under("status.initContainerStatuses", _OF_A_CONTAINER),
+)
+POD = Kind("Pod", "pods", fields=(*under("spec", OF_A_POD), *POD_STATUS))
+EVENT = Kind(
+    "Event",
+    "events",
+    fields=(*under("involvedObject", "kind name uid"), "reason", "message", "lastTimestamp"),
+    is_optional=True,
 )
 SECRET = Kind("Secret", "secrets", fields=("data", "stringData", "type"))
 SERVICE = Kind("Service", "services", fields=_WHOLE)
@@ -80,7 +92,24 @@ DEFINITION = Kind(
     "customresourcedefinitions",
     "apiextensions.k8s.io",
     namespaced=False,
-    fields=under("spec", "group names scope version versions.name versions.served"),
+    fields=(
+        *under("spec", "group names scope version versions.name versions.served"),
+        *under("spec.conversion", "strategy webhook.clientConfig.service"),
+        "status.storedVersions",
+    ),
+    is_optional=True,
+)
+
+# The network plugins' own policies. Only their existence matters.
+PLUGIN_POLICIES = tuple(
+    Kind(kind, f"{kind.lower()[:-1]}ies", group, namespaced, fields=("kind",))
+    for kind, group, namespaced in (
+        ("CiliumNetworkPolicy", "cilium.io", True),
+        ("CiliumClusterwideNetworkPolicy", "cilium.io", False),
+        ("NetworkPolicy", "crd.projectcalico.org", True),
+        ("GlobalNetworkPolicy", "crd.projectcalico.org", False),
+        ("AdminNetworkPolicy", "policy.networking.k8s.io", False),
+    )
 )
 
 WORKLOADS = (DEPLOYMENT, DAEMON_SET, STATEFUL_SET)

@@ -67,7 +67,7 @@ class Client:
             if proxy := proxy_for(self._context):
                 why += f" (through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]})"
             raise api_reading.UnreachableError(why) from None
-        return api_reading.reply_of(response.status, response.data, response.headers)
+        return api_reading.reply_of(response.status, response.data, response.headers, path)
 
     def close(self) -> None:
         if self._pool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from kuberemedy.core import grouping
 from kuberemedy.core.kinds import Kind
+from kuberemedy.core.snapshot import DryRun
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -37,7 +39,9 @@ def mappings(value: object, *path: str) -> list[Json]:
 
 
 def text(value: object, *path: str) -> str:
-    found = dig(value, *path)
+    found = dig(value, *path) if path else value
+    if type(found) is str:
+        return found
     return "" if found is None else str(found).lower() if isinstance(found, bool) else str(found)
 
 
@@ -116,6 +120,12 @@ class Object:
         return f"{self.kind} {self.key}"
 
 
+def condition(status: object, name: str) -> Json:
+    """The condition of that type, with its status as text in lower case. Empty if it has none."""
+    found = (each for each in mappings(status, "conditions") if text(each, "type") == name)
+    return next(({**each, "status": text(each, "status").lower()} for each in found), {})
+
+
 def data_of(config_map: Object | None) -> Json:
     return mapping(config_map.body, "data") if config_map else {}
 
@@ -131,6 +141,10 @@ class Objects:
     # By resource: the version that is served, or why it could not be read.
     served: Mapping[str, str] = field(default_factory=dict)
     unread: Mapping[str, str] = field(default_factory=dict)
+    # By the key of each ApiProbe that was sent.
+    answers: Mapping[str, DryRun] = field(default_factory=dict)
+    # When they were read, if that is known.
+    time: datetime | None = None
     _by_kind: dict[tuple[str, str], dict[str, Object]] = field(default_factory=dict)
     # For the kinds that have no namespace: the key under which a name was first added.
     _keys: dict[tuple[str, str, str], str] = field(default_factory=dict)

@@ -19,12 +19,29 @@ _AFTER = re.compile(r":\d{1,5}(?!\w)|\.[\w-]+\.svc")
 _WITH_OPERANDS = re.compile("annotate|create|delete|describe|get|label|patch|scale|wait")
 _OPERAND = re.compile(r"[a-z0-9][a-z0-9./-]*|\$\{?\w+\}?")
 _SELECTOR = re.compile(r"[\w./=,-]+")
+_CERTIFIED = (
+    re.compile(r"(\b(?:DNS(?:\.\d+)? ?[:=]|CN ?=) ?)[\w.*-]+"),
+    re.compile(r"(?i)(\b(?:sans?|(?:dns|alt|common)[-_]?names?|cn)[= \0])[^\s\0;|&]+"),
+    # One Service under several of its names.
+    re.compile(r"(?<![\w.-])()([\w-]+)(?:\.[\w.-]+)?(?:, ?\2(?:\.[\w.-]+)?(?![\w:-]))+"),
+)
+_HOSTS = re.compile(r"(?i)(host(?:name)?s?[= \0])[^\s\0;|&]+")
+_CERTIFIES = re.compile(r"cert-?gen|gen-?cert|cfssl|mkcert|--(cert|key)-name\b")
 
 
 def outline(words: list[str], image: str, known: Collection[str]) -> list[str]:
     """Word for word. `known` has the names of the objects beside it."""
     reader = _Reader(known, is_kubectl=bool(re.search(r"(^|/)kubectl\b[^/]*$", image)))
-    return [_TOKEN.sub(reader.kept, word) for word in redaction.of_arguments(words)]
+    words = without_certificate_names(redaction.of_arguments(words), image)
+    return [_TOKEN.sub(reader.kept, word) for word in words]
+
+
+def without_certificate_names(words: list[str], image: str) -> list[str]:
+    """Word for word. A name that goes into a certificate is not a host that is called."""
+    line = "\0".join(word.replace("\0", " ") for word in words)
+    for pattern in (*_CERTIFIED, *([_HOSTS] if _CERTIFIES.search(f"{image} {line}") else [])):
+        line = pattern.sub(r"\1_", line)
+    return line.split("\0") if words else []
 
 
 def mentions(text: str, known: Collection[str]) -> list[str]:

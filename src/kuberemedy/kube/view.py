@@ -35,7 +35,7 @@ class View:
 
 def of(snapshot: Snapshot) -> View:
     settings = variables.read(_Settings, snapshot.variables)
-    files = Objects(is_whole=settings.as_cluster)
+    files = Objects(is_whole=settings.as_cluster, time=snapshot.time)
     view = View(files, files, settings.namespace)
     for document in snapshot.documents:
         # A kubelet's configuration has a kind, and is no API object.
@@ -49,13 +49,14 @@ def of(snapshot: Snapshot) -> View:
                 view.unreadable.append(_unreadable_file(document.name, error))
     if (state := snapshot.cluster) and not state.error:
         view.objects = _of_cluster(state)
+        view.objects.time = snapshot.time
     return view
 
 
 def _of_cluster(state: ClusterState) -> Objects:
     """Every area asks, and they share the objects and what is derived from them."""
     if id(state) not in _indexed:
-        objects = Objects(True, state.server, state.uid, state.served, state.unread)
+        objects = Objects(True, state.server, state.uid, state.served, state.unread, state.dry_runs)
         _indexed[id(state)] = objects.add(map(Object, state.objects))
         weakref.finalize(state, _indexed.pop, id(state))
     return _indexed[id(state)]

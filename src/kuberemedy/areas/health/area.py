@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from kuberemedy.areas.health.checks import conditions, logs, programs
+from kuberemedy.areas.health.checks import conditions, logs, programs, system_pods
 from kuberemedy.areas.health.checks.conditions import LEASE, NODE
 from kuberemedy.core import grouping
 from kuberemedy.core.area import Area, Examination, Files, FileType, Nodes, Observer
@@ -25,6 +25,7 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_kubelets(seen, set(registered.values()), result)
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
+    result.findings += system_pods.findings(objects)
     # With a warning about the kubeconfig, the Nodes may be another cluster's.
     if objects.server and objects.has_all(NODE) and not snapshot.access:
         result.findings += _unregistered(seen, registered)
@@ -154,7 +155,7 @@ def _host_of(node: Object, hosts: Mapping[str, str]) -> str | None:
 
 AREA = Area(
     nodes=Nodes((Observer("health"),)),
-    kinds=(LEASE, NODE),
+    kinds=(LEASE, NODE, *system_pods.KINDS),
     files=Files(
         "Node objects; a log of the kubelet or the control plane; an error from kubectl",
         (
@@ -163,6 +164,7 @@ AREA = Area(
         ),
     ),
     variables=view.VARIABLES,
+    probes=system_pods.probes,
     examine=examine,
     looks_for="kubelet, API server or Node",
 )

@@ -1,0 +1,299 @@
+"""Why a pod is not running: from its status, its events and the end of its log.
+
+An area adds `KINDS` to what it reads and `log_probes` to its probes, and then asks `of`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from shlex import quote
+from typing import Literal
+from urllib.parse import quote as in_url
+
+from kuberemedy.core import grouping
+from kuberemedy.core.findings import logged
+from kuberemedy.core.probes import ApiProbe
+from kuberemedy.kube import kinds, services, workloads
+from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, mappings, text
+from kuberemedy.kube.shared import redaction
+from kuberemedy.kube.workloads import Workload
+
+_OF_A_SPEC = """nodeName containers.name containers.image initContainers.name initContainers.image
+    volumes.configMap volumes.secret"""
+KINDS = (
+    replace(kinds.POD, fields=(*kinds.POD_STATUS, *kinds.under("spec", _OF_A_SPEC))),
+    replace(kinds.NODE, fields=("status.conditions",)),
+    kinds.EVENT,
+)
+# The most telling comes first.
+Topic = Literal[
+    "image", "memory", "crash", "missing", "admission", "quota", "network", "volume",
+    "unscheduled", "node", "evicted", "unready",
+]  # fmt: skip
+_REMEDIES: dict[Topic, str] = {
+    "image": "Correct the image's name and tag, or the registry's login in imagePullSecrets.",
+    "memory": "Raise the container's memory limit.",
+    "crash": "Fix what the container reports. `kubectl logs {pod} --previous` shows its log.",
+    "missing": "Create what is missing, or correct its name in the pod's template.",
+    "admission": "Fix the webhook or the policy, or change the pod so that it is accepted.",
+    "quota": "Raise the ResourceQuota, or change the pod's requests and limits to fit it.",
+    "network": "Fix the network plugin on the pod's node.",
+    "volume": "Fix the volume, or its storage driver.",
+    "unscheduled": "Add or fix a node, or change the pod's requests, selectors or tolerations.",
+    "node": "Fix that node first.",
+    "evicted": "Free disk space or memory on the node.",
+    "unready": "`kubectl logs {pod}` may show what it waits for.",
+}
+_BY_EVENT: dict[str, tuple[Topic, str]] = {
+    "FailedMount": ("volume", "cannot mount a volume"),
+    "FailedAttachVolume": ("volume", "cannot attach a volume"),
+    "FailedCreatePodSandBox": ("network", "cannot get its sandbox and network"),
+    "NetworkNotReady": ("network", "waits for the network plugin"),
+}
+_CALLED = re.compile(r'calling webhook "[^"]+".*?https://([\w-]+)\.([\w-]+)\.svc')
+_MESSAGE_LENGTH, _MOST_LOGS = 300, 2
+
+
+@dataclass(frozen=True)
+class Cause:
+    topic: Topic
+    # A clause that names the pod, such as "the pod a-1 cannot pull the image b".
+    text: str
+    remedy: str
+    # None if no pod could be created.
+    pod: Object | None = None
+    log: list[str] = field(default_factory=list)
+
+    @property
+    def is_persistent(self) -> bool:
+        """False for what a pod that is only starting can show too."""
+        return self.topic not in ("unready", "unscheduled", "network", "volume")
+
+    @property
+    def evidence(self) -> list[str]:
+        return logged(self.log)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def of(owners: Iterable[Object], objects: Objects, *, follow: bool = True) -> Cause | None:
+    """The most telling cause among these Pods, Jobs and workloads. None if nothing shows one."""
+    found = [cause for each in owners for cause in _of_owner(each, objects, follow)]
+    return min(found, key=lambda each: list(_REMEDIES).index(each.topic), default=None)
+
+
+def pods_of(owner: Object, objects: Objects) -> list[Object]:
+    if owner.kind == "Pod":
+        return [owner]
+    if owner.kind == "Job":
+        uid = text(owner.body, "metadata", "uid") or f"Job/{owner.name}"
+        return list(objects.derived(_by_owner, owner.namespace).get(uid, ()))
+    labels = Workload(owner).labels
+    return objects.labelled(kinds.POD, owner.namespace, labels) if labels else []
+
+
+def is_ready(pod: Object) -> bool:
+    return condition(pod.status, "Ready").get("status") == "true"
+
+
+def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]:
+    """For the containers that crash, or that run and are not ready."""
+    for owner in owners:
+        due = (
+            _log_probe(p, c) for p in pods_of(owner, objects) for c in _statuses(p) if _is_ill(c)
+        )
+        yield from list(due)[:_MOST_LOGS]
+
+
+def running_logs(pod: Object) -> list[ApiProbe]:
+    """For a pod that should have ended."""
+    return [_log_probe(pod, each) for each in _statuses(pod) if "running" in mapping(each, "state")]
+
+
+def log_of(probe: ApiProbe, objects: Objects) -> list[str]:
+    answer = objects.answers.get(probe.key)
+    return answer.message.splitlines() if answer and answer.status == 200 else []
+
+
+def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
+    pods = pods_of(owner, objects)
+    for pod in pods:
+        if not is_ready(pod) and text(pod.status, "phase") != "Succeeded":
+            yield from filter(None, [next(_of_pod(pod, objects), None)])
+    # An event stays for an hour, so it counts only while there is no pod.
+    failure = condition(owner.status, "ReplicaFailure")
+    refusal = text(failure, "message") if failure.get("status") == "true" else ""
+    if refusal := refusal or ("" if pods else _event(owner, "FailedCreate", objects)):
+        yield _refused(owner, refusal, objects, follow)
+
+
+def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
+    """Only the first is used."""
+
+    def cause(topic: Topic, what: str, detail: str = "", log: Iterable[str] = ()) -> Cause:
+        remedy = _REMEDIES[topic].format(pod=f"-n {quote(pod.namespace)} {quote(pod.name)}")
+        return Cause(topic, f"the pod {pod.name} {what}{_aside(detail)}", remedy, pod, list(log))
+
+    node = objects.get(kinds.NODE, "", text(pod.spec, "nodeName"))
+    # What a node reported before it fell silent is out of date.
+    if node and condition(node.status, "Ready").get("status") == "unknown":
+        yield cause("node", f"is on the node {node.name}, which no longer reports")
+    if text(pod.status, "phase") == "Failed" and text(pod.status, "reason"):
+        yield cause("evicted", f"was ended: {pod.status['reason']}", text(pod.status, "message"))
+    for each in filter(_is_down, _statuses(pod)):
+        log = log_of(_log_probe(pod, each), objects)
+        if found := _of_container(pod, each, log, objects):
+            yield cause(*found, log)
+    scheduled = condition(pod.status, "PodScheduled")
+    if scheduled.get("status") == "false":
+        found_none = cause("unscheduled", "has no node that fits", text(scheduled, "message"))
+        down = next(filter(None, map(_why_not_ready, objects.of(kinds.NODE))), "")
+        is_related = down and re.search("not-ready|unreachable|taint", text(scheduled, "message"))
+        yield replace(found_none, text=f"{found_none}, and {down}") if is_related else found_none
+    if text(pod.status, "phase") == "Pending":
+        yield from (cause(*each) for each in _of_a_pending_pod(pod, objects))
+    if node and (down := _why_not_ready(node)):
+        yield cause("node", f"is not ready, and {down}")
+    for each in filter(_is_ill, _statuses(pod)):
+        log = log_of(_log_probe(pod, each), objects)
+        what = f"runs, but its container {text(each, 'name')} is not ready"
+        yield cause("unready", what, _event(pod, "Unhealthy", objects), log)
+
+
+def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, str, str]]:
+    if missing := _missing_volume(pod, objects):
+        yield "missing", f"mounts the {missing}, which does not exist", ""
+    # Once a container has started, the volumes and the network are there.
+    has_started = any(set(mapping(each, "state")) - {"waiting"} for each in _statuses(pod))
+    for reason, (topic, what) in () if has_started else _BY_EVENT.items():
+        if message := _event(pod, reason, objects):
+            yield "missing" if message.endswith("not found") else topic, what, message
+
+
+def _of_container(
+    pod: Object, status: Json, log: list[str], objects: Objects
+) -> tuple[Topic, str, str] | None:
+    name, waiting = text(status, "name"), mapping(status, "state", "waiting")
+    reason, message = text(waiting, "reason"), text(waiting, "message")
+    if re.search("Image|Registry|Signature", reason):
+        specs = (c for key in ("containers", "initContainers") for c in mappings(pod.spec, key))
+        image = next((text(c, "image") for c in specs if text(c, "name") == name), "")
+        # The runtime names the image three times before it gives the reason.
+        why = message.rpartition('": ')[2].removeprefix(f"{image}: ")
+        return "image", f"cannot pull the image {image}".rstrip(), f"{reason}: {why}".rstrip(": ")
+    if reason.endswith("Error"):
+        topic: Topic = "missing" if re.search("not found$|find key", message) else "crash"
+        return topic, f"cannot start its container {name}", message or reason
+    ended = mapping(status, "state", "terminated") or mapping(status, "lastState", "terminated")
+    if text(ended, "reason") == "OOMKilled":
+        return "memory", f"runs out of memory in its container {name}", "OOMKilled"
+    code = text(ended, "exitCode")
+    if reason != "CrashLoopBackOff" and code in ("", "0"):
+        return None
+    said = text(ended, "message").strip().splitlines() or log
+    errors = [line for line in said if re.search(r"(?i)\b(err|error|fatal|ftl|panic)\b", line)]
+    probe = _event(pod, "Unhealthy", objects)
+    killed = probe if code in ("0", "137", "143") and not probe.startswith("Readiness") else ""
+    how = f"exits with code {code}" if code else "keeps exiting"
+    return "crash", f"crashes: its container {name} {how}", killed or "".join((errors or said)[-1:])
+
+
+def _refused(owner: Object, message: str, objects: Objects, follow: bool) -> Cause:
+    why = re.sub(
+        r'^Error creating: (pods "[^"]*" is forbidden: |Internal error occurred: )?', "", message
+    )
+    topic: Topic = "admission"
+    if re.search("(exceeded|failed) quota", why):
+        topic = "quota"
+    elif re.search("service account|no PriorityClass", why):
+        topic = "missing"
+    cause = Cause(topic, f"no pod of {owner} can be created{_aside(why)}", _REMEDIES[topic])
+    called = _CALLED.search(why) if follow else None
+    service = objects.get(kinds.SERVICE, called[2], called[1]) if called else None
+    if service is None:
+        return cause
+    neighbours = workloads.every(objects, service.namespace)
+    behind = [each.object for each in neighbours if services.selects(service, each)]
+    if owner in behind:
+        circle = "These pods serve that webhook, so each waits for the other"
+        return replace(cause, text=f"{cause}. {circle}")
+    if further := of(behind, objects, follow=False):
+        both = f"{cause}. That webhook is down because {further}"
+        return replace(further, text=both, topic="admission", pod=None)
+    return cause
+
+
+def _missing_volume(pod: Object, objects: Objects) -> str:
+    for volume in mappings(pod.spec, "volumes"):
+        for kind, key in ((kinds.CONFIG_MAP, "configMap"), (kinds.SECRET, "secret")):
+            name = text(volume, key, "name") or text(volume, key, "secretName")
+            is_needed = name and not mapping(volume, key).get("optional")
+            # Not every area reads these kinds, and files seldom hold them.
+            is_read = kind.resource in objects.served
+            if is_needed and is_read and not objects.get(kind, pod.namespace, name):
+                return f"{kind.kind} {pod.namespace}/{name}"
+    return ""
+
+
+def _why_not_ready(node: Object) -> str:
+    ready = condition(node.status, "Ready")
+    is_down = ready and ready["status"] != "true"
+    return f"the node {node.name} is NotReady{_aside(text(ready, 'message'))}" if is_down else ""
+
+
+def _statuses(pod: Object) -> list[Json]:
+    keys = "initContainerStatuses", "containerStatuses"
+    return [each for key in keys for each in mappings(pod.status, key)]
+
+
+def _is_down(status: Json) -> bool:
+    return not status.get("ready") and text(status, "state", "terminated", "exitCode") != "0"
+
+
+def _is_ill(status: Json) -> bool:
+    """It is down, and has a log."""
+    has_run = mapping(status, "lastState") or set(mapping(status, "state")) - {"waiting"}
+    return _is_down(status) and bool(has_run)
+
+
+def _log_probe(pod: Object, status: Json) -> ApiProbe:
+    # While a container waits, the kubelet gives the log of its last run by itself.
+    has_restarted = "running" in mapping(status, "state") and mapping(status, "lastState")
+    previous = "&previous=true" if has_restarted and not status.get("ready") else ""
+    place = f"/api/v1/namespaces/{in_url(pod.namespace, '')}/pods/{in_url(pod.name, '')}"
+    query = f"container={in_url(text(status, 'name'), '')}&tailLines=60&limitBytes=200000"
+    return ApiProbe("GET", f"{place}/log?{query}{previous}")
+
+
+def _event(item: Object, reason: str, objects: Objects) -> str:
+    """The newest one's message. A Deployment's are those of its ReplicaSets."""
+    uid = text(item.body, "metadata", "uid") if item.kind != "Deployment" else ""
+    found = objects.derived(_events).get((item.kind, item.key, reason), [])
+    own = [e for e in found if not uid or text(e.body, "involvedObject", "uid") in ("", uid)]
+    newest = max(own, key=lambda each: text(each.body, "lastTimestamp"), default=None)
+    return text(newest.body, "message") if newest else ""
+
+
+def _events(objects: Objects) -> dict[tuple[str, str, str], list[Object]]:
+    def subject(event: Object) -> tuple[str, str, str]:
+        kind, name = (text(event.body, "involvedObject", key) for key in ("kind", "name"))
+        if kind == "ReplicaSet":
+            kind, name = "Deployment", name.rpartition("-")[0]
+        return kind, f"{event.namespace}/{name}", text(event.body, "reason")
+
+    return grouping.index((subject(each), each) for each in objects.of(kinds.EVENT))
+
+
+def _by_owner(objects: Objects, namespace: str) -> dict[str, list[Object]]:
+    return grouping.index(
+        (key, pod)
+        for pod in objects.of(kinds.POD, namespace)
+        for owner in mappings(pod.body, "metadata", "ownerReferences")
+        for key in (text(owner, "uid"), f"{text(owner, 'kind')}/{text(owner, 'name')}")
+    )
+
+
+def _aside(message: str) -> str:
+    words = " ".join(redaction.of_text(message).split())[:_MESSAGE_LENGTH].rstrip(". ")
+    return f" ({words})" if words else ""

@@ -1,0 +1,118 @@
+import pytest
+from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import api_fields
+
+from kuberemedy.core import storage
+from kuberemedy.core.snapshot import DryRun
+from kuberemedy.kube import kinds, pod_causes
+from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.shared import api_dry_runs, api_reading
+from tests.support.kube.pods import NO_IMAGE, crashing, event, node, owned, pod, workload
+
+APP = {"app": "web"}
+CREATING = {"state": {"waiting": {"reason": "ContainerCreating"}}}
+NO_CONFIG = {"reason": "CreateContainerConfigError", "message": 'secret "db" not found'}
+UNSCHEDULED = [{"type": "PodScheduled", "status": "False", "message": "0/1: untolerated taint"}]
+CALL = 'Error creating: failed calling webhook "a.test": Post "https://hook.shop.svc:443/": EOF'
+SERVICE = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook", "namespace": "shop"}}
+
+
+def web(*arguments, **options):
+    return owned(pod("shop/web-1", APP, *arguments, **options))
+
+
+def refusal(message):
+    return event("ReplicaSet/shop/web-6c9f", "FailedCreate", message)
+
+
+def cause_of(*bodies, answers=None):
+    owner = Object(workload("shop/web", APP))
+    objects = Objects(answers=answers or {}).add([owner, *map(Object, bodies)])
+    return pod_causes.of([owner], objects)
+
+
+@pytest.mark.parametrize(
+    ("bodies", "topic", "words"),
+    [
+        (
+            [web(NO_IMAGE)],
+            "image",
+            "pull the image images.test/gone:1 (ImagePullBackOff: not found)",
+        ),
+        (
+            [web(crashing(2, message="a\nerror: no flag\nusage"))],
+            "crash",
+            "code 2 (error: no flag)",
+        ),
+        ([web(crashing(137, reason="OOMKilled"))], "memory", "runs out of memory"),
+        ([web({"state": {"waiting": NO_CONFIG}})], "missing", 'secret "db" not found'),
+        (
+            [web(CREATING, "Pending"), event("Pod/shop/web-1", "FailedMount", "a: not found")],
+            "missing",
+            "cannot mount a volume",
+        ),
+        (
+            [web(CREATING, "Pending"), event("Pod/shop/web-1", "FailedCreatePodSandBox", "no IP")],
+            "network",
+            "no IP",
+        ),
+        (
+            [web(None, "Pending", "", conditions=UNSCHEDULED), node("False", "no CNI")],
+            "unscheduled",
+            "and the node n1 is NotReady (no CNI)",
+        ),
+        ([web(crashing()), node("Unknown")], "node", "n1, which no longer reports"),
+        (
+            [refusal('Error creating: pods "a" is forbidden: exceeded quota: q')],
+            "quota",
+            "quota: q",
+        ),
+        (
+            [refusal(CALL), {**SERVICE, "spec": {"selector": APP}}],
+            "admission",
+            "each waits for the other",
+        ),
+        (
+            [
+                refusal(CALL),
+                {**SERVICE, "spec": {"selector": {"app": "hook"}}},
+                pod("shop/hook-1", {"app": "hook"}, NO_IMAGE),
+            ],
+            "admission",
+            "That webhook is down because the pod hook-1 cannot pull",
+        ),
+    ],
+)
+def test_the_cause_is_named(bodies, topic, words):
+    cause = cause_of(*bodies)
+    assert cause.topic == topic
+    assert words in cause.text
+
+
+def test_a_pod_that_is_starting_or_has_recovered_has_no_cause():
+    assert cause_of(web(CREATING, "Pending")) is None
+    ready = [{"type": "Ready", "status": "True"}]
+    assert cause_of(web({**crashing(), "ready": True}, conditions=ready), refusal("old")) is None
+
+
+def test_only_the_redacted_end_of_a_log_is_kept():
+    log = "panic: no database\n" + "frame\n" * 20 + "password=hunter2-hunter2\n"
+
+    def send(_method, path, *_):
+        return api_reading.reply_of(200, log.encode() if "/log" in path else b"{}", {}, path)
+
+    crashed = Object(web(crashing()))
+    (probe,) = pod_causes.log_probes([crashed], Objects())
+    answer = api_dry_runs.send_all(send, {probe.key: storage.plain(probe)})[probe.key]
+    cause = cause_of(crashed.body, answers={probe.key: DryRun(**answer)})
+    assert "(panic: no database)" in cause.text
+    assert (len(cause.log), "hunter2" in str(answer)) == (5, False)
+
+
+def test_a_snapshot_keeps_no_output_that_explains_nothing():
+    def kept(body, kind):
+        return str(api_fields.Filter().keep(body, storage.plain(kind)))
+
+    assert "plum" not in kept(event("Pod/a/b", "Unhealthy", "Liveness failed: plum"), kinds.EVENT)
+    assert "plum" not in kept(event("Pod/a/b", "Other", "plum"), kinds.EVENT)
+    assert "plum" not in kept(web({**crashing(message="plum"), "ready": True}), kinds.POD)
+    assert "plum" in kept(web(crashing(message="plum")), kinds.POD)
