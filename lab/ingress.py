@@ -71,8 +71,7 @@ class Edge:
         )
 
     def define_routes(self) -> None:
-        self.api.define("traefik.io", {kind: ["v1alpha1"] for kind in _TRAEFIK_KINDS})
-        self.api.define("gateway.networking.k8s.io", _GATEWAY_KINDS, cluster_wide="GatewayClass")
+        define_routes(self.api)
 
     def run(self, *objects: Json) -> None:
         self.api.apply(*objects)
@@ -108,6 +107,11 @@ class Edge:
         ready = {"addresses": [self.lab["worker-c"].address], "conditions": {"ready": True}}
         endpoints.update(addressType="IPv4", ports=[{**own, "port": target}], endpoints=[ready])
         return [service, endpoints]
+
+
+def define_routes(api: ApiServer) -> None:
+    api.define("traefik.io", {kind: ["v1alpha1"] for kind in _TRAEFIK_KINDS})
+    api.define("gateway.networking.k8s.io", _GATEWAY_KINDS, cluster_wide="GatewayClass")
 
 
 def log_in(lab: Lab, port: int = 22) -> str:

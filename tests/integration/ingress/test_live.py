@@ -109,6 +109,22 @@ def test_a_port_that_does_not_work_is_undone(edge, live):
     assert "the port did not work" in failed.out
 
 
+def test_a_diagnosis_connects_and_believes_what_it_sees(edge, live):
+    objects = ingress.nginx("--tcp-services-configmap=edge/streams")
+    objects[1]["spec"]["ports"].append({"name": "ssh", "port": 22})
+    edge.run(*objects, config_map("streams", **{"22": "lab/shell:2222"}))
+    wait_for(lambda: edge.log_in() == "worker-c")
+    works = live("diagnose", "--only=ingress", "--json")
+    assert (works.code, "and a connection to it works" in works.out) == (0, True), works.out
+    rule = "INPUT -p tcp --dport 22 -j REJECT --reject-with tcp-reset"
+    edge.lab["worker-c"].run(f"iptables -I {rule}")
+    try:
+        fails = live("diagnose", "--only=ingress", "--json")
+    finally:
+        edge.lab["worker-c"].run(f"iptables -D {rule}")
+    assert (fails.code, fails.json["findings"][0]["id"]) == (1, "ingress.connection-fails")
+
+
 def test_a_cancelled_run_is_undone(edge):
     edge.run(*ingress.nginx())
     before, cancel = state(edge), threading.Event()

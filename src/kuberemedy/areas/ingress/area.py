@@ -18,13 +18,32 @@ from kuberemedy.core.area import Area, Examination, Files, FileType
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Outcome
 from kuberemedy.core.plan import Unfixed
+from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.kube import files, manifests, view
+from kuberemedy.kube import files, manifests, pod_causes, services, view
 from kuberemedy.kube.kinds import INGRESS
 from kuberemedy.kube.objects import Objects
 
+# Ports that do not answer take 3 s each, 16 at a time.
+_MOST_TRIED = 48
+
 
 def examine(snapshot: Snapshot) -> Examination:
+    return _examined(snapshot)[0]
+
+
+def probes(snapshot: Snapshot) -> Iterator[ApiProbe]:
+    """Connections to the ports, and the logs of the controllers and backends that are down."""
+    paths, objects = _examined(snapshot)[1], view.of(snapshot).objects
+    yield from (probe for path in paths[:_MOST_TRIED] for probe in path.probes)
+    controllers = discovery.find(objects).controllers
+    backends = (target.service_in(objects) for path in paths for target in path.targets)
+    pods = (pod for each in filter(None, backends) for pod in services.selected(each, objects)[:2])
+    owners = [*(each.object for each in controllers), *(each.object for each in pods)]
+    yield from pod_causes.log_probes(owners, objects)
+
+
+def _examined(snapshot: Snapshot) -> tuple[Examination, list[Path]]:
     settings, seen, result = Settings.read(snapshot.variables), view.of(snapshot), Examination()
     exposures, objects = settings.exposures(), seen.objects
     given = values.read(snapshot.documents, seen.files, snapshot.files)
@@ -35,7 +54,7 @@ def examine(snapshot: Snapshot) -> Examination:
     result.findings += (found for each in given for found in reporting.misplaced_ports(each))
     result.findings += (found for each in images for found in dockerfiles.findings(each))
     if snapshot.cluster and snapshot.cluster.error:
-        return result
+        return result, []
     found = discovery.find(objects)
     if not found.controllers and not objects.server and (rendered := charts.rendered(given)):
         found = discovery.find(objects.add(rendered))
@@ -49,10 +68,13 @@ def examine(snapshot: Snapshot) -> Examination:
     for each in listed:
         ports = dict.fromkeys(each.ports())
         own = [Path(each, fronts.for_listen(each, port), groups=groups) for port in ports]
+        own = [verification.with_probes(path, settings) for path in own]
         result.findings += existing.findings(each, own, found.controllers, snapshot.documents)
         paths += own
     if not exposures:
         result.findings += existing.unread_config_maps(objects, found.controllers)
+        result.findings += existing.unattached_routes(objects, found.controllers)
+    result.findings += existing.unresolved_ports(listed, paths)
     served = {target.service for path in paths for target in path.targets}
     result.findings += reporting.http_ingresses(objects, served)
     if found.unsupported and not exposures:
@@ -61,7 +83,7 @@ def examine(snapshot: Snapshot) -> Examination:
         result.account += (Outcome("part", c, "not-checked", reason) for c in found.unsupported)
     result.checked += _checked(objects, paths, listed)
     result.checked += (f"The instructions in {each.name}." for each in images)
-    return result
+    return result, paths
 
 
 def _require_known_values(snapshot: Snapshot, given: list[values.Values]) -> None:
@@ -122,6 +144,7 @@ AREA = Area(
         ),
     ),
     variables=(*variables.names_of(Settings), *view.VARIABLES),
+    probes=probes,
     examine=examine,
     looks_for="ingress controller",
     executors={verification.KIND: verification.Exposer(), files.KIND: files.FileEditor()},

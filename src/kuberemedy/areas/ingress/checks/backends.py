@@ -9,9 +9,9 @@ from kuberemedy.areas.ingress.model import hops
 from kuberemedy.areas.ingress.model.exposures import Target
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.core import wording
-from kuberemedy.kube import kinds, netpol, services
+from kuberemedy.kube import kinds, netpol, pod_causes, services
 from kuberemedy.kube.netpol import Peer, Verdict
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, text
 from kuberemedy.kube.workloads import Workload, protocol_of
 
 _BY_NUMBER = {
@@ -103,7 +103,7 @@ class Backend:
         has_no_port = bool(pods) and not any(services.target_number(port, pod) for pod in pods)
         if found is None and not has_no_port:
             in_files = not objects.server and any(p.object.spec.get("replicas") != 0 for p in pods)
-            if in_files and any(map(_is_ready, running)):
+            if in_files and any(map(pod_causes.is_ready, running)):
                 return Hop("endpoints", f"{service} selects a ready pod")
             # Manifests show what will run, and never its endpoints.
             if (in_files and not running) or not objects.has_all(kinds.ENDPOINT_SLICE):
@@ -119,7 +119,8 @@ class Backend:
         message = f"{service} has no ready endpoint for port {text(port, 'port')} ({why})"
         command = f"kubectl -n {quote(service.namespace)} describe pods -l {quote(selector)}"
         remedy = f"Run `{command}` to see why." if selector else ""
-        return hops.broken("endpoints", "ingress.no-endpoints", message, remedy)
+        hop = hops.broken("endpoints", "ingress.no-endpoints", message, remedy)
+        return hop if has_no_port else hops.explained(hop, (each.object for each in pods), objects)
 
     def _policies(self, source: Peer, service: Object, port: Json, pods: list[Workload]) -> Hop:
         found = services.endpoints(service, port, self.objects) or []
@@ -148,11 +149,6 @@ def policy_hop(objects: Objects, verdict: Verdict, way: str) -> Hop:
     if not objects.has_all(kinds.NETWORK_POLICY):
         return Hop("policy", f"no NetworkPolicy that was read blocks traffic {way}", "unknown")
     return Hop("policy", f"no NetworkPolicy blocks traffic {way}")
-
-
-def _is_ready(pod: Object) -> bool:
-    ready = (each for each in mappings(pod.status, "conditions") if text(each, "type") == "Ready")
-    return any(text(each, "status").lower() == "true" for each in ready)
 
 
 def _undeclared(service: Object, port: Json, pods: list[Workload]) -> Iterator[Hop]:

@@ -10,15 +10,17 @@ from kuberemedy.areas.ingress.checks.paths import Path
 from kuberemedy.areas.ingress.checks.reporting import finding, of_hop, of_path
 from kuberemedy.areas.ingress.model import fronts, hops
 from kuberemedy.areas.ingress.model.controllers.base import NGINX_FLAGS, Controller
+from kuberemedy.areas.ingress.model.controllers.gateway import Gateway, parent_key
 from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx
 from kuberemedy.areas.ingress.model.controllers.traefik import Traefik
 from kuberemedy.areas.ingress.model.exposures import is_port
-from kuberemedy.areas.ingress.model.hops import Hop
+from kuberemedy.areas.ingress.model.hops import Hop, State
+from kuberemedy.areas.ingress.model.kinds import GATEWAY, GATEWAY_ROUTES, TLS_ROUTE
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import kinds, manifests
 from kuberemedy.kube.netpol import Peer
-from kuberemedy.kube.objects import Object, Objects, data_of, text
+from kuberemedy.kube.objects import Object, Objects, data_of, mappings, text
 from kuberemedy.kube.workloads import Workload
 
 
@@ -33,6 +35,9 @@ def findings(
         yield from of_path(path, list(_suggested_fix(path)))
     if not paths and controller.object.kind != "Gateway":
         yield from (of_hop(hop, key) for hop in (*controller.faults(), *fronts.outage(controller)))
+    elif not paths and isinstance(controller, Gateway) and controller.traefik:
+        its_own = list(controller.traefik.faults())
+        yield from (of_hop(hop, key) for hop in controller.faults() if hop not in its_own)
     if isinstance(controller, Nginx):
         yield from (of_hop(hop, key) for hop in controller.flag_faults())
         yield from _bad_keys(controller, documents)
@@ -43,6 +48,42 @@ def findings(
         for hop in controller.unserved_routes():
             if all(hop.name in names for names in unserved):
                 yield of_hop(hop, hop.name)
+
+
+def unresolved_ports(listed: Sequence[Controller], paths: Sequence[Path]) -> Iterator[Finding]:
+    """Such a port has no endpoint, and some load balancers then give up on the whole Service."""
+    seen = {(path.front.service, path.front.public) for path in paths}
+    for controller in dict.fromkeys([*listed, *(path.controller for path in paths)]):
+        for front, hop in fronts.unresolved_ports(controller):
+            if (front.service, front.public) not in seen:
+                seen.add((front.service, front.public))
+                # The user has asked about other ports.
+                state: State = "broken" if listed else "warning"
+                yield of_hop(replace(hop, state=state), str(front.public))
+
+
+def unattached_routes(objects: Objects, controllers: Sequence[Controller]) -> Iterator[Finding]:
+    gateways = {
+        (h.kind, h.key): c for c in controllers if isinstance(c, Gateway) for h in c.holders
+    }
+    for route in (
+        each for kind in (*GATEWAY_ROUTES.values(), TLS_ROUTE) for each in objects.of(kind)
+    ):
+        faults = []
+        for parent in mappings(route.spec, "parentRefs"):
+            kind, key = parent_key(parent, route)
+            gateway, section = gateways.get((kind, key)), text(parent, "sectionName")
+            if gateway and not gateway.takes(route, parent):
+                listener = " ".join(
+                    filter(None, [route.kind[:3], "listener", section, text(parent, "port")])
+                )
+                faults.append(f"{kind} {key} has no {listener}")
+            elif not gateway and kind == GATEWAY.kind and objects.has_all(GATEWAY):
+                faults.append(f"{kind} {key} does not exist")
+        if faults and len(faults) == len(mappings(route.spec, "parentRefs")):
+            message = f"{route} gets no traffic, because {hops.listed(faults)}"
+            remedy = f"In its parentRefs, name a listener with the protocol {route.kind[:3]}."
+            yield finding("ingress.listener-missing", "broken", route.key, message, remedy)
 
 
 def unsupported(controllers: Sequence[str]) -> Finding:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kuberemedy.areas.ingress.checks import backends, security_groups
+from kuberemedy.areas.ingress.checks import backends, connections, security_groups
 from kuberemedy.areas.ingress.checks.backends import Backend
 from kuberemedy.areas.ingress.model import fronts, hops
 from kuberemedy.areas.ingress.model.balancers import Balancer
@@ -13,6 +13,7 @@ from kuberemedy.areas.ingress.model.controllers.nginx import Nginx
 from kuberemedy.areas.ingress.model.exposures import Port, Target
 from kuberemedy.areas.ingress.model.fronts import Front, gets_host_port
 from kuberemedy.areas.ingress.model.hops import Hop, State
+from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, netpol
 from kuberemedy.kube.netpol import Peer
 from kuberemedy.kube.objects import Json, Object, mappings, number, text, texts
@@ -33,6 +34,8 @@ class Path:
     wanted: Target | None = None
     groups: list[Json] | None = None
     source_ranges: list[str] = field(default_factory=list)
+    # The connections that were tried.
+    probes: list[ApiProbe] = field(default_factory=list)
 
     @cached_property
     def route(self) -> Route:
@@ -62,16 +65,28 @@ class Path:
         found += self._into_the_controller()
         found += [
             *controller.faults(),
+            *fronts.readiness(controller, front),
             *self.route.hops,
             *self._destination(),
             *self._proxy_protocol(),
+            *self._encryption(),
         ]
         workload = controller.workload
         source = Peer.of(workload) if workload else Peer(workload=Workload(controller.object))
         named_by = "the requested exposure" if self.wanted else self.route.source
         for target in self.targets:
             found += self.backend(target).examine(source, named_by)
+        if not any(hop.state == "broken" for hop in found):
+            found += self.route.reported[:1]
+        found = self._as_seen(found)
         return [*found, *self._limits(found)]
+
+    def _as_seen(self, found: list[Hop]) -> list[Hop]:
+        seen = list(connections.seen(self.probes, self.controller.objects))
+        if seen and seen[0].state == "ok":
+            # What the controller last reported may be out of date.
+            found = [hop for hop in found if hop not in self.route.reported]
+        return [*found, *seen]
 
     def having(self, *states: State) -> list[Hop]:
         return [hop for hop in self.hops if hop.state in states and hop.id]
@@ -230,11 +245,22 @@ class Path:
         if route.encodes and self.speaks == "SSH":
             message = f"{source} sends a PROXY header to sshd, which then disconnects"
             yield fault(
-                message, "Remove the second PROXY.", "Remove proxyProtocol from the backend."
+                message,
+                "Remove the second PROXY.",
+                "Remove proxyProtocol from the backend or its transport.",
             )
         elif route.encodes and not backend_decodes:
             message = f"{source} sends a PROXY header, so the backend must expect one"
             yield Hop("PROXY", message, "note", "ingress.proxy-sent")
+
+    def _encryption(self) -> Iterator[Hop]:
+        route = self.route
+        source = route.source or str(self.controller.object)
+        if self.speaks == "SSH" and route.encrypts:
+            message = f"{source} speaks TLS to sshd, which then disconnects"
+            yield hops.broken(
+                "tls", "ingress.entry-invalid", message, "Remove `tls` from the backend."
+            )
         if self.speaks == "SSH" and any(hop.name == "tls" for hop in route.hops):
             message = f"{source} expects TLS with SNI, which SSH never sends"
             remedy = "Remove the route's tls section, and match HostSNI(`*`)."

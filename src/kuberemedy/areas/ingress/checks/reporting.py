@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from kuberemedy.areas.ingress.checks import backends
+from kuberemedy.areas.ingress.checks import backends, connections
 from kuberemedy.areas.ingress.checks.paths import SOURCE_RANGES, Path
 from kuberemedy.areas.ingress.model import hops
 from kuberemedy.areas.ingress.model.hops import Hop, State
@@ -32,7 +32,7 @@ def of_hop(hop: Hop, subject: str, evidence: Iterable[str] = ()) -> Finding:
         host=None,
         subject=subject,
         summary=sentence(hop.text),
-        evidence=list(evidence),
+        evidence=[*evidence, *hop.log],
         remedy=hop.remedy,
         unchecked=hop.state == "unknown",
     )
@@ -56,12 +56,14 @@ def of_path(path: Path, remedy: Sequence[str]) -> Iterator[Finding]:
     goal = f"{wording.listed(path.targets) or 'any Service'} through {controller}"
     faults = path.having("broken") or path.having("unknown")
     first = faults[0] if faults else Hop("", "", "note", "ingress.path-open")
+    is_seen = any(hop.name == connections.NAME and hop.state == "ok" for hop in path.hops)
+    how = "and a connection to it works" if is_seen else "according to the objects"
     more = f" (1 of {len(faults)} problems)" if len(faults) > 1 else ""
     fails = "has the wrong sources for" if first.id == SOURCE_RANGES else "does not reach"
     message = {
         "broken": f"{port} {fails} {goal}, because {first.text}{more}",
         "unknown": f"{port} to {goal} was not fully checked, because {first.text}{more}",
-        "note": f"{port} reaches {goal}, according to the objects",
+        "note": f"{port} reaches {goal}, {how}",
     }[first.state]
     advice = "\n".join([*dict.fromkeys(hop.remedy for hop in faults if hop.remedy), *remedy])
     yield finding(first.id, first.state, str(port), message, advice, hops.drawn(path.hops))

@@ -9,8 +9,8 @@ from kuberemedy.areas.ingress.model import hops
 from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.exposures import Port
 from kuberemedy.areas.ingress.model.hops import Hop
-from kuberemedy.kube import kinds, services
-from kuberemedy.kube.objects import Json, Object, mapping, mappings, number, text
+from kuberemedy.kube import kinds, pod_causes, services
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
 
 _AUXILIARY = ("-admission", "-metrics", "-dashboard", "-prometheus-service")
 
@@ -111,7 +111,6 @@ def examine(controller: Controller, front: Front) -> Iterator[Hop]:
         yield _no_service(controller)
     else:
         yield _service(controller, front, service)
-    yield from _readiness(controller, front)
 
 
 def _assumed(controller: Controller, public: Port, listen: Port) -> Front:
@@ -152,35 +151,50 @@ def _service(controller: Controller, front: Front, service: Object) -> Hop:
     return Hop("service", f"{service} maps {front.public} to {front.listen}{note}")
 
 
-def _readiness(controller: Controller, front: Front) -> Iterator[Hop]:
-    assert controller.workload is not None
+def unresolved_ports(controller: Controller) -> Iterator[tuple[Front, Hop]]:
+    """The ports of its Services whose targetPort is a name that no container has."""
+    for front in existing(controller):
+        if front.service and front.way == "service":
+            hop = _service(controller, front, front.service)
+            if hop.id:
+                remedy = "Give the container a port of that name, or correct the targetPort."
+                yield front, replace(hop, remedy=remedy)
+
+
+def readiness(controller: Controller, front: Front) -> Iterator[Hop]:
+    if controller.workload is None:
+        return
     item = controller.workload.object
-    is_down = _has_no_ready_pod(item)
+    is_down = _has_no_ready_pod(item, controller.objects)
     if front.service and front.port and front.way == "service":
         found = services.endpoints(front.service, front.port, controller.objects)
         is_down = is_down or bool(found and not any(each.is_ready for each in found))
     if is_down:
-        yield _down(item)
+        yield _down(item, controller.objects)
 
 
 def outage(controller: Controller) -> Iterator[Hop]:
     """For a controller with no TCP or UDP port. If it is scaled to 0, it may be a spare."""
     item = controller.object
     is_wanted = 0 not in (item.spec.get("replicas"), item.status.get("desiredNumberScheduled"))
-    if _has_no_ready_pod(item):
-        yield _down(item) if is_wanted else replace(_down(item), state="warning")
+    if _has_no_ready_pod(item, controller.objects):
+        down = _down(item, controller.objects)
+        yield down if is_wanted else replace(down, state="warning")
 
 
-def _has_no_ready_pod(item: Object) -> bool:
+def _has_no_ready_pod(item: Object, objects: Objects) -> bool:
     counts = [item.status.get(key) for key in ("readyReplicas", "numberReady")]
     is_observed = "observedGeneration" in item.status
+    if not is_observed and not any(counts) and pod_causes.of([item], objects):
+        return not any(map(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
     return item.spec.get("replicas") == 0 or (is_observed and not any(counts))
 
 
-def _down(item: Object) -> Hop:
+def _down(item: Object, objects: Objects) -> Hop:
     words = ["kubectl", "-n", item.namespace, "describe", item.kind.lower(), item.name]
     remedy = f"Run `{shlex.join(words)}` to see why."
-    return hops.broken("controller", "ingress.controller-down", f"{item} has no ready pod", remedy)
+    down = hops.broken("controller", "ingress.controller-down", f"{item} has no ready pod", remedy)
+    return hops.explained(down, [item], objects)
 
 
 def _as_service(gateway: Object) -> Object:

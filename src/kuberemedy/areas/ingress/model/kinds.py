@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kuberemedy.core.kinds import Kind
-from kuberemedy.kube import kinds
+from kuberemedy.kube import kinds, pod_causes
 
 GATEWAY_GROUP = "gateway.networking.k8s.io"
 GATEWAY = Kind("Gateway", "gateways", GATEWAY_GROUP)
@@ -13,6 +13,23 @@ GATEWAY_ROUTES = {
     "TCP": Kind("TCPRoute", "tcproutes", GATEWAY_GROUP),
     "UDP": Kind("UDPRoute", "udproutes", GATEWAY_GROUP),
 }
+TLS_ROUTE = Kind("TLSRoute", "tlsroutes", GATEWAY_GROUP, is_optional=True)
+LISTENER_SET = Kind("ListenerSet", "listenersets", GATEWAY_GROUP, is_optional=True)
+MIDDLEWARE = Kind(
+    "MiddlewareTCP",
+    "middlewaretcps",
+    "traefik.io",
+    fields=("spec.ipAllowList.kind", "spec.ipWhiteList.kind"),
+    is_optional=True,
+)
+OLD_MIDDLEWARE = replace(MIDDLEWARE, group="traefik.containo.us")
+TRANSPORT = Kind(
+    "ServersTransportTCP",
+    "serverstransporttcps",
+    "traefik.io",
+    fields=("spec.proxyProtocol",),
+    is_optional=True,
+)
 TRAEFIK_ROUTES = {
     "TCP": Kind("IngressRouteTCP", "ingressroutetcps", "traefik.io"),
     "UDP": Kind("IngressRouteUDP", "ingressrouteudps", "traefik.io"),
@@ -32,7 +49,9 @@ _CONFIG_MAP = replace(
     # In a controller's own ConfigMap, a wrong entry is read too.
     entries_if_named=(r"\+?\d{1,5}=.{0,200}", r"[^=]*=[a-z0-9-]+/[a-z0-9-]+:[\w:-]+"),
     names=(r".*\b(tcp|udp)(-services\b.*)?",),
-    settings=("(?i:address|ingressclass|namespaces|asdefault|allowcrossnamespace|experimental.*)",),
+    settings=(
+        "(?i:address|ingressclass|namespaces|asdefault|labelselector|allow.*|experimental.*)",
+    ),
 )
 _FLAGS = (
     # ingress-nginx's and F5's
@@ -58,7 +77,20 @@ _OF_A_TRANSPORT_SERVER = (
     "status",
 )
 
+_SECURITY = (
+    *kinds.under("securityContext", "runAsUser runAsNonRoot sysctls"),
+    *kinds.under("containers.securityContext", "runAsUser runAsNonRoot capabilities privileged"),
+)
 WANTED = (
+    *pod_causes.KINDS,
+    replace(kinds.POD, fields=kinds.under("spec", _SECURITY)),
+    *(replace(kind, fields=kinds.of_a_template(_SECURITY)) for kind in kinds.WORKLOADS),
+    kinds.DEFINITION,
+    TLS_ROUTE,
+    LISTENER_SET,
+    MIDDLEWARE,
+    OLD_MIDDLEWARE,
+    TRANSPORT,
     _CONFIG_MAP,
     kinds.NAMESPACE,
     replace(kinds.NODE, fields=("spec.providerID", "status.addresses")),

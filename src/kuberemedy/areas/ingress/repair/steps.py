@@ -39,6 +39,7 @@ class Planner:
 
     def plan(self, exposure: Exposure, controller: Controller, result: Examination) -> Path:
         path = self._path(exposure, controller)
+        path = verification.with_probes(path, self.settings) if exposure.target else path
         fix = self._fix(path, needs_pods=bool(self.objects.server))
         if earlier := self._sharing_its_listener(exposure, path):
             fix = Fix(refusal=f"It needs the same listener as {earlier}. Fix one port at a time.")

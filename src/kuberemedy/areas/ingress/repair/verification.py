@@ -1,8 +1,9 @@
 """Plans the connection check for a port, and runs it after the change and the rollout."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from kuberemedy.areas.ingress.checks import connections
 from kuberemedy.areas.ingress.checks.paths import TAKEN, Path
 from kuberemedy.areas.ingress.model import fronts
 from kuberemedy.areas.ingress.repair.planner import is_workload
@@ -174,6 +175,23 @@ def check_for(path: Path, settings: Settings) -> ConnectionCheck:
         needs_proxy_header=decodes and not stated,
         is_closing=goal is None,
         is_taken_over=any(hop.id == TAKEN for hop in path.hops),
+    )
+
+
+def with_probes(path: Path, settings: Settings) -> Path:
+    """Only a port whose objects look right is tried, and only as a real client would."""
+    route, objects = path.route, path.controller.objects
+    faults = [hop for hop in path.having("broken") if hop not in route.reported]
+    if not objects.server or faults or not route.targets or route.is_selective:
+        return path
+    check = check_for(replace(path, wanted=route.targets[0]), settings)
+    # A load balancer's PROXY header is missing if a connection does not pass through it.
+    is_sent_a_header = route.decodes and path.controller.sets_proxy
+    if not check.hosts or check.node_port_of or check.speaks == "udp" or is_sent_a_header:
+        return path
+    others = (connections.probe(check.hosts[0], port, "connect") for port in check.other_ports)
+    return replace(
+        path, probes=[connections.probe(check.hosts[0], check.port, check.speaks), *others]
     )
 
 

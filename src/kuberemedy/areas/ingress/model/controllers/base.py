@@ -31,6 +31,12 @@ class Route:
     # Whether it reads a PROXY header from the load balancer, and sends one to the backend.
     decodes: bool = False
     encodes: bool = False
+    # It speaks TLS to the backend.
+    encrypts: bool = False
+    # It takes only some clients, or only TLS, so a plain connection from here shows nothing.
+    is_selective: bool = False
+    # What the controller itself reports. It counts if the objects show no fault.
+    reported: list[Hop] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from kuberemedy.areas.ingress.model import hops
-from kuberemedy.areas.ingress.model.controllers import base, traefik_settings
+from kuberemedy.areas.ingress.model.controllers import (
+    base,
+    traefik_needs,
+    traefik_routes,
+    traefik_settings,
+)
 from kuberemedy.areas.ingress.model.controllers.base import Controller, Goal, Route, Value
 from kuberemedy.areas.ingress.model.exposures import Port, Target
 from kuberemedy.areas.ingress.model.hops import Hop
@@ -31,6 +36,33 @@ class Traefik(Controller):
     @cached_property
     def static(self) -> traefik_settings.Static:
         return traefik_settings.read(self)
+
+    @cached_property
+    def version(self) -> traefik_needs.Version:
+        return traefik_needs.version_of(self)
+
+    def faults(self) -> Iterator[Hop]:
+        yield from super().faults()
+        yield from self.binding()
+        needed = traefik_needs.own_kinds(self.version) if self.static.has(_CRD) else {}
+        if lacking := traefik_needs.unserved(needed, self.objects):
+            message = (
+                f"{self.object} reads none of its own routes, because the cluster does not serve"
+                f" {hops.listed(lacking)} in traefik.io"
+            )
+            remedy = (
+                "Apply the CRDs of this Traefik's release. `helm upgrade` does not update CRDs."
+            )
+            yield hops.broken("provider", "ingress.kind-not-served", message, remedy)
+
+    def binding(self) -> Iterator[Hop]:
+        return traefik_needs.binding(self, (p.number for p in self.static.entry_points().values()))
+
+    def new_binding(self, listen: Port) -> Iterator[Hop]:
+        """An entry point that it cannot bind would stop every other port too."""
+        bound = [each.number for each in self.static.entry_points().values()]
+        if not self.entry_point(listen) and min(bound, default=65536) > listen.number:
+            yield from traefik_needs.binding(self, [listen.number], is_new=True)
 
     @property
     def serves_http_unrouted(self) -> bool:
@@ -75,6 +107,7 @@ class Traefik(Controller):
         route = Route([self.listening(listen)], decodes=self.decodes(listen))
         if not self.static.source:
             return route
+        route.hops += self.new_binding(listen)
         if not self.static.has(_CRD):
             message = f"{self.object} lacks --{_CRD}, so it reads no IngressRouteTCP"
             remedy = "Enable that provider, or choose a Gateway that this Traefik serves."
@@ -89,12 +122,17 @@ class Traefik(Controller):
         if not chosen:
             route.hops += self._no_route(listen, wanted)
             return route
-        holder, rule = next((pair for pair in chosen if pair in plain), chosen[0])
+        holder, rule = min(
+            chosen, key=lambda pair: (not self._is_selected(pair[0]), pair not in plain)
+        )
         route.holder, route.source = holder, str(holder)
         route.targets = [_target(holder, each) for each in mappings(rule, "services")]
-        route.encodes = any("proxyProtocol" in each for each in mappings(rule, "services"))
-        route.hops += self._rule(holder, rule, route.targets)
-        others = [each for each, other in plain if other is not rule]
+        parts = traefik_routes.Rule(
+            self.objects, self.object, self.version, self.static, holder, rule
+        )
+        route.hops += self._rule(holder, rule, route.targets, may_cross=parts.may_cross)
+        parts.follow(route)
+        others = [each for each, other in plain if other is not rule and self._is_selected(each)]
         if others and (holder, rule) in plain:
             message = f"{holder} and {others[0]} both match every connection on {listen}"
             remedy = "Give each route its own entry point."
@@ -103,7 +141,7 @@ class Traefik(Controller):
 
     def unserved_routes(self) -> Iterator[Hop]:
         """Routes in an API group or on an entry point that this Traefik does not have."""
-        known = self.static.entry_points()
+        known = {self.static.name_of(n): port for n, port in self.static.entry_points().items()}
         for protocol, old in OLD_TRAEFIK_ROUTES.items():
             moved = {each.key for each in self._routes(protocol)}
             for each in () if old in self._kinds(protocol) else self.objects.of(old):
@@ -113,7 +151,7 @@ class Traefik(Controller):
                     yield hops.broken(each.key, "ingress.kind-not-served", message, remedy)
         for protocol in TRAEFIK_ROUTES if self.static.source else ():
             for each in self._routes(protocol):
-                names = [name.lower() for name in texts(each.spec, "entryPoints")]
+                names = texts(each.spec, "entryPoints")
                 if names and not any(n in known and known[n].protocol == protocol for n in names):
                     lack = f"{self.object} has no {protocol} entry point {names[0]}"
                     message = f"{each} gets no traffic, because {lack}"
@@ -147,7 +185,13 @@ class Traefik(Controller):
         made = base.new_object(version, kind, target.namespace, own_name, spec)
         if made.create and (its_class := self.static.values.get(f"{_CRD}.ingressclass")):
             made.create["metadata"]["annotations"] = {_CLASS: its_class}
+        if made.create and (labels := self._labels_to_be_selected()):
+            made.create["metadata"]["labels"] = labels
         return [made, *changes]
+
+    def _labels_to_be_selected(self) -> dict[str, str]:
+        selector = self.static.values.get(f"{_CRD}.labelselector", "")
+        return dict(re.findall(r"([\w./-]+)\s*(?:==?|\sin\s*\()\s*([\w.-]+)", selector))
 
     def closing(self, listen: Port, route: Route, *, keep_flag: bool) -> list[ObjectChange]:
         changes = []
@@ -177,13 +221,15 @@ class Traefik(Controller):
         return [] if name in _BUILT_IN else stated
 
     def _as_written(self, name: str | None) -> str:
-        found = (re.match(r"entrypoints\.([^.]+)\.", flag, re.IGNORECASE) for flag in self.flags)
-        return next((each[1] for each in found if each and each[1].lower() == name), name or "")
+        return self.static.name_of(name or "")
+
+    def _is_selected(self, route: Object) -> bool:
+        selector = self.static.values.get(f"{_CRD}.labelselector", "")
+        return traefik_needs.selects(selector, route.labels)
 
     def _kinds(self, protocol: str) -> list[Kind]:
         new, old = TRAEFIK_ROUTES[protocol], OLD_TRAEFIK_ROUTES[protocol]
-        version = re.search(r":v?2\.(\d+)", text(self.container, "image"))
-        return [new] if not version else [new, old] if int(version[1]) >= 10 else [old]
+        return [new] if self.version >= (3, 0) else [new, old] if self.version >= (2, 10) else [old]
 
     def _routes(self, protocol: str) -> list[Object]:
         its_class = self.static.values.get(f"{_CRD}.ingressclass")
@@ -203,7 +249,7 @@ class Traefik(Controller):
         return [
             each
             for each in (self._routes(listen.protocol) if name else ())
-            if name in [n.lower() for n in texts(each.spec, "entryPoints")]
+            if self._as_written(name) in texts(each.spec, "entryPoints")
             or (is_default and not each.spec.get("entryPoints"))
         ]
 
@@ -241,9 +287,12 @@ class Traefik(Controller):
         setting = f"{_CRD}.namespaces"
         return self.watches(name, self.static.values.get(setting, ""), f"--{setting}")
 
-    def _rule(self, holder: Object, rule: Json, targets: list[Target]) -> Iterator[Hop]:
+    def _rule(
+        self, holder: Object, rule: Json, targets: list[Target], *, may_cross: bool
+    ) -> Iterator[Hop]:
         yield Hop("route", f"{holder} routes to {hops.listed(targets)}")
-        yield from self._watching(holder.namespace)
+        for name in dict.fromkeys([holder.namespace, *(each.namespace for each in targets)]):
+            yield from self._watching(name)
         if _needs_sni(holder, rule):
             match = text(rule, "match")
             message = f"{holder} matches {match}, but without TLS a client sends no host name (SNI)"
@@ -252,7 +301,6 @@ class Traefik(Controller):
             yield Hop("route", message, "broken", "ingress.sni-without-tls", remedy, not is_simple)
         elif "tls" in holder.spec:
             yield Hop("tls", f"{holder} accepts only TLS connections, and routes them by SNI")
-        may_cross = self.static.has(f"{_CRD}.allowcrossnamespace")
         if not may_cross and any(each.namespace != holder.namespace for each in targets):
             message = f"{holder} names a Service in another namespace, which {self.object} forbids"
             remedy = f"Move the route to that namespace, or set --{_CRD}.allowCrossNamespace."

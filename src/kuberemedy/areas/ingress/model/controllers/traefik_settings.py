@@ -17,6 +17,13 @@ class Static:
     values: dict[str, str]
     # "flags", "variables", or the file's name. Empty if it is a file that was not read.
     source: str
+    # The same names, as they are written.
+    written: tuple[str, ...] = ()
+
+    def name_of(self, entry_point: str) -> str:
+        """A route must spell it in the same case."""
+        parts = (key.split(".") for key in self.written if key.lower().startswith("entrypoints."))
+        return next((each[1] for each in parts if each[1].lower() == entry_point), entry_point)
 
     def has(self, section: str) -> bool:
         is_named = any(key == section or key.startswith(f"{section}.") for key in self.values)
@@ -55,7 +62,9 @@ def read(controller: Controller) -> Static:
         for name, value in controller.workload.environment(controller.container).items()
         if name.startswith("TRAEFIK_")
     }
-    return Static(variables, "variables") if variables and not flags else Static(flags, "flags")
+    if variables and not flags:
+        return Static(variables, "variables")
+    return Static(flags, "flags", tuple(controller.flags))
 
 
 def _from_file(content: str, file: str, source: str) -> Static:
@@ -64,13 +73,14 @@ def _from_file(content: str, file: str, source: str) -> Static:
         data = tomllib.loads(content) if is_toml else manifests.parse(content, source).documents[0]
     except (InputError, ValueError, IndexError):
         return Static({}, "")
-    return Static(dict(_flattened(data, "")), source)
+    values = dict(_flattened(data, ""))
+    return Static({key.lower(): value for key, value in values.items()}, source, tuple(values))
 
 
 def _flattened(data: object, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(data, dict) and data:
         for key, value in data.items():
-            yield from _flattened(value, f"{name}.{key}".lstrip(".").lower())
+            yield from _flattened(value, f"{name}.{key}".lstrip("."))
     elif isinstance(data, list):
         yield name, ",".join(map(text, data))
     else:
