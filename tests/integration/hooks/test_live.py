@@ -7,12 +7,13 @@ import sys
 import pytest
 import yaml
 
+from kuberemedy import Cluster, KuberemedyError
 from kuberemedy.areas.hooks import filters
 from kuberemedy.areas.hooks.model import kinds
-from kuberemedy.areas.hooks.repair import exclusion
+from kuberemedy.areas.hooks.repair import exclusion, pending
 from kuberemedy.kube import server
 from kuberemedy.kube.shared import api_reading
-from lab import helm
+from lab import api_client, helm
 from tests.support import ROOT, playbook
 from tests.support.hooks.made_up import chart, job, thing, written
 
@@ -82,6 +83,39 @@ def test_an_interrupted_upgrade_is_freed_and_no_secret_is_kept(shop, api, cli, h
     kept = [*(path.read_text() for path in files), *map(str, (*answers, held, fixed))]
     assert not any(word in text for text in kept for word in (PASSWORD, login, "SDRzSU"))
     assert {path.stat().st_mode & 0o777 for path in (home / "saved").iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("version", ["3.19", "4.2"])
+def test_a_pending_release_is_marked_as_failed_and_helm_goes_on(shop, bench, cli, version):
+    def status():
+        said = bench.helm(version, shop.namespace, "status", "it", "-ojson").log
+        return json.loads(said[said.index("{") :])["info"]["status"]
+
+    allow = (f"--allow=hooks.release-stuck:{shop.namespace}/it", *shop.allow)
+    assert shop.helm("install", version=version).code == 0
+    shop.helm("upgrade", version=version, accident=KILLED)
+    assert "another operation" in shop.helm("upgrade", version=version).log
+    fixed = shop.run("fix", "--yes", "--json", *allow)
+    assert [each["state"] for each in fixed.json["changes"]] == ["confirmed"] * 3, fixed
+    assert (fixed.code, status()) == (0, "failed")
+    assert (cli("rollback", *shop.access, "--yes").code, status()) == (0, "pending-upgrade")
+    assert shop.run("fix", "--yes", *allow).code == 0
+    assert (shop.helm("upgrade", version=version).code, status()) == (0, "deployed")
+
+
+def test_a_pending_record_that_changes_after_it_was_read_is_left_alone(shop, api):
+    shop.helm("install", accident=KILLED)
+    plan = Cluster(kubeconfig=api.kubeconfig, only="hooks").plan()
+    (step,) = (s for s in plan.steps if s.kind == pending.KIND and shop.namespace in s.id)
+    record = "secret", "sh.helm.release.v1.it.v1", "-n", shop.namespace
+    api.kubectl("label", *record, "modifiedAt=1", "--overwrite")
+    with (
+        api_client.opened(str(api.kubeconfig), None) as send,
+        server.using(server.Server(send)),
+        pytest.raises(KuberemedyError, match="since it was read"),
+    ):
+        pending.Marker().perform(step)
+    assert api.get(*record)["metadata"]["labels"]["status"] == "pending-install"
 
 
 def test_a_failed_install_is_resumed_by_the_printed_command(shop):

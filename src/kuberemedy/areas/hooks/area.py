@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kuberemedy.areas.hooks import checks, figures
-from kuberemedy.areas.hooks.checks import failures, stuck
+from kuberemedy.areas.hooks.checks import failures, running, stuck
 from kuberemedy.areas.hooks.checks.problem import finding
 from kuberemedy.areas.hooks.model import comparison, inputs, kinds, logs, records, versions
 from kuberemedy.areas.hooks.model.inputs import Input
 from kuberemedy.areas.hooks.model.records import Record
 from kuberemedy.areas.hooks.model.release import EVENTS, words_in
 from kuberemedy.areas.hooks.model.scenarios import Subject
-from kuberemedy.areas.hooks.repair import editing, exclusion, removal, templates
+from kuberemedy.areas.hooks.repair import editing, exclusion, pending, removal, templates
 from kuberemedy.areas.hooks.settings import Settings
 from kuberemedy.core import variables
 from kuberemedy.core.area import Area, Examination, Files, FileType
 from kuberemedy.core.figures import Figures
 from kuberemedy.core.findings import Finding, Severity
+from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import charts, manifests, view
+from kuberemedy.kube import charts, manifests, pod_causes, view
 from kuberemedy.kube.objects import Objects
 
 
@@ -49,10 +50,22 @@ def examine(snapshot: Snapshot) -> Examination:
     result.checked += (
         f"The Helm log {each.name}." for each in snapshot.documents if logs.recognises(each.text)
     )
+    result.findings += running.findings(cluster, _only_in(settings, cluster))
     if cluster.is_whole:
         modelled += _of_cluster(snapshot, cluster, settings, result)
     result.checked += (_verdict(name, subject, settings) for name, subject in modelled)
     return result
+
+
+def _probes(snapshot: Snapshot) -> Iterator[ApiProbe]:
+    cluster = view.of(snapshot).objects
+    return running.probes(cluster, _only_in(Settings.read(snapshot.variables), cluster))
+
+
+def _only_in(settings: Settings, cluster: Objects) -> str | None:
+    """The namespace of the release that was asked about, if one was."""
+    chosen = _chosen(records.of(cluster), settings) if settings.release else []
+    return chosen[0].namespace if len(chosen) == 1 else settings.namespace
 
 
 def subjects(snapshot: Snapshot) -> list[tuple[str, Subject]]:
@@ -192,7 +205,7 @@ def _verdict(name: str, subject: Subject, settings: Settings) -> str:
 
 
 AREA = Area(
-    kinds=(*kinds.WANTED, *kinds.USERS),
+    kinds=(*kinds.WANTED, *kinds.USERS, *pod_causes.KINDS),
     files=Files(
         "a Helm chart, its rendering, or the log of `helm --debug`",
         (
@@ -203,12 +216,14 @@ AREA = Area(
         split=logs.split,
     ),
     variables=tuple(dict.fromkeys([*variables.names_of(Settings), *charts.VARIABLES])),
+    probes=_probes,
     examine=examine,
     looks_for="Helm release or hook",
     may_be_absent=True,
     illustrate=_illustrate,
     executors={
         editing.KIND: editing.Editor(),
+        pending.KIND: pending.Marker(),
         removal.KIND: removal.Remover(),
         exclusion.KIND: exclusion.Excluder(),
     },

@@ -26,7 +26,7 @@ _SERVES = (
 _ENDLESS = re.compile(
     r"sleep (inf|infinity)\b|tail (-\S+ )*-[fF]\b|while (true|:)(?!.*(break|exit))"
 )
-_PROXY = re.compile(r"proxy|sidecar|envoy|fluent|vault-agent|redis|nginx")
+SIDECAR = re.compile(r"proxy|sidecar|envoy|fluent|vault-agent|daprd|redis|nginx")
 _QUITS = re.compile(r"quitquitquit|/shutdown|pkill|\bkill |scuttle|linkerd-await")
 _VAULT = "vault.hashicorp.com/agent-inject"
 _INJECTED = {
@@ -153,7 +153,7 @@ def _sidecar(runner: Item) -> Iterator[Problem]:
 
 def _is_endless(container: Json, all_of_them: list[Json]) -> bool:
     looks = f"{text(container, 'name')} {text(container, 'image').rpartition('/')[2]}"
-    is_helper = len(all_of_them) > 1 and _PROXY.search(looks)
+    is_helper = len(all_of_them) > 1 and SIDECAR.search(looks)
     return bool(is_helper or _ENDLESS.search(commands.line(container).replace("\n", " ")))
 
 

@@ -35,6 +35,10 @@ _FAMILIES = {
 }
 
 
+# A large cluster has many releases of one chart, and most have no fault.
+_without_faults: set[tuple[object, ...]] = set()
+
+
 class _Occurrence(NamedTuple):
     scenario: Scenario
     event: Event
@@ -96,6 +100,8 @@ class _Group:
 
 
 def problems(subject: Subject, judged: Sequence[Helm]) -> Iterator[Problem]:
+    if (shape := _shape(subject)) in _without_faults:
+        return
     seen = grouping.index(
         ((_FAMILIES[event.verb], event.item.key), _Occurrence(scenario, event))
         for helm in versions.ALL
@@ -103,6 +109,8 @@ def problems(subject: Subject, judged: Sequence[Helm]) -> Iterator[Problem]:
         for event in scenario.last.events
         if event.item and event.verb in _FAMILIES
     )
+    if not seen:
+        _without_faults.add(shape)
     groups = {name: _Group(occurrences, judged) for name, occurrences in seen.items()}
     only_on_helm_2 = []
     for (family, key), group in groups.items():
@@ -119,6 +127,38 @@ def problems(subject: Subject, judged: Sequence[Helm]) -> Iterator[Problem]:
             only_on_helm_2.append(group)
     if only_on_helm_2:
         yield _without_policy(only_on_helm_2)
+
+
+def _shape(subject: Subject) -> tuple[object, ...]:
+    """All that the scenarios depend on, with each name replaced by its place in the alphabet."""
+    items = [(item, release) for release in subject.releases for item in release.items]
+    names = {name: n for n, name in enumerate(sorted({item.key.name for item, _ in items}))}
+    spaces = {name: n for n, name in enumerate(sorted({item.key.namespace for item, _ in items}))}
+
+    def place(key: Key) -> tuple[str, int, int]:
+        return key.kind, spaces[key.namespace], names[key.name]
+
+    return tuple(
+        (
+            release is subject.first,
+            place(item.key),
+            tuple(
+                sorted(pair for pair in item.annotations.items() if pair[0].startswith("helm.sh/"))
+            ),
+            (bool(item.unquoted), bool(item.object.name), item.object.spec.get("replicas") == 0),
+            tuple(
+                (
+                    need.is_certain,
+                    *(
+                        tuple(tuple(place(m.key) for m in release.makers(k)) for k in way)
+                        for way in need.ways
+                    ),
+                )
+                for need in needs.of(item, release)
+            ),
+        )
+        for item, release in items
+    )
 
 
 def _is_starved(deadlock: _Group, starved: _Group | None) -> bool:

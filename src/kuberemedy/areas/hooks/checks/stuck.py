@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from kuberemedy.areas.hooks.checks.problem import finding
+from kuberemedy.areas.hooks.checks.running import last_words
 from kuberemedy.areas.hooks.model import kinds, needs, records, users, versions
 from kuberemedy.areas.hooks.model.records import Record
 from kuberemedy.areas.hooks.model.release import (
@@ -18,13 +19,13 @@ from kuberemedy.areas.hooks.model.release import (
     Key,
 )
 from kuberemedy.areas.hooks.model.versions import Helm
-from kuberemedy.areas.hooks.repair import removal, resuming
+from kuberemedy.areas.hooks.repair import pending, removal, resuming
 from kuberemedy.areas.hooks.repair.resuming import Resume
 from kuberemedy.core.area import Examination
-from kuberemedy.core.findings import Severity
+from kuberemedy.core.findings import Severity, logged
 from kuberemedy.core.plan import Unfixed
 from kuberemedy.core.wording import listed, plural
-from kuberemedy.kube import owners
+from kuberemedy.kube import owners, pod_causes
 from kuberemedy.kube.kinds import SECRET
 from kuberemedy.kube.objects import Objects, text, texts
 
@@ -106,8 +107,26 @@ class Inspector:
                 evidence.append("A `helm` command may still be running.")
                 remedy = f"When no `helm` command is running for this release: {remedy}"
         evidence += [f"{key} was not read. If it exists, it blocks the retry." for key in unread]
+        failed = filter(None, (kinds.find(key, self.cluster) for key in last if key not in running))
+        if cause := pod_causes.of((each for each in failed if each.kind in RUNNERS), self.cluster):
+            evidence += [f"Cause: {cause}.", *cause.evidence]
         found = finding("hooks.release-stuck", severity, str(record), summary, remedy, evidence)
-        self.result.findings.append(replace(found, unchecked=bool(unread)))
+        if self._may_be_marked(record, resume, running):
+            then = resuming.once_failed(record).command
+            self.result.steps.append(pending.step(record, found.key, self.cluster, then))
+            command = f"kuberemedy fix --allow {shlex.quote(found.key)}"
+            remedy += f"\nOr, to undo nothing: `{command}` marks it as failed. Then run: {then}"
+        self.result.findings.append(replace(found, remedy=remedy, unchecked=bool(unread)))
+
+    def _may_be_marked(self, record: Record, resume: Resume, running: list[Key]) -> bool:
+        """A hook that is still at work may have a client that waits for it."""
+        hooks = filter(None, (kinds.find(key, self.cluster) for key in running))
+        causes = [pod_causes.of([each], self.cluster) for each in hooks]
+        is_idle = all(each and each.is_persistent for each in causes)
+        is_readable = self.cluster.server and "hooks" in record.summary
+        return bool(
+            record.status.startswith("pending-") and resume.is_helms and is_idle and is_readable
+        )
 
     def _age(self, record: Record) -> timedelta:
         """Zero if it is not known."""
@@ -117,7 +136,7 @@ class Inspector:
             return timedelta()
 
     def _running(self, hook: Item) -> None:
-        key, pods = hook.key, records.pods_of(hook.object, self.cluster)
+        key, pods = hook.key, pod_causes.pods_of(hook.object, self.cluster)
         describe = shlex.join(
             ["kubectl", "describe", key.kind.lower(), key.name, "-n", key.namespace]
         )
@@ -130,6 +149,7 @@ class Inspector:
             " finish, delete it yourself."
         )
         evidence = [f"Pod {pod.name}: {text(pod.status, 'phase')}" for pod in pods]
+        evidence += (line for pod in pods[:1] for line in logged(last_words(pod, self.cluster)))
         found = finding("hooks.still-running", "warning", key.path, summary, remedy, evidence)
         self.result.findings.append(found)
 

@@ -20,7 +20,10 @@ _BINDS = ("roleRef", "subjects")
 _USES = kinds.of_a_template(kinds.REFERENCES)
 _OF_A_POD = (*kinds.under("spec", kinds.REFERENCES), "spec.schedulingGates", "status.phase")
 JOB = Kind(
-    "Job", "jobs", "batch", fields=("spec.suspend", *_USES, "status.active", "status.conditions")
+    "Job",
+    "jobs",
+    "batch",
+    fields=("spec.suspend", *_USES, *kinds.under("status", "active conditions succeeded")),
 )
 CRON_JOB = Kind(
     "CronJob",

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from kuberemedy.areas.hooks.model import commands
 from kuberemedy.areas.hooks.model.release import CLAIM, RUNNERS, Item, Key, Release
+from kuberemedy.kube import scripts
 from kuberemedy.kube.objects import Json, dig, mapping, mappings, text, texts
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod")
@@ -170,7 +171,10 @@ def _words(container: Json) -> str:
 
 
 def _services(item: Item, release: Release) -> Iterator[Need]:
-    words = " ".join(map(_words, containers(item)))
+    words = " ".join(
+        scripts.without_certificate_names([_words(each)], text(each, "image"))[0]
+        for each in containers(item)
+    )
     for service in (each for each in release.of("Service") if each.key.name in words):
         name = re.escape(service.key.name)
         as_host = rf"(?://|@|HOST\w*=|\s-h |\bnc (?:-\w+ )*){name}(?![\w-])"

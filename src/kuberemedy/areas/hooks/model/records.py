@@ -8,8 +8,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import helm_re
 from kuberemedy.areas.hooks.model import kinds, needs
 from kuberemedy.areas.hooks.model.release import EVENTS, RUNNERS, Item, Key, Release
 from kuberemedy.areas.hooks.model.scenarios import Subject
-from kuberemedy.core import grouping
-from kuberemedy.kube import releases
+from kuberemedy.kube import pod_causes, releases
 from kuberemedy.kube.kinds import CONFIG_MAP, POD, SECRET
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
 
@@ -136,19 +135,6 @@ def _hooks(cluster: Objects) -> list[Item]:
     ]
 
 
-def pods_of(job: Object, cluster: Objects) -> list[Object]:
-    uid = text(job.body, "metadata", "uid")
-    return list(cluster.derived(_pods_by_owner, job.namespace).get(uid, ()))
-
-
-def _pods_by_owner(cluster: Objects, namespace: str) -> dict[str, list[Object]]:
-    return grouping.index(
-        (uid, pod)
-        for pod in cluster.of(POD, namespace)
-        for uid in {text(each, "uid") for each in mappings(pod.body, "metadata", "ownerReferences")}
-    )
-
-
 def has_ended(item: Object) -> bool:
     true = [c for c in mappings(item.status, "conditions") if text(c, "status") == "True"]
     is_over = item.kind == "Job" and any(text(c, "type") in ("Complete", "Failed") for c in true)
@@ -161,7 +147,8 @@ def is_running(hook: Object, cluster: Objects) -> bool:
         return False
     if hook.kind == "Pod":
         return not has_ended(hook) and not hook.spec.get("schedulingGates")
-    if hook.status.get("active") or any(is_running(p, cluster) for p in pods_of(hook, cluster)):
+    pods = pod_causes.pods_of(hook, cluster)
+    if hook.status.get("active") or any(is_running(pod, cluster) for pod in pods):
         return True
     if has_ended(hook):
         return False

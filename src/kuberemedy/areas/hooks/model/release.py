@@ -134,6 +134,10 @@ class Release:
         return {}
 
     @cached_property
+    def _of_kinds(self) -> dict[tuple[str, ...], list[Item]]:
+        return {}
+
+    @cached_property
     def _by_key(self) -> dict[Key, list[Item]]:
         found: dict[Key, list[Item]] = {}
         for item in self.items:
@@ -148,7 +152,9 @@ class Release:
         return self._by_key.get(key, [])
 
     def of(self, *kinds: str) -> list[Item]:
-        return [item for item in self.items if item.key.kind in kinds]
+        if kinds not in self._of_kinds:
+            self._of_kinds[kinds] = [item for item in self.items if item.key.kind in kinds]
+        return self._of_kinds[kinds]
 
     def phase(self, phase: str, helm: Helm) -> list[Item]:
         """In Helm's order. A hook that names an event twice is there twice."""

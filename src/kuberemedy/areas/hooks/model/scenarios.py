@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
+from kuberemedy.areas.hooks.model import needs
 from kuberemedy.areas.hooks.model.life import MISHAPS, Accident, Attempt, Life
-from kuberemedy.areas.hooks.model.release import Release
+from kuberemedy.areas.hooks.model.release import Key, Release
 from kuberemedy.areas.hooks.model.versions import OPERATIONS, Helm
 
 # The earlier operations, the operation itself, its title, and how a sentence about it begins.
@@ -27,6 +29,8 @@ _OCCASIONAL = (
     (("install",), "test", "run of helm test", "`helm test`"),
     (("install", "test"), "test", "second run of helm test", "A second `helm test`"),
 )
+# With more hooks than this to wait for in one phase, most accidents are tried on a part.
+_MOST_IN_FULL = 12
 _EARLIER = {
     "install": (),
     "upgrade": ("install",),
@@ -68,6 +72,7 @@ class Scenario:
 def every(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Scenario]:
     """Earlier operations always pass over their faults, since other scenarios report those."""
     past = _Past(subject, helm)
+    pasts = {subject: past}
     for row in (*_NORMAL, *_OCCASIONAL):
         steps, operation, title, opening = row
         life, earlier = past.after(steps, operation)
@@ -78,7 +83,8 @@ def every(subject: Subject, helm: Helm, *, goes_on: bool) -> Iterator[Scenario]:
         last = life.run(operation, wait=True, goes_on=goes_on)
         title = f"{operation} with --wait or --atomic"
         yield Scenario(title, f"`helm {operation} --wait`", helm, earlier, last)
-    for operation, accident in _accidents(subject, helm):
+    for operation, accident, part in _accidents(subject, helm, may_narrow=goes_on):
+        past = pasts[part] = pasts.get(part) or _Past(part, helm)
         for then in ("install", "uninstall") if operation == "install" else (operation,):
             life, earlier = past.after(_EARLIER[operation], operation)
             failed = life.run(operation, accident=accident)
@@ -113,10 +119,36 @@ class _Past:
         return life, list(attempts)
 
 
-def _accidents(subject: Subject, helm: Helm) -> Iterator[tuple[str, Accident]]:
+def _accidents(
+    subject: Subject, helm: Helm, *, may_narrow: bool
+) -> Iterator[tuple[str, Accident, Subject]]:
+    """Each with the objects on which it is to be tried.
+
+    What a failure does to other hooks is at its worst for the first, after which the least exists,
+    and for the last, which leaves the most. Those between can add only what is their own.
+    """
     for operation, phases in OPERATIONS.items():
         release = subject.later if operation == "upgrade" else subject.first
         for phase in phases:
-            for key in dict.fromkeys(hook.key for hook in release.phase(phase, helm)):
-                if key.kind in helm.waits_for:
-                    yield from ((operation, Accident(phase, key, each)) for each in MISHAPS)
+            awaited = (h.key for h in release.phase(phase, helm) if h.key.kind in helm.waits_for)
+            keys = list(dict.fromkeys(awaited))
+            is_long = may_narrow and len(keys) > _MOST_IN_FULL
+            for key in keys:
+                parts = [_around(subject, key)] if is_long else []
+                if not is_long or key in (keys[0], keys[-1]):
+                    parts.append(subject)
+                yield from ((operation, Accident(phase, key, m), p) for p in parts for m in MISHAPS)
+
+
+@lru_cache(maxsize=4096)
+def _around(subject: Subject, key: Key) -> Subject:
+    """One hook, and what it needs."""
+
+    def part(release: Release) -> Release:
+        own = release.makers(key)
+        needed = (k for item in own for need in needs.of(item, release) for k in need.keys)
+        makers = (item for each in needed for item in release.makers(each))
+        return Release(release.name, list(dict.fromkeys([*own, *makers])))
+
+    parts = [part(each) for each in subject.releases]
+    return Subject(parts[0], parts[-1])

@@ -1,15 +1,16 @@
 """The model's events as lines of text."""
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 
 from kuberemedy.areas.hooks.model.life import RESOURCES, Attempt, Event, Life
 from kuberemedy.areas.hooks.model.release import BEFORE, RUNNERS, Release
 from kuberemedy.areas.hooks.model.scenarios import Scenario
 from kuberemedy.areas.hooks.model.versions import OPERATIONS, Helm
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import first_lines, listed
 
-_MOST_NAMES = 6
+_MOST_NAMES, _MOST_LINES = 6, 12
 _SENTENCES = {
     "runs": "runs {}",
     "fails": "✗ {} fails",
@@ -28,6 +29,7 @@ def titled(helm: Helm, lines: list[str]) -> list[str]:
     return [f"Timeline on Helm {helm}:", *(f"  {line}" for line in lines)]
 
 
+@lru_cache(maxsize=32)
 def of_phase(release: Release, helm: Helm, phase: str) -> list[str]:
     """The titled timeline of the operation that has this phase."""
     wanted = next((name for name, pair in OPERATIONS.items() if phase in pair), "test")
@@ -87,6 +89,6 @@ def _sentences(alike: list[Event]) -> list[str]:
         )
         return list(dict.fromkeys(lines))
     if first.verb in _SENTENCES:
-        return [_SENTENCES[first.verb].format(key) for key in keys]
+        return first_lines((_SENTENCES[first.verb].format(key) for key in keys), _MOST_LINES)
     detail = f" ({first.detail})" if first.detail else ""
     return [f"{first.verb} {listed(keys, _MOST_NAMES)}{detail}"]

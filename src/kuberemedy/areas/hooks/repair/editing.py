@@ -1,7 +1,7 @@
 """The step that edits a chart's templates, or files of manifests."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,20 +58,38 @@ def plan(
 
     own = [each for each in found if each.finding.id != "hooks.need-absent"]
     choice = planner.choose(given.subject, own, check, lambda wanted: not why_not(wanted))
-    for name in choice.leaves:
-        problem = planner.serious(own)[name]
-        alone = planner.choose(given.subject, _only(problem, own), check, lambda _: True)
-        reason = f"No change of annotations fixes it. {problem.finding.remedy}".replace("\n", " ")
-        if alone.wanted:
-            why = why_not(alone.wanted) or "it conflicts with the other edits"
-            reason = " ".join([f"Edit it yourself, because {why}.", *_printed(given, alone.wanted)])
+    left = {name: each for name, each in planner.serious(own).items() if name in choice.leaves}
+    for name, alone in _by_hand(given.subject, left, own, check).items():
+        remedy = left[name].finding.remedy
+        reason = f"No change of annotations fixes it. {remedy}".replace("\n", " ")
+        if alone:
+            why = why_not(alone) or "it conflicts with the other edits"
+            reason = " ".join([f"Edit it yourself, because {why}.", *_printed(given, alone)])
         result.unmended.append(Unfixed(host=None, finding=name, reason=reason))
     if choice.wanted:
         result.steps.append(_step(given, choice, settings))
 
 
-def _only(problem: Problem, found: list[Problem]) -> list[Problem]:
-    return [each if each is problem else replace(each, changes=[]) for each in found]
+def _by_hand(
+    subject: Subject, left: dict[str, Problem], found: list[Problem], check: planner.Check
+) -> dict[str, Wanted]:
+    """For each finding that stays, the edit that would fix it."""
+
+    def choice(names: Collection[str]) -> planner.Choice:
+        only = [p if p.finding.key in names else replace(p, changes=[]) for p in found]
+        return planner.choose(subject, only, check, lambda _: True)
+
+    if len(left) <= planner.MOST_ONE_BY_ONE:
+        return {name: choice([name]).wanted for name in left}
+    together = choice(left)
+    places = {
+        n: [planner.place(c[0], subject) for c in left[n].changes]
+        for n in together.fixes
+        if n in left
+    }
+    return {
+        n: {p: together.wanted[p] for p in places.get(n, ()) if p in together.wanted} for n in left
+    }
 
 
 def _step(given: Input, choice: planner.Choice, settings: Settings) -> Step:
@@ -129,7 +147,9 @@ def _edits(given: Input, wanted: Wanted) -> Edits:
             if not chart and (source := inputs.rendered_from(texts[item.source])):
                 raise UnplacedError(f"the file is Helm's output, not the chart {source}")
             placed = templates.place(texts[item.source], item, values)
-            for other in (each for each in release.items if each.source == item.source):
+            # Only a name that is computed can stand for another object.
+            alike = release.items if "{{" in texts[item.source] else release.makers(item.key)
+            for other in (each for each in alike if each.source == item.source):
                 is_apart = wanted.get(planner.place_in(release, other)) != values
                 if is_apart and _would_touch(texts[item.source], other, values, placed):
                     raise UnplacedError(f"the same lines define {other.key} too")

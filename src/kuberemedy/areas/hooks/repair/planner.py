@@ -14,7 +14,7 @@ Place = tuple[Key, int]
 Wanted = dict[Place, dict[str, str]]
 Check = Callable[[Subject], list[Problem]]
 
-_MOST_ROUNDS = 4
+_MOST_ROUNDS, MOST_ONE_BY_ONE = 4, 8
 
 
 @dataclass
@@ -36,22 +36,35 @@ def choose(
     wanted: Wanted = {}
     at_first = now = serious(found)
     current = subject
-    for name in sorted(at_first, key=lambda each: at_first[each].finding.severity != "error"):
-        trial, tried, after, due = wanted, current, now, [name]
+    names = sorted(at_first, key=lambda each: at_first[each].finding.severity != "error")
+    fixable = [name for name in names if _is_fixable(at_first[name], subject)]
+    # Each trial runs the whole model, so many findings are tried together, and halved on failure.
+    batches = [fixable] if len(fixable) > MOST_ONE_BY_ONE else [[name] for name in names]
+    while batches:
+        batch = batches.pop(0)
+        trial, tried, after, due = wanted, current, now, batch
         # One change can need another: if an account becomes a hook, its role must too.
         for _ in range(_MOST_ROUNDS):
             changes = [c for each in due if each in after for c in after[each].changes]
             if not changes or not all(_is_harmless(change, tried) for change in changes):
                 break
-            trial = {place: dict(values) for place, values in trial.items()}
+            trial = {at: dict(values) for at, values in trial.items()}
             for item, annotation, value in changes:
-                trial.setdefault(_place(item, tried), {})[annotation] = value
+                trial.setdefault(place(item, tried), {})[annotation] = value
+            if not accepts(trial):
+                break
             tried = edited(subject, trial)
             after = serious(check(tried))
-            due = [each for each in after if each == name or _is_worse(after[each], now)]
-        if not due and accepts(trial):
+            due = [each for each in after if each in batch or _is_worse(after[each], now)]
+        if not due:
             wanted, current, now = trial, tried, after
+        elif len(batch) > 1:
+            batches[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
     return Choice(wanted, [name for name in at_first if name not in now], list(now))
+
+
+def _is_fixable(problem: Problem, subject: Subject) -> bool:
+    return bool(problem.changes) and all(_is_harmless(c, subject) for c in problem.changes)
 
 
 def edited(subject: Subject, wanted: Wanted) -> Subject:
@@ -73,7 +86,7 @@ def _is_harmless(change: Change, subject: Subject) -> bool:
     return annotation != POLICY or all(needs.is_safe_to_recreate(item, r) for r in subject.releases)
 
 
-def _place(item: Item, subject: Subject) -> Place:
+def place(item: Item, subject: Subject) -> Place:
     return next(place_in(each, item) for each in subject.releases if item in each.makers(item.key))
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from kuberemedy.areas.hooks.model import kinds, needs, records, users
 from kuberemedy.areas.hooks.model.records import Record
 from kuberemedy.areas.hooks.model.release import RUNNERS, Item
+from kuberemedy.areas.hooks.repair import pending
 from kuberemedy.core import storage
 from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.plan import Risk, Step, Verification
@@ -131,7 +132,8 @@ def _checked(expected: _Expected) -> Json:
         raise KuberemedyError(f"{ref} has been deleted or recreated")
     if expected.record:
         record, version = expected.record
-        if text(api.get(record), "metadata", "resourceVersion") != version:
+        now = mapping(api.get(record), "metadata")
+        if version not in (now.get("resourceVersion"), text(now, "annotations", pending.MARK)):
             raise KuberemedyError("Helm has changed the release since it was read")
     around = Objects(is_whole=True)
     if ref.kind == "Job":

@@ -1,6 +1,6 @@
 """The command that resumes a stuck release."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import quote
 
 from kuberemedy.areas.hooks.model.records import Record
@@ -19,6 +19,8 @@ class Resume:
     note: str = ""
     # Helm's operations that it takes.
     operations: tuple[str, ...] = ()
+    # No other tool drives the release, so its record may be changed.
+    is_helms: bool = False
 
     def __str__(self) -> str:
         return "\n".join(filter(None, (self.command, self.note)))
@@ -26,9 +28,11 @@ class Resume:
 
 def of(record: Record, cluster: Objects) -> Resume:
     own = cluster.derived(_by_release).get((record.namespace, record.name), [])
-    helms = _with_helm(record, has_objects=bool(own))
+    helms = _with_helm(record, has_objects=bool(own), is_pending=record.is_pending)
     source = next(filter(None, map(owners.helm_release_of, own)), None)
-    tool = "Flux" if source else owners.of(record.latest).reconciler
+    tools = (owners.of(each).reconciler for each in own)
+    driver = next((each for each in tools if each in ("Flux", "Argo CD")), "")
+    tool = "Flux" if source else owners.of(record.latest).reconciler or driver
     if record.namespace != record.latest.namespace:
         why = (
             f"Its record is in {record.latest.namespace} and its objects are in {record.namespace}."
@@ -37,7 +41,12 @@ def of(record: Record, cluster: Objects) -> Resume:
     elif tool:
         why = f"{tool} manages this release. {_NO_HELM}."
     else:
-        return helms
+        return replace(helms, is_helms=True)
+    if tool == "Argo CD":
+        marks = (each.annotations.get("argocd.argoproj.io/tracking-id", "") for each in own)
+        name = quote(next(filter(None, marks), "APPLICATION").partition(":")[0].replace("_", "/"))
+        why += f" If a sync is still running, first end it: argocd app terminate-op {name}"
+        return Resume(f"argocd app sync {name}", why, helms.operations)
     if tool not in ("", "Flux"):
         return Resume("", f"{why} Make {tool} try again.", helms.operations)
     if source:
@@ -48,11 +57,16 @@ def of(record: Record, cluster: Objects) -> Resume:
     return Resume(_with_flux("NAMESPACE", "NAME"), why, helms.operations)
 
 
+def once_failed(record: Record) -> Resume:
+    """The command for a pending release, after it has been marked as failed."""
+    return _with_helm(record, has_objects=True, is_pending=False)
+
+
 def _with_flux(namespace: str, name: str) -> str:
     return f"flux reconcile helmrelease {name} -n {namespace} --reset"
 
 
-def _with_helm(record: Record, *, has_objects: bool) -> Resume:
+def _with_helm(record: Record, *, has_objects: bool, is_pending: bool) -> Resume:
     driver = "HELM_DRIVER=configmap " if record.latest.kind == "ConfigMap" else ""
 
     def helm(verb: str, operand: str = "", flag: str = "") -> str:
@@ -62,7 +76,7 @@ def _with_helm(record: Record, *, has_objects: bool) -> Resume:
     status, good = record.status, record.last_good
     if status == "uninstalling":
         return Resume(helm("uninstall"), "", ("uninstall",))
-    if not record.is_pending:
+    if not is_pending:
         if good:
             return Resume(helm("upgrade", "CHART"), _CHART, ("upgrade",))
         return Resume(helm("install", "CHART", "--replace"), _CHART, ("install",))

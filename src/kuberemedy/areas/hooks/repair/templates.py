@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kuberemedy.areas.hooks.model.release import EVENTS, Item
 from kuberemedy.kube.files import LineEdit, lines_of
@@ -67,7 +68,7 @@ def place(content: str, item: Item, values: Mapping[str, str]) -> list[LineEdit]
         line = new.get(anchor.number, anchor.found[0])
         end = anchor.found["end"] or "\n"
         new[anchor.number] = end.join([line.rstrip("\r\n"), *more]) + anchor.found["end"]
-    lines = lines_of(content)
+    lines = _lines(content)
     return [LineEdit(number, lines[number], text) for number, text in sorted(new.items())]
 
 
@@ -111,12 +112,7 @@ def _literal(stated: list[_Entry], item: Item, name: str) -> _Entry:
 
 def _metadata(content: str, item: Item) -> list[_Entry]:
     """The `metadata:` line of the one document that can make the item, and those under it."""
-    candidates = []
-    for document in _documents(content):
-        top = [entry for entry in document if entry.indent == document[0].indent]
-        if any(e.found["key"] == "kind" and _may_be(e.value, item.key.kind) for e in top):
-            candidates += [_within(document, e) for e in top if e.found["key"] == "metadata"]
-    candidates = [each for each in candidates if each[1:] and _is_named(each, item)]
+    candidates = _named(content, item.key.kind, item.key.name)
     if len(candidates) > 1:
         events = item.annotations.get(EVENTS, "")
         candidates = [
@@ -129,13 +125,32 @@ def _metadata(content: str, item: Item) -> list[_Entry]:
     return candidates[0]
 
 
-def _is_named(metadata: list[_Entry], item: Item) -> bool:
-    own = [entry for entry in metadata[1:] if entry.indent == metadata[1].indent]
-    names = [entry.value for entry in own if entry.found["key"] in ("name", "generateName")]
-    return any(_may_be(name, item.key.name) for name in names)
+@lru_cache(maxsize=4096)
+def _named(content: str, kind: str, name: str) -> list[list[_Entry]]:
+    return [
+        metadata
+        for kinds, names, metadata in _heads(content)
+        if any(_may_be(each, name) for each in names) and any(_may_be(each, kind) for each in kinds)
+    ]
+
+
+@lru_cache(maxsize=16)
+def _heads(content: str) -> list[tuple[list[str], list[str], list[_Entry]]]:
+    """Each `metadata`, with the kinds and the names that are written for it."""
+    found = []
+    for document in _documents(content):
+        top = [entry for entry in document if entry.indent == document[0].indent]
+        kinds = [entry.value for entry in top if entry.found["key"] == "kind"]
+        for metadata in (_within(document, e) for e in top if e.found["key"] == "metadata"):
+            own = [entry for entry in metadata[1:] if entry.indent == metadata[1].indent]
+            names = [e.value for e in own if e.found["key"] in ("name", "generateName")]
+            found.append((kinds, names, metadata))
+    return found
 
 
 def _may_be(written: str, value: str) -> bool:
+    if "{{" not in written:
+        return written == value
     return bool(re.fullmatch(".*".join(map(re.escape, _ACTION.split(written))), value))
 
 
@@ -143,6 +158,9 @@ def _within(entries: list[_Entry], head: _Entry) -> list[_Entry]:
     later = entries[entries.index(head) + 1 :]
     end = next((i for i, entry in enumerate(later) if entry.indent <= head.indent), len(later))
     return [head, *later[:end]]
+
+
+_lines = lru_cache(maxsize=16)(lines_of)
 
 
 def _documents(content: str) -> list[list[_Entry]]:
