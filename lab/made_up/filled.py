@@ -19,7 +19,7 @@ from lab.made_up.objects import Json
 
 _CREATED = "2026-01-05T09:00:00Z"
 _COUNTED = re.compile(
-    r'^apiserver_request_total\{.*\bresource="(\w*)".*\bverb="(\w+)".* (\S+)$', re.M
+    r'^apiserver_request_total\{.*\bdry_run="".*\bresource="(\w*)".*\bverb="(\w+)".* (\S+)$', re.M
 )
 _GROWING = (
     "namespaces",
@@ -62,7 +62,7 @@ class Filled:
         return sum(math.ceil(size / api_reading.PAGE_SIZE) - 1 for size in sizes)
 
     def requests(self) -> int:
-        """For the kinds that kuberemedy reads. The server keeps its own EndpointSlice and Lease."""
+        """For the kinds that we read, but no dry runs. The server keeps a few objects itself."""
         read = {kind.plural for area in areas.every() for kind in area.kinds}
         return sum(
             int(float(count))

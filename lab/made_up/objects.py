@@ -194,6 +194,8 @@ def _webhook(number: int) -> Json:
     (webhook,) = configuration["webhooks"]
     webhook["objectSelector"] = {"matchLabels": {"app": f"app-{number}"}}
     webhook["clientConfig"]["caBundle"] = _authority()
+    # Nothing really answers here, and a dry run would find that out.
+    webhook["failurePolicy"] = "Ignore" if number % _DEAD_WEBHOOK else "Fail"
     del webhook["timeoutSeconds"]
     return configuration
 

@@ -172,8 +172,7 @@ def test_one_diagnosis_finds_five_incidents_and_one_fix_repairs_them(site, kyver
     )
     assert asked == {PEERS, admission_faults.ALLOW, LEFTOVER}
     fixed = run("fix", *everything, "--yes", *(f"--allow={each}" for each in asked))
-    # Not 0, since the stand-in for Kyverno is called by a URL, which cannot be judged.
-    assert (fixed.code, "No error left" in fixed.out) == (3, True)
+    assert (fixed.code, "No error left" in fixed.out) == (0, True)
     check_the_order(list(RunFolder.every())[-1].journal.events())
     assert "gets through" in fixed.out
     assert "helm install it CHART -n default --replace" in fixed.out
@@ -194,7 +193,7 @@ def test_one_diagnosis_finds_five_incidents_and_one_fix_repairs_them(site, kyver
 
     last = run("diagnose", *nodes, *ACCESS, *SSH, "--json")
     left = [f["id"] for f in last.json["findings"] if f["severity"] == "error" or f["unchecked"]]
-    assert (last.code, left) == (3, ["admission.webhook-unchecked"])
+    assert (last.code, left) == (0, [])
 
     # A new voter stays, and with it the ports that it needs. The webhook fails closed again.
     assert run("rollback", *nodes, *ACCESS, "--yes").code == 1

@@ -1,19 +1,28 @@
 """The repairs, against a real API server. A small TLS server STANDS IN for a webhook's pod."""
 
 import json
+import socket
 import ssl
 import threading
+import time
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import yaml
 
-from lab import Lab, admission_faults
+from kuberemedy import Cluster, KuberemedyError
+from kuberemedy.areas.admission import area
+from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.kube.server import Server, using
+from lab import Lab, admission_faults, api_client
 from lab.api_server import ApiServer, inside
-from tests.support import DATA, playbook, wait_for
+from tests.support import DATA, ROOT, playbook, wait_for
 from tests.support.admission.authorities import bundle, issue
+from tests.support.admission.policies import thing
+from tests.support.admission.recording import Recorder
 
 pytestmark = pytest.mark.cluster
 KIND = "ValidatingWebhookConfiguration"
@@ -154,7 +163,17 @@ def test_a_wrong_bundle_is_fixed_and_a_webhook_that_answers_is_never_touched(api
         metadata = {"name": "shut", "namespace": "trust"}
         shut = {"kind": "NetworkPolicy", "metadata": metadata, "spec": {"podSelector": {}}}
         api.apply({"apiVersion": "networking.k8s.io/v1", **shut})
-        assert "already gets through" in run("fix", f"down:{KIND}/trust").out
+        assert "it answers now, but traffic from the API server" in run("diagnose").out
+        Cluster(kubeconfig=api.kubeconfig, only="admission").snapshot("saved")
+        unprobed = Snapshot.load("saved")
+        unprobed = replace(unprobed, cluster=replace(unprobed.cluster, dry_runs={}))
+        (step,) = area.examine(unprobed).steps
+        with (
+            api_client.opened(str(api.kubeconfig), None) as send,
+            using(Server(send)),
+            pytest.raises(KuberemedyError, match="already gets through"),
+        ):
+            area.AREA.executors[step.kind].prepare(step)
 
         # So a firewall rule on the node STANDS IN for it, until the opening is there.
         def opening():
@@ -173,6 +192,93 @@ def test_a_wrong_bundle_is_fixed_and_a_webhook_that_answers_is_never_touched(api
         (ingress,) = opening()["spec"]["ingress"]
         assert ingress["from"] == [{"ipBlock": {"cidr": f"{api.node.address}/32"}}]
         assert (run("rollback").code, opening()) == (0, None)
+
+
+def test_a_webhook_that_is_ready_and_mute_is_down_and_is_freed(api, run):
+    _, made = ready("mute", issue())
+    made[1]["spec"]["clusterIP"] = address = "10.96.0.78"
+    api.node.run(f"ip address add {address}/32 dev lo")
+    with inside(api.node):
+        mute = socket.create_server((address, 443))
+    with mute:
+        block(api, *made)
+        before, found = webhooks(api, "mute"), run("diagnose")
+        assert (found.code, "two dry runs failed: no answer comes" in found.out) == (1, True), found
+        fixed = run("fix", f"down:{KIND}/mute")
+        assert (fixed.code, admits(api)) == (0, True), fixed
+        assert (run("rollback").code, webhooks(api, "mute")) == (0, before)
+
+
+def test_a_denial_is_an_answer_and_the_dry_run_needs_its_own_role(api, cli):
+    def diagnose(kubeconfig):
+        answer = cli("diagnose", "--kubeconfig", kubeconfig, "--only=admission", "--json")
+        return answer.code, [
+            f["id"] for f in answer.json["findings"] if f["severity"] != "info" or f["unchecked"]
+        ]
+
+    for name in ("reader", "helm", "probes"):
+        api.kubectl("apply", "-f-", stdin=(ROOT / f"rbac/{name}.yaml").read_text())
+    config = yaml.safe_load(api.kubeconfig.read_text())
+    config["users"][0]["user"]["as"] = "ops"
+    Path("ops.conf").write_text(json.dumps(config))
+    for role in ("kuberemedy-reader", "kuberemedy-helm-reader"):
+        api.kubectl("create", "clusterrolebinding", role, f"--clusterrole={role}", "--user=ops")
+    with Recorder(api.lab) as recorder:
+        threading.Thread(target=recorder.serve_forever, daemon=True).start()
+        made = admission_faults.objects("url")[-1]
+        made["webhooks"][0].update(recorder.at("url"), timeoutSeconds=3)
+        recorder.denies = lambda *_: True
+        block(api, made)
+        assert diagnose("ops.conf") == (3, ["admission.webhook-unchecked"])
+        api.kubectl("create", "rolebinding", "a", "--clusterrole=kuberemedy-dry-runs", "--user=ops")
+        recorder.seen.clear()
+        # The first call times out.
+        recorder.denies = lambda *_: len(recorder.seen) > 1 or time.sleep(4)
+        assert diagnose("ops.conf") == (0, [])
+        assert [request["dryRun"] for _, request in recorder.seen] == [True, True]
+        recorder.shutdown()
+
+
+def test_a_dead_api_service_is_deleted_and_what_else_holds_a_namespace_is_named(api, run, cli):
+    name, allow = (
+        "v1.gone.example.test",
+        "admission.api-service-orphaned:APIService/v1.gone.example.test",
+    )
+    spec = {"group": name[3:], "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1}
+    spec.update(service={"namespace": "nowhere", "name": "gone"}, insecureSkipTLSVerify=True)
+    api.define("shop.test", {"Widget": ["v1"]})
+    widget = thing("Widget", "old/big", "shop.test/v1")
+    widget["metadata"]["finalizers"] = ["widgets.shop.test/cleanup"]
+    api.apply(
+        thing("Namespace", "old"),
+        widget,
+        thing("APIService", name, "apiregistration.k8s.io/v1", spec=spec),
+    )
+    api.kubectl("wait", "--for=condition=Available=False", f"apiservice/{name}")
+    api.kubectl("delete", "namespace", "old", "--wait=false")
+    # This STANDS IN for the namespace controller.
+    remaining = "Some resources are remaining: widgets.shop.test has 1 resource instances"
+    status = {
+        "conditions": [
+            {"type": "NamespaceContentRemaining", "status": "True", "message": remaining}
+        ]
+    }
+    api.kubectl("patch", "ns", "old", "--subresource=status", "-p", json.dumps({"status": status}))
+    before, held = api.get("apiservice", name)["spec"], run("fix")
+    assert (held.code, "the namespace old will then finish" in held.out) == (1, True), held
+    assert api.get("apiservice", name)
+    fixed = cli(
+        "fix", "--kubeconfig", api.kubeconfig, "--only=admission", "--yes", "--allow", allow
+    )
+    assert (fixed.code, api.get("apiservice", name)) == (0, None), fixed
+    assert "widgets.shop.test/cleanup holds Widget big, and no workload" in run("diagnose").out
+    assert api.get("widget", "big", "-nold")["metadata"]["finalizers"]
+    assert (run("rollback").code, api.get("apiservice", name)["spec"]) == (0, before)
+    api.kubectl("delete", "apiservice", name)
+    api.kubectl("delete", "widget", "big", "-nold", "--wait=false")
+    api.kubectl(
+        "patch", "widget", "big", "-nold", "--type=merge", '-p{"metadata": {"finalizers": null}}'
+    )
 
 
 @pytest.mark.full
@@ -227,7 +333,8 @@ def test_a_kyverno_installation_is_judged_by_what_the_server_serves(api, cli):
         report = cli("diagnose", "--kubeconfig", api.kubeconfig, "--only=admission", "--json").json
         return [f["id"] for f in report["findings"] if f["severity"] == "error" or f["unchecked"]]
 
-    assert found() == ["admission.kyverno-crds"]
+    # No Kyverno runs here, so its webhook really is down.
+    assert found() == ["admission.webhook-down", "admission.kyverno-crds"]
     newer = {"ValidatingPolicy": ["v1beta1"], "NamespacedValidatingPolicy": ["v1beta1"]}
     api.define("policies.kyverno.io", newer, cluster_wide="ValidatingPolicy")
-    assert found() == []
+    assert found() == ["admission.webhook-down"]

@@ -1,6 +1,6 @@
 """Examines webhooks, Kyverno installations, and protection from deletion."""
 
-from kuberemedy.areas.admission.checks import protection
+from kuberemedy.areas.admission.checks import extensions, namespaces, protection
 from kuberemedy.areas.admission.checks.kyverno import (
     availability,
     network,
@@ -8,11 +8,13 @@ from kuberemedy.areas.admission.checks.kyverno import (
     releases,
     renewal,
 )
-from kuberemedy.areas.admission.checks.webhooks import health, reporting
-from kuberemedy.areas.admission.model import kinds
+from kuberemedy.areas.admission.checks.webhooks import backends, errors, health, reporting
+from kuberemedy.areas.admission.model import calls, kinds
 from kuberemedy.areas.admission.model.kyverno import installations
+from kuberemedy.areas.admission.model.matching import webhooks_of
 from kuberemedy.areas.admission.model.protection.coverage import Coverage
 from kuberemedy.areas.admission.model.protection.targets import Catalogue
+from kuberemedy.areas.admission.repair import api_services
 from kuberemedy.areas.admission.repair.protection import executor as protection_executor
 from kuberemedy.areas.admission.repair.protection import planner as protection_planner
 from kuberemedy.areas.admission.repair.webhooks import executor as webhook_executor
@@ -25,16 +27,20 @@ from kuberemedy.core.findings import Outcome
 from kuberemedy.core.plan import Unfixed
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.kube import manifests, view
+from kuberemedy.kube import manifests, pod_causes, view
 from kuberemedy.kube.objects import Objects
 
 
 def examine(snapshot: Snapshot) -> Examination:
     result = Examination()
+    for document in (each for each in snapshot.documents if errors.recognises(each.text)):
+        result.findings += errors.findings(document, _answering(snapshot))
+        result.checked.append(f"The webhook error in {document.name}.")
     if not (snapshot.cluster and snapshot.cluster.error):
         objects = view.of(snapshot).objects
         # Webhooks come first, because a blocking webhook would refuse the other steps.
         _examine_webhooks(snapshot, objects, result)
+        _examine_extensions(snapshot, objects, result)
         for each in installations.of(objects):
             for check in (availability, quota, network, releases):
                 result.findings += check.findings(each)
@@ -51,8 +57,20 @@ def examine_protection(snapshot: Snapshot) -> Examination:
 
 
 def probes(snapshot: Snapshot) -> list[ApiProbe]:
-    paths = _coverage(snapshot, view.of(snapshot).objects).to_try()
-    return [ApiProbe("DELETE", path) for path in paths]
+    objects = view.of(snapshot).objects
+    behind = (backends.Backend.of(each, objects).workloads for each in webhooks_of(objects))
+    return [
+        *calls.probes(objects),
+        *(ApiProbe("DELETE", path) for path in _coverage(snapshot, objects).to_try()),
+        *namespaces.probes(objects),
+        *pod_causes.log_probes(extensions.servers(objects), objects),
+        *pod_causes.log_probes((each.object for found in behind for each in found), objects),
+    ]
+
+
+def _answering(snapshot: Snapshot) -> set[str]:
+    objects = view.of(snapshot).objects
+    return {w.name for w in webhooks_of(objects) if calls.of(w, objects).state == "answers"}
 
 
 def _examine_webhooks(snapshot: Snapshot, objects: Objects, result: Examination) -> None:
@@ -64,6 +82,14 @@ def _examine_webhooks(snapshot: Snapshot, objects: Objects, result: Examination)
         elif each.blocking:
             reason = "A webhook can be fixed only in a live cluster. Give --kubeconfig."
             result.unmended.append(Unfixed(host=None, finding=each.finding_key, reason=reason))
+    result.account += (
+        Outcome(
+            "part", f"a call of the webhook {each.webhook.name}", "not-checked", each.call.detail
+        )
+        for one in (configurations if objects.server else ())
+        for each in one.webhooks
+        if each.webhook.fails_closed and each.call.state not in ("answers", "fails")
+    )
     result.findings += reporting.stuck_namespaces(configurations, objects, snapshot.time)
     if count := sum(len(each.webhooks) for each in configurations):
         result.checked.append(f"Admission webhooks ({count}).")
@@ -71,6 +97,17 @@ def _examine_webhooks(snapshot: Snapshot, objects: Objects, result: Examination)
             reason = "the files are not a whole cluster"
             result.account.append(Outcome("part", "the webhooks' backends", "not-checked", reason))
             result.assumptions.append(f"The webhooks' backends were not checked: {reason}.")
+
+
+def _examine_extensions(snapshot: Snapshot, objects: Objects, result: Examination) -> None:
+    dead = list(extensions.dead_apis(objects))
+    result.findings += [*(each.finding for each in dead), *extensions.conversions(objects)]
+    result.steps += (api_services.step(d, objects) for d in dead if d.is_orphan and objects.server)
+    blamed = {f.subject.rpartition("/")[2] for f in result.findings if f.id == health.STUCK}
+    stuck = namespaces.findings(objects, dead, snapshot.time)
+    result.findings += (each for each in stuck if each.subject.partition("/")[2] not in blamed)
+    if count := len(extensions.aggregated(objects)):
+        result.checked.append(f"Aggregated APIs ({count}).")
 
 
 def _examine_protection(snapshot: Snapshot, objects: Objects, result: Examination) -> None:
@@ -99,8 +136,11 @@ def _coverage(snapshot: Snapshot, objects: Objects) -> Coverage:
 AREA = Area(
     kinds=kinds.WANTED,
     files=Files(
-        "webhook configurations, admission policies, or Kyverno's objects",
-        (FileType(lambda content: bool(manifests.kinds_in(content))),),
+        "webhook configurations, admission policies, Kyverno's objects, or a webhook's error",
+        (
+            FileType(lambda content: bool(manifests.kinds_in(content))),
+            FileType(errors.recognises, errors.redacted),
+        ),
     ),
     variables=(*variables.names_of(Settings), *view.VARIABLES),
     probes=probes,
@@ -109,6 +149,7 @@ AREA = Area(
     may_be_absent=True,
     executors={
         webhook_executor.KIND: webhook_executor.WebhookExecutor(),
+        api_services.KIND: api_services.Remover(),
         protection_executor.KIND: protection_executor.ProtectionExecutor(),
     },
     obstacles=obstacles.of,

@@ -11,6 +11,7 @@ _INJECTION = (r".*inject-(ca-from|apiserver-ca|cabundle).*",)
 _OF_A_POLICY = (
     *kinds.under("spec", "* rules.* rules.generate.kind rules.mutate.targets.kind"),
     *kinds.under("spec.rules", "context.name context.variable verifyImages.required"),
+    *kinds.under("spec.rules.mutate", "patchesJson6902.kind foreach.patchesJson6902.kind"),
     "status",
 )
 
@@ -33,14 +34,28 @@ BINDING = Kind(
     "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", GROUP, False
 )
 
-CLUSTER_POLICY = Kind("ClusterPolicy", "clusterpolicies", "kyverno.io", False, _OF_A_POLICY)
-POLICY = Kind("Policy", "policies", "kyverno.io", fields=_OF_A_POLICY)
+POLICY = Kind(
+    "Policy",
+    "policies",
+    "kyverno.io",
+    fields=_OF_A_POLICY,
+    annotations=(r"pod-policies\.kyverno\.io/autogen-controllers",),
+)
+CLUSTER_POLICY = replace(POLICY, kind="ClusterPolicy", plural="clusterpolicies", namespaced=False)
 EXCEPTION = Kind("PolicyException", "policyexceptions", "kyverno.io")
 _CEL_GROUP = "policies.kyverno.io"
 VALIDATING_POLICY = Kind("ValidatingPolicy", "validatingpolicies", _CEL_GROUP, namespaced=False)
 NAMESPACED_POLICY = Kind("NamespacedValidatingPolicy", "namespacedvalidatingpolicies", _CEL_GROUP)
 CEL_EXCEPTION = Kind("PolicyException", "policyexceptions", _CEL_GROUP)
 
+API_SERVICE = Kind(
+    "APIService",
+    "apiservices",
+    "apiregistration.k8s.io",
+    namespaced=False,
+    fields=(*kinds.under("spec", "group version service"), "status"),
+    is_optional=True,
+)
 BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
 QUOTA = Kind("ResourceQuota", "resourcequotas")
 LIMIT_RANGE = Kind("LimitRange", "limitranges")
@@ -53,18 +68,6 @@ MONITOR = Kind(
 EXTERNAL_SECRET = Kind(
     "ExternalSecret", "externalsecrets", "external-secrets.io", fields=("spec.target.name",)
 )
-# The network plugins' own policies. Only their existence matters.
-PLUGIN_POLICIES = tuple(
-    Kind(kind, f"{kind.lower()[:-1]}ies", group, namespaced, fields=("kind",))
-    for kind, group, namespaced in (
-        ("CiliumNetworkPolicy", "cilium.io", True),
-        ("CiliumClusterwideNetworkPolicy", "cilium.io", False),
-        ("NetworkPolicy", "crd.projectcalico.org", True),
-        ("GlobalNetworkPolicy", "crd.projectcalico.org", False),
-        ("AdminNetworkPolicy", "policy.networking.k8s.io", False),
-    )
-)
-
 # These are named in requests, and never read.
 LEASE = Kind("Lease", "leases", "coordination.k8s.io")
 ACCESS_REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io", False)
@@ -89,6 +92,10 @@ WANTED = (
     *WEBHOOK_CONFIGURATIONS,
     kinds.NAMESPACE,
     replace(kinds.NODE, annotations=(".*TunnelAddr",)),
+    replace(kinds.NODE, fields=("status.nodeInfo.kubeletVersion",)),
+    kinds.EVENT,
+    kinds.DEFINITION,
+    API_SERVICE,
     *(
         replace(kind, flags=_KYVERNO_FLAGS, variables=("INIT_CONFIG",))
         for kind in (kinds.POD, *kinds.WORKLOADS)
@@ -98,7 +105,7 @@ WANTED = (
     kinds.NETWORK_POLICY,
     replace(kinds.SECRET, fields=("data",)),
     BUDGET,
-    *PLUGIN_POLICIES,
+    *kinds.PLUGIN_POLICIES,
     *KYVERNO_POLICIES,
     QUOTA,
     LIMIT_RANGE,
@@ -108,6 +115,6 @@ WANTED = (
     BINDING,
     EXCEPTION,
     CEL_EXCEPTION,
-    replace(kinds.CONFIG_MAP, entries=_KYVERNO_ENTRIES),
+    replace(kinds.CONFIG_MAP, entries=(*_KYVERNO_ENTRIES, r"(ipam|cni-chaining-mode)=[\w-]*")),
     replace(kinds.SERVICE_ACCOUNT, fields=("metadata.name",)),
 )

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from kuberemedy.areas.admission.model.kinds import PLUGIN_POLICIES
-from kuberemedy.kube import kinds, netpol, services, workloads
+from kuberemedy.kube import kinds, netpol, pod_roles, services, workloads
 from kuberemedy.kube.netpol import Peer, Verdict
-from kuberemedy.kube.objects import Object, Objects, mappings, text
+from kuberemedy.kube.objects import Object, Objects, data_of, mappings, text
 
 _ROLES = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 _POLICY_ENGINE = re.compile("calico|canal|cilium|kube-router|antrea|network-?polic")
+_OVERLAY = re.compile("cilium|calico-node|canal|flannel|weave")
 _SERVICE = Object({"metadata": {"name": "kubernetes", "namespace": "default"}})
 
 
@@ -88,8 +88,36 @@ def caveat(objects: Objects, namespace: str) -> str:
     return ""
 
 
+def unreachable_overlay(objects: Objects) -> Object | None:
+    """On EKS, the network plugin that gives pods addresses outside the VPC.
+
+    The control planes of GKE and AKS call pods through an agent in the cluster, and so reach any.
+    """
+    is_eks = any(
+        "-eks-" in text(node.status, "nodeInfo", "kubeletVersion")
+        or any(label.startswith("eks.amazonaws.com/") for label in node.labels)
+        for node in objects.of(kinds.NODE)
+    )
+    found = [each.object for role, each in pod_roles.of(objects) if role == pod_roles.PLUGIN]
+    plugins = [each for each in found if each.status.get("desiredNumberScheduled") != 0]
+    if not is_eks or any(each.name == "aws-node" for each in plugins):
+        return None
+    for each in (one for one in plugins if _OVERLAY.search(one.name)):
+        settings = data_of(objects.get(kinds.CONFIG_MAP, each.namespace, "cilium-config"))
+        is_chained = text(settings, "cni-chaining-mode") not in ("", "none")
+        if text(settings, "ipam") != "eni" and not is_chained:
+            return each
+    return None
+
+
+def is_beside_the_nodes(address: str, objects: Objects) -> bool:
+    """Whether it is in a node's /16, which is the largest block that a VPC has."""
+    own = (a for node in objects.of(kinds.NODE) for a in mappings(node.status, "addresses"))
+    return any(text(each, "address").split(".")[:2] == address.split(".")[:2] for each in own)
+
+
 def _plugins_policies(objects: Objects) -> list[tuple[Object, bool]]:
     """Each policy, and whether its kind is namespaced."""
-    names = {(k.group.removeprefix("crd."), k.kind): k.namespaced for k in PLUGIN_POLICIES}
+    names = {(k.group.removeprefix("crd."), k.kind): k.namespaced for k in kinds.PLUGIN_POLICIES}
     named = ((each, (each.group.removeprefix("crd."), each.kind)) for each in objects.every())
     return [(each, names[name]) for each, name in named if name in names]

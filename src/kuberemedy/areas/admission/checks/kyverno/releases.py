@@ -44,7 +44,13 @@ def _ignored_configuration(installation: Installation) -> Iterator[Finding]:
     """`webhooks` in Kyverno's ConfigMap is a list up to 1.13.0, and one object after that."""
     setup = installation.objects.derived(Setup)
     config_map = setup.config_map
-    if config_map and config_map.namespace == installation.namespace and setup.misreads_webhooks:
+    if not config_map or config_map.namespace != installation.namespace:
+        return
+    if broken := wording.listed(f"`{key}`" for key in setup.broken_entries):
+        summary = f"Kyverno ignores {broken} in {config_map}, because it cannot parse that as JSON."
+        remedy = "Write it as JSON, or set it through the Helm values under `config`."
+        yield finding("admission.kyverno-config-ignored", "warning", config_map, summary, remedy)
+    elif setup.misreads_webhooks:
         has, wants = ("one object", "a list") if setup.wants_a_list else ("a list", "one object")
         yield finding(
             "admission.kyverno-config-ignored",

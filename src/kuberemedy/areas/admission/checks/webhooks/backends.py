@@ -12,7 +12,7 @@ from kuberemedy.areas.admission.checks.webhooks import writers
 from kuberemedy.areas.admission.model import certificates, network, placement
 from kuberemedy.areas.admission.model.matching import ServiceRef, Webhook
 from kuberemedy.core import wording
-from kuberemedy.kube import kinds, services, workloads, x509
+from kuberemedy.kube import kinds, pod_causes, services, workloads, x509
 from kuberemedy.kube.netpol import Peer
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
 from kuberemedy.kube.workloads import Workload
@@ -39,6 +39,8 @@ class Fault:
     # The fix, where it is known.
     ca_bundle: str = ""
     network_policy: Json | None = None
+    # Why its pods do not run.
+    pod: pod_causes.Cause | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ def faults(webhook: Webhook, backend: Backend, objects: Objects) -> Iterator[Fau
         if not wrong_port or wrong_port.state != "down":
             yield from _endpoints(service, port, backend, objects)
         yield from _network(service, port, backend, objects)
+        yield from _overlay(service, port, backend, objects)
 
 
 def reported_failure(webhook: Webhook, objects: Objects, now: datetime) -> Iterator[Fault]:
@@ -232,8 +235,12 @@ def _endpoints(service: Object, port: Json, backend: Backend, objects: Objects) 
     elif endpoints is not None or is_complete or (is_unready and objects.is_whole):
         events = f"kubectl -n {quote(service.namespace)} get events"
         remedy = f"Run `{events}` to see why the webhook's pods are not ready."
-        cause += f" ({no_secret})" if no_secret else ""
-        yield Fault("down", cause, remedy, needs_pods=bool(pods))
+        pod = pod_causes.of((each.object for each in pods), objects)
+        if no_secret:
+            cause += f" ({no_secret})"
+        elif pod:
+            cause, remedy = f"{cause}: {pod}", pod.remedy
+        yield Fault("down", cause, remedy, needs_pods=bool(pods), pod=pod)
     else:
         why = objects.why_unknown(kinds.ENDPOINT_SLICE)
         yield Fault("unchecked", f"the EndpointSlice of {service} was not read ({why})")
@@ -268,6 +275,20 @@ def _network(service: Object, port: Json, backend: Backend, objects: Objects) ->
         " and an ipBlock: no podSelector or namespaceSelector matches the API server.",
         network_policy=fix,
     )
+
+
+def _overlay(service: Object, port: Json, backend: Backend, objects: Objects) -> Iterator[Fault]:
+    plugin = objects.derived(network.unreachable_overlay)
+    if not plugin or all(each.on_host_network for each in backend.workloads):
+        return
+    found = services.endpoints(service, port, objects) or []
+    if not any(network.is_beside_the_nodes(each.address, objects) for each in found):
+        yield Fault(
+            "doubt",
+            f"the control plane of EKS cannot reach the pod addresses that {plugin} gives out",
+            f"Run {backend.workloads[0].object} with hostNetwork: true, on a port that is free on"
+            " the nodes. Or give pods addresses of the VPC.",
+        )
 
 
 def _allowing(service: Object, selector: Json, port: int, addresses: list[str]) -> Json:

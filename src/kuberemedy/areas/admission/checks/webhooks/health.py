@@ -1,13 +1,14 @@
 """Each webhook's faults and impact, grouped by configuration."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from kuberemedy.areas.admission.checks.webhooks import backends, impact, trust
+from kuberemedy.areas.admission.checks.webhooks import backends, errors, impact, trust
 from kuberemedy.areas.admission.checks.webhooks.backends import Backend, Fault
 from kuberemedy.areas.admission.checks.webhooks.impact import Impact
-from kuberemedy.areas.admission.model import placement
+from kuberemedy.areas.admission.model import calls, placement
 from kuberemedy.areas.admission.model.kinds import BUDGET
 from kuberemedy.areas.admission.model.kyverno import installations
 from kuberemedy.areas.admission.model.matching import Webhook, webhooks_of
@@ -31,6 +32,7 @@ class Health:
     is_idle: bool
     # The terminating namespaces that cannot be emptied while the webhook is down.
     stuck_namespaces: list[Object]
+    call: calls.Call
 
     def faults_in(self, state: str) -> list[Fault]:
         return [fault for fault in self.faults if fault.state == state]
@@ -45,6 +47,19 @@ class Health:
     @property
     def blocks(self) -> bool:
         return bool(self.outages) and self.webhook.fails_closed and not self.is_idle
+
+    @property
+    def circle(self) -> str:
+        """A sentence, if its pod needs a node and the webhook blocks what the nodes need."""
+        topics = {fault.pod.topic for fault in self.outages if fault.pod}
+        needed = [
+            each.what
+            for each in self.impacts_on("control", "leases", "system")
+            if each.is_certain and each.missing != "none" and re.search("node|CNI", each.what)
+        ]
+        if not (needed and topics & {"unscheduled", "node", "network"}):
+            return ""
+        return f"This is a circle: its pod needs a working node, and it blocks {needed[0]}."
 
     @property
     def blocked_pods(self) -> list[Impact]:
@@ -105,14 +120,36 @@ def _health(webhook: Webhook, vital: list[Impact], objects: Objects, now: dateti
     backend = Backend.of(webhook, objects)
     faults = list(backends.faults(webhook, backend, objects))
     faults += trust.faults(webhook, backend, objects, now)
-    if not any(fault.state == "down" for fault in faults):
-        faults += backends.reported_failure(webhook, objects, now)
+    call = calls.of(webhook, objects)
+    if call.state == "answers":
+        faults = [each for each in map(_though_it_answers, faults) if each]
+    elif not any(fault.state == "down" for fault in faults):
+        if call.state == "fails":
+            faults.append(_unanswered(call.detail, faults))
+        else:
+            faults += backends.reported_failure(webhook, objects, now)
     if webhook.fails_closed and objects.is_whole and len(backend.workloads) == 1:
         remedy = "Run two or more replicas on different nodes, with a PDB of maxUnavailable: 1."
         faults += (Fault("fragile", c, remedy) for c in _weak_points(backend.workloads[0], objects))
     impacts = impact.received(webhook, [*impact.own_pods(backend), *vital], objects)
     stuck = list(impact.stuck_namespaces(webhook, objects))
-    return Health(webhook, backend, faults, impacts, _is_idle(webhook, objects), stuck)
+    is_idle = _is_idle(webhook, objects)
+    return Health(webhook, backend, faults, impacts, is_idle, stuck, call)
+
+
+def _though_it_answers(fault: Fault) -> Fault | None:
+    """What was seen overrules the objects. A fault that bites only later remains."""
+    if fault.state == "down":
+        return replace(fault, state="doubt", cause=f"it answers now, but {fault.cause}")
+    is_for_later = fault.state in ("expiring", "fragile") or "no new pod" in fault.cause
+    return fault if is_for_later else None
+
+
+def _unanswered(error: str, faults: list[Fault]) -> Fault:
+    cause, remedy = errors.explained(error)
+    if doubt := next((each for each in faults if each.state == "doubt"), None):
+        cause, remedy = f"{cause}, and {doubt.cause}", doubt.remedy
+    return Fault("down", f"two dry runs failed: {cause} ({error[:300]})", remedy)
 
 
 def _weak_points(workload: workloads.Workload, objects: Objects) -> Iterator[str]:

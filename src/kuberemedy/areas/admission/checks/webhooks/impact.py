@@ -1,6 +1,5 @@
 """The requests that a cluster needs, and which of them a webhook receives."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,7 +9,7 @@ from kuberemedy.areas.admission.model import kinds as own
 from kuberemedy.areas.admission.model import placement
 from kuberemedy.areas.admission.model.matching import Request, User, Webhook
 from kuberemedy.areas.admission.model.matching.requests import Operation
-from kuberemedy.kube import kinds, workloads
+from kuberemedy.kube import kinds, pod_roles, workloads
 from kuberemedy.kube.objects import Object, Objects, mappings, text, texts
 from kuberemedy.kube.workloads import Workload
 
@@ -28,14 +27,6 @@ NAMESPACED = (
     own.JOB,
     own.CRON_JOB,
 )
-_SYSTEM = {
-    "the CNI plugin": re.compile(
-        r"(rke2-)?(calico-(node|typha)|canal|cilium|(kube-)?flannel(-ds.*)?|weave-net|aws-node"
-        r"|antrea-agent|kube-router|kindnet|ovnkube-node|kube-ovn-cni|azure-cns|anetd|.*\bcni\b.*)"
-    ),
-    "DNS": re.compile(r"(.*-)?coredns|kube-dns|node-local-dns"),
-    "kube-proxy": re.compile("kube-proxy"),
-}
 _CONTROLLERS = {"DaemonSet": "daemon-set", "StatefulSet": "statefulset"}
 _KUBELET = User("system:node:any", ("system:nodes", "system:authenticated"))
 
@@ -55,11 +46,9 @@ class Impact:
 def vital(objects: Objects) -> list[Impact]:
     """The requests that matter whichever webhook receives them."""
     found = []
-    for role, pattern in _SYSTEM.items():
-        for each in workloads.every(objects):
-            if any(map(pattern.fullmatch, (each.object.name, each.labels.get("k8s-app", "")))):
-                what, missing = f"the pods of {role} ({each.object})", placement.missing(each)
-                found += [Impact("system", what, r, missing=missing) for r in pod_start(each)]
+    for role, each in pod_roles.of(objects):
+        what, missing = f"the pods of {role} ({each.object})", placement.missing(each)
+        found += [Impact("system", what, r, missing=missing) for r in pod_start(each)]
     if not found and not objects.server:
         request = Request.of("CREATE", kinds.POD, "kube-system", labels={"k8s-app": "kube-dns"})
         what = "the pods of kube-system (usually DNS and the network plugin)"

@@ -110,10 +110,12 @@ def _blocking(configuration: Configuration, objects: Objects) -> Iterator[Findin
     else:
         summary += f", because {faults[0].cause}."
         evidence = _causes(faults)[1:]
+    summary = " ".join([summary, *[each.circle for each in blocking if each.circle][:1]])
     if objects.server:
         remedies.append("To unblock the cluster now, run `fix`.")
     evidence += _rules(blocking)
     evidence += (f"Blocked: {i.what}." for e in blocking for i in e.impacts if i.is_certain)
+    evidence += next((fault.pod.evidence for fault in faults if fault.pod), [])
     yield _finding(configuration.finding_id, "error", blocking, summary, remedies, evidence)
     for name in configuration.stuck_namespaces:
         yield finding(

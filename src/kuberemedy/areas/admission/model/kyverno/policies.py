@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kuberemedy.areas.admission.model import kinds as own
-from kuberemedy.areas.admission.model.kyverno import comparisons, selecting
+from kuberemedy.areas.admission.model.kyverno import comparisons, generated, selecting
 from kuberemedy.areas.admission.model.kyverno.setup import Setup
 from kuberemedy.areas.admission.model.matching import cel
 from kuberemedy.areas.admission.model.matching.answers import YES, Answer, all_of, any_of
@@ -13,6 +13,8 @@ from kuberemedy.areas.admission.model.matching.requests import Request
 from kuberemedy.areas.admission.model.protection.guards import KYVERNO, CelGuard, Guard, Logic
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube.objects import Json, Object, Objects, dig, mapping, mappings, text, texts
+
+_REWRITTEN = Answer(None, "Kyverno rewrites this rule for Pods, to read the pod's template")
 
 
 @dataclass
@@ -23,6 +25,7 @@ class RuleGuard(Guard):
     rule: Json
     setup: Setup
     is_new: bool = False
+    is_generated: bool = False
     engine = KYVERNO
 
     @cached_property
@@ -104,6 +107,10 @@ class RuleGuard(Guard):
 
     def checks(self, request: Request) -> Iterator[Answer]:
         yield from self.setup.checks(request, is_cel=False, is_new=self.is_new)
+        if self.is_generated and generated.reads_the_object(self.rule):
+            yield _REWRITTEN
+        if self.setup.is_newer_than_known:
+            yield Answer(None, "it is not known whether this release still enforces that kind")
         fails_closed = "Ignore" not in (
             text(self.policy.spec, "failurePolicy"),
             text(self.policy.spec, "webhookConfiguration", "failurePolicy"),
@@ -195,6 +202,7 @@ class ValidatingGuard(CelGuard):
 
     setup: Setup
     is_new: bool = False
+    is_generated: bool = False
     engine = KYVERNO
 
     @cached_property
@@ -227,6 +235,8 @@ class ValidatingGuard(CelGuard):
         yield Answer(self._namespace in ("", request.namespace), "")
         yield from self.setup.checks(request, is_cel=True, is_new=self.is_new)
         yield from self.constraints[0].checks(request, self.objects)
+        if self.is_generated and generated.reads_the_object(self.logic.written()):
+            yield _REWRITTEN
         # Once it is called, Kyverno refuses on an error, whatever the failurePolicy is.
         yield self.logic.denies(request, self.objects, fails_closed=True)
 
@@ -256,15 +266,25 @@ def kyverno_guards(objects: Objects, *, new: str = "") -> Iterator[Guard]:
         return
     setup = objects.derived(Setup)
     for policy in (each for each in policies if not _is_handed_over(each, objects)):
-        is_new = policy.name == new
+        is_new, written = policy.name == new, mappings(policy.spec, "rules")
         found: list[RuleGuard | ValidatingGuard] = [
-            RuleGuard(policy, rule, setup, is_new)
-            for rule in mappings(policy.spec, "rules")
+            RuleGuard(policy, rule, setup, is_new, is_generated=rule not in written)
+            for rule in (*written, *generated.rules(policy))
             if mapping(rule, "validate")
         ]
         if policy.group != own.CLUSTER_POLICY.group:
             logic = Logic.read(policy.spec)
-            found = [ValidatingGuard(policy, objects, logic, setup=setup, is_new=is_new)]
+            found = [
+                ValidatingGuard(
+                    each,
+                    objects,
+                    logic,
+                    setup=setup,
+                    is_new=is_new,
+                    is_generated=each is not policy,
+                )
+                for each in filter(None, (policy, generated.cel_policy(policy)))
+            ]
         yield from (guard for guard in found if guard.covers_deletes)
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from functools import cache, cached_property
 
 from kuberemedy.areas.admission.model import kinds as own
@@ -20,6 +22,9 @@ _IMAGE = re.compile(r"(^|/)kyverno(:[^/]*|@.*)?$")
 _FOR_POLICIES = re.compile(r"(n?vpol\.)?validate\.kyverno\.svc")
 _FOR_OTHER_KINDS = re.compile(r"n?(g|m|iv)pol\.")
 _CHART_SKIPS = ("kube-node-lease", "kube-public", "kube-system", "kyverno")
+# The releases in which the reading of exceptions changed, and the first whose source was not read.
+_CHANGES = ((1, 10, 0), (1, 11, 0), (1, 13, 0), (1, 14, 0), (1, 14, 1), (1, 17, 2), (1, 19, 0))
+_NOT_KNOWN = (1, 20, 0)
 
 
 def is_kyverno(webhook: Webhook) -> bool:
@@ -49,6 +54,10 @@ class Setup:
         tag = re.search(r"kyverno:v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", image)
         return tuple(map(int, tag.groups())) if tag else None
 
+    @property
+    def is_newer_than_known(self) -> bool:
+        return self.version is not None and self.version >= _NOT_KNOWN
+
     @cached_property
     def config_map(self) -> Object | None:
         homes = [each.service.namespace for each in self.webhooks if each.service]
@@ -75,6 +84,13 @@ class Setup:
         return bool(self.version and written) and isinstance(written, list) != self.wants_a_list
 
     @property
+    def broken_entries(self) -> list[str]:
+        """Those that must be JSON, and are not."""
+        keys = (key for key in ("webhooks", "matchConditions") if self._json(key) == {})
+        kept = {key: self._entry(key).strip() for key in keys}
+        return [k for k, v in kept.items() if v and redaction.REDACTED not in v and v != "{}"]
+
+    @property
     def is_installed(self) -> bool:
         return bool(self.webhooks or self._controller or self.config_map)
 
@@ -97,12 +113,11 @@ class Setup:
             return Answer(None, "it is not known whether Kyverno has exceptions enabled")
         workload, container = self._controller
         flags = workloads.flags(workload.words(container))
-        # They were on by default until 1.13.
-        is_old = re.search(r":v?1\.(9|1[0-2])\.", text(container, "image"))
-        is_on = flags.get("enablePolicyException", "true" if is_old else "false") == "true"
-        place = flags.get("exceptionNamespace", "")
-        is_everywhere = place == "*" or bool(is_old and not place)
-        return Answer(is_on and (is_everywhere or place == exception.namespace))
+        versions = [self.version] if self.version and not self.is_newer_than_known else _CHANGES
+        answers = {_counts(exception, flags, each, self.objects.time) for each in versions}
+        if len(answers) > 1:
+            return Answer(None, "it is not known which exceptions this release of Kyverno reads")
+        return Answer(answers.pop())
 
     def checks(self, request: Request, *, is_cel: bool, is_new: bool = False) -> Iterator[Answer]:
         """Kyverno has not yet registered its webhook for a policy that `is_new`."""
@@ -195,6 +210,24 @@ class Setup:
             return json.loads(self._entry(key))
         except (ValueError, RecursionError):
             return {}
+
+
+def _counts(
+    exception: Object, flags: dict[str, str], version: tuple[int, ...], now: datetime | None
+) -> bool:
+    """Whether that release, with these flags, applies the exception."""
+    default = "true" if (1, 11) <= version < (1, 13) else "false"
+    is_on = flags.get("enablePolicyException", default).lower() in ("true", "t", "1")
+    place = flags.get("exceptionNamespace", "")
+    if exception.group != own.CEL_EXCEPTION.group:
+        everywhere = ("*",) if version >= (1, 13) else ("", "*")
+        return is_on and place in (*everywhere, exception.namespace)
+    with suppress(ValueError, TypeError):
+        end = datetime.fromisoformat(text(exception.spec, "expiresAt"))
+        if version >= (1, 19) and now and end < now:
+            return False
+    is_in_place = version < (1, 17, 2) or place in ("", "*", exception.namespace)
+    return (is_on or version == (1, 14, 0)) and is_in_place
 
 
 def _is_for_resources(webhook: Webhook) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kuberemedy.areas.admission.model import kinds as own
 from kuberemedy.areas.admission.model.kyverno.setup import Setup, is_kyverno
-from kuberemedy.areas.admission.model.matching import webhooks_of
+from kuberemedy.areas.admission.model.matching import Request, webhooks_of
 from kuberemedy.areas.admission.model.protection import claims
 from kuberemedy.areas.admission.model.protection.guards import API_SERVER, KYVERNO, NATIVE
 from kuberemedy.areas.admission.model.protection.targets import Target
@@ -73,6 +73,10 @@ class SafePaths:
             return []
         return target.paths()
 
+    def allows(self, request: Request) -> bool:
+        answers = (each.receives(request, self._objects) for each in self._unsafe)
+        return not self._webhooks_unknown and all(each.holds is False for each in answers)
+
     def _reaches_one(self, target: Target, by_collection: bool) -> bool:
         if not self._unsafe:
             return False
@@ -80,5 +84,4 @@ class SafePaths:
         request = replace(request, user=None, by_collection=by_collection)
         if not self._objects.get(target.kind, target.namespace, target.name):
             request = replace(request, body=None, has_metadata=False)
-        answers = (each.receives(request, self._objects) for each in self._unsafe)
-        return any(each.holds is not False for each in answers)
+        return not self.allows(request)

@@ -56,7 +56,7 @@ _BUILT_IN = (
     kinds.SECRET,
     kinds.SERVICE,
     kinds.SERVICE_ACCOUNT,
-    Kind("APIService", "apiservices", "apiregistration.k8s.io", namespaced=False),
+    own.API_SERVICE,
     Kind("ClusterRole", "clusterroles", _RBAC, namespaced=False),
     Kind("ClusterRoleBinding", "clusterrolebindings", _RBAC, namespaced=False),
     own.CRON_JOB,

@@ -1,20 +1,15 @@
 """Changes a webhook, and verifies the change with dry runs before and after."""
 
 import time
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kuberemedy.areas.admission.model.kinds import ACCESS_REVIEW, LEASE
-from kuberemedy.areas.admission.model.matching import Request, Webhook
+from kuberemedy.areas.admission.model.calls import DryRunRequest
 from kuberemedy.core import storage
 from kuberemedy.core.errors import KuberemedyError
-from kuberemedy.core.kinds import Kind
 from kuberemedy.core.plan import NOT_VERIFIED, Step
-from kuberemedy.kube import edits, kinds, server
+from kuberemedy.kube import edits, server
 from kuberemedy.kube.changes import ObjectEditor, changes_of
-from kuberemedy.kube.edits import Ref
-from kuberemedy.kube.objects import Json, Object, Objects, text
 from kuberemedy.kube.server import RefusedError
 
 KIND = "webhook"
@@ -22,54 +17,6 @@ KIND = "webhook"
 _RELOAD_SECONDS = 10
 # Kyverno looks at its configurations every 10 seconds.
 _WATCH_SECONDS = 12
-_NAME = "kuberemedy-trial"
-# It meets the restricted Pod Security Standard, which is checked before any validating webhook.
-_POD = {
-    "containers": [
-        {
-            "name": "trial",
-            "image": "trial.invalid/none:1",
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "capabilities": {"drop": ["ALL"]},
-                "runAsNonRoot": True,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-        }
-    ]
-}
-_LABELS = {"app": _NAME}
-_TEMPLATE = {"metadata": {"labels": _LABELS}, "spec": _POD}
-_SPECS: dict[Kind, Json | None] = {
-    kinds.POD: _POD,
-    kinds.CONFIG_MAP: None,
-    kinds.SECRET: None,
-    kinds.DEPLOYMENT: {"selector": {"matchLabels": _LABELS}, "template": _TEMPLATE},
-    kinds.SERVICE: {"clusterIP": "None"},
-    kinds.INGRESS: {"defaultBackend": {"service": {"name": _NAME, "port": {"number": 80}}}},
-    kinds.NAMESPACE: None,
-    LEASE: None,
-    ACCESS_REVIEW: {"user": _NAME, "nonResourceAttributes": {"path": "/", "verb": "get"}},
-}
-
-
-@dataclass(frozen=True)
-class DryRunRequest:
-    webhook: str
-    operation: Literal["CREATE", "UPDATE", "DELETE"]
-    ref: Ref
-    body: Json | None = None
-
-    def __str__(self) -> str:
-        return f"a dry-run {self.operation} of {self.ref}"
-
-
-def dry_run_through(
-    webhook: Webhook, objects: Objects, namespaces: Sequence[str] = (), labels: Json | None = None
-) -> DryRunRequest | None:
-    """A request that the webhook is certain to receive."""
-    found = _candidates(webhook, objects, namespaces, labels or {})
-    return next((t for t, request in found if webhook.receives(request, objects).holds), None)
 
 
 def send(dry_run: DryRunRequest) -> tuple[Literal["passes", "blocked", "unclear"], str]:
@@ -92,39 +39,6 @@ def send(dry_run: DryRunRequest) -> tuple[Literal["passes", "blocked", "unclear"
             error_text,
         )
     return "passes", ""
-
-
-def _candidates(
-    webhook: Webhook, objects: Objects, namespaces: Sequence[str], labels: Json
-) -> Iterator[tuple[DryRunRequest, Request]]:
-    active = [
-        n.name for n in objects.of(kinds.NAMESPACE) if text(n.status, "phase") != "Terminating"
-    ]
-    places = namespaces or sorted(active, key=lambda name: name != "default")
-
-    def is_watched(operation: Literal["CREATE", "UPDATE", "DELETE"], kind: Kind) -> bool:
-        return webhook.has_rule_for(Request.of(operation, kind), objects).holds is not False
-
-    for kind, spec in (each for each in _SPECS.items() if is_watched("CREATE", each[0])):
-        if namespaces and not kind.namespaced:
-            continue
-        for namespace in places if kind.namespaced else [""]:
-            metadata = {} if kind is ACCESS_REVIEW else {"name": _NAME, "labels": labels}
-            body = {
-                "apiVersion": f"{kind.group}/v1".lstrip("/"),
-                "kind": kind.kind,
-                "metadata": {**metadata, **({"namespace": namespace} if namespace else {})},
-                **({"spec": spec} if spec else {}),
-            }
-            item = Object(body)
-            dry_run = DryRunRequest(webhook.name, "CREATE", Ref.to(item, kind), body)
-            yield dry_run, Request.about("CREATE", kind, item)
-    for operation in ("UPDATE", "DELETE"):
-        for kind in (kinds.POD, kinds.DEPLOYMENT, kinds.SERVICE, kinds.CONFIG_MAP):
-            for item in objects.of(kind) if is_watched(operation, kind) else ():
-                if not namespaces or item.namespace in namespaces:
-                    dry_run = DryRunRequest(webhook.name, operation, Ref.to(item, kind))
-                    yield dry_run, Request.about(operation, kind, item)
 
 
 @dataclass(frozen=True)

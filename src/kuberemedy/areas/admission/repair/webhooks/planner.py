@@ -12,14 +12,10 @@ from kuberemedy.areas.admission.checks.webhooks.health import (
     Configuration,
 )
 from kuberemedy.areas.admission.model import kinds as own
+from kuberemedy.areas.admission.model.calls import DryRunRequest, dry_run_through
 from kuberemedy.areas.admission.model.matching import Request, Webhook, webhooks_of
 from kuberemedy.areas.admission.model.matching.requests import labels_of
-from kuberemedy.areas.admission.repair.webhooks.executor import (
-    KIND,
-    Check,
-    DryRunRequest,
-    dry_run_through,
-)
+from kuberemedy.areas.admission.repair.webhooks.executor import KIND, Check
 from kuberemedy.core import storage, wording
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.plan import Risk, Step, Verification

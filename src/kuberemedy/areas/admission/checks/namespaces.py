@@ -1,0 +1,153 @@
+"""What holds a namespace in Terminating, other than a webhook or a policy."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from urllib.parse import quote
+
+from kuberemedy.areas.admission.checks.extensions import DeadApi
+from kuberemedy.areas.admission.checks.reporting import finding
+from kuberemedy.areas.admission.checks.webhooks import impact
+from kuberemedy.areas.admission.checks.webhooks.backends import is_old
+from kuberemedy.areas.admission.checks.webhooks.health import STUCK
+from kuberemedy.areas.admission.model import placement
+from kuberemedy.core import grouping, wording
+from kuberemedy.core.findings import Finding, Severity
+from kuberemedy.core.probes import ApiProbe
+from kuberemedy.kube import kinds, pod_causes, workloads
+from kuberemedy.kube.objects import Object, Objects, condition, mappings, text, texts
+from kuberemedy.kube.shared import api_reading
+
+_KEEP = "Do not remove a finalizer: that skips the cleanup for which it is there."
+_BUILT_IN = re.compile(r"([\w.-]+\.)?(kubernetes|k8s)\.io/.*|foregroundDeletion|orphan")
+# These words of a finalizer do not name its product.
+_PLAIN = {"finalizer", "finalizers", "cleanup", "controller", "operator", "resources", "example"}
+_MOST_KINDS = 5
+
+
+def probes(objects: Objects) -> Iterator[ApiProbe]:
+    for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
+        yield from _listings(namespace, objects).values()
+
+
+def findings(objects: Objects, dead: Sequence[DeadApi], now: datetime) -> Iterator[Finding]:
+    for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
+        is_late = is_old(text(namespace.body, "metadata", "deletionTimestamp"), now)
+        holds = list(_holds(namespace, objects, dead))
+        if holds and (is_late or any(is_firm for _, _, is_firm in holds)):
+            holds.sort(key=lambda each: not each[2])
+            # Which controller is missing is a guess, and the deletion may have only just begun.
+            severity: Severity = "error" if is_late or dead else "warning"
+            yield finding(
+                STUCK,
+                severity,
+                f"Namespace/{namespace.name}",
+                f"The namespace {namespace.name} is stuck in Terminating, because {holds[0][0]}.",
+                " ".join([*dict.fromkeys(remedy for _, remedy, _ in holds), _KEEP]),
+                [f"Also, {cause}." for cause, _, _ in holds[1:]],
+            )
+
+
+def _holds(
+    namespace: Object, objects: Objects, dead: Sequence[DeadApi]
+) -> Iterator[tuple[str, str, bool]]:
+    """Each cause, its remedy, and whether it will stay without help."""
+    if dead:
+        names = wording.listed(each.item.name for each in dead)
+        yield f"the APIService {names} is down", "Fix the APIService.", True
+    elif failure := _message(namespace, "NamespaceDeletionDiscoveryFailure"):
+        remedy = "`kubectl get apiservices` shows the API that is not available."
+        yield f"an API does not answer ({failure[:300]})", remedy, not objects.server
+    by_finalizer = grouping.index(_finalizers(namespace, objects))
+    for finalizer, holders in by_finalizer.items():
+        whose, remedy, is_firm = _controller(finalizer, objects)
+        held = wording.listed(filter(None, holders), 3) or f"an object ({_remaining(namespace)})"
+        yield f"the finalizer {finalizer} holds {held}, and {whose}", remedy, is_firm
+    if not by_finalizer and (remaining := _remaining(namespace)):
+        remedy = "A pod stays while its node is down. `kubectl describe` shows what holds the rest."
+        yield f"objects remain in it ({remaining})", remedy, False
+
+
+def _finalizers(namespace: Object, objects: Objects) -> Iterator[tuple[str, str]]:
+    """Each with the object that has it, or with nothing if that is not known."""
+    for name in (
+        *texts(namespace.body, "metadata", "finalizers"),
+        *texts(namespace.spec, "finalizers"),
+    ):
+        if name != "kubernetes":
+            yield name, "the Namespace itself"
+    for item in objects.derived(_with_finalizers).get(namespace.name, ()):
+        for name in texts(item.body, "metadata", "finalizers"):
+            yield name, f"{item.kind} {item.name}"
+    for kind, probe in _listings(namespace, objects).items():
+        answer = objects.answers.get(probe.key)
+        for line in answer.message.splitlines() if answer and answer.status == 200 else ():
+            own, *names = line.split()
+            yield from ((name, f"{kind} {own}") for name in names)
+    stated = _message(namespace, "NamespaceFinalizersRemaining")
+    yield from ((name, "") for name in re.findall(r"(\S+) in \d+ resource instances", stated))
+
+
+def _controller(finalizer: str, objects: Objects) -> tuple[str, str, bool]:
+    """No object says whose a finalizer is, so its words are compared with the workloads' names."""
+    if finalizer == "kubernetes.io/pvc-protection":
+        return "that stays while a pod uses the claim", "End the pods that use the claim.", False
+    if _BUILT_IN.fullmatch(finalizer):
+        remedy = "Read the log of kube-controller-manager, or of the cloud's controller manager."
+        return "Kubernetes itself has not removed it", remedy, False
+    domain = finalizer.partition("/")[0]
+    words = {
+        word for word in domain.split(".")[: -1 if "." in domain else None] if len(word) > 3
+    } - _PLAIN
+    words |= {word.removesuffix("proj").removesuffix("cd") for word in words if len(word) > 5}
+    own = [
+        each
+        for each in workloads.every(objects)
+        for about in [" ".join([each.object.key, *(text(c, "image") for c in each.containers)])]
+        if any(word in about for word in words)
+    ]
+    down = [w.object for w in own if placement.missing(w) == "all" or not placement.replicas(w)]
+    if down:
+        cause = pod_causes.of(down, objects)
+        why = f": {cause}" if cause else ""
+        return f"its likely controller {down[0]} has no ready pod{why}", f"Start {down[0]}.", True
+    if own:
+        return (
+            f"its likely controller {own[0].object} has not removed it",
+            f"Read the log of {own[0].object}.",
+            False,
+        )
+    remedy = f"Install the controller of {domain} again, and let it finish."
+    if not objects.has_all(*kinds.WORKLOADS):
+        return f"the controller of {domain} has not removed it", remedy, True
+    return f"no workload seems to be the controller of {domain}", remedy, True
+
+
+def _listings(namespace: Object, objects: Objects) -> dict[str, ApiProbe]:
+    """By kind, for what the namespace still has and was not read."""
+    found = {}
+    for resource in re.findall(r"([\w.-]+) has \d+", _remaining(namespace))[:_MOST_KINDS]:
+        plural, _, group = resource.partition(".")
+        definition = objects.get(kinds.DEFINITION, "", resource)
+        spec = definition.spec if definition else {}
+        served = (text(each, "name") for each in mappings(spec, "versions") if each.get("served"))
+        base = api_reading.base_path(f"{group}/{quote(next(served, 'v1'), '')}".lstrip("/"))
+        if resource.rstrip(".") not in objects.served:
+            path = f"{base}/namespaces/{quote(namespace.name, '')}/{plural}?limit=100"
+            found[text(spec, "names", "kind") or plural] = ApiProbe("GET", path)
+    return found
+
+
+def _remaining(namespace: Object) -> str:
+    stated = _message(namespace, "NamespaceContentRemaining")
+    return stated.removeprefix("Some resources are remaining: ")
+
+
+def _message(namespace: Object, name: str) -> str:
+    found = condition(namespace.status, name)
+    return text(found, "message") if found.get("status") == "true" else ""
+
+
+def _with_finalizers(objects: Objects) -> dict[str, list[Object]]:
+    held = (each for each in objects.every() if texts(each.body, "metadata", "finalizers"))
+    return grouping.index((text(each.body, "metadata", "namespace"), each) for each in held)

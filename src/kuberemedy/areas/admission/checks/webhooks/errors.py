@@ -1,0 +1,138 @@
+"""Explains a pasted `failed calling webhook` error."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from kuberemedy.areas.admission.checks.reporting import finding
+from kuberemedy.core.findings import Finding
+from kuberemedy.core.snapshot import Document
+from kuberemedy.kube import manifests
+from kuberemedy.kube.shared import redaction
+
+_START = re.compile(r"failed\s+calling\s+(?:admission\s+)?webhook\s+\\*[\"\u201c]([\w.-]+)")
+_SERVICE = re.compile(r"https://([\w-]+)\.([\w-]+)\.svc")
+# Another area reads these, and takes out what it does not need.
+_OF_HELM = re.compile(r"\[debug\] |level=DEBUG|(INSTALLATION|UPGRADE) FAILED")
+_OF_A_LOG = re.compile(r"\b[IWEF]\d{4} [\d:.]+ |\w\[\d+\]: ")
+_PODS = "`kubectl -n {namespace} get pods` shows the state of the webhook's pods."
+# A pattern, the cause, and the remedy. The first that matches wins.
+_CAUSES = (
+    (
+        r'service "[^"]+" not found',
+        "its Service does not exist",
+        "If the product was uninstalled, save its webhook configuration and delete it.",
+    ),
+    ("no endpoints available", "its Service has no ready pod", _PODS),
+    (
+        "no service port",
+        "its Service does not have the port that is called",
+        "Set clientConfig.service.port to the Service's port.",
+    ),
+    (
+        "Address is not allowed",
+        "the control plane of EKS does not call pod addresses outside the VPC",
+        "Run the webhook with hostNetwork: true, or give pods addresses of the VPC.",
+    ),
+    (
+        "certificate has expired",
+        "its certificate has expired, or a clock is wrong",
+        "Reissue the certificate, and restart the webhook's pods.",
+    ),
+    (
+        "unknown authority|unable to load root cert",
+        "its certificate is not signed by the CA in its caBundle",
+        "Set caBundle to the CA that signed the serving certificate.",
+    ),
+    (
+        "x509: ",
+        "its certificate is not valid for the name that is called",
+        "Reissue the certificate with SERVICE.NAMESPACE.svc as a DNS SAN.",
+    ),
+    (
+        "HTTP response to HTTPS|not look like a TLS",
+        "the port that is called does not speak TLS",
+        "Set the Service's targetPort to the webhook's HTTPS port.",
+    ),
+    (
+        "connection refused",
+        "nothing listens on its port, or its Service has no ready pod",
+        f"{_PODS} If they are ready, check the Service's targetPort.",
+    ),
+    (
+        "no such host",
+        "the API server cannot resolve its name",
+        "Correct clientConfig.url. For a Service, use clientConfig.service.",
+    ),
+    (
+        "No agent available",
+        "no Konnectivity agent carries the API server's calls",
+        "Fix the konnectivity-agent pods in kube-system.",
+    ),
+    (
+        r"deadline exceeded|[Tt]imeout(?!=)|timed out|no route to host",
+        "no answer comes from it",
+        "Allow the control plane to reach the pod's port in firewalls, security groups and"
+        f" NetworkPolicies. {_PODS}",
+    ),
+    (
+        "could not find the requested resource",
+        "it does not serve the path that is called",
+        "Install the webhook configuration of the version that runs.",
+    ),
+    (r"\bEOF\b|connection reset|tls: ", "it closes the connection", f"Read its log. {_PODS}"),
+    ("", "the call fails", _PODS),
+)
+
+
+def recognises(content: str) -> bool:
+    return "webhook" in content and bool(_START.search(content)) and not manifests.kinds_in(content)
+
+
+def redacted(content: str) -> str:
+    """kubectl quotes the whole object before its error."""
+    if _OF_HELM.search(content):
+        return content
+    logged = [line for line in content.splitlines() if _OF_A_LOG.search(line)]
+    own = (each for each in _errors(content).values() if not any(each in s for s in logged))
+    return "".join(f"{line}\n\n" for line in own) + "\n".join(logged)
+
+
+def findings(document: Document, answering: Collection[str]) -> Iterator[Finding]:
+    """`answering` has the webhooks that have just answered a dry run."""
+    for name, error in _errors(document.text).items():
+        cause, remedy = explained(error)
+        summary = f"The API server cannot call the webhook {name}, so it refuses the request"
+        remedy += " `kuberemedy fix --kubeconfig FILE` finds the webhook, and can unblock requests."
+        if name in answering:
+            summary, remedy = f"The webhook {name} answers now. Earlier a call failed", ""
+        yield finding(
+            "admission.webhook-call-failed",
+            "info" if name in answering else "error",
+            name,
+            f"{summary}: {cause}.",
+            remedy,
+            [redaction.of_text(error)],
+        )
+
+
+def explained(error: str) -> tuple[str, str]:
+    """A clause in which "it" is the webhook, and the remedy."""
+    service = _SERVICE.search(error)
+    cause, remedy = next(each[1:] for each in _CAUSES if re.search(each[0], error))
+    if service:
+        cause = cause.replace("its Service", f"its Service {service[2]}/{service[1]}")
+    return cause, remedy.format(namespace=service[2] if service else "NAMESPACE")
+
+
+def _errors(content: str) -> dict[str, str]:
+    """The last one of each webhook. A terminal or a mail may have wrapped its line."""
+    found = {}
+    for start in _START.finditer(content):
+        first, *later = content[start.start() : start.end() + 600].split("\n")
+        for line in later[:4]:
+            is_whole = any(re.search(each[0], first) for each in _CAUSES[:-1])
+            if is_whole or not line.strip() or _OF_A_LOG.search(line) or _START.search(line):
+                break
+            first += f" {line}"
+        found[start[1]] = " ".join(re.sub(r"\\+\"|[\u201c\u201d]", '"', first).split())
+    return found
