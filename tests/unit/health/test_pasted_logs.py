@@ -43,6 +43,13 @@ def diagnosed(cli, text):
             "kubelet.conf",
         ),
         (EXITS.format("something that nobody has seen"), "pasted.txt"),
+        (
+            "Dec 31 03:00:01 oak systemd[22]: kubelet.service: Failed at step EXEC spawning"
+            " /opt/kubelet: No such file or directory\n",
+            "/opt/kubelet",
+        ),
+        (EXITS.format("invalid kernel flag: kernel/panic, expected value: 10"), "kernel/panic"),
+        ("kubelet.service - kubelet: The Node Agent\n  Active: inactive (dead)\n", "service"),
         ("Error: unknown flag: --insecure-port\n", "--insecure-port"),
         (
             "$ kubectl get po\nThe connection to the server 192.0.2.1:6443 was refused\n",

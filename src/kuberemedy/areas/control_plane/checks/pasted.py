@@ -33,7 +33,7 @@ def answer(own: Component) -> tuple[Answer, list[str]]:
         is_typo = "experimental-" not in name and refusals.of_flag(name, known, ()).replacement
         if is_gone.get(name[2:], is_typo):
             since = _table()["removed"].get(name[2:])
-            why = f"it was removed in 1.{since}" if since else "no version has a flag like that"
+            why = f"it was removed in 1.{since}" if since else "no version accepts it in that form"
             found.append(Refusal(kind="flag", name=name, message=why))
         elif name[2:] not in is_gone:
             unknown.append(name)

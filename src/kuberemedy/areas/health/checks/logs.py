@@ -15,7 +15,8 @@ from kuberemedy.kube.staticpod.logs import unwrapped
 _FIX = "`kuberemedy fix -i INVENTORY` checks the node, and repairs this where it can."
 _MARGIN = r"^[^\w\n]{0,20}"
 _IS_A_LOG = re.compile(
-    r"\b(?:kubelet|containerd)\[\d+\]: |\b[IWEF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run|server"
+    r"\b(?:kubelet|containerd)(?:\[\d+\]: |\.service(?:: | - ))"
+    r"|\b[IWEF]\d{4} [\d:.]+ +\d+ (?:kubelet\w*|run|server"
     r"|leaderelection|authentication|instance|reflector|options|pod_workers|log)\.go:"
     rf'|{_MARGIN}Error: (?:unknown flag: --|invalid argument ".{{0,200}}" for "--|"kube-)',
     re.MULTILINE,
@@ -40,6 +41,18 @@ class _Sign:
 
 # The first that matches wins, so a cause stands before what follows from it.
 _SIGNS = (
+    _Sign(
+        r"Failed (?:at step EXEC spawning|to locate executable) (/[^\s:]+)",
+        r"\1",
+        r"systemd cannot run \1, so the service does not start",
+        "Correct ExecStart in the unit or its drop-in. Then run `systemctl daemon-reload`.",
+    ),
+    _Sign(
+        r"invalid kernel flag: ([\w/]+)",
+        r"\1",
+        r"The sysctl \1 is not what the kubelet requires under protectKernelDefaults, so it exits",
+        "Set each sysctl that the line names, also in /etc/sysctl.d.",
+    ),
     _Sign(
         r"unknown flag: (--?[\w-]+)",
         r"\1",
@@ -199,6 +212,18 @@ _SIGNS = (
         "The API server does not answer, so requests to it fail",
         "Check that its node is up, still has that address, and has no firewall in the way.",
     ),
+    _Sign(
+        r"Active: (inactive|failed) ",
+        "service",
+        r"The service is \1, so no pod can start on this node",
+        "Start it with `systemctl enable --now`. If it stops again, its journal shows why.",
+    ),
+    _Sign(
+        r"Active: activating \(auto-restart\)",
+        "service",
+        "The service keeps exiting, so no pod can start on this node",
+        "Its journal shows why: give the output of `journalctl -u SERVICE --no-pager -n 100`.",
+    ),
 )
 
 
@@ -221,15 +246,16 @@ def explain(document: Document) -> Finding:
     reason = logs.why_it_exited(lines)
     recent = logs.safe(lines[-_RECENT_LINES:])
     errors = [line for line in recent if not re.match(r"I\d{4} ", line)]
+    program = "The kubelet" if re.search(r"\bkubelet\[\d+\]: ", document.text) else "The program"
     # An exit has one reason. The lines before it only help where that reason says too little.
     is_vague = "bootstrap-kubelet.conf" in reason or not reason
     for sign in _SIGNS:
         for line in reversed(errors) if is_vague else [reason]:
             if (found := re.search(sign.pattern, line)) and (reason or "stat" not in sign.pattern):
                 subject, summary, remedy = map(found.expand, astuple(sign)[1:])
-                return _error(name, subject, summary, remedy, line)
+                return _error(name, subject, summary.replace("The program", program), remedy, line)
     if reason or (reason := "".join(filter(_IS_KUBECTLS.search, recent))):
-        return _error(name, name, "The program fails", "Follow the line of its log.", reason)
+        return _error(name, name, f"{program} fails", "Follow the line of its log.", reason)
     summary = "The log does not end in a fault that kuberemedy knows, and may still show one."
     remedy = "Diagnose the cluster itself, with -i INVENTORY."
     return Finding.not_checked("health.log-unclear", name, name, summary, remedy)
