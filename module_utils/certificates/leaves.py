@@ -93,9 +93,11 @@ def _with_field(text: str, config: pairs.Kubeconfig, name: str, value: str) -> s
     """It takes the place of the same field, whether that was given as a file or as data."""
     stem = re.sub("-data$", "", name)
     old = config.fields.field(stem + "-data") or config.fields.field(stem)
-    pattern = r"""{}(?:-data)?("?:[ \t]*["']?){}(?![^\s"'])""".format(stem, re.escape(old))
-    changed, count = re.subn(pattern, lambda found: name + found[1] + value, text)
-    if not (old and count):
+    pattern = r"""(?m){}(?:-data)?("?:[ \t]*["']?){}(?=["'](?!\w)|\s*(?:#|$))""".format(
+        stem, re.escape(old)
+    )
+    changed, count = re.subn(pattern, lambda at: name + re.sub(":$", ": ", at[1]) + value, text)
+    if not count:
         raise NodeError("{} has no {} to replace".format(config.path, stem))
     return changed
 

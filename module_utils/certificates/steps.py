@@ -72,6 +72,8 @@ class Renewal(_OnLeaves):
         work.once("restarting")
         restarted = reloading.restart(order["restart"])
         verified = reloading.verify(worked, restarted)
+        for path in order["remove"]:
+            verified[path + " is set aside"] = "the kubelet makes a new one when it starts"
         if "kubelet" in restarted and order["expects_kubelet"]:
             verified.update(watch.verify(_KUBELETS, order["api_seconds"]))
         elif os.path.exists(handshakes.ADMINISTRATORS):

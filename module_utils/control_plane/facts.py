@@ -34,6 +34,8 @@ _PARKING = (
     "/etc/kubernetes/tmp/*/{}*",
 )
 _MOST_NEIGHBOURS = 200
+# A container that exits has a log of its own. For these, only the kubelet's has the reason.
+_NO_POD = r"(?:process manifest file|Error syncing pod|Failed to admit pod)(?!.*CrashLoop).*"
 
 
 def observe() -> Facts:
@@ -91,6 +93,7 @@ def _component(name: str, manifests: Dict[str, str]) -> Facts:
         processes=running,
         log=logs.last_lines(log),
         exit_reason=logs.why_it_exited(log),
+        kubelet_says="" if running else logs.matching(logs.of_unit("kubelet"), _NO_POD + name),
         files={path: _kind_of(path) for path in paths},
         neighbours={path: _neighbours(path) for path in paths if not os.path.exists(path)},
         listeners={} if is_up else {str(port): _listener(port) for port in ports},

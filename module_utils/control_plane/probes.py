@@ -14,12 +14,13 @@ from ..staticpod.program import Program
 from . import kubeadm
 
 _SECONDS = 30
-_KUBEADMS = ("/etc/kubernetes/pki/etcd/*", "/etc/kubernetes/pki/*ca.*")
+_KUBEADMS = ("etcd/*", "*ca.*", "sa.*", "apiserver.*", "*-client.*")
 
 
 def regenerate(program: str) -> Dict[str, Any]:
     text = kubeadm.manifest(program)
-    paths = {*PATH.findall(text), *(path for each in _KUBEADMS for path in glob.glob(each))}
+    made = (path for each in _KUBEADMS for path in glob.glob("/etc/kubernetes/pki/" + each))
+    paths = {*PATH.findall(text), *made}
     return {
         "text": placeholders.redact(text, Program(program)),
         "files": sorted(filter(os.path.isfile, paths)),

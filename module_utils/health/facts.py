@@ -91,7 +91,11 @@ def _kubelets_server(kubeconfig: str) -> Optional[Facts]:
     is_proxied = "https_proxy=" in read("/proc/{}/environ".format(kubelet.pid())).lower()
     if not address or is_proxied or "proxy-url" in read(kubeconfig):
         return None
-    return dict(imported("kube.api_attempt").attempt(address, kubeconfig))
+    facts: Facts = imported("kube.api_attempt").attempt(address, kubeconfig)
+    if facts.get("user") and facts["user"] != "system:node:" + kubelet.node_name().lower():
+        # A cloud provider may name the Node otherwise, so only a refusal shows that they differ.
+        facts["refusal"] = logs.matching(logs.of_unit("kubelet"), logs.WRONG_NODE_NAME)
+    return facts
 
 
 def _holds_an_api_server() -> bool:

@@ -83,6 +83,8 @@ class Watch:
             return renewed > self._since
 
         if _get(server, path).get("code") == 403:
+            if wait_for(lambda: logs.matching(self._log(), logs.WRONG_NODE_NAME), _STEADY_SECONDS):
+                raise NodeError("the kubelet's node name is not the one in its certificate")
             return left_to_diagnosis("the kubelet may not read " + path)
         if not wait_for(is_renewed, _LEASE_SECONDS):
             last = "".join(logs.last_lines(self._log())[:1])

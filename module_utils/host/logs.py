@@ -22,6 +22,7 @@ _FATAL = re.compile(
     r'"command failed" err=|"Failed to (?:run kubelet|start ContainerManager)" err='
     r"|(?:^|\s)F\d{4} [^\]]*\] |(?:^|\]: )(?:Error|panic|containerd): |level=fatal msg="
 )
+WRONG_NODE_NAME = r"can only access node lease with the same name|is not allowed to modify node"
 _STARTED = re.compile(r'"Kubelet version"|starting containerd|"?Version: v1\.|"Starting" version=')
 
 

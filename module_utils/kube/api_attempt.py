@@ -30,7 +30,8 @@ def attempt(address: str, kubeconfig: Optional[str]) -> Dict[str, Any]:
             return dict(facts, untried=str(error), problem=readiness(address))
         return dict(facts, problem=str(error))
     is_served = reply.is_ok or reply.status in (403, 404)
-    return dict(facts, status=reply.status, problem="" if is_served else reply.complaint)
+    user = "".join(re.findall(r'User "(system:node:[^"]+)"', reply.complaint)[:1])
+    return dict(facts, status=reply.status, user=user, problem="" if is_served else reply.complaint)
 
 
 def readiness(address: str) -> str:

@@ -49,6 +49,7 @@ def _kubelet(setup: Setup) -> Facts:
         is_json=read(setup.flag("config")).lstrip().startswith("{"),
         kubeconfig=kubeconfig if os.path.exists(kubeconfig) else "",
         settings=setup.settings(),
+        servers=places.find(r"^\s*server: *(https://[^\s@]+)\s*$", [kubeconfig]),
         started=started_at(kubelet.pid()),
         name=(setup.flag("hostname-override") or os.uname().nodename).lower(),
     )
@@ -67,6 +68,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
     }
     units = ["kubelet", *(name for name in ("containerd", "crio", "dockerd") if which(name))]
     edited = [*setup.flag_files, *setup.config_files, "/etc/fstab", own.get("config", "")]
+    edited.append(setup.flag("kubeconfig"))
     edited += (p["file"] for key in own if key.endswith(("_places", "_off")) for p in own[key])
     named = [p for key in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile") for p in stated(key)]
     named += filter(None, map(setup.flag, ("kubeconfig", "bootstrap-kubeconfig")))

@@ -35,6 +35,7 @@ _SETTINGS = {
     "tlsPrivateKeyFile": "tls-private-key-file",
     "nodefs.available": "",
 }
+_FLAGS = {"nodeIP": "node-ip", "hostnameOverride": "hostname-override"}
 _KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
 # The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.
 _NEVER_START = ["--healthz-port=-1", "--kubeconfig=/dev/null/none", "--bootstrap-kubeconfig="]
@@ -64,7 +65,7 @@ class Setup:
     def settings(self) -> Dict[str, Facts]:
         """Where each setting that is in effect stands. Its `text` is the value."""
         found = {}
-        for key, flag in dict(_SETTINGS, nodeIP="node-ip").items():
+        for key, flag in dict(_SETTINGS, **_FLAGS).items():
             stated = places.find(_KEY.format(re.escape(key)), self.config_files)
             if flag and "--" + flag in self.arguments and flag.startswith(("fail", "rotate")):
                 stated.append({"text": "true"})

@@ -50,7 +50,7 @@ def _explanation(name: str) -> Explanation:
         severity=entry.severity,
         meaning=f"{catalogue.without_links(entry.meaning)}.",
         advice=f"{catalogue.without_links(entry.advice)}.",
-        follows=entry.follows,
+        follows=entry.causes(),
         page=f"docs/reference/{section.page}",
     )
 

@@ -19,7 +19,7 @@ def awaited(
 ) -> list[Finding]:
     """The errors that may end by themselves, now that these steps are made."""
     entries = catalogue.entries()
-    causes = [pattern for entry in entries.values() if entry.lags for pattern in entry.follows]
+    causes = [pattern for entry in entries.values() if entry.lags for pattern in entry.causes()]
     may_recover = any(
         # A step that shows on other nodes restarts what they depend on.
         step.shows_on or any(is_like(key, pattern) for key in step.mends for pattern in causes)

@@ -27,6 +27,9 @@ class ApiServer(Attempt):
     status: int = 0
     # Why that kubeconfig could not be used.
     untried: str = ""
+    # For a kubelet's: who it is to the server, and a line of its log if it asks as another Node.
+    user: str = ""
+    refusal: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,3 +57,9 @@ def of(nodes: Mapping[str, Node]) -> dict[str, Facts]:
         for host, node in nodes.items()
         if "health" in node.facts
     }
+
+
+def servers_in_use(nodes: Mapping[str, Facts]) -> set[str]:
+    """The addresses at which kubelets reach the API server."""
+    tried = (each.kubelets_server for each in nodes.values())
+    return {each.address for each in tried if each and not each.problem}

@@ -49,6 +49,10 @@ class Entry:
     # ID:SUBJECT patterns of the errors that can cause it. Other areas' are in causes.toml.
     follows: list[str] = field(default_factory=list)
 
+    def causes(self, subject: str = "*") -> list[str]:
+        """In a pattern, SUBJECT stands for the subject of the finding that follows."""
+        return [each.replace("SUBJECT", subject) for each in self.follows]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Section:

@@ -15,7 +15,7 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     found, entries = list(findings), catalogue.entries()
     errors = {f.key: f.id for f in found if f.severity == "error"}
     causes = {
-        name: [key for key in errors if any(is_like(key, each) for each in entries[name].follows)]
+        name: [key for key in errors if any(is_like(key, each) for each in entries[name].causes())]
         for name in {finding.id for finding in found} & entries.keys()
     }
     roots = {key for keys in causes.values() for key in keys}
@@ -30,7 +30,9 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     places = {(f.host, f.key) for f in found if f.key in local}
 
     def linked(finding: Finding) -> Finding:
-        keys = causes.get(finding.id, ())
+        keys = causes.get(finding.id, [])
+        patterns = entries[finding.id].causes(finding.subject) if keys else []
+        keys = [key for key in keys if any(is_like(key, each) for each in patterns)]
         near = [key for key in keys if key not in local or (finding.host, key) in places]
         return _explained(finding, near) if near else finding
 

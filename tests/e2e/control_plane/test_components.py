@@ -214,6 +214,29 @@ def test_a_file_that_shadows_the_manifest_is_set_aside(operator, node):
 
 
 @full
+def test_the_faults_of_a_shadowed_manifest_are_fixed_before_it_runs(operator, node):
+    good, path = pods.manifest(node, SCHEDULER), f"{MANIFESTS}/{SCHEDULER}.yaml"
+    kubelets.write(node, path, pods.with_flags(good, SCHEDULER, "--port=0"), "600")
+    kubelets.write(node, f"{path}.bak", good, "600")
+    node.run("systemctl restart kubelet; sleep 10")
+    wait_for(lambda: pods.pids(node, SCHEDULER), 60)
+    operator.fix()
+    assert (node.run(f"cat {path}*"), operator.runs_a_pod_on("control-a")) == (good, True)
+
+
+@full
+def test_the_kubelets_own_reason_for_refusing_a_manifest_is_given(operator, node):
+    limited = "    resources:\n      limits: {cpu: 1m}\n"
+    text = pods.manifest(node, SCHEDULER).replace("    resources:\n", limited)
+    kubelets.write(node, f"{MANIFESTS}/{SCHEDULER}.yaml", text, "600")
+    wait_for(lambda: not pods.pids(node, SCHEDULER), 60)
+    found = operator.sees(
+        f"control-plane.manifest-invalid:{SCHEDULER}/{SCHEDULER}.yaml", "control-a"
+    )
+    assert "cpu limit" in found["summary"]
+
+
+@full
 def test_the_last_working_api_server_is_restarted_only_with_allow(operator, node):
     break_with(node, API, change=("path: /livez", "path: /lievz"))
     wait_for(lambda: operator.cluster.kubectl("get", "--raw", "/readyz", check=False), 60)

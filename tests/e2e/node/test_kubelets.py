@@ -16,7 +16,8 @@ full = pytest.mark.full
 NODES = {"control-a": ("kube_control_plane", "etcd"), "worker-b": ("kube_node",)}
 FLAGS, CONFIG = "/var/lib/kubelet/kubeadm-flags.env", "/var/lib/kubelet/config.yaml"
 CONTAINERD = "/etc/containerd/config.toml"
-KEPT = (FLAGS, CONFIG, CONTAINERD)
+KUBECONFIG = "/etc/kubernetes/kubelet.conf"
+KEPT = (FLAGS, CONFIG, CONTAINERD, KUBECONFIG)
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +140,18 @@ def test_what_is_stopped_is_started(operator, units):
 
 
 @full
+def test_an_emptied_serving_certificate_is_made_again(operator):
+    worker, path = operator.lab["worker-b"], "/var/lib/kubelet/pki/kubelet.crt"
+    worker.run(f": > {path}; systemctl restart kubelet; sleep 2")
+    operator.sees(f"certificates.missing:{path}", "worker-b")
+    operator.fix()
+    assert (operator.runs_a_pod_on("worker-b"), "BEGIN" in worker.run(f"cat {path}")) == (
+        True,
+        True,
+    )
+
+
+@full
 def test_a_frozen_kubelet_is_restarted(operator):
     worker = operator.lab["worker-b"]
     worker.run(f"kill -STOP {pods.pids(worker, 'kubelet').pop()}")
@@ -158,18 +171,20 @@ def test_a_cordoned_nodes_kubelet_needs_allow(operator):
 
 @full
 @pytest.mark.parametrize(
-    ("script", "key"),
+    ("path", "script", "key"),
     [
-        ("$ a failCgroupV1: true", "cgroup-version:failCgroupV1"),
-        ("s/cgroupDriver: cgroupfs/cgroupDriver: systemd/", "cgroup-driver:cgroupDriver"),
-        ("s|pki/ca.crt|ssl/ca.crt|", "file-missing:/etc/kubernetes/ssl/ca.crt"),
+        (CONFIG, "$ a failCgroupV1: true", "cgroup-version:failCgroupV1"),
+        (CONFIG, "s/cgroupDriver: cgroupfs/cgroupDriver: systemd/", "cgroup-driver:cgroupDriver"),
+        (CONFIG, "s|pki/ca.crt|ssl/ca.crt|", "file-missing:/etc/kubernetes/ssl/ca.crt"),
+        (FLAGS, 's/="/="--hostname-override=oak /', "name-mismatch:oak"),
+        (KUBECONFIG, "s/:6443/:6553/", "server-address:https://10.22.76.11:6553"),
     ],
 )
-def test_what_has_a_risk_needs_allow(operator, script, key):
+def test_what_has_a_risk_needs_allow(operator, path, script, key):
     worker = operator.lab["worker-b"]
     if "V1" in key and worker.run("ls /sys/fs/cgroup/cgroup.controllers", check=False):
         pytest.skip("this machine has cgroup v2")
-    edit(worker, CONFIG, script)
+    edit(worker, path, script)
     broken = files(worker)
     operator.sees(f"node.{key}", "worker-b")
     operator.fix(*operator.is_refused("--allow"))

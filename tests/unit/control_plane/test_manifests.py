@@ -108,6 +108,13 @@ def test_a_slip_with_one_reading_is_put_right(cli, old, new):
     assert Path(f"{API}.yaml").read_text() == (DATA / f"control_plane/{API}.yaml").read_text()
 
 
+@pytest.mark.parametrize(("path", "count"), [("/var/log/audit.log", 1), ("-", 0)])
+def test_an_audit_log_inside_the_container_is_a_warning(cli, path, count):
+    answer = given(cli, "diagnose", f"--audit-log-path={path}")
+    found = [each["id"] for each in answer.json["findings"]]
+    assert (answer.code, found) == (0, ["control-plane.audit-log-lost"] * count)
+
+
 def test_a_flag_that_only_the_program_could_judge_is_not_called_healthy(cli):
     assert given(cli, "diagnose", "--from-the-future=1").code == 3
     assert given(cli, "diagnose", "--insecure-port=0", change=("v1.34.3", "v1.23.0")).code == 0

@@ -50,7 +50,7 @@ def test_a_cause_comes_before_its_symptoms_and_both_before_other_errors():
 
 def test_every_cause_in_the_catalogue_exists_and_none_is_its_own():
     entries = catalogue.entries()
-    causes = [each.replace("*", "x") for entry in entries.values() for each in entry.follows]
+    causes = [each.replace("*", "x") for entry in entries.values() for each in entry.causes()]
     assert {key.partition(":")[0] for key in causes} <= entries.keys()
     every = [*map(finding, entries), *(finding(*key.split(":", 1)) for key in causes)]
     assert len(ranking.ranked(every)) == len(every)

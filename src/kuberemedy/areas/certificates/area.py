@@ -119,7 +119,7 @@ def _obstacles(snapshot: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[s
         ]
 
     wanted = {
-        Working("kubelet-login"): naming(uses.KUBELET, _STORE),
+        Working("kubelet-login"): naming(uses.KUBELET, _STORE, uses.KUBELET_SERVING),
         Working("api-server-certificates"): naming(
             uses.API_SERVER, "etcd-client.crt", "etcd/server.crt"
         ),

@@ -51,7 +51,7 @@ def _of_kubelets(
     joined = {h: f for h, f in seen.items() if f.kubelet and (f.is_joined or h in registered)}
     servers = [each.api_server for each in seen.values() if each.api_server]
     are_all_down = bool(servers) and all(each.problem for each in servers)
-    working = {s.address for f in joined.values() if (s := f.kubelets_server) and not s.problem}
+    working = health_facts.servers_in_use(joined)
     for host, own in joined.items():
         result.findings += programs.of_the_kubelet(host, own)
         if (used := own.kubelets_server) and used.problem:

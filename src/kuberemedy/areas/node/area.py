@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from kuberemedy.areas.node.checks import kubelet, pasted, runtime, services, surroundings
+from kuberemedy.areas.node.checks import kubelet, login, pasted, runtime, services, surroundings
 from kuberemedy.areas.node.model.facts import Facts
 from kuberemedy.areas.node.model.machine import Fault, Machine
 from kuberemedy.areas.node.repair import planner
@@ -52,6 +52,7 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
         if node.facts.get("node")
     }
     attempts = health_facts.of(snapshot.nodes)
+    working = health_facts.servers_in_use(attempts)
     versions = [each.api_server for each in seen.values()]
     versions.append(snapshot.cluster.version if snapshot.cluster else "")
     servers, repairs = inventory.hosts_with(snapshot.nodes, "control-plane", "etcd"), []
@@ -60,6 +61,7 @@ def _examine_nodes(snapshot: Snapshot, result: Examination) -> None:
         if facts.kubelet and host in attempts and (attempt := attempts[host].kubelet):
             node = Machine(host, facts, facts.kubelet, attempt)
             faults += [*kubelet.check(node), *runtime.check(node)]
+            faults += login.check(node, attempts[host].kubelets_server, working)
             faults += services.check(node, faults)
             faults += surroundings.versions(facts.kubelet.version, versions)
             objection = etcd_members.why_not_to_start(snapshot, host, servers)

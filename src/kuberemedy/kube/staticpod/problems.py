@@ -17,6 +17,8 @@ class Problem:
     fix: Edit | None = None
     # If not, the program works, but not as it was meant to.
     is_fatal: bool = True
+    # It works until it restarts, and will then exit.
+    stops_next_start: bool = False
     # Something unknown that decides whether the fault is real. Empty if it is certain.
     depends_on: str = ""
     # Something could not be read at all.

@@ -1,6 +1,7 @@
 """Certificates that have expired, soon will, or cannot be used with their key."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from kuberemedy.areas.certificates.model import uses
@@ -124,21 +125,31 @@ def _of_the_pair(node: Holder, leaf: Leaf, now: datetime) -> Iterator[Fault]:
 
 def _self_signed(node: Holder, now: datetime) -> Iterator[Fault]:
     """The kubelet makes this once, and never again while the file is there."""
-    own = node.bundle(uses.KUBELET_SERVING)
-    if not own or uses.KUBELET_ROTATED_SERVING in node.facts.files:
+    path = uses.KUBELET_SERVING
+    stored, own = node.facts.files.get(path), node.bundle(path)
+    if stored is None or uses.KUBELET_ROTATED_SERVING in node.facts.files:
         return
-    if x509.is_expired(own[0], now):
-        is_its_own = "-ca@" in own[0].issuer.rfc4514_string()
-        yield Fault(
+    if not own or stored.key in ("missing", "differs"):
+        # A kubelet that runs has read the pair already, or uses another.
+        if node.facts.started.get("kubelet"):
+            return
+        id, state = "key-mismatch" if own else "missing", "is empty, or does not match its key"
+        fault = Fault(f"certificates.{id}", path, f"{path} {state}, so the kubelet exits.", [], "")
+    elif x509.is_expired(own[0], now):
+        fault = Fault(
             "certificates.expired",
-            uses.KUBELET_SERVING,
+            path,
             "The kubelet's serving certificate has expired, so clients that verify it will fail.",
-            [f"{uses.KUBELET_SERVING}: valid until {x509.expiry(own[0])}"],
-            "Move it and its key away, and restart the kubelet."
-            if is_its_own
-            else by_hand.of_leaves([Leaf("", uses.OTHER, node.facts.files[uses.KUBELET_SERVING])]),
+            [f"{path}: valid until {x509.expiry(own[0])}"],
+            "",
             is_error=False,
-            restart=["kubelet"] if is_its_own else [],
-            remove=[uses.KUBELET_SERVING, uses.KUBELET_SERVING.replace(".crt", ".key")],
             risk="The API server does not verify it by default, and this restarts the kubelet",
         )
+    else:
+        return
+    if own and "-ca@" not in own[0].issuer.rfc4514_string():
+        yield replace(fault, remedy=by_hand.of_leaves([Leaf("", uses.OTHER, stored)]))
+    else:
+        remedy = "Move it and its key away, and restart the kubelet, which makes a new pair."
+        pair = [path, path.replace(".crt", ".key")]
+        yield replace(fault, remedy=remedy, restart=["kubelet"], remove=pair)

@@ -95,7 +95,7 @@ class Planner:
         renewal = _step(
             id=name,
             host=node.host,
-            summary=_summary(leaves, restart, "Renew" if signer is node else "Install the new"),
+            summary=_summary(leaves, faults, restart, is_remote=signer is not node),
             mends=[each.key for each in faults],
             change={
                 "action": "renew",
@@ -237,11 +237,14 @@ def _in_phases(renewal: Step, signer: Holder, leaves: Sequence[Leaf]) -> list[St
     return [request, signing, installing]
 
 
-def _summary(leaves: Sequence[Leaf], restart: Sequence[str], verb: str) -> str:
+def _summary(
+    leaves: Sequence[Leaf], faults: Sequence[Fault], restart: Sequence[str], *, is_remote: bool
+) -> str:
     names = [leaf.name for leaf in leaves]
     what = listed(names) if len(names) < 4 else count(len(names), "certificate")
-    restarts = f"restart {listed(restart)}" if restart else ""
-    sentence = ", and ".join(filter(None, [f"{verb} {what}" if names else "", restarts]))
+    parts = [f"{'install the new' if is_remote else 'renew'} {what}"] if names else []
+    parts += [f"set {each.remove[0]} aside" for each in faults if each.remove]
+    sentence = ", and ".join([*parts, f"restart {listed(restart)}"] if restart else parts)
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 

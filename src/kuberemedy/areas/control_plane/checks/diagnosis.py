@@ -1,6 +1,7 @@
 """All that is wrong with one component."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from kuberemedy.kube.staticpod.manifest import ManifestError
 from kuberemedy.kube.staticpod.problems import Problem
 
 MISSING = "control-plane.manifest-missing"
+_REFUSAL = r'manifest file" err="(.*)" path='
 
 
 def diagnose(
@@ -89,6 +91,10 @@ def _not_running(own: Component) -> Iterator[Problem]:
     running = own.process.arguments if own.process else None
     changed = own.facts.changed.get(own.effective_file, 0)
     has_tried = any(pod.last_logged > changed for pod in own.pods)
+    if not has_tried and (refusal := re.search(_REFUSAL, own.facts.kubelet_says)):
+        error = ManifestError(own.file, None, refusal[1].replace('\\"', '"'))
+        yield _named(own, static_pod.invalid("control-plane.manifest-invalid", error))
+        return
     if own.is_up or not (own.process or has_tried):
         ignored = list(
             static_pod.not_in_effect("control-plane.manifest-not-in-effect", own, running)
@@ -105,6 +111,6 @@ def _not_running(own: Component) -> Iterator[Problem]:
             "control-plane.not-working",
             own.name,
             f"{own.name} does not work, so {own.effect}: {reason.rstrip('.')}.",
-            logged(own.facts.log),
+            [*filter(None, [own.facts.kubelet_says]), *logged(own.facts.log)],
             f"Read /var/log/pods/kube-system_{own.name}-* on the node.",
         )

@@ -43,7 +43,21 @@ def check(own: Component) -> Iterator[Problem]:
             yield from () if own.is_settled else _outside(own, flag)
         elif on_host := own.on_host(flag.value):
             yield from _mounted(own, flag, on_host)
+    yield from _audit_log(own)
     yield from () if own.is_up else _volumes(own, {each.host_path for each in misplaced})
+
+
+def _audit_log(own: Component) -> Iterator[Problem]:
+    path = own.flags.get("audit-log-path", "")
+    if own.container and path.startswith("/") and own.container.mount_of(path) is None:
+        yield Problem(
+            "control-plane.audit-log-lost",
+            own.subject("--audit-log-path"),
+            f"No volume holds {path}, so the audit log will be lost whenever {own.name} restarts.",
+            [own.file],
+            f"Mount a folder of the node at {posixpath.dirname(path)}, and not read-only.",
+            is_fatal=False,
+        )
 
 
 def _misplaced_mounts(own: Component) -> Iterator[Mount]:

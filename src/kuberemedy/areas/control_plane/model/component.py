@@ -117,7 +117,8 @@ class Component(Instance):
             else "so it will exit at its next start"
         )
         summary = f"{self.name} {cause}, {effect}."
-        return Problem(id, self.subject(about), summary, evidence, remedy, fix, self.is_doomed)
+        problem = Problem(id, self.subject(about), summary, evidence, remedy, fix)
+        return replace(problem, is_fatal=self.is_doomed, stops_next_start=True)
 
     def subject(self, about: str) -> str:
         return f"{self.name}/{about}"

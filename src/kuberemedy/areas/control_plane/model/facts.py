@@ -34,6 +34,8 @@ class ComponentFacts(PodFacts):
     # These two are only of a component that is down.
     log: list[str] = field(default_factory=list)
     exit_reason: str = ""
+    # Where it has no process: why the kubelet starts none, from the kubelet's log.
+    kubelet_says: str = ""
     # By path on the host: `file`, `empty`, `folder`, `other` or `absent`.
     files: dict[str, str] = field(default_factory=dict)
     # For each path that is absent, the names in its folder.

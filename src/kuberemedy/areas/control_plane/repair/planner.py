@@ -35,8 +35,10 @@ class Planner:
         steps: list[Step] = []
         unfixed: list[Unfixed] = []
         for own in sorted(problems, key=lambda c: (not c.is_doomed, KINDS.index(type(c)))):
-            errors = [each for each in problems[own] if each.is_error]
-            due = [each for each in errors if each.fix is not None or each.id == MISSING]
+            is_restarted = any(each.is_error and _has_repair(each) for each in problems[own])
+            errors = [each for each in problems[own] if each.is_error or each.stops_next_start]
+            errors.sort(key=lambda each: not each.is_error)
+            due = list(filter(_has_repair, errors)) if is_restarted else []
             try:
                 if due:
                     steps.append(self._step(own, due, [e for e in errors if e not in due], steps))
@@ -144,6 +146,10 @@ class Planner:
         step = self._common(back, back, [problem.key], [Risk(problem.key, reason)], summary)
         more: dict[str, object] = {"action": "return", "needs_one_of": None, "https_probes": []}
         return replace(step, change=step.change | more, diff=[*diff, f"+ {back.file}"])
+
+
+def _has_repair(problem: Problem) -> bool:
+    return problem.fix is not None or problem.id == MISSING
 
 
 def _probes(own: Component) -> list[str]:

@@ -94,7 +94,7 @@ def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Fac
         elif lines := facts.struggling.get(name):
             evidence = [*evidence, f"It runs on {host}, and its requests fail: {lines[-1]}"]
             remedy = (
-                "That API server answers now, so it may have just restarted. Look again shortly."
+                "The API server may have just restarted. Look again in a minute."
                 if _has_come_back(facts, lines[-1])
                 else "Check the server and the user in /etc/kubernetes/"
                 f"{name.removeprefix('kube-')}.conf on {host}. After a change, restart {name}."
@@ -111,9 +111,11 @@ def _no_leader(name: str, why: str, evidence: list[str], nodes: Mapping[str, Fac
 
 
 def _has_come_back(facts: Facts, failure: str) -> bool:
-    working = (each for each in (facts.api_server, facts.kubelets_server) if each and each.status)
-    is_about_the_login = re.search("Unauthorized|x509", failure)
-    return not is_about_the_login and any(each.address in failure for each in working)
+    """Just after its start, an API server refuses connections, and then forbids every request."""
+    if re.search("Unauthorized|x509", failure):
+        return False
+    known = [each.address for each in (facts.api_server, facts.kubelets_server) if each]
+    return "https://" not in failure or any(address in failure for address in known)
 
 
 def not_writing(leases: Sequence[Object], now: float) -> Iterator[Finding]:

@@ -79,8 +79,8 @@ def _unusable(node: Machine, refusal: Refusal) -> Fault:
     else:
         cause, subject = f"The kubelet refuses {file} ({detail})", file
         remedy = (
-            "Correct the file. While the API server works, `kubeadm upgrade node phase"
-            " kubelet-config` writes the cluster's version of it."
+            "Correct the file, or copy it from a node like this one. The cluster's version of it is"
+            " in the ConfigMap kube-system/kubelet-config."
         )
     if typos := fields.typos(refusal, node.facts):
         changes = listed(f"{place.text} as {meant}" for place, meant in typos.items())
@@ -106,7 +106,9 @@ def _files(node: Machine) -> Iterator[Fault]:
     for name in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile"):
         if not exists.get(path := kubelet.setting(name), True):
             remedy, repair = f"Put the file back, or correct {name}.", None
-            if name == "clientCAFile" and exists.get(_USUAL_CA):
+            if path == _USUAL_CA:
+                remedy = f"Copy {path} from a control-plane node, and restart the kubelet."
+            elif name == "clientCAFile" and exists.get(_USUAL_CA):
                 risk = f"The kubelet will accept the clients that {_USUAL_CA} has signed"
                 risk = "" if closest(path, [_USUAL_CA]) else risk
                 remedy = f"Put the file back, or set {name} to {_USUAL_CA}."

@@ -53,6 +53,8 @@ class Kubelet:
     ignored: list[Place] = field(default_factory=list)
     known: Vocabulary = field(default_factory=Vocabulary)
     flags: list[str] = field(default_factory=list)
+    # The API servers in its kubeconfig.
+    servers: list[Place] = field(default_factory=list)
 
     def setting(self, name: str, default: str = "") -> str:
         return self.settings[name].text if name in self.settings else default
