@@ -22,6 +22,7 @@ ExecStart=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \\
 """.format(_KUBEADM_FLAGS)
 # The settings that are read, each with the flag that overrides it.
 _SETTINGS = {
+    "address": "address",
     "cgroupDriver": "cgroup-driver",
     "clientCAFile": "client-ca-file",
     "containerRuntimeEndpoint": "container-runtime-endpoint",

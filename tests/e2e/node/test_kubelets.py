@@ -177,6 +177,7 @@ def test_a_cordoned_nodes_kubelet_needs_allow(operator):
         (CONFIG, "s/cgroupDriver: cgroupfs/cgroupDriver: systemd/", "cgroup-driver:cgroupDriver"),
         (CONFIG, "s|pki/ca.crt|ssl/ca.crt|", "file-missing:/etc/kubernetes/ssl/ca.crt"),
         (FLAGS, 's/="/="--hostname-override=oak /', "name-mismatch:oak"),
+        (CONFIG, "$ a address: 127.0.0.1", "loopback-only:address"),
         (KUBECONFIG, "s/:6443/:6553/", "server-address:https://10.22.76.11:6553"),
     ],
 )

@@ -227,7 +227,19 @@ def _is_loopback(servers: list[str]) -> bool:
 
 def _address(node: Machine) -> Iterator[Fault]:
     own = set(map(ipaddress.ip_address, node.facts.addresses))
-    for text in node.kubelet.setting("nodeIP").split(","):
+    kubelet = node.kubelet
+    if kubelet.kubeconfig and _is_loopback([bound := kubelet.setting("address")]):
+        risk = "The kubelet will listen on every address, and someone may have closed it on purpose"
+        yield Fault(
+            "node.loopback-only",
+            "address",
+            f"The kubelet listens only on {bound}, so kubectl logs and exec fail for this node.",
+            kubelet.source("address"),
+            "Set address to 0.0.0.0, or to the node's own, and restart the kubelet.",
+            editing("set address to 0.0.0.0", kubelet.set("address", "0.0.0.0"), risk=risk),
+            is_error=node.has_read("address"),
+        )
+    for text in kubelet.setting("nodeIP").split(","):
         with suppress(ValueError):
             address = ipaddress.ip_address(text)
             if not (address in own or address.is_unspecified):
@@ -236,6 +248,6 @@ def _address(node: Machine) -> Iterator[Fault]:
                     text,
                     f"The kubelet's --node-ip is {text}, which the node does not have, so the API"
                     " server cannot reach this kubelet.",
-                    [str(node.kubelet.settings["nodeIP"])],
+                    [str(kubelet.settings["nodeIP"])],
                     "Give the node that address again, or correct --node-ip.",
                 )
