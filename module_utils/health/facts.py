@@ -26,7 +26,7 @@ _ENDPOINT = re.compile(
     r"""(?m)^[^#\n]*(?:container-runtime-endpoint[= ]|containerRuntimeEndpoint"?:\s*)"""
     r"""["']?(?:unix://)?(/[^\s"',\\]+)"""
 )
-_SERVER = re.compile(r"""(?m)^[\s-]*"?server"?:\s*["']?(https://[^\s"'@]+)["',\s]*$""")
+_SERVER = re.compile(r"""(?m)^[\s-]*"?server"?:\s*["']?(https?://[^\s"'@]+)["',\s]*$""")
 _API_SERVER_CERTIFICATES = (
     "/etc/kubernetes/pki/apiserver.crt",
     "/etc/kubernetes/ssl/apiserver.crt",
@@ -91,10 +91,18 @@ def _kubelets_server(kubeconfig: str) -> Optional[Facts]:
     is_proxied = "https_proxy=" in read("/proc/{}/environ".format(kubelet.pid())).lower()
     if not address or is_proxied or "proxy-url" in read(kubeconfig):
         return None
+    if address.startswith("http:") and not address.endswith(":8080"):
+        return {"address": address, "kubeconfig": kubeconfig, "problem": "it must be https"}
     facts: Facts = imported("kube.api_attempt").attempt(address, kubeconfig)
-    if facts.get("user") and facts["user"] != "system:node:" + kubelet.node_name().lower():
+    name = facts.get("user", "").rpartition(":")[2]
+    if name and name != kubelet.node_name().lower():
         # A cloud provider may name the Node otherwise, so only a refusal shows that they differ.
         facts["refusal"] = logs.matching(logs.of_unit("kubelet"), logs.WRONG_NODE_NAME)
+    if name and not facts.get("refusal") and kubelet.pid():
+        server = imported("kube.api_relay").Server(kubeconfig)
+        facts["lease_problem"] = imported("host.lease").why_not_renewed(server, name)
+        if facts["lease_problem"]:
+            facts["log"] = logs.last_lines(logs.of_unit("kubelet"))
     return facts
 
 

@@ -1,6 +1,5 @@
 """Verifies a kubelet after a change: it stays up, it renews its Lease, and its pods start."""
 
-import calendar
 import os
 import re
 import time
@@ -10,13 +9,12 @@ from typing import Any, Dict, List, Optional, Set
 from ..agent.system import NodeError, own_process, process_ids, wait_for
 from ..kube import api_attempt, api_reading, api_relay, own_api_server
 from ..staticpod import kubelet, manifest_files
-from . import logs, sockets
+from . import lease, logs, sockets
 
 _START_SECONDS, _STEADY_SECONDS = 60, 4
 # A kubelet renews its Lease every 10 s, and backs off for up to 7 s after a failure.
 _LEASE_SECONDS = 45
 _POD_SECONDS = 20
-_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
 # The network plugin's faults are not the kubelet's.
 _NO_SANDBOX = r"(?:CreatePodSandbox|RunPodSandbox|GeneratePodSandboxConfig)(?!.*network)"
 
@@ -75,17 +73,15 @@ class Watch:
             time.sleep(0.5)
 
     def _wait_for_lease(self, server: api_relay.Server) -> str:
-        path = _LEASE + kubelet.node_name().lower()
+        node = kubelet.node_name()
 
         def is_renewed() -> bool:
-            stamp = _get(server, path).get("spec", {}).get("renewTime", "1970-01-01T00:00:00")
-            renewed = calendar.timegm(time.strptime(stamp[:19], "%Y-%m-%dT%H:%M:%S"))
-            return renewed > self._since
+            return (lease.renewed(lease.read(server, node)) or 0) > self._since
 
-        if _get(server, path).get("code") == 403:
+        if lease.read(server, node).status == 403:
             if wait_for(lambda: logs.matching(self._log(), logs.WRONG_NODE_NAME), _STEADY_SECONDS):
                 raise NodeError("the kubelet's node name is not the one in its certificate")
-            return left_to_diagnosis("the kubelet may not read " + path)
+            return left_to_diagnosis("the kubelet may not read its Lease")
         if not wait_for(is_renewed, _LEASE_SECONDS):
             last = "".join(logs.last_lines(self._log())[:1])
             raise NodeError("the kubelet did not renew its Lease: {}".format(last))

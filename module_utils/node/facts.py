@@ -49,7 +49,7 @@ def _kubelet(setup: Setup) -> Facts:
         is_json=read(setup.flag("config")).lstrip().startswith("{"),
         kubeconfig=kubeconfig if os.path.exists(kubeconfig) else "",
         settings=setup.settings(),
-        servers=places.find(r"^\s*server: *(https://[^\s@]+)\s*$", [kubeconfig]),
+        servers=places.find(r"^\s*server: *(https?://[^\s@]+)\s*$", [kubeconfig]),
         started=started_at(kubelet.pid()),
         name=(setup.flag("hostname-override") or os.uname().nodename).lower(),
     )

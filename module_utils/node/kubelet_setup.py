@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 from ..agent.system import NodeError, output_of, which
 from ..host import refusals, services
@@ -41,7 +41,7 @@ _KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
 # The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.
 _NEVER_START = ["--healthz-port=-1", "--kubeconfig=/dev/null/none", "--bootstrap-kubeconfig="]
 _OUR_PORT = re.compile(r"invalid configuration: [hH]ealthzPort .*?inclusive(, )?")
-_QUOTED = re.compile(r'"([\w./-]+)"')
+_NAMED = re.compile(r'(?<=")[\w./-]+(?=")|(?<= )--\w[\w-]+')
 _SECONDS = 10
 
 
@@ -92,9 +92,12 @@ class Setup:
             return _without_our_port(answers[-1])
 
         found = refusals.every(ask, self.arguments)
+        of_the_files = answers[-1]
         if any(each.get("name") in ("--healthz-port", "--bootstrap-kubeconfig") for each in found):
             raise NodeError("this kubelet cannot be asked without starting it")
-        ignored = re.findall(r'unknown field \\?"(?:\w+\.)*(\w+)\\?"', answers[-1])
+        if any(each.get("kind") == "gate" for each in found):
+            found += self._other_gates(ask, [each.get("name") for each in found])
+        ignored = re.findall(r'unknown field \\?"(?:\w+\.)*(\w+)\\?"', of_the_files)
         known = refusals.known(output_of([self.program, "--help"], _SECONDS)) if found else {}
         return {
             "refusals": [dict(each, places=self._places_of(each)) for each in found],
@@ -104,6 +107,14 @@ class Setup:
                 redaction.of_text(a.partition("=")[0]) for a in self.arguments if a[:1] == "-"
             ],
         }
+
+    def _other_gates(self, ask: Callable[[List[str]], str], named: List[Any]) -> List[Facts]:
+        """The kubelet names one gate of a file. Given as a flag, they can be left out in turn."""
+        written = places.find(r"^\s+([A-Z]\w+: *(?:true|false))\s*$", self.config_files)
+        pairs = (re.split(": *", each["text"]) for each in written)
+        gates = ",".join(name + "=" + value for name, value in pairs if name not in named)
+        found = refusals.every(ask, ["--feature-gates=" + gates]) if gates else []
+        return [each for each in found if each.get("kind") == "gate"]
 
     def version(self) -> str:
         said = output_of([self.program, "--version"], _SECONDS) if which(self.program) else ""
@@ -119,7 +130,7 @@ class Setup:
         if field:
             key = r"[A-Z]\w+" if field[1] == "featureGates" else field[1]
             return places.find(r"^\s*{}: +(\S+)\s*$".format(key), self.config_files)
-        files, words = [*self.config_files, *self.flag_files], _QUOTED.findall(refusal["message"])
+        files, words = [*self.config_files, *self.flag_files], _NAMED.findall(refusal["message"])
         return [place for word in sorted(set(words)) for place in places.of_word(word, files)]
 
     def _field(self, name: str) -> Facts:

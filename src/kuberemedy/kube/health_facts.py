@@ -30,6 +30,8 @@ class ApiServer(Attempt):
     # For a kubelet's: who it is to the server, and a line of its log if it asks as another Node.
     user: str = ""
     refusal: str = ""
+    # Why the kubelet does not renew its Lease, though its login works.
+    lease_problem: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

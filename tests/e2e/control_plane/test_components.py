@@ -286,6 +286,17 @@ def test_a_controller_manager_that_exits_once_it_leads_is_not_called_fixed(opera
 
 
 @full
+def test_a_kubelet_that_the_api_server_forbids_is_an_error(operator, node):
+    break_with(node, API, change=("Node,RBAC", "RBAC"))
+
+    def silent():
+        return [each for each in operator.findings() if each["id"] == "health.kubelet-silent"]
+
+    wait_for(silent, 90)
+    assert "--authorization-mode" in silent()[0]["remedy"]
+
+
+@full
 def test_a_port_that_is_taken(operator, node):
     node.run("systemctl stop kubelet")
     pods.kill(node, SCHEDULER)

@@ -152,6 +152,15 @@ def test_an_emptied_serving_certificate_is_made_again(operator):
 
 
 @full
+def test_several_gates_in_the_configuration_are_fixed_together(operator):
+    worker = operator.lab["worker-b"]
+    edit(worker, CONFIG, "s|^featureGates:|&\\n  CSIMigration: true\\n  KubeletPSl: false|")
+    operator.fix()
+    fixed = files(worker)[CONFIG]
+    assert ("KubeletPSI: false" in fixed, "CSIMigration" in fixed) == (True, False)
+
+
+@full
 def test_a_frozen_kubelet_is_restarted(operator):
     worker = operator.lab["worker-b"]
     worker.run(f"kill -STOP {pods.pids(worker, 'kubelet').pop()}")
@@ -178,6 +187,7 @@ def test_a_cordoned_nodes_kubelet_needs_allow(operator):
         (CONFIG, "s|pki/ca.crt|ssl/ca.crt|", "file-missing:/etc/kubernetes/ssl/ca.crt"),
         (FLAGS, 's/="/="--hostname-override=oak /', "name-mismatch:oak"),
         (CONFIG, "$ a address: 127.0.0.1", "loopback-only:address"),
+        (KUBECONFIG, "s/https:/http:/", "server-address:http://10.22.76.11:6443"),
         (KUBECONFIG, "s/:6443/:6553/", "server-address:https://10.22.76.11:6553"),
     ],
 )

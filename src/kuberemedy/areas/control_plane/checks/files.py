@@ -29,7 +29,7 @@ def inputs(arguments: list[str]) -> Iterator[flags.Flag]:
 
 def check(own: Component) -> Iterator[Problem]:
     assert own.container is not None
-    misplaced = list(_misplaced_mounts(own))
+    misplaced, seen = list(_misplaced_mounts(own)), set[str]()
     yield from (_wrong_volume(own, each) for each in misplaced)
     for flag in inputs(own.arguments):
         if own.container.mount_of(flag.value) in misplaced:
@@ -42,7 +42,9 @@ def check(own: Component) -> Iterator[Problem]:
             # The image may hold it, if the program has started with it.
             yield from () if own.is_settled else _outside(own, flag)
         elif on_host := own.on_host(flag.value):
-            yield from _mounted(own, flag, on_host)
+            # Several flags may name one file. Each needs its own edit, but not its own finding.
+            yield from (p for p in _mounted(own, flag, on_host) if p.fix or on_host not in seen)
+            seen.add(on_host)
     yield from _audit_log(own)
     yield from () if own.is_up else _volumes(own, {each.host_path for each in misplaced})
 
@@ -120,6 +122,11 @@ def _mounted(own: Component, flag: flags.Flag, on_host: str) -> Iterator[Problem
         remedy = (
             "Put the file back. A volume of type ...OrCreate makes this where a file is missing."
         )
+        if flag.name.endswith("kubeconfig"):
+            remedy = (
+                f"Restore it. Or remove it, run `kubeadm init phase kubeconfig"
+                f" {own.name.removeprefix('kube-')}`, and restart the kubelet."
+            )
         yield _missing(own, flag, f"finds {what} at {on_host} from --{flag.name}", remedy, None)
 
 

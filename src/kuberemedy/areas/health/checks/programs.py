@@ -20,6 +20,20 @@ def of_the_kubelet(host: str, facts: Facts) -> Iterator[Finding]:
             remedy="On the node, `journalctl -u kubelet` shows why. Fix the cause, and run"
             " `systemctl restart kubelet`.",
         )
+    elif (used := facts.kubelets_server) and used.lease_problem:
+        remedy = "Read the kubelet's log. If it hangs, run `systemctl restart kubelet`."
+        if "forbids" in used.lease_problem:
+            remedy = "Check that the API server's --authorization-mode includes Node."
+        yield Finding(
+            id="health.kubelet-silent",
+            severity="error",
+            host=host,
+            subject="kubelet",
+            summary="The kubelet runs, but does not report to the API server, so the node is"
+            f" NotReady or soon will be: {used.lease_problem}.",
+            evidence=logged(used.log),
+            remedy=remedy,
+        )
     if facts.runtime and facts.runtime.problem:
         yield Finding(
             id="health.runtime-down",

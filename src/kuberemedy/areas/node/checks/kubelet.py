@@ -86,7 +86,8 @@ def _unusable(node: Machine, refusal: Refusal) -> Fault:
         changes = listed(f"{place.text} as {meant}" for place, meant in typos.items())
         edits = [edit for place, meant in typos.items() for edit in place.becomes(meant)]
         remedy, repair = f"Write {changes}.", editing(f"write {changes}", edits)
-    evidence = [*map(str, typos), message]
+    flags = [place for place in refusal.places if place.text.startswith("--")]
+    evidence = [*map(str, typos or flags), message]
     return _stopping(node, "node.kubelet-config", subject, cause, evidence, remedy, repair)
 
 

@@ -33,10 +33,13 @@ def _name(node: Machine, used: ApiServer) -> Iterator[Fault]:
     )
 
 
+def _host(address: str) -> str:
+    return address.partition("//")[2].rpartition(":")[0]
+
+
 def _port(node: Machine, used: ApiServer, working: Collection[str]) -> Iterator[Fault]:
-    """Another host may be a load balancer that is down, so only another port counts."""
-    host = used.address.rpartition(":")[0]
-    right = [each for each in working if each.rpartition(":")[0] == host]
+    """Another host may be a load balancer that is down, so only another port or scheme counts."""
+    right = [each for each in working if _host(each) == _host(used.address)]
     places = [each for each in node.kubelet.servers if each.text == used.address]
     if len(right) == len(places) == 1:
         risk = f"{used.address} may be a load balancer that is down"
