@@ -32,7 +32,7 @@ class Examination:
     # The nodes whose facts describe other nodes too. A change to those makes the facts stale.
     witnesses: list[str] = field(default_factory=list)
     # The host and ID:SUBJECT of each finding of an earlier area that one of these says better.
-    replaces: list[tuple[str, str]] = field(default_factory=list)
+    replaces: list[tuple[str | None, str]] = field(default_factory=list)
 
 
 class Executor(Protocol):

@@ -16,7 +16,7 @@ from kuberemedy.core.probes import NodeProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.traffic import Connection, Shared
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import kinds
+from kuberemedy.kube import kinds, pod_roles
 
 # By one of our ids, the errors of other areas on the same node that say the same.
 _SAID_BY = {
@@ -49,6 +49,10 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     faults, excused = _faults(results, shared, now)
     said = {(each.host, each.id) for each in shared.errors}
     faults = [f for f in faults if said.isdisjoint((f.host, i) for i in _SAID_BY.get(f.id, ()))]
+    workloads = (w.object for role, w in pod_roles.of(cluster.objects) if role == pod_roles.DNS)
+    of_dns_pods = [f"health.system-pod-down:{each.kind}/{each.key}" for each in workloads]
+    if any(each.key in of_dns_pods for each in shared.errors):
+        faults = [each for each in faults if each.host or each.id != "network.dns-down"]
     result.findings += (each.shown for each in faults)
     for host, answer in results.answers.items():
         if answer.error:
@@ -60,7 +64,8 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     steps = list(planner.steps(cluster, faults, hidden, selected))
     for fault in (each for each in faults if each.id == services.LOOP):
         steps += planner.of_a_loop(cluster, fault)
-        result.replaces.append((fault.host or "", "node.resolv-conf:resolvConf"))
+        result.replaces.append((fault.host, "node.resolv-conf:resolvConf"))
+        result.replaces += ((None, key) for key in of_dns_pods)
     kind, seconds = planner.DNS_KIND, planner.DNS_SECONDS
     result.steps += resuming.first(steps, snapshot.nodes, "network", kind, seconds)
     _account(snapshot, results, faults, excused, result)

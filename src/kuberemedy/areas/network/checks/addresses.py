@@ -191,7 +191,7 @@ def _overlaps(results: Results) -> Iterator[Fault]:
                     for r in results.failed
                     if is_in(r.destination, [common]) or is_in(r.pod, [common])
                 ]
-                failed = [each for each in failed if each.name not in BETWEEN_NODES]
+                failed = [r for r in failed if r.name not in (*BETWEEN_NODES, "service-backend")]
                 is_hit = failed or (name == "pod range" and any(is_in(p, [common]) for p in used))
                 yield Fault(
                     "network.ranges-overlap",

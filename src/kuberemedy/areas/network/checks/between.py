@@ -179,6 +179,8 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
     # These distributions reach the kubelet through a tunnel that it opens itself.
     is_spare = first.name == "kubelet" and hosts[first.sender].runs("k3s", "rke2")
     effect = "metrics-server fails" if is_spare else _EFFECTS.get(first.name, _PODS_CUT_OFF)
+    if all(each.name == "pod-to-pod" and not each.pod for each in failed):
+        effect = f"programs on {first.sender} cannot reach pods, such as webhooks"
     return Fault(
         "network.dropped",
         subject,

@@ -99,7 +99,7 @@ def _saved_as(host: Host, device: str, name: str) -> str:
 
 
 def _bridge(host: Host, family: int, own: Sequence[Result]) -> Iterator[Fault]:
-    if not (paths.ignores_bridge(host, family) and host.has_service_rules):
+    if not (paths.ignores_bridge(host, family) and family in host.service_families):
         return
     name = f"net/bridge/bridge-nf-call-{'iptables' if family == 4 else 'ip6tables'}"
     was, bridges = host.facts.sysctls.get(name), {pod.seen.device for pod in host.pods}

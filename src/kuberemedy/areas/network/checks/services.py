@@ -22,7 +22,7 @@ _START_SECONDS = 30
 def has_proxy(cluster: Cluster) -> bool:
     """Whether anything shows that Services are meant to work."""
     programs = ("kube-proxy", "k3s", "cilium")
-    is_seen = any(h.runs(*programs) or h.has_service_rules for h in cluster.hosts.values())
+    is_seen = any(h.runs(*programs) or h.service_families for h in cluster.hosts.values())
     return bool(is_seen or cluster.dns_service or _proxy_pods(cluster))
 
 
@@ -52,7 +52,7 @@ def proxies(results: Results, now: float) -> Iterator[Fault]:
             summary = f"kube-proxy does not run here, so {effect}."
             remedy = f"Read why with {where}, and check that its DaemonSet covers this node."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
-        elif lost and not host.has_service_rules and not host.runs("cilium"):
+        elif lost and not host.service_families and not host.runs("cilium"):
             summary = f"The node has no rules from kube-proxy, so {effect}."
             remedy = f"Read {where}, and restart it. It must reach the API server."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
@@ -80,7 +80,10 @@ def dns(results: Results, now: float) -> Iterator[Fault]:
     loops = list(grouping.by(looping(cluster), lambda pair: pair[0]))
     yield from (_loop(same[0][0], [pod for _, pod in same]) for same in loops)
     is_starting = bool(pods) and all(_age(pod, now) < _START_SECONDS for pod in pods)
-    if not (ready or loops or is_starting):
+    # With no EndpointSlice at all, no controller has looked at the Service.
+    named = {"kubernetes.io/service-name": name}
+    is_watched = cluster.objects.labelled(kinds.ENDPOINT_SLICE, "kube-system", named)
+    if is_watched and not (ready or loops or is_starting):
         yield Fault(
             "network.dns-down",
             name,

@@ -26,16 +26,6 @@ _OF_A_POD = (
     *kinds.under("spec", "hostNetwork nodeName runtimeClassName containers.ports"),
     *kinds.under("status", "conditions phase podIP podIPs"),
 )
-PLUGIN_POLICIES = tuple(
-    Kind(kind, f"{kind.lower()[:-1]}ies", group, namespaced, fields=("kind",))
-    for kind, group, namespaced in (
-        ("CiliumNetworkPolicy", "cilium.io", True),
-        ("CiliumClusterwideNetworkPolicy", "cilium.io", False),
-        ("NetworkPolicy", "crd.projectcalico.org", True),
-        ("GlobalNetworkPolicy", "crd.projectcalico.org", False),
-        ("AdminNetworkPolicy", "policy.networking.k8s.io", False),
-    )
-)
 KINDS = (
     replace(kinds.NODE, fields=("spec.podCIDR", "spec.podCIDRs", "status.addresses")),
     replace(kinds.POD, fields=_OF_A_POD),
@@ -43,7 +33,7 @@ KINDS = (
     replace(kinds.NAMESPACE, fields=("kind",)),
     kinds.ENDPOINT_SLICE,
     kinds.NETWORK_POLICY,
-    *PLUGIN_POLICIES,
+    *kinds.PLUGIN_POLICIES,
 )
 NODE_VARIABLES = ("kuberemedy_node_address", "ip", "ansible_host")
 

@@ -77,6 +77,7 @@ class ApiEndpoint:
 
 @dataclass(frozen=True)
 class Dump:
+    family: int
     text: str
 
 

@@ -33,6 +33,10 @@ class Link(NamedTuple):
     def is_tunnel(self) -> bool:
         return self.kind in _TUNNELS
 
+    @property
+    def mtu(self) -> int:
+        return int(found[1]) if (found := re.search(r" mtu (\d+)", self.text)) else 0
+
     def option(self, name: str) -> str:
         return "".join(re.findall(rf" {name} (\S+)", self.details)[:1])
 
@@ -152,10 +156,13 @@ class Host:
         return [own[n] for own in self.wiring.processes.values() for n in names if n in own]
 
     @cached_property
-    def has_service_rules(self) -> bool:
-        texts = [*(each.text for each in self.wiring.dumps), *self.wiring.nftables]
-        has_chains = any(re.search(r"-j KUBE-SVC-|service-\w{8}-", each) for each in texts)
-        return has_chains or " kube-ipvs0 " in self.wiring.addresses
+    def service_families(self) -> set[int]:
+        """Those in which kube-proxy has written rules for a Service, in any of its modes."""
+        found = {each.family for each in self.wiring.dumps if "-j KUBE-SVC-" in each.text}
+        tables = (each for each in self.wiring.nftables if re.search(r"service-\w{8}-", each))
+        found.update(6 if "ip6" in each[:300] else 4 for each in tables)
+        own = re.findall(r" kube-ipvs0 +inet(6?) .*scope global", self.wiring.addresses)
+        return found | {6 if each else 4 for each in own}
 
 
 def sysctl(family: int, device: str, setting: str) -> str:

@@ -165,7 +165,7 @@ def _of_the_overlay(cluster: Cluster, members: Sequence[Host], family: int) -> I
             receiver=receiver.name,
             destination=ends[receiver].text,
             port=receiver.facts.closed_port,
-            size=_ANY_SIZE,
+            size=receiver.link(ends[receiver].device).mtu,
             only_by=ends[sender].device,
         )
 

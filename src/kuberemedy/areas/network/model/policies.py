@@ -1,6 +1,6 @@
 """Whether someone may have meant a pod's packets to be dropped."""
 
-from kuberemedy.areas.network.model.cluster import PLUGIN_POLICIES, Cluster
+from kuberemedy.areas.network.model.cluster import Cluster
 from kuberemedy.areas.network.model.hosts import Pod
 from kuberemedy.kube import kinds, netpol, selectors
 from kuberemedy.kube.objects import mapping
@@ -24,14 +24,14 @@ def denial(cluster: Cluster, source: Pod | None, to: Pod | None, protocol: str, 
 def doubt(cluster: Cluster, *ends: Pod | None) -> str:
     """Why it is not known whether a policy drops it, if it is not."""
     pods = [pod for pod in ends if pod]
-    for kind in PLUGIN_POLICIES:
+    for kind in kinds.PLUGIN_POLICIES:
         spaces = {pod.object.namespace for pod in pods if pod.object}
         for policy in cluster.objects.of(kind):
             if not kind.namespaced or policy.namespace in spaces:
                 return f"{policy.kind} {policy.name} may deny it"
     if not pods:
         return ""
-    wanted = (kinds.NETWORK_POLICY, *PLUGIN_POLICIES)
+    wanted = (kinds.NETWORK_POLICY, *kinds.PLUGIN_POLICIES)
     if not (cluster.has(kinds.NETWORK_POLICY) and cluster.objects.has_all(*wanted)):
         return "a NetworkPolicy may deny it, and those could not be read"
     if cluster.objects.of(kinds.NETWORK_POLICY) and not all(pod.object for pod in pods):

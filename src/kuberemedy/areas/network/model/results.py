@@ -1,5 +1,6 @@
 """What the probes found, and which of their failures say something about the network."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -153,6 +154,10 @@ class Results:
             return "a pod ended meanwhile"
         if is_to_pod and not (theirs and result.destination in theirs.pods):
             return "a pod ended meanwhile" if theirs and not theirs.error else "a node is silent"
+        health = self.cluster.health.get(result.sender)
+        used = health.kubelets_server if health and result.name == "api-server" else None
+        if used and not used.problem and not re.search(r"//(127\.|localhost|\[::1)", used.address):
+            return "the kubelet's own request was answered"
         if result.kind == "listener" and result.detail == "refused" and result.name != "service":
             receiver = self.ends(result)[1]
             seen = [receiver.facts.listeners, theirs.listeners] if receiver and theirs else [{}]
