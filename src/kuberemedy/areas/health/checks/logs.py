@@ -230,8 +230,9 @@ _SIGNS = (
 def is_log(text: str) -> bool:
     if "[debug] " in text or "level=DEBUG" in text or pastes.is_plain_save(text):
         return False
-    is_ours = _IS_A_LOG.search(text) or _IS_KUBECTLS.search(text)
-    return bool(is_ours) and not manifests.kinds_in(text)
+    return not manifests.kinds_in(text) and bool(
+        _IS_A_LOG.search(text) or _IS_KUBECTLS.search(text)
+    )
 
 
 def redacted(text: str) -> str:
