@@ -14,7 +14,16 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, services, workloads
-from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, mappings, text
+from kuberemedy.kube.objects import (
+    Json,
+    Object,
+    Objects,
+    condition,
+    mapping,
+    mappings,
+    number,
+    text,
+)
 from kuberemedy.kube.shared import redaction
 from kuberemedy.kube.workloads import Workload
 
@@ -51,7 +60,7 @@ _BY_EVENT: dict[str, tuple[Topic, str]] = {
     "NetworkNotReady": ("network", "waits for the network plugin"),
 }
 _CALLED = re.compile(r'calling webhook "[^"]+".*?https://([\w-]+)\.([\w-]+)\.svc')
-_MESSAGE_LENGTH, _MOST_LOGS = 300, 2
+_MESSAGE_LENGTH, _MOST_LOGS, _LOOP = 300, 2, 3
 
 
 @dataclass(frozen=True)
@@ -118,7 +127,9 @@ def log_of(probe: ApiProbe, objects: Objects) -> list[str]:
 
 def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
     pods = pods_of(owner, objects)
-    for pod in pods:
+    # A workload's failed pods stay for days beside those that have replaced them.
+    current = [p for p in pods if owner.kind == "Job" or text(p.status, "phase") != "Failed"]
+    for pod in current or pods:
         if not is_ready(pod) and text(pod.status, "phase") != "Succeeded":
             yield from filter(None, [next(_of_pod(pod, objects), None)])
     # An event stays for an hour, so it counts only while there is no pod.
@@ -139,6 +150,8 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
     # What a node reported before it fell silent is out of date.
     if node and condition(node.status, "Ready").get("status") == "unknown":
         yield cause("node", f"is on the node {node.name}, which no longer reports")
+    if text(pod.body, "metadata", "deletionTimestamp"):
+        return
     if text(pod.status, "phase") == "Failed" and text(pod.status, "reason"):
         yield cause("evicted", f"was ended: {pod.status['reason']}", text(pod.status, "message"))
     for each in filter(_is_down, _statuses(pod)):
@@ -185,6 +198,9 @@ def _of_container(
     if reason.endswith("Error"):
         topic: Topic = "missing" if re.search("not found$|find key", message) else "crash"
         return topic, f"cannot start its container {name}", message or reason
+    # After a reboot, every container starts with one exit behind it.
+    if "running" in mapping(status, "state") and (number(status, "restartCount") or 0) < _LOOP:
+        return None
     ended = mapping(status, "state", "terminated") or mapping(status, "lastState", "terminated")
     if text(ended, "reason") == "OOMKilled":
         return "memory", f"runs out of memory in its container {name}", "OOMKilled"

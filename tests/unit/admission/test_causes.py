@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from kuberemedy.areas.admission import area
+from kuberemedy.core.snapshot import ClusterState, Snapshot
 from lab import admission_faults
 from lab.api_server import definition
 from tests.support.admission import policies
@@ -178,3 +180,14 @@ def test_an_entry_that_is_not_json_is_ignored_by_kyverno():
     assert "config-ignored" not in said(*made)
     made[1]["data"]["webhooks"] = "{namespaceSelector: {}}"
     assert "Kyverno ignores `webhooks`" in said(*made)
+
+
+def test_a_namespace_that_only_waits_for_the_next_retry_is_no_error():
+    failure = {"type": "NamespaceDeletionDiscoveryFailure", "status": "True", "message": "a/v1"}
+    namespace = thing("Namespace", "shop", status={"conditions": [failure]})
+    namespace["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    assert [each.severity for each in diagnosed("admission", namespace)] == ["error"]
+    served = {"apiservices.apiregistration.k8s.io": "v1"}
+    state = ClusterState(server="api", objects=[namespace], served=served)
+    (found,) = area.examine(Snapshot(taken="", cluster=state)).findings
+    assert (found.severity, "wait" in found.remedy) == ("warning", True)

@@ -2,6 +2,9 @@
 
 import pytest
 
+from kuberemedy.areas.ingress.checks import connections
+from kuberemedy.core.snapshot import DryRun
+from kuberemedy.kube.objects import Objects
 from lab.api_server import definition
 from tests.support.ingress.builders import SSH, World, ids
 from tests.support.kube.pods import NO_IMAGE, crashing, diagnosed, owned, pod
@@ -134,3 +137,20 @@ def test_a_gateway_is_open_only_if_its_controller_says_so():
     assert "cannot be used (Why)" in world.plan().errors[0].summary
     route["status"]["parents"][0].update(status("Accepted", "True"))
     assert ids(world.plan()) == []
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "may_be_http", "state"),
+    [
+        ("refused", "open", True, "broken"),
+        ("refused", "refused", True, "unknown"),
+        ("silent", "open", True, "unknown"),
+        ("unrouted", "open", True, "unknown"),
+        ("unrouted", "open", False, "broken"),
+    ],
+)
+def test_only_an_answer_that_a_working_port_cannot_give_is_a_fault(own, other, may_be_http, state):
+    probes = [connections.probe("192.0.2.1", port, "tcp") for port in (22, 443)]
+    answers = {p.key: DryRun(0, f"{a}: x") for p, a in zip(probes, (own, other), strict=True)}
+    (hop,) = connections.seen(probes, Objects(answers=answers), may_be_http=may_be_http)
+    assert (hop.state, bool(hop.id)) == (state, state == "broken")

@@ -116,3 +116,14 @@ def test_a_snapshot_keeps_no_output_that_explains_nothing():
     assert "plum" not in kept(event("Pod/a/b", "Other", "plum"), kinds.EVENT)
     assert "plum" not in kept(web({**crashing(message="plum"), "ready": True}), kinds.POD)
     assert "plum" in kept(web(crashing(message="plum")), kinds.POD)
+
+
+def test_a_rollout_a_reboot_and_an_old_failure_are_no_crash():
+    killed = {"state": {"terminated": {"exitCode": 143}}}
+    leaving = web(killed)
+    leaving["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    assert cause_of(leaving) is None
+    assert cause_of(web(killed, "Failed"), pod("shop/web-2", APP, CREATING, "Pending")) is None
+    again = {**crashing(255), "state": {"running": {}}, "restartCount": 1}
+    assert cause_of(web(again)).topic == "unready"
+    assert cause_of(web({**again, "restartCount": 5})).topic == "crash"

@@ -11,6 +11,7 @@ from kuberemedy.areas.admission.checks.webhooks import impact
 from kuberemedy.areas.admission.checks.webhooks.backends import is_old
 from kuberemedy.areas.admission.checks.webhooks.health import STUCK
 from kuberemedy.areas.admission.model import placement
+from kuberemedy.areas.admission.model.kinds import API_SERVICE
 from kuberemedy.core import grouping, wording
 from kuberemedy.core.findings import Finding, Severity
 from kuberemedy.core.probes import ApiProbe
@@ -19,6 +20,7 @@ from kuberemedy.kube.objects import Object, Objects, condition, mappings, text, 
 from kuberemedy.kube.shared import api_reading
 
 _KEEP = "Do not remove a finalizer: that skips the cleanup for which it is there."
+_RETRIES = "Every APIService is available now, so wait: the controller can take minutes to retry."
 _BUILT_IN = re.compile(r"([\w.-]+\.)?(kubernetes|k8s)\.io/.*|foregroundDeletion|orphan")
 # These words of a finalizer do not name its product.
 _PLAIN = {"finalizer", "finalizers", "cleanup", "controller", "operator", "resources", "example"}
@@ -37,7 +39,8 @@ def findings(objects: Objects, dead: Sequence[DeadApi], now: datetime) -> Iterat
         if holds and (is_late or any(is_firm for _, _, is_firm in holds)):
             holds.sort(key=lambda each: not each[2])
             # Which controller is missing is a guess, and the deletion may have only just begun.
-            severity: Severity = "error" if is_late or dead else "warning"
+            is_certain = is_late and [remedy for _, remedy, _ in holds] != [_RETRIES]
+            severity: Severity = "error" if is_certain or dead else "warning"
             yield finding(
                 STUCK,
                 severity,
@@ -57,7 +60,8 @@ def _holds(
         yield f"the APIService {names} is down", "Fix the APIService.", True
     elif failure := _message(namespace, "NamespaceDeletionDiscoveryFailure"):
         remedy = "`kubectl get apiservices` shows the API that is not available."
-        yield f"an API does not answer ({failure[:300]})", remedy, not objects.server
+        remedy = _RETRIES if API_SERVICE.resource in objects.served else remedy
+        yield f"an API did not answer ({failure[:300]})", remedy, not objects.server
     by_finalizer = grouping.index(_finalizers(namespace, objects))
     for finalizer, holders in by_finalizer.items():
         whose, remedy, is_firm = _controller(finalizer, objects)

@@ -82,7 +82,9 @@ class Path:
         return [*found, *self._limits(found)]
 
     def _as_seen(self, found: list[Hop]) -> list[Hop]:
-        seen = list(connections.seen(self.probes, self.controller.objects))
+        seen = list(
+            connections.seen(self.probes, self.controller.objects, may_be_http=not self.speaks)
+        )
         if seen and seen[0].state == "ok":
             # What the controller last reported may be out of date.
             found = [hop for hop in found if hop not in self.route.reported]
