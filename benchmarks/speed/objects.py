@@ -1,12 +1,17 @@
-"""The cluster's areas against a real API server, at two sizes, and the requests that it counted."""
+"""The cluster's areas: on large files, and against a real API server at two sizes."""
 
 import json
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
 
 from benchmarks.speed.measure import KUBEREMEDY, Row, Timing, median, timed
 from kuberemedy.kube.shared import api_reading
 from lab import Lab
 from lab.api_server import ApiServer, inside
+from lab.made_up import objects
 from lab.made_up.filled import Filled
 from lab.made_up.objects import SERVICES_A_RELEASE
 
@@ -15,6 +20,7 @@ _MOST_GROWTH = 12
 
 
 def rows(repeats: int) -> Iterator[Row]:
+    yield from of_files()
     timings, beyond_pages = {}, {}
     with Lab({"control-a": ["kube_control_plane"]}) as lab:
         api = ApiServer(lab)
@@ -44,6 +50,47 @@ def rows(repeats: int) -> Iterator[Row]:
         f"as for a tenth, {beyond_pages[_SMALL]}",
         beyond_pages[_LARGE] <= beyond_pages[_SMALL],
     )
+
+
+def of_files() -> Iterator[Row]:
+    """Each is run once."""
+    few, many = (_of_text(_hooks(count), f"{count} warnings") for count in (40, 400))
+    seconds, growth = few.cpu_seconds, many.cpu_seconds / few.cpu_seconds
+    yield Row("`diagnose` of 40 hook Jobs", f"{seconds:.1f} s of CPU", "under 3 s", seconds < 3)
+    yield Row("The same of 400", f"{growth:.1f} times", "at most 15", growth <= 15)
+    dump = _of_text(_dump(52_000_000), "app-0-gone, which does not exist", "--as-cluster")
+    yield Row(
+        "`diagnose` of 52 MB from `kubectl get -A -o yaml`",
+        f"{dump.cpu_seconds:.0f} s of CPU, {dump.megabytes:.0f} MB",
+        "under 30 s and 1 GB",
+        dump.cpu_seconds < 30 and dump.megabytes < 1000,
+    )
+
+
+def _of_text(content: str, expected: str, *options: str) -> Timing:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "all.yaml")).write_text(content)
+        command = [KUBEREMEDY, "diagnose", path, *options]
+        timing = timed(command, codes=(0, 1), env={"KUBEREMEDY_HOME": folder})
+    if expected not in timing.output:
+        raise RuntimeError(f"it did not say {expected}: {timing.output[-300:]}")
+    return timing
+
+
+def _hooks(count: int) -> str:
+    made = (objects.hooks("shop", f"app-{number}", "hook-succeeded") for number in range(count))
+    return yaml.safe_dump_all(each for pair in made for each in pair)
+
+
+def _dump(size: int) -> str:
+    """Copies of one release's objects, under other names, and without Helm's records."""
+    made = [each for each in objects.release(7778) if each["kind"] != "Secret"]
+    for each in made:
+        each["metadata"]["uid"] = f"{each['kind']}-{each['metadata']['name']}"
+    one = yaml.safe_dump(json.loads(json.dumps(made)))
+    items = "".join(one.replace("7778", f"{number:04}") for number in range(size // len(one)))
+    items += yaml.safe_dump(json.loads(json.dumps(list(objects.on_top(1)))))
+    return f"apiVersion: v1\nitems:\n{items}kind: List\n"
 
 
 def _diagnose(cluster: Filled, api: ApiServer) -> tuple[Timing, int]:

@@ -71,6 +71,7 @@ class Filled:
             )
             if resource in read
             and verb != "WATCH"
+            and (verb == "LIST" or resource not in ("apiservices", "events"))
             and (verb, resource) not in (("GET", "endpointslices"), ("PUT", "leases"))
         )
 

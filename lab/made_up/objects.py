@@ -61,10 +61,10 @@ def release(number: int) -> Iterator[Json]:
     yield from _pods(namespace, name)
     yield from (_slice(namespace, each, number, {"main": 8080}) for each in names)
     has_failed = number % _FAILED == 0
-    hooks = _hooks(namespace, name, "hook-succeeded" if has_failed else "before-hook-creation")
-    yield _record(namespace, name, "failed" if has_failed else "deployed", resources, hooks)
+    own = hooks(namespace, name, "hook-succeeded" if has_failed else "before-hook-creation")
+    yield _record(namespace, name, "failed" if has_failed else "deployed", resources, own)
     if has_failed:
-        yield {**hooks[-1], "spec": {**hooks[-1]["spec"], "suspend": True}}
+        yield {**own[-1], "spec": {**own[-1]["spec"], "suspend": True}}
 
 
 def on_top(releases: int) -> Iterator[Json]:
@@ -139,7 +139,7 @@ def _slice(namespace: str, service: str, number: int, ports: dict[str, int]) -> 
     )
 
 
-def _hooks(namespace: str, name: str, policy: str) -> list[Json]:
+def hooks(namespace: str, name: str, policy: str) -> list[Json]:
     def hook(kind: str, weight: int, policy: str, **rest: Any) -> Json:
         stated = {"": "pre-install,pre-upgrade", "-weight": weight, "-delete-policy": policy}
         annotations = {f"helm.sh/hook{key}": str(value) for key, value in stated.items()}
