@@ -72,6 +72,8 @@ class Filled:
             if resource in read
             and verb != "WATCH"
             and (verb == "LIST" or resource not in ("apiservices", "events"))
+            # The server lists these itself, for the first pod in a namespace.
+            and resource != "limitranges"
             and (verb, resource) not in (("GET", "endpointslices"), ("PUT", "leases"))
         )
 

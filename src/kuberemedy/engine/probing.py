@@ -37,9 +37,9 @@ def prepare(folder: RunFolder, reading: int, read: Callable[[], Snapshot]) -> li
     """Decides what each node is to try, and returns those nodes."""
     last, relay = folder.find(_PASS, _Pass), cluster.relay_of(folder)
     chosen = areas.every(folder.request.options.only)
-    if (last and last.reading == reading) or not any(
-        area.probes and (area.nodes or relay) for area in chosen
-    ):
+    # Without a node, this pass would only read the API server a second time.
+    is_due = folder.request.hosts and any(a.probes and (a.nodes or relay) for a in chosen)
+    if not is_due or (last and last.reading == reading):
         return []
     snapshot = read()
     probes = _asked_for(folder, snapshot)

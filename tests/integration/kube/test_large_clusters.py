@@ -2,6 +2,8 @@
 
 import pytest
 
+from kuberemedy.kube import kinds
+from kuberemedy.planning import areas
 from lab import Lab
 from lab.api_server import ApiServer, inside
 from lab.made_up.filled import Filled
@@ -24,6 +26,7 @@ def test_requests_grow_only_by_pages(cli):
         with inside(lab.controller):
             cluster.grow_to(5)
             few = requests_of_a_diagnosis()
+            assert few <= len(kinds.merged(k for area in areas.every() for k in area.kinds))
             cluster.grow_to(55)
             many = requests_of_a_diagnosis()
             assert many - few == cluster.further_pages() == 2

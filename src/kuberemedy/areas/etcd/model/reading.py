@@ -10,6 +10,7 @@ from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.core import storage
 from kuberemedy.core.snapshot import Document, Node
 from kuberemedy.inputs import inventory
+from kuberemedy.inputs.documents import is_kubectl_list
 from kuberemedy.kube.staticpod import pod_files
 from kuberemedy.kube.staticpod.manifest import ManifestError
 
@@ -35,6 +36,8 @@ class Found:
 
 
 def is_config_file(text: str) -> bool:
+    if is_kubectl_list(text):
+        return False
     return len(set(_CONFIG_KEY.findall(text))) > 1 and not pod_files.KIND.search(text)
 
 

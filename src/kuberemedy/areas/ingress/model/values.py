@@ -95,7 +95,7 @@ class Values:
 
 
 def recognises(content: str) -> bool:
-    return bool(_SIGN.search(content)) and not manifests.kinds_in(content)
+    return not manifests.kinds_in(content) and bool(_SIGN.search(content))
 
 
 def read(
