@@ -117,6 +117,26 @@ def test_a_bridge_is_filtered_again(operator, net):
 
 
 @full
+def test_br_netfilter_is_loaded(operator, net):
+    """An empty folder STANDS IN for a kernel without the module, and a script for modprobe."""
+    node, folder = net.lab["worker-b"], "/proc/sys/net/bridge"
+    load = f"umount {folder}; echo 1 > {folder}/bridge-nf-call-iptables"
+    node.run("rm -f /usr/sbin/modprobe /usr/bin/modprobe")
+    kubelets.write(
+        node, "/usr/sbin/modprobe", f"#!/bin/sh\n[ $1 = br_netfilter ] && {load}\n", "755"
+    )
+    unload = f"echo 0 > {folder}/bridge-nf-call-iptables; mount -t tmpfs none {folder}"
+    with broken(node, unload, f"umount {folder} || :; echo 1 | tee {folder}/bridge-nf-call-*"):
+        operator.sees("network.bridge-unfiltered:br_netfilter", "worker-b")
+        operator.fix()
+        assert net.resolves("worker-b")
+        assert node.run("tail -n 1 /etc/modules-load.d/kuberemedy.conf") == "br_netfilter\n"
+        operator.roll_back()
+        assert not net.resolves("worker-b")
+        node.run("[ ! -e /etc/modules-load.d/kuberemedy.conf ]")
+
+
+@full
 @pytest.mark.parametrize("fault", ["device", "arp", "reverse-path", "offload"])
 def test_another_setting_is_fixed_and_rolled_back(operator, net, fault):
     node, conf = net.lab["worker-c"], "net.ipv4.conf"
