@@ -24,7 +24,7 @@ class ResolverRepair(NodeRepair):
             if not wait_for(lambda: self._answers(pod), _START_SECONDS):  # noqa: B023
                 why = dns.last_words().get(pod, "its log gives no reason")
                 raise NodeError("the DNS pod {} does not answer: {}".format(pod, why))
-            verified["the DNS pod {} answers".format(pod)] = "and its log shows no loop"
+            verified["the DNS pod {} answers".format(pod)] = "for 4 s, and its log shows no loop"
         return verified
 
     def _answers(self, pod: str) -> bool:

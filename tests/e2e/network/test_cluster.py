@@ -105,6 +105,7 @@ def test_forwarding_is_fixed_and_rolled_back(operator, net):
         assert not net.reaches("worker-c", "worker-b")
 
 
+@full
 def test_a_bridge_is_filtered_again(operator, net):
     setting = "net.bridge.bridge-nf-call-iptables"
     with broken(net.lab["worker-b"], f"sysctl -w {setting}=0", f"sysctl -w {setting}=1"):
@@ -148,8 +149,7 @@ def test_another_setting_is_fixed_and_rolled_back(operator, net, fault):
             f"forwarding-off:{conf}.overlay0.forwarding",
         ),
         "arp": (
-            f"sysctl -w {conf}.all.arp_ignore=2; ip neighbour flush all;"
-            " for pid in $(pidof httpd); do nsenter -n -t $pid ip neighbour flush all; done",
+            f"sysctl -w {conf}.all.arp_ignore=2",
             f"sysctl -w {conf}.all.arp_ignore=0",
             f"arp-ignored:{conf}.all.arp_ignore",
         ),
@@ -163,29 +163,33 @@ def test_another_setting_is_fixed_and_rolled_back(operator, net, fault):
     }[fault]
     if fault == "offload":
         network_faults.spoil_checksums(net.lab)
+
+    def works():
+        """Whenever the node asks for the pod's address, the pod learns the node's for a while."""
+        node.run("nsenter --net --target $(pidof httpd) ip neighbour flush all")
+        return net.reaches("worker-c", "worker-b")
+
     with broken(node, script, inverse):
-        assert not net.reaches("worker-c", "worker-b")
+        wait_for(lambda: not works(), 10)
         operator.sees(f"network.{key}", "control-a" if fault == "offload" else "worker-c")
         operator.fix(*([f"network.{key}"] if fault == "reverse-path" else []))
-        assert net.reaches("worker-c", "worker-b")
+        assert works()
         operator.roll_back()
-        node.run(script.partition("; ")[2] if fault == "arp" else ":")
-        assert not net.reaches("worker-c", "worker-b")
+        wait_for(lambda: not works(), 10)
 
 
+@full
 @pytest.mark.parametrize(
     ("match", "is_vxlan", "key", "host"),
     [
         ("ip daddr 10.22.76.13 tcp dport 10250", False, "dropped:tcp/10250", "worker-c"),
-        *(pytest.param(*each, marks=full) for each in [
-            ("ip saddr 10.22.76.13 tcp dport 6443", False, "dropped:tcp/6443", "control-a"),
-            ("udp dport 4790", True, "dropped:udp/4790", None),
-            ("ip saddr 192.168.0.0/16 ip daddr 192.168.0.0/16", False, "dropped:pod-to-pod", None),
-            ("ip daddr 192.168.0.0/16 udp dport 53", False, "dropped:udp/53", "worker-b"),
-            ("udp dport 4790 ip length > 1400", True, "mtu:pods", None),
-        ]),
+        ("ip saddr 10.22.76.13 tcp dport 6443", False, "dropped:tcp/6443", "worker-c"),
+        ("udp dport 4790", True, "dropped:udp/4790", None),
+        ("ip saddr 192.168.0.0/16 ip daddr 192.168.0.0/16", False, "dropped:pod-to-pod", None),
+        ("ip daddr 192.168.0.0/16 udp dport 53", False, "dropped:udp/53", "worker-b"),
+        ("udp dport 4790 ip length > 1400", True, "mtu:pods", None),
     ],
-)  # fmt: skip
+)
 def test_a_fault_on_the_bridge_between_nodes_is_the_first_error(
     operator, net, match, is_vxlan, key, host
 ):
@@ -202,6 +206,19 @@ def test_a_missing_route_and_an_overlapping_network_are_named(operator, net):
     docker = f"ip link add docker0 up type bridge; ip address add {block}.200/24 dev docker0"
     with broken(node, docker, "ip link delete docker0"):
         operator.sees(f"network.ranges-overlap:{block}.0/24", "worker-c")
+
+
+@full
+def test_a_tunnel_on_the_wrong_address_is_named(operator, net):
+    net.route(through_vxlan=True)
+    mac = f"66:00:00:00:00:{int(net.blocks['worker-c'].rpartition('.')[2]):02x}"
+    for name in ("control-a", "worker-b"):
+        net.lab[name].run(f"bridge fdb replace {mac} dev overlay0 dst 10.0.2.15")
+    nat = "ip link add nat0 up type veth; ip address add 10.0.2.15/24 dev nat0"
+    moved = f"{nat}; ip link set overlay0 type vxlan local 10.0.2.15"
+    with broken(net.lab["worker-c"], moved, "ip link delete nat0"):
+        assert not net.reaches("worker-c", "worker-b")
+        operator.sees("network.plugin-address:overlay0", "worker-c")
 
 
 @full

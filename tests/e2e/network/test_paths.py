@@ -82,7 +82,14 @@ def test_a_healthy_network_is_quiet_with_icmp_blocked_and_packets_lost(on, kind)
 
 def test_a_port_that_is_dropped_between_nodes_is_named_with_both_addresses(on, tmp_path):
     net = on("vxlan")
-    drop(net.lab, "ip daddr 10.22.76.13 tcp dport 10250", "ip saddr 10.22.76.12 udp dport 4790")
+    drop(
+        net.lab,
+        "ip daddr 10.22.76.13 tcp dport 10250",
+        "ip saddr 10.22.76.12 udp dport 4790",
+        "tcp dport 2380",
+    )
+    for name in ("control-a", "worker-b"):
+        net.lab[name].listen(2380)
     net.run("snapshot", "-o", "saved.json")
     found = {
         each["subject"]: each
@@ -91,10 +98,8 @@ def test_a_port_that_is_dropped_between_nodes_is_named_with_both_addresses(on, t
         ]
     }
     kubelet, tunnel = found["tcp/10250"], found["udp/4790"]
-    assert [name for name, each in found.items() if each["severity"] == "error"] == [
-        "tcp/10250",
-        "udp/4790",
-    ]
+    errors = {name for name, each in found.items() if each["severity"] == "error"}
+    assert errors == {"tcp/10250", "tcp/2380", "udp/4790"}
     assert (kubelet["host"], tunnel["host"]) == ("worker-c", "worker-b")
     assert "control-a (10.22.76.11) and worker-c (10.22.76.13)" in kubelet["summary"]
     assert "both ends let it pass" in kubelet["evidence"][0]

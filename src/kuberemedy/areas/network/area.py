@@ -61,7 +61,7 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
 
     hidden = {r for f in faults for r in f.paths if _is_hidden(results, shared, r)}
     selected = [name for name, node in snapshot.nodes.items() if node.selected]
-    steps = list(planner.steps(cluster, faults, hidden, selected))
+    steps = list(planner.steps(cluster.hosts, faults, hidden, selected))
     for fault in (each for each in faults if each.id == services.LOOP):
         steps += planner.of_a_loop(cluster, fault)
         result.replaces.append((fault.host, "node.resolv-conf:resolvConf"))

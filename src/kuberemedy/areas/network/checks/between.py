@@ -142,7 +142,8 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
     first, (subject, sent) = failed[0], _packets(results, failed[0])
     pairs = list(dict.fromkeys(tuple(sorted((r.sender, r.receiver))) for r in failed))
     common = set.intersection(*map(set, pairs)) - {""}
-    one = first.receiver if first.receiver in common else min(common, default=None)
+    suspect = first.sender if first.name in ("api-server", "service-backend") else first.receiver
+    one = suspect if suspect in common else min(common, default=None)
     more = f" (and between {count(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
     far = f"{first.receiver} ({sent.destination})" if first.receiver else sent.destination
     ends = f"{first.sender} ({sent.source}) and {far}"

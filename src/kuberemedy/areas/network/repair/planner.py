@@ -28,7 +28,10 @@ _ALIASES = {"net/ipv4/conf/all/forwarding": "net/ipv4/ip_forward"}
 
 
 def steps(
-    cluster: Cluster, faults: Sequence[Fault], hidden: Collection[Result], selected: Collection[str]
+    hosts: Mapping[str, Host],
+    faults: Sequence[Fault],
+    hidden: Collection[Result],
+    selected: Collection[str],
 ) -> Iterator[Step]:
     """`hidden` has the probes that a firewall or a policy may stop even after a repair."""
     causes = grouping.index((path, fault) for fault in faults for path in fault.paths)
@@ -41,7 +44,7 @@ def steps(
                 and path.name not in ("service", "service-backend")
                 and all(c is fault or (c.repair and c.host in selected) for c in causes[path])
             ]
-            yield _step(cluster.hosts[fault.host], fault, fault.repair, usable, causes)
+            yield _step(hosts[fault.host], fault, fault.repair, usable, causes)
 
 
 def _step(
@@ -175,6 +178,7 @@ def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
         is_edited and not (resolver.file and resolver.path)
     ):
         return
+    servers = (each.name for each in cluster.hosts.values() if "control-plane" in each.roles)
     pods = sorted(pod for each, pod in services.looping(cluster) if each is host)
     edit = {"file": resolver.file, "line": resolver.line, "old": resolver.path, "new": better}
     edit |= {} if resolver.line else {"old": "", "new": f"resolvConf: {better}"}
@@ -215,4 +219,6 @@ def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
         if is_edited
         else [],
         most_seconds=DNS_SECONDS,
+        # The pod counts as ready only some seconds after it answers, and the run waits for that.
+        shows_on=sorted({host.name, *servers}),
     )
