@@ -106,6 +106,19 @@ def test_forwarding_is_fixed_and_rolled_back(operator, net):
 
 
 @full
+def test_forwarding_is_fixed_on_every_node_at_once(operator, net):
+    setting = "sysctl -w net.ipv4.ip_forward="
+    with ExitStack() as stack:
+        for node in net.lab.nodes.values():
+            stack.enter_context(broken(node, f"{setting}0", f"{setting}1"))
+        found = {each["id"] for each in complaints(operator)}
+        assert found - {"network.dns-upstream"} == {"network.forwarding-off"}
+        operator.fix()
+        assert (net.reaches("control-a", "worker-c"), net.resolves("worker-c")) == (True, True)
+        operator.roll_back()
+
+
+@full
 def test_a_bridge_is_filtered_again(operator, net):
     setting = "net.bridge.bridge-nf-call-iptables"
     with broken(net.lab["worker-b"], f"sysctl -w {setting}=0", f"sysctl -w {setting}=1"):

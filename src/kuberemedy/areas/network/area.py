@@ -80,13 +80,13 @@ def _faults(
     own = grouping.index((name, r) for r in tried for name in {r.sender, r.receiver})
     faults = [f for n, host in hosts.items() for f in kernel.check(results, host, own.get(n, []))]
     faults += addresses.check(results)
-    faults += services.proxies(results, now)
-    faults += services.dns(results, now)
 
     def unexplained() -> list[Result]:
         explained = {each for fault in faults for each in fault.paths}
         return between.standing(results, [r for r in results.failed if r not in explained])
 
+    faults += services.proxies(results, unexplained(), now)
+    faults += services.dns(results, now)
     left = [each for each in unexplained() if not _is_hidden(results, shared, each)]
     faults += (f for host in hosts.values() for f in kernel.network_manager(host, left))
     if not any(each.name == "own-pod" for each in left):

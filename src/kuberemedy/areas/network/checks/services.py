@@ -26,9 +26,9 @@ def has_proxy(cluster: Cluster) -> bool:
     return bool(is_seen or cluster.dns_service or _proxy_pods(cluster))
 
 
-def proxies(results: Results, now: float) -> Iterator[Fault]:
+def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iterator[Fault]:
     cluster, pods = results.cluster, _proxy_pods(results.cluster)
-    failed = grouping.index((r.sender, r) for r in results.failed if r.name in ("service", "dns"))
+    failed = grouping.index((r.sender, r) for r in unexplained if r.name in ("service", "dns"))
     passed = grouping.index((r.sender, r) for r in results.passed)
     is_usual = any(host.runs("kube-proxy") for host in cluster.hosts.values())
     for name, host in cluster.hosts.items() if has_proxy(cluster) else ():

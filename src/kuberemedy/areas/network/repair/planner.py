@@ -37,9 +37,11 @@ def steps(
     causes = grouping.index((path, fault) for fault in faults for path in fault.paths)
     for fault in faults:
         if fault.repair and fault.host:
+            # A Service's packets may go to any node, so another node's fault could stop them too.
+            direct = [path for path in fault.paths if path.name not in ("dns", "service")]
             usable = [
                 path
-                for path in fault.paths
+                for path in direct or fault.paths
                 if path not in hidden
                 and path.name not in ("service", "service-backend")
                 and all(c is fault or (c.repair and c.host in selected) for c in causes[path])
