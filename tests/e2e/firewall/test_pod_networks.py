@@ -7,6 +7,7 @@ import pytest
 from lab import Lab, calico, faults, images, pod_networks, proxies
 from lab.api_server import ApiServer
 from lab.boxes import PYTHON
+from lab.cluster import SUBNET6
 from lab.kubeadm import Kubeadm
 from tests.support import wait_for
 from tests.support.firewall.variants import full
@@ -120,6 +121,99 @@ def test_rules_that_stop_only_services_or_a_nodes_own_connections(cli, kind, mod
             assert source.connect(*to) == "open"
         verified = {how for change in fixed.json["changes"] for how in change["proofs"].values()}
         assert not [how for how in verified if "model" in how]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("kind", ["routed", full("vxlan")])
+def test_faults_of_replies_source_nat_and_connection_tracking(cli, kind):
+    with Lab(TWO_NODES) as lab:
+        pods, server = pod_networks.wire(lab, kind), ApiServer(lab)
+        (control, worker), (near, far) = lab.nodes.values(), pods.values()
+        near.listen(faults.WEB)
+        worker.listen(10250)
+        worker.run(f"ip route replace 10.96.0.0/12 via {control.address}")
+        proxies.start_kube_proxy(server, "nftables", pod_networks.POD_CIDR)
+        api, service = (worker, control.address, 6443), (worker, API_SERVICE, 443)
+        between = far, near.address, faults.WEB
+        wait_for(lambda: worker.connect(*service[1:]) == "open")
+
+        def break_with(connection, *changes):
+            for node in lab.nodes.values():
+                node.run("iptables -P FORWARD ACCEPT; iptables -F")
+                node.run("iptables -F -t raw; iptables -F -t nat")
+            assert connection[0].connect(*connection[1:]) == "open"
+            for node, rule in changes:
+                node.run(f"iptables {rule}")
+            assert connection[0].connect(*connection[1:]) != "open"
+
+        def diagnosis(cause):
+            found = run(cli, "diagnose", lab)
+            return found.code, cause in str(found.json["findings"])
+
+        def fixed(connection, *more):
+            return run(cli, "fix", lab, "--yes", *more).code, connection[0].connect(*connection[1:])
+
+        break_with(api, (worker, "-t nat -A POSTROUTING -p tcp -j SNAT --to-source 10.22.76.99"))
+        assert diagnosis("which this node does not have") == (3, True)
+        break_with(
+            api,
+            (control, "-t raw -A PREROUTING -p tcp --dport 6443 -j NOTRACK"),
+            (control, "-A OUTPUT -m conntrack --ctstate INVALID -j DROP"),
+        )
+        assert diagnosis("in one direction only") == (1, True)
+        break_with(
+            between, (worker, "-t nat -A PREROUTING -p tcp --dport 443 -j REDIRECT --to-ports 8443")
+        )
+        assert diagnosis("'pod-to-pod'") == (1, True)
+        break_with(service, (worker, "-t raw -A OUTPUT -d 10.96.0.0/12 -j DROP"))
+        assert fixed(service, "--allow=firewall.flow-blocked:service/tcp/443") == (0, "open")
+        break_with(
+            between,
+            (worker, "-A FORWARD -m conntrack --ctstate NEW -j ACCEPT"),
+            (worker, "-A FORWARD -i eth0 -m conntrack --ctstate ESTABLISHED -j ACCEPT"),
+            (worker, "-P FORWARD DROP"),
+            (control, "-A FORWARD -m conntrack --ctstate NEW -j ACCEPT"),
+            (control, "-P FORWARD DROP"),
+        )
+        assert (*fixed(between), far.connect(API_SERVICE, 443)) == (0, "open", "open")
+        if kind == "routed":
+            break_with(
+                between,
+                (worker, "-t nat -A POSTROUTING -o eth0 -j MASQUERADE"),
+                (control, f"-A FORWARD -s {pod_networks.POD_CIDR} -j ACCEPT"),
+                (control, "-P FORWARD DROP"),
+            )
+            assert fixed(between) == (0, "open")
+
+
+@pytest.mark.full
+def test_the_ipv6_of_dual_stack_pods_is_fixed_with_no_variable(cli):
+    with Lab(TWO_NODES) as lab:
+        pods = pod_networks.wire(lab, "vxlan")
+        (control, worker), (near, far) = lab.nodes.values(), pods.values()
+        for node, pod, own, other in ((control, near, 1, 2), (worker, far, 2, 1)):
+            node.run(
+                f"""echo 1 > /proc/sys/net/ipv6/conf/all/forwarding
+                ip address add fd00:244:{own}::1/64 dev pods0 nodad
+                ip route add fd00:244:{other}::/64 via {SUBNET6}:{10 + other}"""
+            )
+            pod.run(
+                f"""ip address add fd00:244:{own}::2/64 dev eth0 nodad
+                ip route add default via fd00:244:{own}::1"""
+            )
+        far.listen(faults.WEB)
+
+        def traffic():
+            for box in (control, worker, near, far):
+                box.run("ip -6 neighbour flush all")
+            return near.connect("fd00:244:2::2", faults.WEB, 3)
+
+        wait_for(lambda: traffic() == "open")
+        assert run(cli, "diagnose", lab).json["findings"] == []
+        control.run("ip6tables -A INPUT -i eth0 -j ACCEPT; ip6tables -P INPUT DROP")
+        worker.run("ip6tables -P FORWARD DROP")
+        assert traffic() != "open"
+        assert (run(cli, "fix", lab, "--yes").code, traffic()) == (0, "open")
 
 
 @pytest.mark.cluster

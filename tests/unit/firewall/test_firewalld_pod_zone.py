@@ -56,7 +56,8 @@ def test_pasted_rules_show_whose_source_the_pods_are():
     step = pod_step(with_zone("internal", f"ip saddr {PODS}", "tcp dport 9100 accept"))
     assert f"firewall-cmd --zone=internal --remove-source={PODS}" in step.commands
     assert (bool(step.risks), re.findall(r' port="(\d+)"', step.commands[0])) == (True, ["9100"])
-    (refusal,) = pod_step(with_zone("internal", "ip saddr 192.0.0.0/8"))
+    refusal, for_the_api_server = pod_step(with_zone("internal", "ip saddr 192.0.0.0/8"))
+    assert for_the_api_server.reason == refusal.reason
     assert "192.0.0.0/8, a source of the zone internal" in refusal.reason
 
 

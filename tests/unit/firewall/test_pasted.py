@@ -61,8 +61,8 @@ def test_stated_addresses_narrow_the_move():
 
 def test_files_of_several_hosts_are_told_apart(cli, tmp_path):
     (tmp_path / "in").mkdir()
-    (tmp_path / "in/good.txt").write_text(table(KUBELET_ACCEPT, DROP_ALL))
-    (tmp_path / "in/bad.txt").write_text(table(DROP_ALL))
+    (tmp_path / "in/good.txt").write_text(table(*BASICS, KUBELET_ACCEPT, DROP_ALL))
+    (tmp_path / "in/bad.txt").write_text(table(*BASICS, DROP_ALL))
     (tmp_path / "in/notes.md").write_text("Not a ruleset.")
     answer = cli("diagnose", "in", "--json", "-e", "kuberemedy_node_roles=worker")
     assert [finding["host"] for finding in answer.json["findings"]] == ["bad"]

@@ -28,7 +28,8 @@ def nat(*first):
             f" -m {protocol} --dport {port} -j KUBE-SVC-{name}",
             f"-A KUBE-SVC-{name} -p {protocol} -j DNAT --to-destination {to}",
         ]
-    return named("nat", *chains, *first, "-A PREROUTING -j KUBE-SERVICES", *rules)
+    jumps = (f"-A {chain} -j KUBE-SERVICES" for chain in ("PREROUTING", "OUTPUT"))
+    return named("nat", *chains, *first, *jumps, *rules)
 
 
 def cluster(worker="", control="", *, is_tunnelled=False, addresses=""):
@@ -160,3 +161,127 @@ def test_a_port_that_docker_publishes_is_no_fault():
 def test_a_pasted_redirect_for_every_address_is_undecided(match, code):
     rule = f"-A PREROUTING {match} -p tcp --dport 10250 -j REDIRECT --to-ports 8443"
     assert planned(table() + named("nat", rule)).exit_code == code
+
+
+def test_pods_need_the_rest_of_their_connections_too():
+    rule = f"-A FORWARD -s {PODS} -d {PODS} -m conntrack --ctstate ESTABLISHED -j DROP"
+    assert errors(planned(cluster(table(rule)))) == [("worker", "pod-to-pod")]
+
+
+def test_the_api_servers_replies_to_a_pod_come_through_the_tunnel():
+    new = "-A FORWARD -m conntrack --ctstate NEW -j ACCEPT"
+    rules = table(NO_FORWARDING, new, ESTABLISHED.replace("-m", "-i eth0 -m"))
+    new_rules = str([added(step) for step in planned(cluster(rules, is_tunnelled=True)).steps])
+    assert f"-s 10.0.0.1/32 -d {PODS} -p tcp -m tcp --sport 6443 " in new_rules
+
+
+@pytest.mark.parametrize(("source", "code"), [("10.0.0.99", 3), ("10.0.0.2", 0)])
+def test_source_nat_to_an_address_that_the_node_lacks_is_undecided(source, code):
+    rule = f"-A POSTROUTING -o eth0 -p tcp -j SNAT --to-source {source}"
+    plan = planned(fleet(worker=named("nat", rule)))
+    assert (plan.exit_code, "nat POSTROUTING 1" in str(plan.findings)) == (code, bool(code))
+
+
+@pytest.mark.parametrize(("blocked", "code"), [("10.0.0.99", 1), ("10.0.0.2", 0)])
+def test_a_receiver_sees_the_address_that_source_nat_gives(blocked, code):
+    rule = "-A POSTROUTING -o eth0 -j SNAT --to-source 10.0.0.99"
+    held = "2: eth0    inet 10.0.0.99/24 scope global secondary eth0\n"
+    nodes = fleet(control=table(f"-A INPUT -s {blocked} -p tcp --dport 6443 -j DROP"))
+    nodes["worker"] = node(2, "kube_node", rules=named("nat", rule), addresses=held)
+    assert planned(nodes).exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("match", "is_tunnelled", "is_error"),
+    [("-o eth0", False, True), ("-o eth0", True, False), (f"! -d {PODS}", False, False)],
+)
+def test_masqueraded_pods_reach_other_pods_as_their_node(match, is_tunnelled, is_error):
+    worker = named("nat", f"-A POSTROUTING {match} -j MASQUERADE")
+    control = table(NO_FORWARDING, ESTABLISHED, BETWEEN_PODS)
+    plan = planned(cluster(worker, control, is_tunnelled=is_tunnelled))
+    assert errors(plan) == ([("control", "pod-to-pod")] if is_error else [])
+    for step in plan.steps:
+        assert added(step)[0].startswith(f"-s 10.0.0.2/32 -d {PODS} ")
+        assert step.proofs[0].probe["source"] == "10.244.2.5"
+    assert bool(plan.steps) == is_error
+
+
+IN_UNTRACKED = "-A PREROUTING -p tcp --dport 6443 -j NOTRACK"
+OUT_UNTRACKED = "-A OUTPUT -p tcp --sport 6443 -j NOTRACK"
+
+
+@pytest.mark.parametrize(
+    ("raw", "chain", "code"),
+    [
+        ([IN_UNTRACKED], "OUTPUT", 1),
+        ([OUT_UNTRACKED], "INPUT", 1),
+        ([IN_UNTRACKED], "INPUT", 0),
+        ([IN_UNTRACKED, OUT_UNTRACKED], "OUTPUT", 0),
+    ],
+)
+def test_notrack_in_one_direction_makes_the_other_invalid(raw, chain, code):
+    rules = named("raw", *raw) + table(f"-A {chain} -m conntrack --ctstate INVALID -j DROP")
+    plan = planned(fleet(control=rules))
+    assert (plan.exit_code, plan.steps) == (code, [])
+    assert (f"in one direction only, so {chain} 1 blocks" in str(plan.findings)) == bool(code)
+
+
+@pytest.mark.parametrize(("match", "code"), [("", 1), ("-m addrtype --dst-type LOCAL", 0)])
+def test_a_redirect_must_leave_forwarded_pod_traffic_alone(match, code):
+    rule = f"-A PREROUTING -p tcp --dport 443 {match} -j REDIRECT --to-ports 8443"
+    nodes = cluster(named("nat", rule))
+    nodes["worker"].facts["firewall"]["listening"] = [10250]
+    plan = planned(nodes)
+    assert (plan.exit_code, ("worker", "pod-to-pod") in errors(plan)) == (code, bool(code))
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_fixed"),
+    [
+        (nat() + named("raw", f"-A OUTPUT -d {SERVICES} -j DROP"), True),
+        (nat(f"-A OUTPUT -d {SERVICES} -j ACCEPT"), False),
+        (nat() + table("-A OUTPUT -m conntrack --ctstate DNAT -j REJECT"), False),
+    ],
+    ids=["DROP in raw", "ACCEPT in nat", "DNAT rejected"],
+)
+def test_a_node_must_reach_the_api_servers_service(rules, is_fixed):
+    plan = planned(cluster(rules))
+    assert (errors(plan), bool(plan.steps)) == ([("worker", "service/tcp/443")], is_fixed)
+
+
+def test_a_node_needs_no_accept_for_an_address_that_is_translated_first():
+    assert planned(cluster(nat() + table(f"-A OUTPUT -d {SERVICES} -j DROP"))).findings == []
+
+
+def dual_stack(rules, *, is_routed=True):
+    """The kubelets have only IPv4 addresses."""
+    nodes = cluster(is_tunnelled=True)
+    for name, own, other in (("control", 1, 2), ("worker", 2, 1)):
+        facts = nodes[name].facts["firewall"]
+        facts["addresses"] += f"2: eth0    inet6 fd00::{own}/64 scope global\n"
+        facts["addresses"] += f"8: cni0    inet6 fd10:0:0:{own}::1/64 scope global\n"
+        facts["routes6"] = f"fd00::/64 dev eth0 \nfd10:0:0:{own}::/64 dev cni0 \n"
+        if is_routed:
+            facts["routes6"] += f"fd10:0:0:{other}::/64 via fd00::{other} dev eth0 \n"
+        facts["flannel_networks"] = [PODS, "fd10::/56"]
+    dump = {"family": 6, "backend": "nft", "program": "ip6tables-nft", "text": table(*rules)}
+    nodes["worker"].facts["firewall"]["dumps"].append(dump)
+    return nodes
+
+
+@pytest.mark.parametrize(
+    ("rules", "subjects"),
+    [
+        ([NO_FORWARDING], {"pod-to-pod/v6", "control-plane-to-pods/v6"}),
+        (["-A INPUT -p ipv6-icmp -j DROP"], {"ipv6-icmp/v6"}),
+        (["-A INPUT -i cni0 -p ipv6-icmp -j DROP"], {"ipv6-icmp/v6"}),
+        (["-A INPUT -p udp -j DROP"], set()),
+    ],
+)
+def test_the_routes_show_the_address_that_carries_the_pods_ipv6(rules, subjects):
+    assert {subject for _, subject in errors(planned(dual_stack(rules)))} == subjects
+
+
+def test_with_no_such_address_a_block_of_neighbour_discovery_is_undecided():
+    (found,) = planned(dual_stack([":INPUT DROP [0:0]"], is_routed=False)).findings
+    assert (found.subject, found.unchecked) == ("pod-to-pod/v6", True)

@@ -22,6 +22,7 @@ from tests.support import (
 PODS = "10.244.0.0/16"
 NODE_PORTS = "-A INPUT -p tcp -m multiport --dports 2379,2380,6443,10250 -j ACCEPT"
 CLOSED = table(*BASICS, NODE_PORTS, DROP_ALL)
+FORWARDED = {"pod-to-pod", "pods/tcp/6443"}
 NO_FORWARDING = ":FORWARD DROP [0:0]"
 ESTABLISHED = "-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT"
 
@@ -340,13 +341,13 @@ def test_keepalived_needs_vrrp(flags, accept, destination):
 def test_flannels_native_table_shows_the_plugin_and_its_pods():
     own = native(f"ip saddr {PODS} accept", table="ip flannel-ipv4", hook="forward")
     plan = planned(own + native("policy drop;", hook="forward"))
-    assert (subjects(plan), PODS in plan.steps[0].effect[0]) == ({"pod-to-pod"}, True)
+    assert (subjects(plan), PODS in plan.steps[0].effect[0]) == (FORWARDED, True)
 
 
 def test_a_network_card_is_never_a_pods_device():
     rules = table(NO_FORWARDING, "-A FORWARD -j KUBE-FORWARD", "-A KUBE-FORWARD -j RETURN")
     rules = rules.replace("COMMIT", "-A FORWARD -i eth0 -o eth0 -j ACCEPT\nCOMMIT")
-    assert subjects(planned(rules, pod_cidr=PODS)) == {"pod-to-pod"}
+    assert subjects(planned(rules, pod_cidr=PODS)) == FORWARDED
 
 
 @pytest.mark.parametrize(

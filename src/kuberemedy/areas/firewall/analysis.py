@@ -1,5 +1,6 @@
 """One node's findings and repairs. One analysis serves all the nodes that are equivalent to it."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -45,6 +46,8 @@ from kuberemedy.core.plan import Step
 from kuberemedy.core.wording import listed
 
 _MOST_LEFT_OUT = 20
+# Weave adds this to FORWARD even where its policy controller has made it needless.
+_WEAVES_OWN = re.compile(r"-o weave -m (?:conntrack|state) \S+ RELATED,ESTABLISHED -j ACCEPT")
 # An ACCEPT would also let in packets with a forged source.
 _STRICT_REVERSE_PATH = (
     "The packets fail a strict reverse-path check (rpfilter): the route back to their source uses"
@@ -87,6 +90,7 @@ class NodeAnalysis:
         skips, unanalysed = iptables_syntax.chain_manager, list[Place]()
         found = [s for t in node.ruleset.tables for s in shadows(t, skips, unanalysed)]
         found = [each for each in found if not layout.is_generated(each.place)]
+        found = [e for e in found if not (e.place.rule and _WEAVES_OWN.match(e.place.rule.text))]
         movable = {each.place.rule for each in found if each.is_dead and is_movable(each.place)}
         by_firewalld = None
         if node.is_pasted or node.facts.firewalld.state == "running":
@@ -164,7 +168,7 @@ class NodeAnalysis:
                 dead = flows.dead_accepts(check, self.shadows)
                 explained.update(dead if is_required else ())
                 found.append(flows.blocked(node, check, dead, *self._remedy(check)))
-            elif check.uncertainties and is_required:
+            elif check.uncertainties and check.flow.severity in ("error", "unchecked"):
                 found.append(flows.undecided(node, check))
         found += programs.examine(node)
         found += firewalld.examine(node, self.checks)
@@ -219,7 +223,7 @@ def _refusals(
 def _beyond_an_accept(check: Check) -> Place | None:
     """A rule that sends the flow astray, or that drops it because it was translated."""
     for _, outcome, place in check.blockages:
-        if is_diverted(outcome) or (check.flow.kind == "pod-to-service" and outcome.state.dnat):
+        if is_diverted(outcome) or (check.flow.is_translated and outcome.state.dnat):
             return place
     return None
 

@@ -60,6 +60,8 @@ def _examine_fleet(
     result = Examination()
     nodes = read_nodes(bans.nodes, snapshot.cluster)
     found = detection.detect(nodes, settings)
+    if (dual_stack := detection.with_second_family(nodes, found)) != nodes:
+        nodes, found = dual_stack, detection.detect(dual_stack, settings)
     needed = required.of(nodes, found, settings)
     addresses = Addresses.of(nodes, found, settings)
     equivalence = Equivalence(nodes, found, needed, settings)

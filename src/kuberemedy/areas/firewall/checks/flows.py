@@ -16,6 +16,7 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import Finding
 
 BLOCKED = "firewall.flow-blocked"
+_IDS = {"info": "firewall.nodeports-closed", "unchecked": "firewall.flow-undecided"}
 _MOST_CITED = 6
 _ON_REQUEST = {
     "nodeports": "To open them, set kuberemedy_open_nodeports_to to the networks that need them.",
@@ -24,6 +25,10 @@ _ON_REQUEST = {
         " -e kuberemedy_open_kubelet_to_pods=true. Every pod can then reach the port."
     ),
 }
+_IF_NOT_DEFAULT = (
+    "If the plugin has another mode, set kuberemedy_cni_modes. If it has another port, set"
+    " kuberemedy_skip_flows={}."
+)
 
 POD_NETWORK_UNKNOWN = finding(
     "firewall.pod-network-unknown",
@@ -62,8 +67,10 @@ def blocked(
             (jumps if is_routine else evidence).append(cite(node, via))
         evidence.append(cite(node, same[0].place, _what_is_blocked(same)))
     evidence += [cite(node, each.place, "never reached") for each in dead]
+    if flow.is_assumed:
+        remedy = f"{remedy} {_IF_NOT_DEFAULT.format(flow.name)}".lstrip()
     return finding(
-        "firewall.nodeports-closed" if flow.severity == "info" else BLOCKED,
+        _IDS.get(flow.severity, BLOCKED),
         flow.subject,
         flow.summary,
         remedy or _ON_REQUEST.get(flow.name, ""),
@@ -101,6 +108,10 @@ def undecided(node: Node, check: Check) -> Finding:
     remedy = "Test the flow with a real connection."
     if (condition or first.is_sampled) and (variable := placeholders.variable_for(first.segment)):
         remedy = f"Give their addresses with -e {variable}=CIDR, or run with -i INVENTORY."
+    elif first.segment.is_tentative and not first.may_pass:
+        remedy = (
+            "If these are all of the node's rules, get the fix with -e kuberemedy_node_roles=ROLE."
+        )
     elif node.is_pasted and not any(isinstance(each.reason, Diversion) for each in doubts):
         remedy = "Give what is missing, or run against the live nodes with -i INVENTORY."
     summary = f"The firewall may block {flow.name} ({flow.service}){condition}."
@@ -124,7 +135,8 @@ def _what_is_blocked(blockages: list[Blockage]) -> str:
     text = f"blocks {stages[segment.stage]}"
     if peers := _peers(blockages):
         way = "from" if segment.peer_field.name == "source" else "to"
-        return f"{text} {way} {describe.addresses(peers, segment.flow.family, most=3)}"
+        text += f" {way} {describe.addresses(peers, segment.flow.family, most=3)}"
+        return f"{text}, the address that NAT gives pods" if segment.is_masqueraded else text
     is_from_pods = (segment.flow.kind, segment.role) == ("pod-to-node", "receiver")
     is_known = segment.peer_field not in segment.unstated
     return f"{text} for pods" if is_from_pods and is_known else text
@@ -148,7 +160,7 @@ def _condition(uncertainty: Uncertainty) -> str:
     if segment.peer_field not in segment.unstated or not peers or not excluded:
         return ""
     who = "the control plane is" if segment.peer_group == "control-plane" else "the other nodes are"
-    who = "the pods are" if flow.is_from_pods or segment.are_peers_pods else who
+    who = "the pods are" if segment.are_peers_pods else who
     if ranges.size(peers) < ranges.size(excluded):
         return f": it passes only if {who} in {describe.addresses(peers, flow.family, most=4)}"
     return f": it is blocked if {who} in {describe.addresses(excluded, flow.family, most=4)}"

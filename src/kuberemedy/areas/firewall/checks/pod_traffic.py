@@ -6,7 +6,7 @@ from kuberemedy.areas.firewall.checks.evidence import cite, finding
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import detection, network, segments
 from kuberemedy.areas.firewall.model.cluster.checks import Check, check
-from kuberemedy.areas.firewall.model.cluster.flows import Flow
+from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
@@ -32,7 +32,8 @@ def unchecked(
         return
     checked = {each.flow.family for each in checks if each.flow.kind == "pod-to-pod"}
     if found.plugin is None or not found.is_overlay_known:
-        forwarded = [_forwarded(family, found) for family in {*nodes, *found.pods} - checked]
+        families = {*nodes, *found.pods} if node.is_pasted else {*nodes}
+        forwarded = [_forwarded(family, found) for family in families - checked]
         has_pods = bool(found.plugin) or detection.forwards_for_pods(node)
         is_hidden = has_pods and not found.is_overlay_known
         between = [_between(node, family, nodes[family]) for family in nodes if is_hidden]
@@ -48,9 +49,9 @@ def unchecked(
                 evidence,
                 "unchecked",
             )
-    elif not node.is_pasted:
+    if not node.is_pasted:
         for family in found.pods.keys() - nodes.keys():
-            if evidence := _blockers(node, [_forwarded(family, found)]):
+            if evidence := _blockers(node, [_forwarded(family, found), _neighbours(family)]):
                 yield finding(
                     "firewall.flow-undecided",
                     _flow(family).subject,
@@ -72,6 +73,14 @@ def _forwarded(family: int, found: Network) -> list[Segment]:
     )
     host = Host(family, local_destinations=(), reverse_path_holds=True)
     return list(segments.connection(_flow(family), "receiver", host, pods, pods))
+
+
+def _neighbours(family: int) -> list[Segment]:
+    anyone = fields.ORDINARY_ADDRESSES[6]
+    flow = Flow(NEIGHBOURS, fields.ICMPV6, (), (), (), family=6)
+    peers, host = Endpoint(anyone, segments.BETWEEN_NODES), Host(6, reverse_path_holds=True)
+    found = segments.neighbours(flow, host, anyone, peers) if family == 6 else ()
+    return [each.with_unstated([SRC[6], DST[6]]) for each in found]
 
 
 def _between(node: Node, family: int, nodes: Ranges) -> list[Segment]:

@@ -12,6 +12,8 @@ from kuberemedy.areas.firewall.model.shadow import everything_matched
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.model.walk import Outcome
 
+# Docker makes this chain and the jump to it. The rules in it are the operator's.
+DOCKER_USER = "DOCKER-USER"
 _EVERYDAY_PROTOCOLS = ranges.of(fields.TCP, fields.UDP)
 
 

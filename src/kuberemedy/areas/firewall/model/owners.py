@@ -12,6 +12,8 @@ _PUPPET_NAME = re.compile(r"(\d{3,4}) \S")
 
 
 def owner_of(node: Node, place: Place) -> str | None:
+    if place.chain == blocking.DOCKER_USER:
+        return None
     if manager := blocking.manager_of(place):
         return manager
     if blocking.is_ufw_chain(place.chain):

@@ -56,4 +56,4 @@ def is_in(text: str) -> bool:
 
 
 def _peers(segment: Segment) -> str:
-    return "pods" if segment.flow.is_from_pods or segment.are_peers_pods else segment.peer_group
+    return "pods" if segment.are_peers_pods else segment.peer_group

@@ -50,6 +50,8 @@ class State(NamedTuple):
     snat: bool = False
     redirected: bool = False
     untracked: bool = False
+    # conntrack missed an earlier packet of the handshake, so it calls this one INVALID.
+    is_out_of_turn: bool = False
     changed_sets: frozenset[str] = frozenset()
     # Changes when a target alters something that the model does not follow, such as the TTL.
     # A match after that change then counts as a different fact from a match before it.

@@ -134,11 +134,10 @@ class Walk:
             fixed[OUT] = fields.NO_INTERFACE
         elif hook == "OUTPUT":
             fixed[IN] = fields.NO_INTERFACE
+        is_early = priority < CONNTRACK_PRIORITY and hook in ("PREROUTING", "OUTPUT")
         if state.untracked:
             fixed[CT_STATE] = ranges.of(CtState.UNTRACKED)
-        elif hook == "INGRESS" or (
-            priority < CONNTRACK_PRIORITY and hook in ("PREROUTING", "OUTPUT")
-        ):
+        elif hook == "INGRESS" or is_early or state.is_out_of_turn:
             fixed[CT_STATE] = ranges.of(CtState.INVALID)
         return View(self.host, self.ruleset.ipsets, hook, state, fixed, visit)
 

@@ -74,7 +74,7 @@ def _holds_pods(segment: Segment, field: Field) -> bool:
     flow = segment.flow
     if (field is SRC[flow.family]) == (segment.stage == "reply"):
         return flow.is_to_pods
-    return flow.kind in ("pod-to-pod", "pod-to-service")
+    return flow.kind in ("pod-to-pod", "pod-to-service") and not segment.is_masqueraded
 
 
 def at_hook(

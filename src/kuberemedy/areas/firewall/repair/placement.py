@@ -24,6 +24,13 @@ def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, in
             f"{blocker} is in a table that only iptables may change. Give the output of"
             " iptables-save too."
         )
+    if any(place.chain == blocking.DOCKER_USER for place in path):
+        own = next(place for place in path if place.chain == blocking.DOCKER_USER)
+        raise CannotRepairError(
+            f"{own} is your own rule, not Docker's. With iptables, limit it to Docker's bridges"
+            " (-o docker0), or put a RETURN for this traffic above it. `fix` does not change"
+            " that chain."
+        )
     for place in path:
         if manager := blocking.manager_of(place) or place.table.manager:
             raise CannotRepairError(

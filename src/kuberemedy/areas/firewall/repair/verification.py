@@ -150,9 +150,8 @@ class Verifier:
         if not flow.is_to_services:
             way = node.routing.ways_to(ranges.of(address), family)[0]
             senders = [End(node, flow.source_of(node, way.source))]
-        target = End(
-            node, address, name="a Service" if flow.is_to_services else "the load balancer"
-        )
+        is_service = flow.is_to_services or flow.is_translated
+        target = End(node, address, name="a Service" if is_service else "the load balancer")
         for source in senders if protocol not in _NOT_PROBED else ():
             if self._passes(flow, source, target, protocol, port):
                 yield _probe(flow, source, target, protocol, port, arrives_here=False), []
@@ -215,7 +214,7 @@ class Verifier:
             for source, target in self._ends(flow, *pair):
                 peer = self._as_examined(node, source if is_receiver else target, flow.family)
                 was_blocked = ranges.contains(peers, peer)
-                if flow.kind == "pod-to-node" and is_receiver and other is not node:
+                if flow.is_from_pods and is_receiver and other is not node:
                     # A masqueraded pod arrives as its node.
                     seen_as = End(other, other.address[flow.family])
                     peer = self._as_examined(node, seen_as, flow.family)

@@ -30,6 +30,7 @@ _POLICY_CHAINS = (
     "AZURE-NPM",
 )  # fmt: skip
 _NAMES_A_PAIR, _MOST_PAIRS = re.compile(r"(?:-s|saddr) \S+ (?:! )?(?:-d|ip6? daddr) "), 128
+_NAT_PRIORITY = -100
 _SERVICE_CHAINS = ("KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-FIREWALL", "KUBE-IPVS-")
 
 
@@ -66,13 +67,20 @@ def check_flows(ruleset: Ruleset, segments: Iterable[Segment]) -> list[Check]:
 
 def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
     result = Check(segments[0].flow, segments, [], [])
+    # A connection's segments come in the order of its handshake, so each answers the one before.
+    missed = None
     for segment in segments:
+        answers, missed = missed if segment.stage != "first" else None, None
         if uncertainty := _undecided_for_one_address(ruleset, segment):
             result.uncertainties.append(uncertainty)
             continue
         walk = walked(ruleset, segment, segment.packets)
         outcomes = [o for o in diversions.applied(walk, segment) if _counts(o, segment)]
-        if segment.flow.kind == "pod-to-service":
+        if answers:
+            invalid = walked(ruleset, segment, segment.packets & answers[1], is_out_of_turn=True)
+            outcomes = diversions.half_tracked(outcomes, invalid, answers[0])
+        missed = diversions.untracked(walk, segment)
+        if segment.flow.is_translated:
             outcomes = [o for o in outcomes if not _is_endpoints_fault(ruleset, o, segment)]
         judgement = judge(walk, PASS_OR_BLOCK, outcomes)
         stopped = [(o, o.place) for o in outcomes if o.verdict in PASS_OR_BLOCK[1] and o.place]
@@ -85,6 +93,11 @@ def check(ruleset: Ruleset, segments: list[Segment]) -> Check:
                 blocked -= packets.ignoring(segment.unstated)
         if found and len(stopped) > 1 and segment.peer_field in segment.unstated:
             found[:0] = _above_an_accept(segment, stopped, found)
+        if found and segment.is_tentative:
+            why = "blocks the replies" if segment.stage == "reply" else "blocks it"
+            doubts = tuple(Doubt(each.place, why) for each in found)
+            result.uncertainties.append(Uncertainty(segment, doubts, NONE, (), segment.packets))
+            continue
         result.blockages.extend(found)
         if judgement.undecided and not _depends_on_hop_limit(segment, judgement):
             passing = union(o.packets for o in outcomes if o.verdict == "accept")
@@ -163,10 +176,12 @@ def is_denied_by_policy(outcome: Outcome) -> bool:
     return outcome.verdict != "accept" and any(p.chain.startswith(_POLICY_CHAINS) for p in path)
 
 
-def walked(ruleset: Ruleset, segment: Segment, packets: PacketSet) -> Walk:
+def walked(
+    ruleset: Ruleset, segment: Segment, packets: PacketSet, *, is_out_of_turn: bool = False
+) -> Walk:
     # The first packet may have set a connection mark, and we do not carry that over.
     connmark = Mark() if segment.stage == "first" else Mark.anything("connection")
-    state = State(marks.on_arrival(ruleset, segment.hooks), connmark)
+    state = State(marks.on_arrival(ruleset, segment.hooks), connmark, is_out_of_turn=is_out_of_turn)
     walk = Walk(ruleset, segment.host, segment.unstated, reroutes=True)
     return walk.follow(packets, segment.hooks, state)
 
@@ -181,7 +196,9 @@ def _is_endpoints_fault(ruleset: Ruleset, outcome: Outcome, segment: Segment) ->
         return False
     if not outcome.state.dnat:
         # It was not translated, so it is past kube-proxy's rules unless it was stopped before them.
-        return blocking.base_chain(outcome).hook not in ("INGRESS", "PREROUTING")
+        base = blocking.base_chain(outcome)
+        is_early = base.hook == "OUTPUT" and base.priority < _NAT_PRIORITY
+        return not (is_early or base.hook in ("INGRESS", "PREROUTING"))
     new = dict(outcome.state.rewritten)
     direct = intersection([outcome.packets.ignoring(new), *(where(*each) for each in new.items())])
     outcomes = walked(ruleset, segment, direct).outcomes
@@ -197,8 +214,9 @@ def _counts(outcome: Outcome, segment: Segment) -> bool:
     if is_diverted(outcome):
         return True
     is_between_nodes = segment.flow.is_between_nodes
-    address_is_known = is_between_nodes and bool(segment.host.local_sources)
-    expects_dnat = segment.flow.kind in ("nodeport", "pod-to-service")
+    is_to_a_node = segment.flow.kind == "node" and not segment.flow.is_translated
+    address_is_known = is_to_a_node and bool(segment.host.local_sources)
+    expects_dnat = segment.flow.kind == "nodeport" or segment.flow.is_translated
     if outcome.state.dnat and not (address_is_known or expects_dnat):
         return False  # We had to try many addresses, and this one belongs to a Service.
     if outcome.verdict == "accept" or outcome.place is None or address_is_known:

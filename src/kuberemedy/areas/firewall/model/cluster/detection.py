@@ -7,6 +7,7 @@ node that has no pod yet. Pasted rules show no routes, so there the name decides
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 
 from kuberemedy.areas.firewall.model import describe, ranges
 from kuberemedy.areas.firewall.model.cluster import plugins, pod_addresses
@@ -45,6 +46,27 @@ def detect(nodes: Sequence[Node], settings: Settings) -> Network:
     return network
 
 
+def with_second_family(nodes: Sequence[Node], network: Network) -> list[Node]:
+    """The nodes, with the address that carries their pods' other IP version, where one shows it.
+
+    That is the address of the node's tunnel, or the one that other nodes route its pods to.
+    """
+    found = list(nodes)
+    for family, pods in network.pods.items():
+        if all(family in node.address or not node.ruleset for node in nodes):
+            continue
+        routes = (route for node in nodes for route in node.routing.routes[family])
+        hops = {route.gateway for route in routes if not ranges.subtract(route.to, pods)}
+        for index, node in enumerate(found):
+            tunnels = (t for name, t in node.routing.tunnels.items() if name in network.tunnels)
+            own = [node.own_address(tunnel.local, family) for tunnel in tunnels]
+            routed = (a for a in node.routing.addresses if a.family == family and a.value in hops)
+            own += (a.value for a in routed if a.is_global and not ranges.contains(pods, a.value))
+            if family not in node.address and (value := next(filter(None, own), None)):
+                found[index] = replace(node, address={**node.address, family: value})
+    return found
+
+
 def forwards_for_pods(node: Node) -> bool:
     """Whether anything shows that the node has a pod network."""
     has_rules = any(chain.rules for chain in node.chains() if chain.hook == "FORWARD")
@@ -79,6 +101,7 @@ def _of_plugin(
         network.modes[mode] = seen.get(mode) or next(defaults, 0)
     if not (network.tunnels or has_routes):
         network.tunnels = tuple(n for n, (m, _) in habits.tunnels.items() if m in network.modes)
+    network.are_modes_assumed = is_guess
     network.is_overlay_known |= bool(settings.cni_modes)
     network.assumptions.append(_assumption(network, is_guess))
     return network

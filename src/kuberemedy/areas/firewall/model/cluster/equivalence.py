@@ -193,6 +193,8 @@ class Equivalence:
         if flow.kind == "pod-to-service":
             sampled = (s for n in distinct(flow.senders) for s in services.samples(n, family))
             return where(DST[family], ranges.of(*(each.address for each in sampled)))
+        if flow.is_translated:
+            return where(DST[family], flow.shared)
         if flow.protocol is None or flow.is_to_pods:
             to = self._network.services if flow.is_to_services else self._network.pods
             return where(DST[family], to.get(family, ()))

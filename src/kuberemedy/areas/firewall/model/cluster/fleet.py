@@ -1,8 +1,9 @@
 """The segments of live nodes, from their real addresses and routes."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import (
@@ -19,6 +20,7 @@ from kuberemedy.areas.firewall.model.cluster.flows import (
 from kuberemedy.areas.firewall.model.cluster.network import (
     Network,
     devices_to_other_pods,
+    has_ebpf,
     local_pods,
     local_routes,
 )
@@ -35,12 +37,13 @@ from kuberemedy.areas.firewall.model.cluster.segments import (
     neighbours,
     nodeport_segment,
     on_main_device,
+    over_loopback,
     own_pods,
     routed,
     ways_to,
 )
-from kuberemedy.areas.firewall.model.fields import DST, SRC
-from kuberemedy.areas.firewall.model.packets import Field
+from kuberemedy.areas.firewall.model.fields import DST, IN, SRC
+from kuberemedy.areas.firewall.model.packets import Field, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
 from kuberemedy.areas.firewall.model.state import Host
@@ -74,6 +77,14 @@ class Fleet:
         }
         self._senders = {flow: set(flow.senders) for flow in flows}
         self._receivers = {flow: set(flow.receivers) for flow in flows}
+        # Each node whose own rules use source NAT, with the first node of its class.
+        self._translating = {
+            node: first
+            for first, *others in groups
+            if first.ruleset and diversions.changes_sources(first.ruleset)
+            for node in (first, *others)
+        }
+        self._as_nodes = {f: self._seen_as_nodes(f) for f in flows if f.kind == "pod-to-pod"}
         self._sources = {flow: self._real_sources(flow) for flow in flows if flow.kind == "node"}
         self._callers = {f: _callers(f, network) for f in flows if f.kind == "node-to-pod"}
         to_nodes = (f for f in flows if f.kind == "pod-to-node" and not f.is_to_services)
@@ -104,11 +115,41 @@ class Fleet:
         targets = flow.targets
         to_all: list[int] = []
         to_some: dict[Ranges, list[int]] = defaultdict(list)
+        translated = self._new_sources(flow, self._to_nodes)
         for node in flow.senders:
+            new = (
+                ranges.intersect(translated.get(node, ()), node.routing.local(flow.family))
+                if node in translated
+                else ()
+            )
             for way in ways_to(node, targets, flow.family):
                 sources = to_all if way.to is targets else to_some[way.to]
-                sources.append(flow.source_of(node, way.source))
+                sources.append(new[0][0] if new else flow.source_of(node, way.source))
         return [(to, ranges.of(*values)) for to, values in [(targets, to_all), *to_some.items()]]
+
+    def _new_sources(
+        self, flow: Flow, sent: Callable[[Flow, Node, Host], Iterable[Segment]]
+    ) -> dict[Node, Ranges]:
+        """The senders that apply source NAT to the flow, each with its `new_source`."""
+        found: dict[Node, Ranges] = {}
+        for node in self._senders[flow].intersection(self._translating.values()):
+            for segment in sent(flow, node, host_of(node, flow.family)):
+                if node.ruleset and segment.stage == "first":
+                    new = diversions.new_source(node.ruleset, segment)
+                    found |= {} if new is None else {node: new}
+        return {node: found[first] for node, first in self._translating.items() if first in found}
+
+    def _seen_as_nodes(self, flow: Flow) -> Ranges:
+        """The addresses that pods' packets for other pods get from their node, outside a tunnel."""
+
+        def on_the_wire(flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
+            pods = self._pods_of(node, flow.family)
+            for remote in self._other_pods(node, host):
+                if not ranges.intersect(remote.devices, _tunnels(node, self._network)):
+                    yield from connection(flow, "sender", host, pods, remote)
+
+        found = self._new_sources(flow, on_the_wire).items()
+        return ranges.union(new or ranges.of(node.address[flow.family]) for node, new in found)
 
     def _seen_pods(self, flow: Flow, groups: Sequence[Sequence[Node]]) -> tuple[set[Node], Ranges]:
         """The nodes that do not masquerade their pods, and the addresses of those pods."""
@@ -136,12 +177,17 @@ class Fleet:
             itself = ranges.intersect(segment.host.local_sources, peers) if self._is_large else ()
             yield replace(segment, itself=itself) if itself else segment
 
-    def _between_nodes(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
-        sends = node in self._senders[flow]
-        for way in ways_to(node, flow.targets, flow.family) if sends else ():
+    def _to_nodes(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
+        for way in ways_to(node, flow.targets, flow.family):
             others = Endpoint(ranges.subtract(way.to, host.local_sources), devices(way.device))
             source = Endpoint(ranges.of(flow.source_of(node, way.source)))
-            yield from self._among(way.to, connection(flow, "sender", host, source, others))
+            sent = connection(flow, "sender", host, source, others)
+            # After the first packet, a Service's connection is one with its endpoint.
+            yield from self._among(way.to, islice(sent, 1 if flow.is_translated else None))
+
+    def _between_nodes(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
+        sends = node in self._senders[flow]
+        yield from self._to_nodes(flow, node, host) if sends else ()
         if node not in self._receivers[flow]:
             return
         own = flow.shared or ranges.of(flow.address_of(node))
@@ -161,7 +207,13 @@ class Fleet:
 
     def _neighbours(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
         own, peers = ranges.of(node.address[6]), on_main_device(node, host, flow.targets)
-        return self._among(flow.targets, neighbours(flow, host, own, peers))
+        yield from self._among(flow.targets, neighbours(flow, host, own, peers))
+        # Pods find their gateway in the same way, unless a plugin's own rules or programs decide.
+        network = self._network
+        if 6 in network.pods and not (network.has_rules_per_pod or _bypasses_routes(node, network)):
+            gateways, pods = ranges.of(*own_sources(node, network, flow)), self._pods_of(node, 6)
+            if pods.addresses and local_routes(node, network, 6):
+                yield from neighbours(flow, host, gateways, pods)
 
     def _pods_of(self, node: Node, family: int) -> Endpoint:
         paths = pod_paths.of(node, self._network, family)
@@ -177,7 +229,8 @@ class Fleet:
         if flow.is_to_services:
             yield from pod_segments.to_ipvs_services(flow, node, host, self._pods_of(node, family))
             return
-        yield from self._from_pods(flow, node, host) if sends else ()
+        for segment in self._from_pods(flow, node, host) if sends else ():
+            yield self._by_way_back(segment, node) if segment.stage == "reply" else segment
         if node not in self._receivers[flow]:
             return
         here, pods = Endpoint(ranges.of(flow.address_of(node))), self._pods_of(node, family)
@@ -190,17 +243,38 @@ class Fleet:
         for others in routed(node, host, masked):
             yield from self._among(masked, connection(flow, "receiver", host, others, here))
 
-    def _between_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
-        family, pods = flow.family, self._pods_of(node, flow.family)
+    def _by_way_back(self, replies: Segment, node: Node) -> Segment:
+        """A node answers a pod that is not masqueraded by its route to pods: through the tunnel."""
+        flow, network = replies.flow, self._network
+        ways = ranges.union(pod_paths.of(node, network, flow.family).to_others)
+        is_tunnelled = ways and not ranges.subtract(ways, _tunnels(node, network))
+        if (
+            node not in self._unmasked[flow][0]
+            or not is_tunnelled
+            or _bypasses_routes(node, network)
+        ):
+            return replies
+        return replace(replies, packets=replies.packets.ignoring([IN]) & where(IN, ways))
+
+    def _other_pods(self, node: Node, host: Host) -> list[Endpoint]:
+        family = host.family
         everyone = ranges.subtract(self._network.pods[family], host.local_sources)
         others = ranges.subtract(everyone, local_pods(node, self._network, family)) or everyone
+        ways = pod_paths.of(node, self._network, family).to_others
+        return [Endpoint(others, way or devices(None)) for way in ways]
+
+    def _between_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
+        family, pods = flow.family, self._pods_of(node, flow.family)
         found: list[Segment] = []
-        for way in pod_paths.of(node, self._network, family).to_others:
-            remote = Endpoint(others, way or devices(None))
+        for remote in self._other_pods(node, host):
             found += connection(flow, "receiver", host, remote, pods)
             found += connection(flow, "sender", host, pods, remote)
         found += connection(flow, "receiver", host, pods, pods)
-        return self._for_some_pods(found, SRC[family], DST[family])
+        yield from self._for_some_pods(found, SRC[family], DST[family])
+        masked = self._as_nodes[flow]
+        for nodes in routed(node, host, masked) if masked else ():
+            sent = self._among(masked, connection(flow, "receiver", host, nodes, pods))
+            yield from self._towards_pods(replace(each, is_masqueraded=True) for each in sent)
 
     def _for_some_pods(self, found: Iterable[Segment], *ends: Field) -> Iterator[Segment]:
         """A plugin that we do not know may rightly allow only the addresses of running pods."""
@@ -276,6 +350,11 @@ def _callers(flow: Flow, network: Network) -> tuple[Ranges, Ranges]:
     return ranges.of(*found[True]), ranges.of(*found[False])
 
 
+def _bypasses_routes(node: Node, network: Network) -> bool:
+    """An eBPF program may answer, translate or deliver a pod's packets itself."""
+    return network.plugin == "cilium" or has_ebpf(node)
+
+
 def _tunnels(node: Node, network: Network) -> Ranges:
     return fields.interfaces(*network.tunnels, *node.routing.tunnels, network.gateway_device)
 
@@ -287,10 +366,7 @@ def source_by(node: Node, route: Route | None, family: int) -> int:
 
 
 def _over_loopback(flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
-    own = ranges.of(flow.address_of(node))
-    host = replace(host, local_sources=own, local_destinations=own)
-    yield from connection(flow, "receiver", host, Endpoint(own, fields.LO), Endpoint(own))
-    yield from connection(flow, "sender", host, Endpoint(own), Endpoint(own, fields.LO))
+    return over_loopback(flow, host, ranges.of(flow.address_of(node)))
 
 
 def layout_of(node: Node, network: Network, flows: Sequence[Flow]) -> Hashable:

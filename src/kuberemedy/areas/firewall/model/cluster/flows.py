@@ -30,6 +30,7 @@ Group = Literal["nodes", "control-plane", "named"]
 NEIGHBOURS = "neighbour-discovery"
 SERVICES, BALANCER, ENDPOINT = "pods-to-services", "load-balancer", "api-endpoint"
 LOOPBACK, TO_PODS, TO_OWN_PODS = "loopback", "control-plane-to-pods", "node-to-own-pods"
+API_SERVICE = "nodes-to-api-service"
 
 _OVERLAY_BLOCKED = "overlay is blocked ({}), so pods on different nodes cannot reach each other"
 # What is broken while a flow is blocked. {} is the flow's protocol and port.
@@ -55,6 +56,7 @@ PROBLEMS = {
 # Flows that only some clusters have. An extra flow may have one of these names, and replaces it.
 OPTIONAL = {
     SERVICES: "Pods cannot reach Services, so DNS and calls between pods fail",
+    API_SERVICE: "The node cannot reach the API server's Service ({}), so hostNetwork pods fail",
     TO_PODS: "The control plane cannot reach other nodes' pods, so webhooks and metrics APIs fail",
     TO_OWN_PODS: "The node cannot reach its own pods, so their readiness and liveness probes fail",
     BALANCER: "The load balancer cannot reach the API server ({}), so nodes will become NotReady",
@@ -89,7 +91,8 @@ class Flow:
     family: int = 4
     # Sources that are not nodes.
     outside: Ranges = ()
-    severity: Severity = "error"
+    # `unchecked` if it cannot be told whether the cluster needs it.
+    severity: Severity | Literal["unchecked"] = "error"
     # Whether a node that both sends and receives also talks to itself.
     with_itself: bool = False
     problem: str = field(default="", repr=False)
@@ -103,6 +106,8 @@ class Flow:
     balancers: Sequence[Front] = field(default=(), repr=False)
     # It keeps the subject apart from that of another flow to the same port.
     prefix: str = ""
+    # Nothing shows that the cluster has it, but it is the network plugin's default.
+    is_assumed: bool = False
 
     def address_of(self, receiver: Node) -> int:
         return self.bound.get(receiver, receiver.address[self.family])
@@ -119,6 +124,11 @@ class Flow:
     @property
     def is_to_services(self) -> bool:
         return self.is_from_pods and not self.is_to_pods and self.protocol is None
+
+    @property
+    def is_translated(self) -> bool:
+        """Whether it arrives only if kube-proxy's rules give it another destination."""
+        return self.kind == "pod-to-service" or self.prefix == "service/"
 
     @property
     def is_from_pods(self) -> bool:
@@ -162,7 +172,10 @@ class Flow:
 
     @property
     def summary(self) -> str:
-        return (self.problem or PROBLEMS[self.name]).format(self.service) + "."
+        problem = (self.problem or PROBLEMS[self.name]).format(self.service)
+        return (
+            f"{problem}, if the plugin has its default mode." if self.is_assumed else f"{problem}."
+        )
 
 
 def stated_networks(settings: Settings, family: int) -> dict[Group, Ranges]:

@@ -36,6 +36,8 @@ class Network:
     holds_a_cluster: bool = True
     # Whether `modes` covers all the traffic that nodes send each other for their pods.
     is_overlay_known: bool = True
+    # Whether `modes` are only the plugin's defaults.
+    are_modes_assumed: bool = False
     # Whether the plugin writes rules for each running pod's address. No other address then counts.
     has_rules_per_pod: bool = False
 

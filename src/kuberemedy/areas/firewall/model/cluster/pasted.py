@@ -11,9 +11,11 @@ from kuberemedy.areas.firewall.model import fields, ranges, shadow
 from kuberemedy.areas.firewall.model.cluster import (
     extra_flows,
     flows,
+    plugins,
     pod_segments,
     required,
     segments,
+    services,
 )
 from kuberemedy.areas.firewall.model.cluster.checks import walked
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
@@ -21,7 +23,7 @@ from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP, UDP
-from kuberemedy.areas.firewall.model.packets import union
+from kuberemedy.areas.firewall.model.packets import union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers import Dump, combine, read_dumps, repeats_a_table
 from kuberemedy.areas.firewall.model.ruleset import NATIVE, Place, Rule, Ruleset, Table
@@ -41,6 +43,7 @@ _MOST_PORTS_NAMED = 32
 _MOST_TRIED = 5
 _CLUSTER_MANAGERS = ("Calico", "Kubernetes")
 _UFW_OUTWARD = re.compile(r"ufw6?-\w+-(?:output|forward)")
+_NAMES_VRRP = re.compile(r"(?<!! )(?:-p|protocol|l4proto) (?:vrrp|112) ")
 _KIND_OF_FILE = re.compile(
     r"([._-](txt|log|out|json|rules|save|dump|legacy|nft|ipsets?|ip6?tables|v[46]|ipv[46]"
     r"|nftables|conf|filter|nat|mangle|raw))+$"
@@ -81,7 +84,7 @@ def _label(dump: Dump, among: Sequence[Dump] = ()) -> str:
 
 
 class PastedNode:
-    """A pasted node's flows. Only first packets are traced, because its role is not certain."""
+    """A pasted node's flows: their first packets, and between nodes also the replies."""
 
     def __init__(self, node: Node, network: Network, settings: Settings) -> None:
         assert node.ruleset is not None
@@ -103,8 +106,11 @@ class PastedNode:
             self._possible = {"api-server", *_ETCD} - self._served
 
     def segments(self) -> list[Segment]:
+        is_open = not self._settings.node_roles
         return [
-            segment
+            replace(segment, is_tentative=True)
+            if is_open and (segment.stage == "reply" or flow.kind == "loopback")
+            else segment
             for family in self.families
             for flow in required.wanted(list(self._flows(family)), self._settings)
             for segment in self._segments(replace(flow, family=family))
@@ -116,7 +122,11 @@ class PastedNode:
         other._served = self._served | self._possible
         names = self._possible | {f"pods-to-{name}" for name in self._possible}
         found = (s for s in other.segments() if s.flow.name in names and s.role == "receiver")
-        return [segment for segment in found if not self._lets_someone_in(segment)]
+        return [
+            segment
+            for segment in found
+            if segment.stage == "first" and not self._lets_someone_in(segment)
+        ]
 
     def _lets_someone_in(self, segment: Segment) -> bool:
         """A short cut: if the senders are not known, the flow is open if any of them passes."""
@@ -182,10 +192,16 @@ class PastedNode:
                 served.append(Flow(name, TCP, ranges.of(port), senders, me))
         yield from served
         if not as_server:
-            yield Flow("api-server", TCP, ranges.of(self._ports["api-server"]), me, me)
+            served.append(Flow("api-server", TCP, ranges.of(self._ports["api-server"]), me, me))
+            yield served[-1]
+        elif family == 4:
+            yield required.loopback(me, 2379 if self._has_role("etcd-client") else 10257)
+        if family == 4 and any(_NAMES_VRRP.search(r.text) for _, r in _accepts(self._ruleset)):
+            # The rules do not show whether keepalived sends to its multicast group.
+            yield replace(required.vrrp(me), severity="warning")
         for flow in required.plugin_flows(me, self._network):
             if (flow.name, family) != ("ipip", 6):
-                yield flow
+                yield replace(flow, severity="unchecked") if self._may_be_unused(flow) else flow
         if self._network.has_pods:
             yield required.between_pods(me)
         if family in self._network.pods or (self._network.has_pods and not self._network.pods):
@@ -194,6 +210,15 @@ class PastedNode:
         yield from required.nodeports(me, self._settings, family)
         for extra in self._settings.extra_flows:
             yield from self._extra(extra, family)
+
+    def _may_be_unused(self, flow: Flow) -> bool:
+        """Whether it is only the default overlay, and the rules open the port of another one."""
+        plugin = self._network.plugin
+        if not (flow.is_assumed and flow.name in flows.OVERLAYS and plugin):
+            return False
+        ports = ranges.of(*(port for _, port in plugins.HABITS[plugin].tunnels.values() if port))
+        accepted = ranges.intersect(_ports_accepted_by_name(self._ruleset, UDP), ports)
+        return bool(accepted) and not ranges.intersect(accepted, flow.ports)
 
     def _of_services_and_pods(self, family: int) -> Iterator[Flow]:
         me, network = [self._node], self._network
@@ -225,7 +250,15 @@ class PastedNode:
         stated = flows.stated_networks(self._settings, family)
         nodes = stated["nodes"] or anywhere
         host = Host(family, (), nodes, reverse_path_holds=True)
-        here, main = Endpoint(nodes), segments.devices(None)
+        here, main = Endpoint(nodes), segments.BETWEEN_NODES
+        if flow.name == "pods-to-api-server":
+            yield from self._to_other_servers(flow, host, stated["control-plane"], nodes)
+            if not self._has_role("api-server"):
+                return
+        if flow.kind == "loopback":
+            own = ranges.of(required.LOCALHOST)
+            yield from (s for s in segments.over_loopback(flow, host, own) if s.stage == "first")
+            return
         if flow.has_pods:
             yield from pod_segments.of_pasted_pods(flow, self._node, self._network, host, here)
             return
@@ -237,18 +270,46 @@ class PastedNode:
             for segment in segments.neighbours(flow, host, nodes, Endpoint(nodes, main)):
                 yield segment.with_unstated(both_ends)
             return
+        yield from self._between_nodes(flow, host, nodes)
+
+    def _to_other_servers(
+        self, flow: Flow, host: Host, stated: Ranges, nodes: Ranges
+    ) -> Iterator[Segment]:
+        named = services.api_servers(self._node, flow.family) or stated
+        # The only API server may be this node, and then no packet for it is forwarded.
+        is_elsewhere = ranges.size(named) > 1 or not self._has_role("api-server")
+        if is_elsewhere and flow.family in self._network.pods:
+            to = Endpoint(named or nodes, segments.BETWEEN_NODES)
+            sent = pod_segments.to_pasted_servers(flow, self._node, self._network, host, to)
+            yield from (each.with_unstated(() if named else [DST[flow.family]]) for each in sent)
+
+    def _between_nodes(self, flow: Flow, host: Host, nodes: Ranges) -> Iterator[Segment]:
+        family, here, main = flow.family, Endpoint(flow.shared or nodes), segments.BETWEEN_NODES
+        stated, both_ends = (
+            flows.stated_networks(self._settings, family),
+            (SRC[family], DST[family]),
+        )
         # For each role: the client, the server, and whether the peers' addresses are known.
         pairs: dict[segments.Role, tuple[Endpoint, Endpoint, bool]] = {}
         clients, servers = flow.outside or stated[flow.groups[0]], stated[flow.groups[1]]
         if flow.name != "api-server" or self._has_role(flow.name):
             pairs["receiver"] = Endpoint(clients or nodes, main), here, bool(clients)
-        if flow.senders:
+        if flow.senders and not flow.shared:
             pairs["sender"] = here, Endpoint(servers or nodes, main), bool(servers)
         # Which of the nodes' addresses is this node's own is never known.
         own_end = {segments.INBOUND: [DST[family]], segments.OUTBOUND: [SRC[family]]}
         for role, (client, server, is_known) in pairs.items():
-            if first := next(segments.connection(flow, role, host, client, server), None):
-                yield first.with_unstated(own_end.get(first.hooks, []) if is_known else both_ends)
+            for each in islice(segments.connection(flow, role, host, client, server), 2):
+                segment = each.with_unstated(own_end.get(each.hooks, []) if is_known else both_ends)
+                if each.stage == "first" or is_known or not self._lets_a_stranger_in(segment):
+                    yield segment
+
+    def _lets_a_stranger_in(self, segment: Segment) -> bool:
+        """If so, the rules are taken to accept the replies of every peer that is not known."""
+        family, packets = segment.flow.family, segment.packets
+        for end in (SRC[family], DST[family]):
+            packets &= where(end, ranges.of(packets.values(end)[0][0]))
+        return any(o.verdict == "accept" for o in walked(self._ruleset, segment, packets).outcomes)
 
 
 def _accepts(ruleset: Ruleset) -> Iterator[tuple[Table, Rule]]:
@@ -266,10 +327,10 @@ def _accepts(ruleset: Ruleset) -> Iterator[tuple[Table, Rule]]:
                     yield table, rule
 
 
-def _ports_accepted_by_name(ruleset: Ruleset) -> Ranges:
+def _ports_accepted_by_name(ruleset: Ruleset, protocol: int = TCP) -> Ranges:
     named = []
     for table, rule in _accepts(ruleset):
         matched = union(shadow.everything_matched(rule, f) for f in table.families)
-        if matched.values(PROTOCOL) in (ranges.of(TCP), ranges.of(TCP, UDP)):
+        if matched.values(PROTOCOL) in (ranges.of(protocol), ranges.of(TCP, UDP)):
             named += [s for s in matched.values(DPORT) if s[1] - s[0] < _MOST_PORTS_NAMED]
     return ranges.merge(named)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_addresses, pod_paths, services
@@ -55,14 +56,28 @@ def to_translated_services(flow: Flow, node: Node, host: Host, pods: Endpoint) -
         yield Segment(flow, "receiver", hooks, packets, host, unstated=unstated)
 
 
+def to_pasted_servers(
+    flow: Flow, node: Node, network: Network, host: Host, servers: Endpoint
+) -> Iterator[Segment]:
+    """The first packet from a pasted node's pods to an API server on another node."""
+    pods, host = _pasted_pods(node, network, flow.family), replace(host, local_destinations=())
+    for first in islice(connection(flow, "sender", host, pods, servers), 1):
+        yield first.with_unstated(() if network.plugin else [SRC[flow.family]])
+
+
+def _pasted_pods(node: Node, network: Network, family: int) -> Endpoint:
+    every = network.pods.get(family) or fields.ORDINARY_ADDRESSES[family]
+    own = pod_addresses.with_own_rules(node, network.pods).get(family, every)
+    return Endpoint(own, network.pod_interfaces, pod_paths.way_back(network))
+
+
 def of_pasted_pods(
     flow: Flow, node: Node, network: Network, host: Host, here: Endpoint
 ) -> Iterator[Segment]:
     """The first packets of a pods' flow, where only the node's rules are known."""
     family, known = flow.family, network.pods.get(flow.family, ())
     addresses = known or fields.ORDINARY_ADDRESSES[family]
-    own = pod_addresses.with_own_rules(node, network.pods).get(family, addresses)
-    pods = Endpoint(own, network.pod_interfaces, pod_paths.way_back(network))
+    pods = _pasted_pods(node, network, family)
     remote = Endpoint(addresses, fields.interfaces(*network.tunnels) or devices(None))
     ends: tuple[Field, ...] = (SRC[family], DST[family])
     if flow.kind == "pod-to-service":

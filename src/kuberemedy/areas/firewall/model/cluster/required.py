@@ -6,6 +6,7 @@ from dataclasses import replace
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import api_endpoints, extra_flows, services
 from kuberemedy.areas.firewall.model.cluster.flows import (
+    API_SERVICE,
     BALANCER,
     BEHIND_INPUT,
     ENDPOINT,
@@ -38,9 +39,9 @@ from kuberemedy.core.findings import Severity
 from kuberemedy.core.wording import listed
 
 _ETCD_MANIFEST = "/etc/kubernetes/manifests/etcd.yaml"
-_METALLB_PORT, _VRRP = 7946, 112
+_METALLB_PORT, VRRP = 7946, 112
 # etcd's, and those on which the kubelet probes etcd, the controller manager and the scheduler.
-_LOOPBACK_PORTS, _LOCALHOST = (2379, 2381, 10257, 10259), 0x7F000001
+_LOOPBACK_PORTS, LOCALHOST = (2379, 2381, 10257, 10259), 0x7F000001
 _VRRP_GROUP = fields.networks(["224.0.0.18"], 4)
 
 
@@ -86,16 +87,17 @@ def wanted(flows: list[Flow], settings: Settings) -> list[Flow]:
 
 
 def plugin_flows(nodes: Sequence[Node], network: Network) -> Iterator[Flow]:
+    is_assumed = network.are_modes_assumed
     for mode, port in network.modes.items():
         if mode == "bgp":
             # Calico runs its speaker on every node, so a node that shows none will have one again.
             is_everywhere = network.plugin == "calico" or not any(map(speaks_bgp, nodes))
             ends = [node for node in nodes if is_everywhere or speaks_bgp(node) or not node.ruleset]
-            yield Flow(mode, TCP, ranges.of(179), ends, ends)
+            yield Flow(mode, TCP, ranges.of(179), ends, ends, is_assumed=is_assumed)
         elif mode == "ipip":
-            yield Flow(mode, IPIP, (), nodes, nodes)
+            yield Flow(mode, IPIP, (), nodes, nodes, is_assumed=is_assumed)
         elif port:
-            yield Flow(mode, UDP, ranges.of(port), nodes, nodes)
+            yield Flow(mode, UDP, ranges.of(port), nodes, nodes, is_assumed=is_assumed)
     if network.plugin == "cilium":
         yield Flow("cilium-health", TCP, ranges.of(4240), nodes, nodes)
     speakers = [node for node in nodes if _runs_metallb(node)]
@@ -112,6 +114,10 @@ def to_services(nodes: Sequence[Node], network: Network, family: int) -> Iterato
     others = (n for n in nodes if not (ipvs[n] or network.plugin == "cilium" or has_ebpf(n)))
     if own := [node for node in others if services.samples(node, family)]:
         yield replace(_optional(SERVICES, None, (), own, own), kind="pod-to-service")
+        api = services.samples(own[0], family)[0]
+        if (api.protocol, api.port) == (TCP, 443) and not own[0].is_pasted:
+            flow = _optional(API_SERVICE, TCP, ranges.of(443), own, ())
+            yield replace(flow, shared=ranges.of(api.address), prefix="service/")
 
 
 def to_pods(nodes: Sequence[Node], network: Network, family: int) -> Iterator[Flow]:
@@ -178,10 +184,10 @@ def _optional(
 
 
 def _runs_metallb(node: Node) -> bool:
-    """Pasted rules show it only in what kube-proxy writes for its webhook's Service."""
+    """Pasted rules show it in what kube-proxy writes for its webhook, or in a comment."""
     if node.is_pasted:
         texts = (text for c in node.chains() for text in (c.name, *(r.text for r in c.rules)))
-        return any("metallb-webhook" in text or "metallb-system/" in text for text in texts)
+        return any("metallb" in text.lower() for text in texts)
     facts = node.facts
     # With its member list switched off, a speaker does not listen.
     return _METALLB_PORT in facts.listening or (
@@ -189,21 +195,27 @@ def _runs_metallb(node: Node) -> bool:
     )
 
 
+def vrrp(peers: Sequence[Node], *, is_unicast: bool = False) -> Flow:
+    flow = _optional("vrrp", VRRP, (), peers, peers)
+    return replace(flow, shared=() if is_unicast else _VRRP_GROUP, named_groups=("named",) * 2)
+
+
+def loopback(nodes: Sequence[Node], port: int) -> Flow:
+    flow = replace(_optional(LOOPBACK, TCP, ranges.of(port), nodes, nodes), prefix=f"{LOOPBACK}/")
+    flow = replace(flow, kind="loopback", bound=dict.fromkeys(nodes, LOCALHOST))
+    return replace(flow, with_itself=True, named_groups=("named", "named"))
+
+
 def _keepalived(nodes: Sequence[Node]) -> Iterator[Flow]:
     peers = [node for node in nodes if "keepalived" in node.facts.processes]
-    is_unicast = any(node.flag("unicast", "keepalived") for node in peers)
-    flow = _optional("vrrp", _VRRP, (), peers, peers)
     if len(peers) > 1:
-        yield replace(flow, shared=() if is_unicast else _VRRP_GROUP, named_groups=("named",) * 2)
+        yield vrrp(peers, is_unicast=any(node.flag("unicast", "keepalived") for node in peers))
 
 
 def _loopback(nodes: Sequence[Node]) -> Iterator[Flow]:
     servers = [node for node in nodes if "kube-apiserver" in node.facts.processes]
     for port in _LOOPBACK_PORTS:
-        own = [node for node in servers if port in node.facts.listening]
-        flow = replace(_optional(LOOPBACK, TCP, ranges.of(port), own, own), prefix=f"{LOOPBACK}/")
-        flow = replace(flow, kind="loopback", bound=dict.fromkeys(own, _LOCALHOST))
-        yield replace(flow, with_itself=True, named_groups=("named", "named"))
+        yield loopback([node for node in servers if port in node.facts.listening], port)
 
 
 def _through_fronts(
@@ -269,7 +281,15 @@ def _plugin(nodes: Sequence[Node], network: Network, family: int) -> Iterator[Fl
         tunnels = node.routing.tunnels
         return ",".join(tunnels[name].local for name in network.tunnels if name in tunnels)
 
+    # In a dual-stack cluster, the second IP version may be routed while the first is tunnelled.
+    is_second = all(next(iter(node.address)) != family for node in nodes)
+    used = {d for n in kubelets if is_second for d in devices_to_other_pods(n, network, family)}
+    is_routed = bool(used) and used.isdisjoint([*network.tunnels, network.gateway_device])
     for flow in plugin_flows(kubelets, network):
+        if (is_routed and flow.name in ("vxlan", "geneve")) or (
+            is_second and flow.name == "metallb"
+        ):
+            continue
         if flow.name in OVERLAYS:
             flow = replace(flow, bound=_bound(kubelets, family, tunnel_address))
         if family == 4:
@@ -278,6 +298,6 @@ def _plugin(nodes: Sequence[Node], network: Network, family: int) -> Iterator[Fl
             yield replace(flow, ports=ranges.of(51821))
         elif flow.name != "ipip":
             yield flow
-    if network.has_pods:
+    if network.has_pods and not is_second:
         typhas = _running(kubelets, "calico-typha", 5473)
         yield Flow("typha", TCP, ranges.of(5473), kubelets, typhas, with_itself=True)

@@ -44,6 +44,11 @@ FEW = 8
 _NEIGHBOUR_TYPES = ranges.of(*(kind << 8 for kind in fields.NEIGHBOUR_MESSAGES))
 _SOLICITED = fields.networks(["ff02::1:ff00:0/104"], 6)
 _VIRTUAL_DEVICES = ("lo", "cali+", "cni+", "docker+", "br-+", "lxc+", "veth+")
+# Where a packet between two nodes' own addresses may arrive: on no device of a pod network.
+BETWEEN_NODES = fields.interfaces_except(
+    *_VIRTUAL_DEVICES, "flannel+", "tunl0", "vxlan.calico", "vxlan-v6.calico", "cilium_host",
+    "cilium_net", "cilium_vxlan", "cilium_geneve", "weave", "kube-bridge", "antrea-gw0",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,10 @@ class Segment:
     unstated: tuple[Field, ...] = ()
     # The node's own addresses, if the flow has them among many other peers.
     itself: Ranges = ()
+    # The peers are pods that arrive with their node's address.
+    is_masqueraded: bool = False
+    # A block leaves the flow undecided: the paste may be an excerpt, or of a host in another role.
+    is_tentative: bool = False
 
     @property
     def peer_field(self) -> Field:
@@ -67,7 +76,9 @@ class Segment:
 
     @property
     def are_peers_pods(self) -> bool:
-        return self.flow.is_from_pods if self.role == "receiver" else self.flow.is_to_pods
+        if self.role == "receiver":
+            return self.flow.is_from_pods and not self.is_masqueraded
+        return self.flow.is_to_pods
 
     @property
     def peer_group(self) -> Group:
@@ -133,12 +144,18 @@ def connection(
     opening = POD_SAMPLE if flow.protocol is None else first_packets(flow.protocol, ports)
     # If a pod's device or a route is not known exactly, it may be any of the candidates.
     yield Segment(flow, role, hooks, forwards & opening, host, "first", (SPORT, IN, OUT))
-    if flow.protocol == TCP:
+    if flow.protocol == TCP or flow.kind == "pod-to-pod":
         back_hooks, backwards = crossing(server, client, flow.family)
         replies = backwards & later_packets(ports, is_reply=True)
         yield Segment(flow, role, back_hooks, replies, for_replies, "reply", (DPORT, IN, OUT))
         later = forwards & later_packets(ports, is_reply=False)
         yield Segment(flow, role, hooks, later, host, "later", (SPORT, IN, OUT))
+
+
+def over_loopback(flow: Flow, host: Host, own: Ranges) -> Iterator[Segment]:
+    host = replace(host, local_sources=own, local_destinations=own)
+    yield from connection(flow, "receiver", host, Endpoint(own, fields.LO), Endpoint(own))
+    yield from connection(flow, "sender", host, Endpoint(own), Endpoint(own, fields.LO))
 
 
 def receiving(host: Host, sender: Endpoint) -> Host:

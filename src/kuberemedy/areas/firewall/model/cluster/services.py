@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from kuberemedy.areas.firewall.model import fields
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
+from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers.nft import render
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
 
@@ -16,6 +17,9 @@ _RULE = re.compile(
     r"-d ([\da-f.:]+)(?:/32|/128)? -p (tcp|udp) .*cluster IP.* --dport (\d+) .*-j KUBE-SVC-"
 )
 _ELEMENT = re.compile(r"([\da-f.:]+) \. (tcp|udp|6|17) \. (\d+) : goto service-")
+_API_SERVER = re.compile(
+    r"default/kubernetes[:/].*(?:--to-destination|dnat (?:ip6? )?to) \[?([\da-f.:]+?)\]?:\d+(?: |$)"
+)
 
 
 class Service(NamedTuple):
@@ -36,6 +40,15 @@ def samples(node: Node, family: int) -> tuple[Service, ...]:
         for each in found
         if not (each.port == _DNS and (node.is_pasted or node.routing.holds(each.address, family)))
     )
+
+
+def api_servers(node: Node, family: int) -> Ranges:
+    """The endpoints of the API server's Service."""
+    chains = (c for c in node.chains() if c.name.startswith(("KUBE-SEP-", "endpoint-")))
+    found = (_API_SERVER.search(f"{c.name} {rule.text}") for c in chains for rule in c.rules)
+    with suppress(ValueError):
+        return fields.networks((match[1] for match in found if match), family)
+    return ()
 
 
 # A fleet asks for each node, and its nodes share a few rulesets.
