@@ -129,12 +129,12 @@ def test_faults_of_replies_source_nat_and_connection_tracking(cli, kind):
     with Lab(TWO_NODES) as lab:
         pods, server = pod_networks.wire(lab, kind), ApiServer(lab)
         (control, worker), (near, far) = lab.nodes.values(), pods.values()
-        near.listen(faults.WEB)
+        near.listen(443)
         worker.listen(10250)
         worker.run(f"ip route replace 10.96.0.0/12 via {control.address}")
         proxies.start_kube_proxy(server, "nftables", pod_networks.POD_CIDR)
         api, service = (worker, control.address, 6443), (worker, API_SERVICE, 443)
-        between = far, near.address, faults.WEB
+        between = far, near.address, 443
         wait_for(lambda: worker.connect(*service[1:]) == "open")
 
         def break_with(connection, *changes):

@@ -82,7 +82,7 @@ def test_chains_that_each_call_the_next_twice(last):
 def test_what_would_cost_too_much_is_named(monkeypatch):
     monkeypatch.setattr(walk, "_MOST_CALLS", 20)
     plan = planned(diamond("-j TTL --ttl-dec 1", "-j LOG"), node_roles="worker")
-    assert errors(plan) == [("n", "tcp/10250")]
+    assert errors(plan) == [("n", "tcp/10250"), ("n", "tcp/6443")]
     assert any("whether any packet reaches" in each.name for each in plan.account)
     limited = traced(diamond("-m limit --limit 1/s -j ACCEPT"))
     assert any("too many ways" in part.reason for part in limited.parts)

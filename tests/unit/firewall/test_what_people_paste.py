@@ -253,6 +253,7 @@ def test_the_output_of_several_hosts_is_told_apart(text, cli, tmp_path):
     found = cli("diagnose", tmp_path / "paste.txt", "--json").json["findings"]
     assert {(each["host"], each["id"]) for each in found} == {
         ("worker1", "firewall.flow-blocked"),
+        ("worker1", "firewall.flow-undecided"),
         ("worker1", "firewall.role-unknown"),
     }
 
