@@ -189,3 +189,14 @@ def test_a_later_file_that_says_otherwise_is_named(lab):
     assert "/etc/sysctl.conf, line 7" in step.risks[0].reason
     assert "Remove that line" in step.cautions[0]
     assert (step.undo, step.proofs[0].probe["name"]) == ("timed", "pod-to-pod")
+
+
+def test_a_service_whose_endpoints_answer_is_the_nodes_fault(lab):
+    lab.fail(lambda path: (path["name"], path["sender"]) == ("dns", "worker-c"))
+    assert (lab.only().key, lab.only().host) == ("network.service-fails:10.96.0.10", "worker-c")
+
+
+def test_a_service_that_fails_with_its_endpoint_is_reported_once(lab):
+    lab.fail(lambda path: path["name"].startswith("dns") and path["sender"] == "worker-c")
+    assert lab.only().key == "network.dropped:udp/53"
+    assert "an endpoint does not answer either" in str(lab.plan().account)

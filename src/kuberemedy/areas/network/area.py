@@ -159,12 +159,8 @@ def _untried(results: Results, seen: Collection[str], note: Callable[[str, str],
             continue
         if not cluster.has(kinds.SERVICE, kinds.ENDPOINT_SLICE):
             note(TITLES[name], "the Services were not read")
-        elif service and service.ready and not services.has_proxy(cluster):
-            note(TITLES[name], "no kube-proxy was found")
-        elif service and service.ready:
-            note(TITLES[name], "its endpoints could not be reached either")
-        elif name == "dns" and not service:
-            note(TITLES[name], "the cluster has none")
+        else:
+            note(TITLES[name], "it has no ready endpoint" if service else "the cluster has none")
 
 
 def _needs(step: Step) -> list[Working]:

@@ -92,9 +92,8 @@ def _uses_routes(results: Results, result: Result) -> bool:
     """Where no node has routes to pods, the cloud's router may have them."""
     cluster = results.cluster
     ends = [each for each in (result.destination, result.source) if each in cluster.pods]
-    has_tunnel = any(
-        map(cluster.hosts[result.sender].tunnel_behind, cluster.hosts[result.sender].links)
-    )
+    sender = cluster.hosts[result.sender]
+    has_tunnel = any(sender.tunnel_behind(each.device) for each in sender.addresses)
     return has_tunnel or any(
         cluster.has_route(*each) for each in product(cluster.hosts.values(), ends)
     )

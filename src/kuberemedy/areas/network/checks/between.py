@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from kuberemedy.areas.network.checks import services
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.paths import subnet_of
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results
@@ -68,6 +69,10 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
     reported = {each.host for each in shared.errors if each.id.startswith("firewall.")}
     reached = {(each.destination, each.port) for each in results.passed}
     by_rules: list[tuple[Prediction, Result]] = []
+    has_proxy = services.has_proxy(results.cluster)
+    for each in (r for r in failed if r.name in ("service", "dns")):
+        reason = "an endpoint does not answer either" if has_proxy else "no kube-proxy was found"
+        found.excused[each] = results.doubt(each) or reason
     for each in (r for r in failed if r.name not in ("service", "dns", "upstream")):
         verdict = prediction(results, shared, each)
         doubt = "" if each.name in BETWEEN_NODES else results.doubt(each)

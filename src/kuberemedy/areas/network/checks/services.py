@@ -56,12 +56,12 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
             summary = f"The node has no rules from kube-proxy, so {effect}."
             remedy = f"Read {where}, and restart it. It must reach the API server."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
-        elif lost := [each for each in lost if each.pod and not results.doubt(each)]:
+        elif lost := [each for each in lost if not results.doubt(each)]:
             yield Fault(
                 "network.service-fails",
                 lost[0].destination,
-                f"Pods on this node get no answer from the Service at {lost[0].destination},"
-                " although they reach its endpoints, so its rules here are wrong or old.",
+                f"The Service at {lost[0].destination} does not answer on this node although its"
+                " endpoints do, so calls to it fail here.",
                 [],
                 f"Read {where}, and restart it. If the plugin replaces kube-proxy, restart that.",
                 name,
