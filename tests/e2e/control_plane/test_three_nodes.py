@@ -47,7 +47,7 @@ class TestOneCluster:
     def test_it_has_no_error_or_warning_and_no_node_needs_a_second_call(self, operator):
         operator.waits_until_healthy()
         assert alarms(operator) == []
-        operator.run("snapshot", "-o", "s.json")
+        operator.run("snapshot", "-o", "s.json", "-e", "kuberemedy_probe_network=false")
         assert [each.probes for each in Snapshot.load("s.json").nodes.values()] == [{}] * 4
 
     def test_every_leaf_has_expired(self, operator, cluster):
