@@ -22,8 +22,7 @@ _EFFECTS = {
 _OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
 _WHERE_THE_MTU_IS = (
     "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
-    " follows"
-    " the node's device. Then restart the plugin's pods, and all other pods."
+    " follows the node's device. Then restart the plugin's pods, and all other pods."
 )
 
 
@@ -177,9 +176,9 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
     if subject == "pod-to-pod":
         remedy = (
             "The network between the nodes must carry packets with pods' addresses. In a cloud,"
-            " turn"
-            " off the source/destination check (AWS), or allow IP forwarding or the address pairs;"
-            " allow the pod range in the security group; check its route table. Or use an overlay."
+            " turn off the source/destination check (AWS), or allow IP forwarding or the address"
+            " pairs. Allow the pod range in the security group, and check the route table. Or use"
+            " an overlay."
         )
     what = "Pods' traffic" if subject == "pod-to-pod" else subject
     # These distributions reach the kubelet through a tunnel that it opens itself.
@@ -221,8 +220,7 @@ def sizes(results: Results) -> Iterator[Fault]:
             )
             remedy = (
                 f"Make the network between the nodes carry {first.lost_size} bytes. Or set the MTU"
-                " of"
-                f" {first.device} to {fitting}, and the pods' to {fitting - overhead}."
+                f" of {first.device} to {fitting}, and the pods' to {fitting - overhead}."
             )
         lines = (f"{r}: {r.largest} bytes pass, and {r.lost_size} do not" for r in (first, *lost))
         yield Fault(

@@ -113,8 +113,7 @@ def dns(results: Results, now: float) -> Iterator[Fault]:
 
 
 def silent_dns_pods(results: Results, unexplained: Sequence[Result]) -> Iterator[Fault]:
-    """Those that do not answer even their own node. A pod counts as ready for a while after"
-    " that."""
+    """Those that do not answer even their own node. For a while they still count as ready."""
     alive = {each.destination for each in results.passed if each.name == "dns-backend"}
     for each in unexplained:
         is_local = each.name == "dns-backend" and each.sender == each.receiver and not each.pod

@@ -213,8 +213,7 @@ def _between_pods(members: Sequence[Host], pods: dict[Host, list[Pod]]) -> Itera
 
 
 def _to_gateway(host: Host, pods: Sequence[Pod]) -> Iterator[Path]:
-    """The node's own probes tell a pod its gateway's address, and so hide this fault for a"
-    " while."""
+    """The node's own probes tell a pod its gateway's address, which briefly hides this fault."""
     for pod in pods:
         if host.strictest(pod.seen.device, "arp_ignore") >= 2:
             to = _to_listener("gateway", host, host, pod.address, 0)
