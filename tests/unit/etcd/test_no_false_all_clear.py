@@ -75,9 +75,10 @@ def test_a_list_in_the_kubelets_folder_is_refused():
 def test_a_static_pod_with_a_wrong_kind_or_version_is_an_error(cli, program, slip):
     text = manifest().replace("etcd", program).replace(*slip)
     Path("pod.yaml").write_text(text)
+    (word,) = {*slip[1].split()} - {*slip[0].split()}
     expected = {
         "etcd": ("etcd.manifest-invalid", "pod.yaml"),
-        "kube-scheduler": ("control-plane.manifest-invalid", "kube-scheduler/pod.yaml"),
+        "kube-scheduler": ("control-plane.manifest-slip", f"kube-scheduler/{word.rstrip(':')}"),
     }
     assert errors(cli("diagnose", "pod.yaml", "--json")) == [expected[program]]
     mistyped = facts.mistyped({"/m/pod.yaml": text, "/m/sound.yaml": manifest()})

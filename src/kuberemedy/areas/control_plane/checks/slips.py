@@ -1,5 +1,6 @@
 """Slips of the hand: in the manifest's YAML, and in --controllers."""
 
+import posixpath
 from collections.abc import Iterator
 
 from kuberemedy.areas.control_plane.model.component import Component
@@ -17,7 +18,7 @@ def in_the_yaml(own: Component) -> Iterator[Problem]:
         yield Problem(
             "control-plane.manifest-slip",
             own.subject(slip.subject),
-            f"{slip.cause}, so {own.name} {effect}.",
+            f"In {posixpath.basename(own.file)}, {slip.cause}, so {own.name} {effect}.",
             [f"{own.file}, line {slip.line}"],
             slip.remedy,
             Edit(),

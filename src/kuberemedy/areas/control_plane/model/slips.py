@@ -23,7 +23,7 @@ _MOST_SLIPS = 20
 class Slip:
     subject: str
     line: int | None
-    # What is wrong, as the first half of a sentence.
+    # What is wrong, as a clause.
     cause: str
     remedy: str
     # It changes the arguments that the program gets.
@@ -75,12 +75,12 @@ def _in_the_tree(text: str, program: str) -> Iterator[tuple[str, Slip]]:
         line = text.count("\n", 0, node.key_start) + 1
         rest = text[node.key_start :].replace(written, meant, 1)
         slip = Slip(
-            written, line, f"The field `{written}:` is misspelt", f"Write it as `{meant}:`."
+            written, line, f"the field `{written}:` is misspelt", f"Write it as `{meant}:`."
         )
         yield text[: node.key_start] + rest, slip
     for node, what, right in _values(root, program):
         if node.text and right and node.text != right:
-            cause = f"The {what} is {node.text} instead of {right}"
+            cause = f"the {what} is {node.text} instead of {right}"
             slip = Slip(node.text, node.line, cause, f"Write it as {right}.")
             yield set_scalar(text, node, right), slip
 
