@@ -115,6 +115,25 @@ def test_a_disk_is_full_by_the_kubelets_own_threshold(free, threshold, is_full):
     assert bool(found(planned(a=node(disks=[disk], kubelet=stated)))) == is_full
 
 
+@pytest.mark.parametrize(
+    ("word", "message", "meant"),
+    [
+        ("/opt/kubelet", "/opt/kubelet is not installed", ["/usr/bin/kubelet"]),
+        ("/var/lib/kubelet/config.yml", "open config.yml: no such file or directory", [CONFIG]),
+        ("/srv/other.yaml", "open other.yaml: no such file or directory", []),
+        ('"110"', "cannot unmarshal string into field maxPods of type int32", ["110"]),
+        ("many", "cannot unmarshal string into field maxPods of type int32", []),
+        ("hairpin-vet", 'option "hairpin-vet": take "none" or "hairpin-veth"', ["hairpin-veth"]),
+    ],
+)
+def test_a_refused_word_is_corrected_only_if_it_has_one_reading(word, message, meant):
+    refusal = {"message": message, "places": [{"text": word, "file": CONFIG, "line": 1}]}
+    facts = {"installed": "/usr/bin/kubelet", "exists": {CONFIG: True}}
+    plan = planned(a=node(down=True, kubelet={"refusals": [refusal]}, **facts))
+    assert found(plan) == [("node.kubelet-config", "a", "error")]
+    assert [edit["new"] for step in plan.steps for edit in step.change["edits"]] == meant
+
+
 def member(cluster, *ids):
     view = {"cluster": cluster, "members": [{"id": each} for each in ids]}
     return node("etcd", etcd={"processes": [{"arguments": [], "view": view}]})
