@@ -7,6 +7,15 @@ from typing import Literal
 from kuberemedy.core.findings import Finding
 
 
+@dataclass(frozen=True)
+class ApiEndpoint:
+    """The server of a kubeconfig. It has no addresses if the node could not resolve its name."""
+
+    host: str
+    port: int
+    addresses: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Connection:
     """One that was tried. Each address is a node's own, or that of a pod on the node."""

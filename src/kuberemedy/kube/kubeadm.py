@@ -10,6 +10,10 @@ import yaml
 from kuberemedy.core import limits
 from kuberemedy.core.errors import InputError
 
+KUBELET_CONFIG_CAUTION = (
+    "`kubeadm upgrade` writes config.yaml from the ConfigMap kube-system/kubelet-config. If the"
+    " fault is there too, correct it."
+)
 CONFIG_MAP = "the ConfigMap kube-system/kubeadm-config"
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from kuberemedy.core.traffic import ApiEndpoint
+
 
 @dataclass(frozen=True, kw_only=True)
 class Namespace:
@@ -66,13 +68,6 @@ class Facts:
     domain: str = ""
     # Only where CoreDNS has found a loop.
     resolver: Resolver | None = None
-
-
-@dataclass(frozen=True)
-class ApiEndpoint:
-    host: str
-    port: int
-    addresses: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from kuberemedy.areas.network.model.results import Result
 from kuberemedy.core import grouping
 from kuberemedy.core.plan import Risk, Step, Verification
 from kuberemedy.core.wording import listed
+from kuberemedy.kube import kubeadm
 
 DNS_KIND, DNS_SECONDS = "network_dns", 900
 _HEADING = "# Written by kuberemedy. `kuberemedy rollback` takes it back."
@@ -214,12 +215,7 @@ def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
             for s, k in (("-", "old"), ("+", "new"))
             if is_edited and edit[k]
         ],
-        cautions=[
-            "`kubeadm upgrade` writes config.yaml from the ConfigMap kube-system/kubelet-config."
-            " If the fault is there too, correct it."
-        ]
-        if is_edited
-        else [],
+        cautions=[kubeadm.KUBELET_CONFIG_CAUTION] if is_edited else [],
         most_seconds=DNS_SECONDS,
         # The pod counts as ready only some seconds after it answers, and the run waits for that.
         shows_on=sorted({host.name, *servers}),

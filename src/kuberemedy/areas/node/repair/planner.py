@@ -9,6 +9,7 @@ from kuberemedy.core import storage
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Verification
 from kuberemedy.core.wording import listed
+from kuberemedy.kube import kubeadm
 
 SECONDS = 900
 KUBELET_DOWN = "health.kubelet-down:kubelet"
@@ -166,7 +167,4 @@ def _diff(edit: Edit) -> list[str]:
 def _cautions(edits: Sequence[Edit]) -> list[str]:
     if not any(edit.file == "/var/lib/kubelet/config.yaml" for edit in edits):
         return []
-    return [
-        "`kubeadm upgrade` writes config.yaml from the ConfigMap kube-system/kubelet-config. If the"
-        " fault is there too, correct it."
-    ]
+    return [kubeadm.KUBELET_CONFIG_CAUTION]

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster.facts import ApiEndpoint
 from kuberemedy.areas.firewall.model.cluster.nodes import K3S, Node
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.settings import Settings
 from kuberemedy.core import storage
 from kuberemedy.core.probes import NodeProbe
 from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.traffic import ApiEndpoint
 from kuberemedy.inputs import inventory
 
 _HANDSHAKE, _CLIENTS = "firewall.probes.handshake", "firewall.probes.clients"

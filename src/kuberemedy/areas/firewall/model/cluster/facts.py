@@ -7,6 +7,7 @@ from kuberemedy.areas.firewall.model.readers import combine, read_dump
 from kuberemedy.areas.firewall.model.readers.rules import doubting_the_unreadable
 from kuberemedy.areas.firewall.model.readers.tables import Heading
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
+from kuberemedy.core.traffic import ApiEndpoint
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,6 @@ class SavedFiles:
     texts: dict[str, str]
     # The error that the service's own program reports for these files.
     failure: str = ""
-
-
-@dataclass(frozen=True)
-class ApiEndpoint:
-    """The server of a kubeconfig. It has no addresses if the node could not resolve its name."""
-
-    host: str
-    port: int
-    addresses: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
