@@ -11,7 +11,7 @@ rules:
     verbs: [get]
 ---
 # For the dry run that shows whether a webhook answers. RBAC cannot grant a dry run alone: whoever
-# holds this role can really create these objects. So bind it with a RoleBinding, in `default`.
+# holds this role can really make these requests. So bind it with a RoleBinding, in `default`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -26,3 +26,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [create]
+  # For webhooks that check only updates. An object is sent back as it is.
+  - apiGroups: [""]
+    resources: [configmaps, pods, services]
+    verbs: [get, update]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, update]

@@ -10,6 +10,12 @@ from .api_reading import Json, Send
 # A log comes from the kubelet, which a firewall may cut off.
 _SECONDS = 5
 _LINES, _LINE_LENGTH, _MOST_OBJECTS = 5, 300, 20
+_ERROR = re.compile(
+    r"^[EF]\d{4} |\w(Error|Exception)\b|(?i:\b(err|error|fatal|ftl|emerg|panic|failed|cannot|can't"
+    r"|unable|denied|refused|invalid|no such|not found)\b)"
+)
+# Go's stack has frames such as `panic({0x1, 0x2})`, and every language indents the rest.
+_FRAME = re.compile(r"\s|\S+\(.*\)$|created by ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -30,10 +36,15 @@ def get(send: Send, path: str) -> Json:
 def last_lines(log: str) -> List[str]:
     """A stack trace ends far below its reason, so the last line that names an error is kept too."""
     lines = [line for line in redaction.of_text(_COLOUR.sub("", log)).splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"(?i)\b(err|error|fatal|ftl|panic)\b", line)]
-    last = lines[-_LINES:]
-    kept = last if not errors or errors[-1] in last else [errors[-1], *last[1:]]
+    last, reason = lines[-_LINES:], last_error(lines)
+    kept = last if not reason or reason in last else [reason, *last[1:]]
     return [line.rstrip()[:_LINE_LENGTH] for line in kept]
+
+
+def last_error(lines: List[str]) -> str:
+    """The last line that names an error, or else the very last."""
+    errors = [line for line in lines if _ERROR.search(line) and not _FRAME.match(line)]
+    return "".join((errors or lines)[-1:])
 
 
 def connect(order: Json) -> Json:

@@ -10,8 +10,8 @@ from typing import Any, Literal
 class ApiProbe:
     """It is sent from where the API server was read, and changes nothing.
 
-    A write is always sent as a dry run. GET gives the end of a pod's log, or the finalizers in a
-    list. CONNECT tries the port that its body names. module_utils/kube/api_lookups.py has both.
+    A write is always sent as a dry run, and PUT sends the stored object back. GET gives the end of
+    a pod's log, or the finalizers in a list. CONNECT tries the port that its body names.
     """
 
     method: Literal["POST", "PUT", "DELETE", "GET", "CONNECT"]

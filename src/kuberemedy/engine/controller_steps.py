@@ -182,7 +182,21 @@ def _carry_out(folder: RunFolder, entry: _Entry, left: Leftover, *, is_due: bool
             entry.record("undone", str(error))
         return False
     entry.record("confirmed")
+    if webhook_undo.closes_a_webhook(left):
+        _verify_again(folder, entry.change.change)
     return True
+
+
+def _verify_again(folder: RunFolder, freeing: str) -> None:
+    """A dead webhook, which has just been freed, may have stopped the dry runs of earlier steps."""
+    for change in history.changes_of(folder).values():
+        stopped = [what for what, how in change.proofs.items() if "calling webhook" in how]
+        is_due = change.is_unverified and stopped and change.id != freeing
+        if is_due and (left := leftovers.find(folder, change.id)):
+            with suppress(KuberemedyError):
+                proofs = {stopped[0]: left.executor.verify(left.step)}
+                now = replace(_intent(folder, change.id, left.step), proofs=proofs)
+                _Entry([folder], change.host, now).record("confirmed")
 
 
 def _undo_with_retries(folder: RunFolder, left: Leftover) -> None:

@@ -24,7 +24,7 @@ from kuberemedy.kube.objects import (
     number,
     text,
 )
-from kuberemedy.kube.shared import redaction
+from kuberemedy.kube.shared import api_lookups, redaction
 from kuberemedy.kube.workloads import Workload
 
 _OF_A_SPEC = """nodeName containers.name containers.image initContainers.name initContainers.image
@@ -198,8 +198,7 @@ def _of_container(
     if reason.endswith("Error"):
         topic: Topic = "missing" if re.search("not found$|find key", message) else "crash"
         return topic, f"cannot start its container {name}", message or reason
-    # After a reboot, every container starts with one exit behind it.
-    if "running" in mapping(status, "state") and (number(status, "restartCount") or 0) < _LOOP:
+    if "running" in mapping(status, "state") and not _loops(status):
         return None
     ended = mapping(status, "state", "terminated") or mapping(status, "lastState", "terminated")
     if text(ended, "reason") == "OOMKilled":
@@ -208,11 +207,10 @@ def _of_container(
     if reason != "CrashLoopBackOff" and code in ("", "0"):
         return None
     said = text(ended, "message").strip().splitlines() or log
-    errors = [line for line in said if re.search(r"(?i)\b(err|error|fatal|ftl|panic)\b", line)]
     probe = _event(pod, "Unhealthy", objects)
     killed = probe if code in ("0", "137", "143") and not probe.startswith("Readiness") else ""
     how = f"exits with code {code}" if code else "keeps exiting"
-    return "crash", f"crashes: its container {name} {how}", killed or "".join((errors or said)[-1:])
+    return "crash", f"crashes: its container {name} {how}", killed or api_lookups.last_error(said)
 
 
 def _refused(owner: Object, message: str, objects: Objects, follow: bool) -> Cause:
@@ -267,6 +265,11 @@ def _is_down(status: Json) -> bool:
     return not status.get("ready") and text(status, "state", "terminated", "exitCode") != "0"
 
 
+def _loops(status: Json) -> bool:
+    """After a reboot, every container starts with one exit behind it."""
+    return (number(status, "restartCount") or 0) >= _LOOP
+
+
 def _is_ill(status: Json) -> bool:
     """It is down, and has a log."""
     has_run = mapping(status, "lastState") or set(mapping(status, "state")) - {"waiting"}
@@ -275,10 +278,10 @@ def _is_ill(status: Json) -> bool:
 
 def _log_probe(pod: Object, status: Json) -> ApiProbe:
     # While a container waits, the kubelet gives the log of its last run by itself.
-    has_restarted = "running" in mapping(status, "state") and mapping(status, "lastState")
-    previous = "&previous=true" if has_restarted and not status.get("ready") else ""
+    is_looping = "running" in mapping(status, "state") and _loops(status)
+    previous = "&previous=true" if is_looping and not status.get("ready") else ""
     place = f"/api/v1/namespaces/{in_url(pod.namespace, '')}/pods/{in_url(pod.name, '')}"
-    query = f"container={in_url(text(status, 'name'), '')}&tailLines=60&limitBytes=200000"
+    query = f"container={in_url(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"
     return ApiProbe("GET", f"{place}/log?{query}{previous}")
 
 

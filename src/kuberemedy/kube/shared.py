@@ -3,6 +3,7 @@
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.ingress import port_probe
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import (
     api_dry_runs,
+    api_lookups,
     api_reading,
     api_transport,
     cluster_ca,
@@ -11,6 +12,7 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import (
 
 __all__ = [
     "api_dry_runs",
+    "api_lookups",
     "api_reading",
     "api_transport",
     "cluster_ca",

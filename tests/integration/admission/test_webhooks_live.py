@@ -120,8 +120,8 @@ def test_two_dead_webhooks_fail_open_only_when_allowed_and_are_restored(api, run
     before = webhooks(api, "one")
     assert (run("fix").code, webhooks(api, "one")) == (1, before)
     fixed = run("fix", f"down:{KIND}/one", f"down:{KIND}/two")
-    # The first change cannot be verified while the second webhook is still in the way.
-    assert (fixed.code, "not verified" in fixed.out, admits(api)) == (3, True, True), fixed
+    # The first change is verified once the second webhook is out of the way.
+    assert (fixed.code, "not verified" in fixed.out, admits(api)) == (0, False, True), fixed
     assert "Weaken" in run("status").out
     assert "still weakened" in run("diagnose").out
     assert run("rollback").code == 0
@@ -209,6 +209,68 @@ def test_a_webhook_that_is_ready_and_mute_is_down_and_is_freed(api, run):
         assert (run("rollback").code, webhooks(api, "mute")) == (0, before)
 
 
+@pytest.fixture
+def mute_url(api):
+    with socket.create_server((api.lab.controller.address, 0), backlog=512) as listener:
+        yield "https://{}:{}/".format(*listener.getsockname())
+
+
+def by_url(name, url, **more):
+    made = admission_faults.objects(name)[-1]
+    made["webhooks"][0].update(clientConfig={"url": url}, **more)
+    return made
+
+
+@pytest.mark.full
+def test_a_mutating_and_a_validating_webhook_of_one_name_are_both_freed(api, run, mute_url):
+    """So cert-manager names them. An error then fits either."""
+    second = by_url("twin", mute_url)
+    first = {**second, "kind": "MutatingWebhookConfiguration"}
+    block(api, first, second)
+    fixed = run("fix", f"down:{KIND}/twin", f"down:{first['kind']}/twin")
+    is_admitted = admits(api)
+    api.kubectl("delete", first["kind"], "twin")
+    assert (fixed.code, is_admitted) == (0, True), fixed
+
+
+@pytest.mark.full
+def test_two_mute_webhooks_are_named_at_once(api, run, mute_url):
+    """Both time out at the same moment, and the API server names either."""
+    names = "one", "two"
+    block(api, *(by_url(name, mute_url + name) for name in names))
+    found = run("diagnose")
+    assert all(f"check.{name}.example.test is down" in found.out for name in names), found
+
+
+@pytest.mark.full
+def test_a_mute_webhook_behind_another_is_named_and_freed_in_the_same_run(api, run, mute_url):
+    block(api, by_url("near", mute_url), by_url("far", mute_url, timeoutSeconds=4))
+    before, found = webhooks(api, "far"), run("diagnose")
+    assert f"admission.webhook-down:{KIND}/far" in found.out, found
+    fixed = run("fix", f"down:{KIND}/near", f"down:{KIND}/far")
+    assert (fixed.code, admits(api), webhooks(api, "far")[0]["timeoutSeconds"]) == (0, True, 3)
+    assert (run("rollback").code, webhooks(api, "far")) == (0, before)
+
+
+@pytest.mark.parametrize("plural", [pytest.param("configmaps", marks=pytest.mark.full), "gadgets"])
+def test_a_webhook_that_checks_only_updates_is_tried_with_a_stored_object(
+    api, run, mute_url, plural
+):
+    def passes():
+        words = "label", plural, "kept", "a=b", "--dry-run=server"
+        return "labeled" in api.kubectl(*words, check=False)
+
+    api.define("shop.test", {"Gadget": ["v1"]})
+    api.apply(thing("Gadget", "default/kept", "shop.test/v1"), thing("ConfigMap", "default/kept"))
+    before = api.get(plural, "kept")
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": [plural]}
+    api.apply(by_url("edits", mute_url, rules=[{**rule, "operations": ["UPDATE"]}]))
+    wait_for(lambda: not passes())
+    fixed = run("fix", f"down:{KIND}/edits")
+    assert (fixed.code, "a dry-run UPDATE of" in fixed.out, passes()) == (0, True, True), fixed
+    assert api.get(plural, "kept") == before
+
+
 def test_a_denial_is_an_answer_and_the_dry_run_needs_its_own_role(api, cli):
     def diagnose(kubeconfig):
         answer = cli("diagnose", "--kubeconfig", kubeconfig, "--only=admission", "--json")
@@ -235,7 +297,8 @@ def test_a_denial_is_an_answer_and_the_dry_run_needs_its_own_role(api, cli):
         # The first call times out.
         recorder.denies = lambda *_: len(recorder.seen) > 1 or time.sleep(4)
         assert diagnose("ops.conf") == (0, [])
-        assert [request["dryRun"] for _, request in recorder.seen] == [True, True]
+        assert len(recorder.seen) > 1
+        assert all(request["dryRun"] is True for _, request in recorder.seen)
         recorder.shutdown()
 
 

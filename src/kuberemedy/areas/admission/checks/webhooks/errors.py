@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from kuberemedy.areas.admission.checks.reporting import finding
+from kuberemedy.areas.admission.model.calls import TIMED_OUT
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import manifests
@@ -69,7 +70,7 @@ _CAUSES = (
         "Fix the konnectivity-agent pods in kube-system.",
     ),
     (
-        r"deadline exceeded|[Tt]imeout(?!=)|timed out|no route to host",
+        f"{TIMED_OUT}|no route to host",
         "no answer comes from it",
         "Allow the control plane to reach the pod's port in firewalls, security groups and"
         f" NetworkPolicies. {_PODS}",

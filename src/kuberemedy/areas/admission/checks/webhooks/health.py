@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from shlex import quote
 
 from kuberemedy.areas.admission.checks.webhooks import backends, errors, impact, trust
 from kuberemedy.areas.admission.checks.webhooks.backends import Backend, Fault
@@ -20,6 +21,8 @@ DEADLOCK = "admission.webhook-deadlock"
 DOWN = "admission.webhook-down"
 ORPHANED = "admission.webhook-orphaned"
 STUCK = "admission.namespace-stuck"
+# Leader election gives a request 5 seconds, of which the webhook may have only a part.
+SHORT_TIMEOUT = 3
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,8 @@ def _health(webhook: Webhook, vital: list[Impact], objects: Objects, now: dateti
             faults.append(_unanswered(call.detail, faults))
         else:
             faults += backends.reported_failure(webhook, objects, now)
+        if call.state == "undecided" and "calling webhook" in call.detail:
+            faults.append(_hidden(webhook.configuration))
     if webhook.fails_closed and objects.is_whole and len(backend.workloads) == 1:
         remedy = "Run two or more replicas on different nodes, with a PDB of maxUnavailable: 1."
         faults += (Fault("fragile", c, remedy) for c in _weak_points(backend.workloads[0], objects))
@@ -150,6 +155,13 @@ def _unanswered(error: str, faults: list[Fault]) -> Fault:
     if doubt := next((each for each in faults if each.state == "doubt"), None):
         cause, remedy = f"{cause}, and {doubt.cause}", doubt.remedy
     return Fault("down", f"two dry runs failed: {cause} ({error[:300]})", remedy)
+
+
+def _hidden(configuration: Object) -> Fault:
+    """The API server names only the first webhook that fails."""
+    allow = quote(f"{DOWN}:{configuration.kind}/{configuration.name}")
+    remedy = f"If it is down too, `fix --allow {allow}` frees it after the other."
+    return Fault("unchecked", "its dry run fails at another webhook", remedy)
 
 
 def _weak_points(workload: workloads.Workload, objects: Objects) -> Iterator[str]:

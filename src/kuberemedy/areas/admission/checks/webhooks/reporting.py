@@ -7,14 +7,18 @@ from datetime import datetime
 from kuberemedy.areas.admission.checks.reporting import finding
 from kuberemedy.areas.admission.checks.webhooks import impact, writers
 from kuberemedy.areas.admission.checks.webhooks.backends import Fault, is_old
-from kuberemedy.areas.admission.checks.webhooks.health import DEADLOCK, STUCK, Configuration, Health
+from kuberemedy.areas.admission.checks.webhooks.health import (
+    DEADLOCK,
+    SHORT_TIMEOUT,
+    STUCK,
+    Configuration,
+    Health,
+)
 from kuberemedy.core import wording
 from kuberemedy.core.findings import Finding, Severity
 from kuberemedy.kube import kinds
 from kuberemedy.kube.objects import Objects, mappings, text, texts
 
-# Leader election gives a request 5 seconds, of which the webhook may have only a part.
-_LEASE_SECONDS = 3
 _EXCLUDE = (
     "Exclude the namespaces of those pods from the webhook, with a namespaceSelector on"
     " kubernetes.io/metadata.name."
@@ -152,7 +156,7 @@ def _predictions(webhooks: Sequence[Health]) -> Iterator[Finding]:
                 what=wording.listed(each.what for each in impacts),
             )
             yield _finding(name, "warning" if is_certain else "info", found, sentence, [remedy])
-    slow = [e for e in webhooks if e.webhook.fails_closed or e.webhook.timeout > _LEASE_SECONDS]
+    slow = [e for e in webhooks if e.webhook.fails_closed or e.webhook.timeout > SHORT_TIMEOUT]
     if found := [each for each in slow if any(i.is_certain for i in each.impacts_on("leases"))]:
         yield _finding(
             "admission.webhook-gates-leases",
@@ -163,7 +167,7 @@ def _predictions(webhooks: Sequence[Health]) -> Iterator[Finding]:
             " leadership and nodes may become NotReady.",
             [
                 "Remove leases from the webhook's rules, or exclude kube-system and"
-                f" kube-node-lease. Set timeoutSeconds to {_LEASE_SECONDS} or less."
+                f" kube-node-lease. Set timeoutSeconds to {SHORT_TIMEOUT} or less."
                 " failurePolicy Ignore does not shorten the wait."
             ],
             [f"Affected: {i.what}." for each in found for i in each.impacts_on("leases")],
@@ -224,7 +228,9 @@ def _finding(
         summary,
         " ".join(dict.fromkeys(filter(None, remedies))),
         dict.fromkeys([*evidence, *_settings(about)]),
-        unchecked=name == "admission.webhook-unchecked",
+        # One that fails open can block nothing.
+        unchecked=name == "admission.webhook-unchecked"
+        and any(each.webhook.fails_closed for each in about),
     )
 
 

@@ -4,13 +4,14 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kuberemedy.areas.admission.model.calls import DryRunRequest
+from kuberemedy.areas.admission.model import calls
+from kuberemedy.areas.admission.model.trials import DryRunRequest
 from kuberemedy.core import storage
 from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.plan import NOT_VERIFIED, Step
 from kuberemedy.kube import edits, server
 from kuberemedy.kube.changes import ObjectEditor, changes_of
-from kuberemedy.kube.server import RefusedError
+from kuberemedy.kube.shared import api_dry_runs
 
 KIND = "webhook"
 # The API server learns of a changed configuration a moment later.
@@ -20,25 +21,14 @@ _WATCH_SECONDS = 12
 
 
 def send(dry_run: DryRunRequest) -> tuple[Literal["passes", "blocked", "unclear"], str]:
-    api = server.current()
-    try:
-        body = dry_run.body or api.get(dry_run.ref)
-        if body is None:
-            return "unclear", f"{dry_run.ref} no longer exists"
-        if dry_run.operation == "DELETE":
-            api.delete(dry_run.ref, body, dry_run=True)
-        else:
-            api.write(dry_run.ref, body, dry_run=True)
-    except RefusedError as error:
-        error_text = str(error)
-        if f'calling webhook "{dry_run.webhook}"' in error_text:
-            return "blocked", error_text
-        # A refusal is an answer, so the webhook was reached.
-        return (
-            "passes" if f'webhook "{dry_run.webhook}" denied' in error_text else "unclear",
-            error_text,
-        )
-    return "passes", ""
+    probe = calls.probe(dry_run)
+    sent = api_dry_runs.attempt(server.current().send, probe.method, probe.path, probe.body)
+    status, refusal = sent["status"], sent["message"]
+    if not status:
+        raise server.NoAnswerError(f"the API server did not answer {dry_run}: {refusal}")
+    if f'calling webhook "{dry_run.webhook}"' in refusal:
+        return "blocked", refusal
+    return "passes" if status < 300 or calls.got_past(dry_run, refusal) else "unclear", refusal
 
 
 @dataclass(frozen=True)
@@ -68,10 +58,10 @@ class WebhookExecutor(ObjectEditor):
             server.current().pause(1)
             _require_in_place(step, check)
         for dry_run, outcome, error_text in outcomes:
-            if outcome == "blocked":
+            if outcome == "blocked" and not dry_run.has_twin:
                 raise KuberemedyError(f"{dry_run} still fails: {error_text}")
         for dry_run, outcome, error_text in outcomes:
-            if outcome == "unclear":
+            if outcome != "passes":
                 return f"{NOT_VERIFIED}: something else stopped {dry_run}: {error_text}"
         if not outcomes:
             return f"{NOT_VERIFIED}: the change is stored, but no dry run was sent to the webhook"

@@ -8,13 +8,15 @@ from kuberemedy.areas.admission.checks.webhooks.health import (
     DEADLOCK,
     DOWN,
     ORPHANED,
+    SHORT_TIMEOUT,
     STUCK,
     Configuration,
 )
 from kuberemedy.areas.admission.model import kinds as own
-from kuberemedy.areas.admission.model.calls import DryRunRequest, dry_run_through
+from kuberemedy.areas.admission.model import trials
 from kuberemedy.areas.admission.model.matching import Request, Webhook, webhooks_of
 from kuberemedy.areas.admission.model.matching.requests import labels_of
+from kuberemedy.areas.admission.model.trials import DryRunRequest
 from kuberemedy.areas.admission.repair.webhooks.executor import KIND, Check
 from kuberemedy.core import storage, wording
 from kuberemedy.core.errors import InputError
@@ -38,7 +40,7 @@ class Fix:
 
 def step(configuration: Configuration, every: Sequence[Configuration], objects: Objects) -> Step:
     webhooks = [each.webhook for each in configuration.blocking]
-    tried = [dry_run_through(webhook, objects) for webhook in webhooks]
+    tried = [e.call.dry_run or trials.through(e.webhook, objects) for e in configuration.blocking]
     if configuration.finding_id == ORPHANED:
         ref = _ref(webhooks[0])
         risk = f"It deletes {ref}. If the product comes back, its webhooks will get no requests"
@@ -47,7 +49,10 @@ def step(configuration: Configuration, every: Sequence[Configuration], objects: 
     elif configuration.finding_id == DEADLOCK and _has_name_labels(objects):
         fix = _excluding(configuration, objects)
     else:
-        fix = _repairing(configuration, every, objects, tried) or _failing_open(webhooks, tried)
+        hanging = [each.webhook for each in configuration.blocking if each.call.hangs]
+        fix = _repairing(configuration, every, objects, tried) or _failing_open(
+            webhooks, tried, [each for each in hanging if each.timeout > SHORT_TIMEOUT]
+        )
     stuck = [f"{STUCK}:{configuration.subject}/{name}" for name in configuration.stuck_namespaces]
     return _as_step(fix, configuration.object, [configuration.finding_key, *stuck], objects.uid)
 
@@ -78,12 +83,17 @@ def _as_step(fix: Fix, configuration: Object, finding_keys: list[str], cluster: 
     )
 
 
-def _failing_open(webhooks: Sequence[Webhook], tried: list[DryRunRequest | None]) -> Fix:
+def _failing_open(
+    webhooks: Sequence[Webhook], tried: list[DryRunRequest | None], slow: Sequence[Webhook] = ()
+) -> Fix:
+    """A webhook that fails open still holds each request until its time is up."""
     names = wording.listed(webhook.name for webhook in webhooks)
     made = [edit for webhook in webhooks for edit in _setting(webhook, ["failurePolicy"], "Ignore")]
+    made += (edit for each in slow for edit in _setting(each, ["timeoutSeconds"], SHORT_TIMEOUT))
     made += _marked(webhooks[0], "open", [webhook.name for webhook in webhooks])
+    sooner = f", after {SHORT_TIMEOUT} s" if slow else ""
     return Fix(
-        f"Weaken {_ref(webhooks[0])}: let {names} fail open.",
+        f"Weaken {_ref(webhooks[0])}: let {names} fail open{sooner}.",
         [_change(webhooks[0], made)],
         f"Until the webhook is back, requests will pass without the checks of {names}",
         tried,
@@ -108,7 +118,7 @@ def _excluding(configuration: Configuration, objects: Objects) -> Fix:
         made += leave_out(each.webhook.body, names)
         request = each.blocked_pods[0].request
         labels = labels_of(request.body)
-        tried.append(dry_run_through(each.webhook, objects, [request.namespace], labels))
+        tried.append(trials.through(each.webhook, objects, [request.namespace], labels))
     first, listed = deadlocked[0].webhook, ", ".join(names)
     return Fix(
         f"Weaken {_ref(first)}: exclude {listed}, so that the blocked pods can start.",
