@@ -83,12 +83,15 @@ def _hooks(count: int) -> str:
 
 
 def _dump(size: int) -> str:
-    """Copies of one release's objects, under other names, and without Helm's records."""
-    made = [each for each in objects.release(7778) if each["kind"] != "Secret"]
-    for each in made:
-        each["metadata"]["uid"] = f"{each['kind']}-{each['metadata']['name']}"
-    one = yaml.safe_dump(json.loads(json.dumps(made)))
-    items = "".join(one.replace("7778", f"{number:04}") for number in range(size // len(one)))
+    """As many releases as fit, with Helm's records."""
+
+    def written(number: int) -> str:
+        made = json.loads(json.dumps(list(objects.release(number))))
+        for each in made:
+            each["metadata"]["uid"] = f"{each['kind']}-{each['metadata']['name']}"
+        return yaml.dump(made, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper))
+
+    items = "".join(map(written, range(1, size // len(written(2222)))))
     items += yaml.safe_dump(json.loads(json.dumps(list(objects.on_top(1)))))
     return f"apiVersion: v1\nitems:\n{items}kind: List\n"
 

@@ -33,7 +33,11 @@ def _kept(value: Any, known: set[str]) -> Any:
         return [_kept(each, known) for each in value]
     if not isinstance(value, dict):
         return value
-    kept = {name: _kept(each, known) for name, each in value.items() if name in _FIELDS}
+    kept = {
+        name: each if isinstance(each, str) else _kept(each, known)
+        for name, each in value.items()
+        if name in _FIELDS
+    }
     if "apiVersion" in value and not _is_built_in(text(value, "apiVersion")):
         spec = mapping(value, "spec")
         head = {name: kept[name] for name in ("apiVersion", "kind", "metadata") if name in kept}
@@ -43,12 +47,13 @@ def _kept(value: Any, known: set[str]) -> Any:
         }
         stated |= {"group": text(spec, "group"), "names": {"kind": text(spec, "names", "kind")}}
         return {**head, "spec": {k: v for k, v in stated.items() if k in spec}} if spec else head
-    if stated := mapping(value, "annotations"):
+    if "annotations" in value and (stated := mapping(value, "annotations")):
         kept["annotations"] = {k: v for k, v in stated.items() if k.startswith(_ANNOTATIONS)}
-    lines = {name: texts(value, name) for name in ("command", "args") if texts(value, name)}
-    words = [word for line in lines.values() for word in line]
-    left = iter(scripts.outline(words, text(value, "image"), known))
-    kept.update({name: [next(left) for _ in line] for name, line in lines.items()})
+    if "command" in value or "args" in value:
+        lines = {name: texts(value, name) for name in ("command", "args") if texts(value, name)}
+        words = [word for line in lines.values() for word in line]
+        left = iter(scripts.outline(words, text(value, "image"), known))
+        kept.update({name: [next(left) for _ in line] for name, line in lines.items()})
     return kept
 
 

@@ -21,7 +21,7 @@ class _Settings:
 
 
 VARIABLES = variables.names_of(_Settings)
-_indexed: dict[int, Objects] = {}
+_views: dict[int, "View"] = {}
 
 
 @dataclass
@@ -34,6 +34,14 @@ class View:
 
 
 def of(snapshot: Snapshot) -> View:
+    """Every area asks, and they share the objects and what is derived from them."""
+    if id(snapshot) not in _views:
+        _views[id(snapshot)] = _of_snapshot(snapshot)
+        weakref.finalize(snapshot, _views.pop, id(snapshot))
+    return _views[id(snapshot)]
+
+
+def _of_snapshot(snapshot: Snapshot) -> View:
     settings = variables.read(_Settings, snapshot.variables)
     files = Objects(is_whole=settings.as_cluster, time=snapshot.time)
     view = View(files, files, settings.namespace)
@@ -48,18 +56,9 @@ def of(snapshot: Snapshot) -> View:
                     raise
                 view.unreadable.append(_unreadable_file(document.name, error))
     if (state := snapshot.cluster) and not state.error:
-        view.objects = _of_cluster(state)
-        view.objects.time = snapshot.time
+        how = state.server, state.uid, state.served, state.unread, state.dry_runs
+        view.objects = Objects(True, *how, snapshot.time).add(map(Object, state.objects))
     return view
-
-
-def _of_cluster(state: ClusterState) -> Objects:
-    """Every area asks, and they share the objects and what is derived from them."""
-    if id(state) not in _indexed:
-        objects = Objects(True, state.server, state.uid, state.served, state.unread, state.dry_runs)
-        _indexed[id(state)] = objects.add(map(Object, state.objects))
-        weakref.finalize(state, _indexed.pop, id(state))
-    return _indexed[id(state)]
 
 
 def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Finding]:

@@ -93,11 +93,12 @@ def _of_cluster(
     known, modelled = records.of(cluster), []
     inspector = stuck.Inspector(cluster, settings.judged, snapshot.taken, result)
     chosen = _chosen(known, settings)
+    faultless: set[object] = set()
     for record in chosen:
         inspector.release(record)
         if record.hooks and (subject := record.subject()):
             modelled.append((f"the release {record}", subject))
-            found = checks.every(subject, settings.judged, cluster)
+            found = checks.every(subject, settings.judged, cluster, faultless)
             result.findings += (_of_a_release(each.finding, record) for each in found)
         elif record.hooks or "hooks" not in record.summary:
             result.findings.append(_unread_release(record, snapshot))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kuberemedy.areas.ingress.checks import dockerfiles, existing, reporting, security_groups
 from kuberemedy.areas.ingress.checks.paths import Path
@@ -57,7 +58,8 @@ def _examined(snapshot: Snapshot) -> tuple[Examination, list[Path]]:
         return result, []
     found = discovery.find(objects)
     if not found.controllers and not objects.server and (rendered := charts.rendered(given)):
-        found = discovery.find(objects.add(rendered))
+        objects = objects.overlaid(rendered)
+        seen, found = replace(seen, objects=objects, files=objects), discovery.find(objects)
         result.assumptions.append("The chart is installed under its own name, with these values.")
     groups = security_groups.read(snapshot.documents)
     # If the user names ports, only those ports are checked.

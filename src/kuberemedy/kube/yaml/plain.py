@@ -37,8 +37,6 @@ def documents(text: str) -> list[tuple[Any, int]] | None:
     except (_UnusualError, yaml.YAMLError, UnicodeError, InputError):
         return None
     finally:
-        if len(text) > 8 * limits.MIB:
-            gc.freeze()
         if was_collecting:
             gc.enable()
     return found

@@ -12,7 +12,7 @@ from kuberemedy.areas.hooks.model.versions import Helm
 from kuberemedy.kube.objects import Objects
 
 
-def every(subject: Subject, judged: Sequence[Helm], cluster: Objects) -> list[Problem]:
+def every(subject: Subject, judged: Sequence[Helm], cluster: Objects, faultless: set[object] | None = None) -> list[Problem]:
     found = {}
     for release in subject.releases:
         for each in (
@@ -22,7 +22,7 @@ def every(subject: Subject, judged: Sequence[Helm], cluster: Objects) -> list[Pr
             *outside.problems(release, cluster),
         ):
             found[each.finding.key] = _with_timeline(each, release, judged[-1])
-    return [*found.values(), *failures.problems(subject, judged)]
+    return [*found.values(), *failures.problems(subject, judged, faultless)]
 
 
 def _with_timeline(problem: Problem, release: Release, helm: Helm) -> Problem:

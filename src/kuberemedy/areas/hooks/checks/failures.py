@@ -35,10 +35,6 @@ _FAMILIES = {
 }
 
 
-# A large cluster has many releases of one chart, and most have no fault.
-_without_faults: set[tuple[object, ...]] = set()
-
-
 class _Occurrence(NamedTuple):
     scenario: Scenario
     event: Event
@@ -99,8 +95,12 @@ class _Group:
         return f"Without {plural(len(self.missing), 'it', 'them')}, {self.event.need.effect}."
 
 
-def problems(subject: Subject, judged: Sequence[Helm]) -> Iterator[Problem]:
-    if (shape := _shape(subject)) in _without_faults:
+def problems(
+    subject: Subject, judged: Sequence[Helm], faultless: set[object] | None = None
+) -> Iterator[Problem]:
+    """A cluster has many releases of one chart. `faultless` remembers those of the same shape."""
+    shape = None if faultless is None else _shape(subject)
+    if faultless and shape in faultless:
         return
     seen = grouping.index(
         ((_FAMILIES[event.verb], event.item.key), _Occurrence(scenario, event))
@@ -109,8 +109,8 @@ def problems(subject: Subject, judged: Sequence[Helm]) -> Iterator[Problem]:
         for event in scenario.last.events
         if event.item and event.verb in _FAMILIES
     )
-    if not seen:
-        _without_faults.add(shape)
+    if not seen and faultless is not None:
+        faultless.add(shape)
     groups = {name: _Group(occurrences, judged) for name, occurrences in seen.items()}
     only_on_helm_2 = []
     for (family, key), group in groups.items():

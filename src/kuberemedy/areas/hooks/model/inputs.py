@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kuberemedy.areas.hooks.model.release import Item, Release
 from kuberemedy.areas.hooks.model.scenarios import Subject
@@ -12,7 +12,7 @@ from kuberemedy.core.errors import InputError
 from kuberemedy.core.snapshot import Chart, Document, Snapshot
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import manifests
-from kuberemedy.kube.objects import text
+from kuberemedy.kube.objects import Object, dig, text
 
 _SOURCE = re.compile(r"# Source: (\S+)")
 _OUTPUT = re.compile(r"^# Source: ([^\s/:]+)/\S", re.MULTILINE)
@@ -89,13 +89,13 @@ def _groups(documents: Sequence[Document]) -> list[list[Document]]:
 
 
 def _items(document: Document, namespace: str, is_rendering: bool = False) -> list[Item]:
-    lines, items, source = document.text.split("\n"), [], document.name
-    for each in manifests.read(document.text, document.name, namespace):
+    lines, items, source = document.text.split("\n") if is_rendering else [], [], document.name
+    for each in manifests.read(document.text, document.name):
         # An object with a uid was read from a cluster, and is no part of a chart.
-        if text(each.body, "metadata", "uid"):
+        if dig(each.body, "metadata", "uid"):
             continue
         if is_rendering and each.origin:
             above = (_SOURCE.match(line) for line in reversed(lines[: each.origin.line]))
             source = next((found[1].partition("/")[2] for found in above if found), source)
-        items.append(Item(replace(each, origin=None), source))
+        items.append(Item(Object(each.body, None, namespace), source))
     return items

@@ -87,7 +87,7 @@ class Record:
         return self._release(self.last_good) if self.last_good else None
 
     def _release(self, revision: Object) -> Release | None:
-        bodies = mappings(revision.body, "helmRecord", "objects")
+        bodies = mappings(_opened(revision, releases.outline).body, "helmRecord", "objects")
         source = f"revision {revision.labels['version']} of the release {self}"
         items = [Item(Object(body, None, self.namespace), source) for body in bodies]
         return Release(str(self), items) if items else None
@@ -112,12 +112,12 @@ def _records(cluster: Objects) -> list[Record]:
     ]
 
 
-def _opened(revision: Object) -> Object:
-    """A cluster's records are opened as they are read, and a file's here."""
-    if revision.origin is None or "helmRecord" in revision.body:
+def _opened(revision: Object, outline: helm_records.Outline | None = None) -> Object:
+    """A cluster's records are opened as they are read. A file's are parsed only when needed."""
+    if revision.origin is None or (not outline and "helmRecord" in revision.body):
         return revision
-    summary = helm_records.summary(revision.body, revision.kind, releases.outline)
-    return replace(revision, body={**revision.body, "helmRecord": summary})
+    summary = helm_records.summary(revision.body, revision.kind, outline)
+    return replace(revision, body={**revision.body, "helmRecord": summary}) if summary else revision
 
 
 def hooks_in(cluster: Objects) -> list[Item]:
