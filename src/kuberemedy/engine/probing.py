@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from kuberemedy.core import storage
+from kuberemedy.core.area import Area
 from kuberemedy.core.probes import ApiProbe, NodeProbe, Probe
 from kuberemedy.core.snapshot import DryRun, Snapshot
 from kuberemedy.engine import cluster
@@ -37,12 +38,12 @@ def prepare(folder: RunFolder, reading: int, read: Callable[[], Snapshot]) -> li
     """Decides what each node is to try, and returns those nodes."""
     last, relay = folder.find(_PASS, _Pass), cluster.relay_of(folder)
     chosen = areas.every(folder.request.options.only)
-    # Without a node, this pass would only read the API server a second time.
-    is_due = folder.request.hosts and any(a.probes and (a.nodes or relay) for a in chosen)
-    if not is_due or (last and last.reading == reading):
+    # With a kubeconfig, the other areas' probes are sent later, and from here.
+    by_nodes = [area for area in chosen if area.probes and (area.nodes or relay)]
+    if not (folder.request.hosts and by_nodes) or (last and last.reading == reading):
         return []
     snapshot = read()
-    probes = _asked_for(folder, snapshot)
+    probes = _asked_for(by_nodes, snapshot)
     due: dict[str, dict[str, NodeProbe]] = {}
     for probe in probes:
         node = snapshot.nodes.get(probe.host) if isinstance(probe, NodeProbe) else None
@@ -78,7 +79,8 @@ def with_results(folder: RunFolder, snapshot: Snapshot) -> Snapshot:
     if snapshot.cluster is None:
         return replace(snapshot, nodes=nodes)
     context = cluster.route_of(folder).context
-    if context and (requests := dry_runs_of(_asked_for(folder, snapshot), snapshot)):
+    chosen = areas.every(folder.request.options.only)
+    if context and (requests := dry_runs_of(_asked_for(chosen, snapshot), snapshot)):
         with closing(kubeconfig.Client(context)) as client:
             answers = api_dry_runs.send_all(client.send, requests)
     dry_runs = storage.typed(answers, dict[str, DryRun], "A dry run")
@@ -94,6 +96,5 @@ def dry_runs_of(probes: list[Probe], snapshot: Snapshot) -> Json:
     return {each.key: storage.plain(each) for each in probes if isinstance(each, ApiProbe)}
 
 
-def _asked_for(folder: RunFolder, snapshot: Snapshot) -> list[Probe]:
-    chosen = areas.every(folder.request.options.only)
+def _asked_for(chosen: list[Area], snapshot: Snapshot) -> list[Probe]:
     return [probe for area in chosen if area.probes for probe in area.probes(snapshot)]

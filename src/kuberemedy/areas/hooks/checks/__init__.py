@@ -12,7 +12,9 @@ from kuberemedy.areas.hooks.model.versions import Helm
 from kuberemedy.kube.objects import Objects
 
 
-def every(subject: Subject, judged: Sequence[Helm], cluster: Objects, faultless: set[object] | None = None) -> list[Problem]:
+def every(
+    subject: Subject, judged: Sequence[Helm], cluster: Objects, faultless: set[object] | None = None
+) -> list[Problem]:
     found = {}
     for release in subject.releases:
         for each in (

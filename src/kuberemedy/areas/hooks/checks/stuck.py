@@ -116,6 +116,10 @@ class Inspector:
             self.result.steps.append(pending.step(record, found.key, self.cluster, then))
             command = f"kuberemedy fix --allow {shlex.quote(found.key)}"
             remedy += f"\nOr, to undo nothing: `{command}` marks it as failed. Then run: {then}"
+        elif running and resume.is_helms and record.status.startswith("pending-"):
+            remedy += (
+                f"\nWhen {listed(running)} has ended or is deleted, `fix` can free the release."
+            )
         self.result.findings.append(replace(found, remedy=remedy, unchecked=bool(unread)))
 
     def _may_be_marked(self, record: Record, resume: Resume, running: list[Key]) -> bool:

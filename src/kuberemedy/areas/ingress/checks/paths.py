@@ -57,8 +57,13 @@ class Path:
         port = found[0].port or found[0].by_target_port() if found else None
         return backends.speaks(port, *numbers)
 
-    @cached_property
+    @property
     def hops(self) -> list[Hop]:
+        found = self._as_seen(self._by_the_objects)
+        return [*found, *self._limits(found)]
+
+    @cached_property
+    def _by_the_objects(self) -> list[Hop]:
         controller, front = self.controller, self.front
         found = [*self._outside(), *fronts.examine(controller, front)]
         found += _node_ssh(controller, front)
@@ -78,8 +83,7 @@ class Path:
             found += self.backend(target).examine(source, named_by)
         if not any(hop.state == "broken" for hop in found):
             found += self.route.reported[:1]
-        found = self._as_seen(found)
-        return [*found, *self._limits(found)]
+        return found
 
     def _as_seen(self, found: list[Hop]) -> list[Hop]:
         seen = list(

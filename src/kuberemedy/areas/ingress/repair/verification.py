@@ -1,6 +1,7 @@
 """Plans the connection check for a port, and runs it after the change and the rollout."""
 
 import time
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from kuberemedy.areas.ingress.checks import connections
@@ -190,9 +191,10 @@ def with_probes(path: Path, settings: Settings) -> Path:
     if not check.hosts or check.node_port_of or check.speaks == "udp" or is_sent_a_header:
         return path
     others = (connections.probe(check.hosts[0], port, "connect") for port in check.other_ports)
-    return replace(
-        path, probes=[connections.probe(check.hosts[0], check.port, check.speaks), *others]
-    )
+    # A copy keeps what has been worked out.
+    tried = copy(path)
+    tried.probes = [connections.probe(check.hosts[0], check.port, check.speaks), *others]
+    return tried
 
 
 def described(check: ConnectionCheck) -> str:
