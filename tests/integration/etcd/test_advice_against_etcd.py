@@ -64,7 +64,8 @@ class Members:
 
     def cause(self, name):
         found = explain(self.log(name))
-        return found and found.cause
+        # On a busy machine, any member may warn of a late heartbeat.
+        return found.cause if found and not found.is_warning else None
 
 
 @pytest.fixture

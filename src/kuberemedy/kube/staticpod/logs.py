@@ -7,7 +7,12 @@ from collections.abc import Iterator
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAMP = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+)"
 _CRI = re.compile(rf"{_STAMP} std(?:out|err) ([FP]) ?(.*)")
-_JOURNAL = re.compile(r"(?:\w{3} [ \d]?\d [\d:.]+|\S+|\[[ \d.]+\]) \S+ ([\w.-]+)\[\d+\]: (.*)")
+# The month is in the user's language. Only syslog's form of the date is safe without a process id.
+_SYSLOG = r"\S{2,6} +\d\d? \d\d:[\d:.]+"
+_JOURNAL = re.compile(
+    rf"(?:{_SYSLOG}|(?:\w{{3}} [\d-]+ [\d:]+ )?\S+|\[[ \d.]+\]) \S+ ([\w.-]+)\[\d+\]: (.*)"
+    rf"|{_SYSLOG} \S+ ([\w.-]+): (.*)"
+)
 # A quotation, `kubectl logs --prefix`, Compose, `--timestamps`, and `kubectl describe`.
 _PREFIXES = re.compile(
     rf"[>\s`]*(?:\[pod/\S+\] |[\w.-]+ +\| |Message: +)?(?:{_STAMP} +)?(.*)", re.DOTALL
@@ -29,7 +34,7 @@ def unwrapped(text: str) -> Iterator[tuple[str, str]]:
                 continue
             line, begun = begun, ""
         elif found := _JOURNAL.fullmatch(line.lstrip("> ")):
-            program, line = found[1], found[2]
+            program, line = found[1] or found[3], found[2] or found[4] or ""
         if not line.startswith("#"):
             yield _PREFIXES.sub(r"\1", line, count=1).strip(), program
     yield begun, ""

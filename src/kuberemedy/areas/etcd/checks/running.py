@@ -50,7 +50,7 @@ def pasted_log(name: str, explanation: Explanation | None) -> Finding:
         )
     version = [f"etcd {explanation.version}"] if explanation.version else []
     remedy = explanation.remedy
-    if explanation.cause == "initial-cluster":
+    if explanation.cause == "initial-cluster" and not explanation.distribution:
         remedy += "\n" + by_hand.join_from_log(explanation.lines, explanation.version)
     subject, evidence = explanation.subject or explanation.cause, [*version, *explanation.lines]
     # No log shows that etcd is healthy now.
@@ -63,7 +63,7 @@ def _down(member: Member) -> Problem:
     evidence = []
     if not member.facts.kubelet_runs:
         why, remedy = "the kubelet is not running.", "Read `journalctl -u kubelet`."
-    elif member.log:
+    elif member.log and not member.log.is_warning:
         why, remedy, evidence = member.log.summary, member.log.remedy, member.log.lines
     elif member.pods:
         why, remedy = "its log does not say why.", "Check `crictl ps -a`, and the node's memory."

@@ -26,6 +26,7 @@ _IS_KUBECTLS = re.compile(
     r"|error: You must be logged in to the server)",
     re.MULTILINE,
 )
+_IS_UP = re.compile(r"(?:k3s|rke2) is up and running.*")
 # A fault that is not fatal counts only if the log still shows it at its end.
 _RECENT_LINES = 25
 
@@ -243,7 +244,9 @@ def redacted(text: str) -> str:
 
 def explain(document: Document) -> Finding:
     name = posixpath.basename(document.name)
-    lines = logs.since_start([line for line, _ in unwrapped(document.text) if line])
+    # k3s and RKE2 log many errors on their way up.
+    text = _IS_UP.split(document.text)[-1]
+    lines = logs.since_start([line for line, _ in unwrapped(text) if line])
     reason = logs.why_it_exited(lines)
     recent = logs.safe(lines[-_RECENT_LINES:])
     errors = [line for line in recent if not re.match(r"I\d{4} ", line)]
@@ -254,6 +257,9 @@ def explain(document: Document) -> Finding:
         for line in reversed(errors) if is_vague else [reason]:
             if (found := re.search(sign.pattern, line)) and (reason or "stat" not in sign.pattern):
                 subject, summary, remedy = map(found.expand, astuple(sign)[1:])
+                if own := re.search(r" (k3s|rke2)\[\d+\]: ", document.text):
+                    check = f"{own[1]} certificate check"
+                    remedy = remedy.replace("kubeadm certs check-expiration", check)
                 return _error(name, subject, summary.replace("The program", program), remedy, line)
     if reason or (reason := "".join(filter(_IS_KUBECTLS.search, recent))):
         return _error(name, name, f"{program} fails", "Follow the line of its log.", reason)

@@ -43,7 +43,8 @@ _MEMBERSHIP = [
           f"Check that --data-dir and its mount point to the old data. If that is gone, {REJOIN}.",
           "--initial-cluster-state", always_exits=True),
     Cause("removed",
-          r"permanently removed from the cluster|data-dir used by this member must be removed",
+          r"permanently removed from the cluster|data-dir used by this member must be removed"
+          r"|node has been removed from the cluster|tombstone file has been detected but",
           "This member was removed from its cluster, and cannot come back with its old data.",
           "If it should be a member, set its data folder aside, add it as a learner, and start it "
           "with the whole list in --initial-cluster and --initial-cluster-state=existing.",
@@ -77,11 +78,6 @@ _MEMBERSHIP = [
     Cause("initial-cluster", r"initial cluster .* has duplicate url",
           "--initial-cluster has one URL twice.",
           "List each member once, at its own address.", "--initial-cluster", always_exits=True),
-    Cause("learners", r"too many learner members? in cluster",
-          "etcd finds more than one learner in its data and exits, because versions before 3.5.20 "
-          "did not record promotions where 3.6 reads them.",
-          "Go back to the image that ran before. Run the latest 3.5 on every member, and then "
-          "upgrade.", always_exits=True),
     Cause("discovery", r"discovery token|SRV records|initial cluster: .*lookup |discovery: ",
           "This member has no data yet, and discovery found no cluster.",
           "Check the DNS records or the token. A token works only once. To join a running "
@@ -95,7 +91,8 @@ _MEMBERSHIP = [
 _FLAGS = [
     Cause("unknown-flag", rf"flag provided but not defined: {_FLAG}",
           "This version of etcd has no flag --{flag}.",
-          "Correct or remove it. A flag and its value in one item need = between them."),
+          "Correct or remove it: an upgrade may have dropped it. A flag and its value in one item "
+          "need = between them."),
     Cause("flag-syntax", rf"flag needs an argument: {_FLAG}",
           "--{flag} has no value.", "Write --{flag}=VALUE."),
     Cause("flag-syntax", r"bad flag syntax: (?P<word>.*)",
@@ -196,6 +193,39 @@ _NETWORK = [
           "Check each with `openssl x509` or `openssl pkey`, and that no two are swapped."),
 ]
 
+_BY_3_5 = (
+    "Go back to the image that ran before. Run 3.5.26 or later on every member, and then upgrade."
+)
+_ONE_STEP = (
+    "Move one minor version at a time, and downwards only by etcd's downgrade procedure, or by "
+    "restoring a snapshot from before the upgrade."
+)
+_UPGRADES = [
+    # With `etcdserver: ` it is the answer to a request to add one more.
+    Cause("learners", r"(?<!etcdserver: )too many learner members? in cluster",
+          "The upgrade failed: etcd finds too many learner members in its data and exits, because "
+          "versions before 3.5.20 did not record promotions where 3.6 reads them.", _BY_3_5),
+    Cause("learners", r"only in v3store but missing in v2store|v2store doesn't match v3store",
+          "etcd exits because its two lists of members differ, which makes an upgrade to 3.6 fail.",
+          _BY_3_5),
+    Cause("v2-store", r"illegal v2store content|disallowed (custom content in v2store|v2 WAL)",
+          "etcd exits because its v2 store or its WAL still has v2 data, which an upgrade to 3.6, "
+          "or --v2-deprecation, forbids.",
+          "Go back to 3.5, and move any v2 keys that you need to v3. Remove --enable-v2, and "
+          "restart each member once with --snapshot-count=1. Upgrade when `etcdutl check v2store` "
+          "of the latest 3.5 finds nothing.", always_exits=True),
+    Cause("downgrade",
+          r"(?:current version:|lower than determined cluster version) (?P<own>\d[\w.-]*)"
+          r" (?:is lower than determined cluster version: )?(?P<data>\d+\.\d+)",
+          "etcd {own} exits because its data is from version {data}, and it cannot downgrade that.",
+          f"Run etcd {{data}} again. {_ONE_STEP}", always_exits=True),
+    Cause("downgrade", r"cannot be downgraded|invalid downgrade|incompatible with current running"
+          r"|cannot downgrade storage|version .* is not supported|unsupported data schema"
+          r"|cannot detect storage schema version",
+          "This version of etcd is not compatible with its data or its cluster, so the upgrade or "
+          "downgrade fails.", f"Go back to the image that ran before. {_ONE_STEP}"),
+]
+
 _STORAGE = [
     Cause("disk-full", r"no space left on device|disk quota exceeded",
           "The disk of etcd's data folder is full.",
@@ -215,21 +245,14 @@ _STORAGE = [
     Cause("disk-error", r"input/output error",
           "The disk of the data folder gives errors.",
           f"Look at `dmesg`, and repair or replace the disk. {_IF_QUORUM}", "--data-dir"),
-    Cause("downgrade", r"cannot be downgraded|invalid downgrade|incompatible with current running"
-          r"|cannot downgrade storage|version .* is not supported",
-          "This version of etcd is not compatible with its data or its cluster.",
-          "Go back to the image that ran before. Move one minor version at a time, and downwards "
-          "only by etcd's downgrade procedure."),
-    Cause("v2-store", r"illegal v2store content|disallowed custom content in v2store",
-          "The v2 store still has keys, which this version or --v2-deprecation forbids.",
-          "Go back to the image that ran before, and empty the v2 store first."),
     Cause("corrupt", r"crc mismatch|wal: |walpb: |snap: |failed to (read|open|repair) WAL"
           r"|(read|open) wal error|failed to find database snapshot|failed to recover .*snapshot"
           r"|recovering backend from snapshot error"
           r"|database file .*(missing|does not match)|data inconsistency|invalid database"
           r"|checksum error|freepages|invalid (freelist )?page|page \d+ already freed"
           r"|[Pp]age expected to be|file size too small|unexpected fault address"
-          r"|(cannot|failed to) open database|state\.commit \d+ is out of range|checkInitialHashKV",
+          r"|(cannot|failed to) open database|state\.commit \d+ is out of range|checkInitialHashKV"
+          r"|range (failed to find revision pair|cannot find rev)|unexpected smaller revision",
           "This member's data is damaged, or a part of it is missing.", _RESTORE, "--data-dir"),
     Cause("file-missing", r"open (?P<where>.+?): no such file or directory",
           "etcd cannot find {where}.",
@@ -242,11 +265,22 @@ _OTHERS = [
           "etcd ran out of memory.", "Give it more: it needs at least the size of its database."),
     Cause("platform", r"exec format error|unsupported (platform|architecture)",
           "This image of etcd is not for this machine's processor.", "Use one that is."),
-    Cause("flag-value", rf"(verify|verifying) flags[:,] (?P<why>[^-]*{_FLAG}.*?)(\. See .*)?$",
+    Cause("flag-value", rf"(verify|verifying) flags[:,] (?P<why>[^-]*(?!--help){_FLAG}.*?)"
+          r"(\. See .*)?$",
           "etcd refuses its flags: {why}.", "Correct --{flag}."),
     Cause("flag-value", r"(verify|verifying) flags[:,] (?P<why>.*?)(\. See .*)?$",
           "etcd refuses its flags: {why}.", "Correct the flag that this is about."),
 ]
 
-EXITS = [*_MEMBERSHIP, *_FLAGS, *_NETWORK, *_STORAGE, *_OTHERS]
+EXITS = [*_MEMBERSHIP, *_FLAGS, *_NETWORK, *_UPGRADES, *_STORAGE, *_OTHERS]
+
+# What systemd says of a service whose own log gives no reason.
+KILLS = [
+    Cause("out-of-memory", r"OOM killer|result 'oom-kill'",
+          "The node or the service ran out of memory, so the kernel killed etcd.",
+          "Give it more: it needs at least the size of its database."),
+    Cause("terminated", r"code=killed, status=9/KILL|code=exited, status=137",
+          "etcd did not crash, but was killed from outside by the signal KILL.",
+          "Look in `journalctl -k` for the OOM killer, and check what else stops the service."),
+]
 # fmt: on
