@@ -7,7 +7,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import Remed
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
-from kuberemedy.engine import calls
+from kuberemedy.engine import calls, discovery
 from kuberemedy.engine.folder import RunFolder
 from kuberemedy.engine.waves import Call, Wave
 from kuberemedy.planning import areas
@@ -27,6 +27,10 @@ class ActionModule(RemedyAction):
     ) -> dict[str, Any]:
         host = arguments["host"]
         aim_at_delegate(self, task_vars)
+        if arguments["call"] == "identify":
+            channel = ModuleChannel(self, task_vars)
+            discovery.identify(folder, host, channel)
+            return {"changed": False, "ansible_facts": channel.facts}
         channel = ModuleChannel(self, task_vars, folder)
         if arguments["call"] == "observe":
             is_own = host == task_vars["inventory_hostname"]

@@ -18,6 +18,7 @@ from kuberemedy.engine import (
     cluster,
     connection,
     controller_steps,
+    discovery,
     handover,
     readings,
     rollback,
@@ -26,10 +27,11 @@ from kuberemedy.engine import (
 )
 from kuberemedy.engine.folder import RunFolder
 from kuberemedy.engine.history import Run
-from kuberemedy.engine.options import Caller, Command, Options, Request
+from kuberemedy.engine.options import Caller, Command, Options, Request, assign
 from kuberemedy.engine.waves import Call, Wave
+from kuberemedy.inputs.discovery import Inventory
 from kuberemedy.kube import kubeconfig
-from kuberemedy.output import render, render_history, terminal
+from kuberemedy.output import render, render_history, render_inventory, terminal
 from kuberemedy.planning import areas
 
 # Loaded before Ansible forks, so that no task has to import an area again.
@@ -49,6 +51,8 @@ class ActionModule(RemedyAction):
             self.require_hosts_in_step()
             if arguments["stage"] == "check":
                 return {}
+            if arguments["stage"] == "find":
+                return self._find(arguments, task_vars, caller)
             if arguments["stage"] == "begin":
                 return self._begin(arguments, task_vars, caller)
             folder = RunFolder(arguments["run"])
@@ -66,6 +70,36 @@ class ActionModule(RemedyAction):
                 RunFolder(run_id).tidy()
             raise
 
+    def _find(
+        self, arguments: dict[str, Any], task_vars: dict[str, Any], caller: Caller | None
+    ) -> dict[str, Any]:
+        command, groups = Command(arguments["command"]), core.plain(task_vars["groups"])
+        options = Options.read(self.variables(task_vars, variables.names_of(Options)))
+        is_needed = arguments.get("run") or discovery.is_needed(groups, command, options, caller)
+        if not (is_needed or command is Command.INVENTORY):
+            return {"is_over": True}
+        addresses = {host: self._address(host, task_vars) for host in groups["all"]}
+        if not is_needed:
+            return {"is_over": True, **_handed_over(Inventory.of_groups(groups, addresses), caller)}
+        run = arguments.get("run") or (caller.run if caller else RunFolder.create().id)
+        try:
+            turn = discovery.next_turn(RunFolder(run), addresses, options, caller)
+        except KuberemedyError:
+            if not caller:
+                RunFolder(run).tidy()
+            raise
+        # Only the hosts of a play are called side by side.
+        pauses = bool(turn.add and arguments.get("pauses"))
+        calls = assign([] if pauses else turn.identify, core.plain(task_vars["ansible_play_batch"]))
+        answer = {"is_over": False, "add": turn.add, "identify": calls, "search": {"run": run}}
+        if turn.result:
+            answer["search"] = core.text(storage.plain(turn.search))
+            if command is Command.INVENTORY:
+                answer.update(_handed_over(turn.result, caller))
+            if not caller:
+                RunFolder(run).tidy()
+        return answer
+
     def _begin(
         self, arguments: dict[str, Any], task_vars: dict[str, Any], caller: Caller | None
     ) -> dict[str, Any]:
@@ -76,7 +110,9 @@ class ActionModule(RemedyAction):
             given["kuberemedy_only"] = arguments["only"]
         given.setdefault("kuberemedy_handover", "awx_job_id" in task_vars)
         options = Options.read(given)
-        hosts = cluster.hosts_of(groups, command, options)
+        left = core.plain(task_vars["hostvars"]["localhost"].get("engine_search", {}))
+        search = storage.typed(left, discovery.Search, "The search for hosts")
+        hosts = {} if search.found_no_node else cluster.hosts_of(groups, command, options)
         play_hosts = core.plain(task_vars["ansible_play_batch"])
         selected = set(play_hosts)
         if caller and caller.limit:
@@ -97,6 +133,8 @@ class ActionModule(RemedyAction):
             caller=caller,
             pid=self.playbook_pid(),
             variables=self.variables(task_vars, _API_VARIABLES),
+            search_findings=search.findings_for(command),
+            is_from_kubeconfig=search.is_from_kubeconfig,
         )
         folder = stages.begin(request, self._play_in_batches())
         return {"run": folder.id, "observe": request.assign(list(folder.request.hosts))}
@@ -115,6 +153,14 @@ class ActionModule(RemedyAction):
             given = self.variables(task_vars["hostvars"][host], ["ansible_host"])
             return str(given.get("ansible_host", host))
         return host
+
+
+def _handed_over(found: Inventory, caller: Caller | None) -> dict[str, Any]:
+    if caller:
+        RunFolder(caller.run).put(stages.RESULT, found)
+        return {}
+    lines = [terminal.printable(line) for line in render_inventory.lines(found)]
+    return {"lines": lines, "statistics": core.text({"kuberemedy": storage.document(found)})}
 
 
 def _locate(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:

@@ -12,9 +12,9 @@ options:
     description: The stage.
     type: str
     required: true
-    choices: [check, begin, locate, decide, perform, review, finish]
+    choices: [check, find, begin, locate, decide, perform, review, finish]
   command:
-    description: What the run is for. Only V(begin) takes it.
+    description: What the run is for. Only V(find) and V(begin) take it.
     type: str
   only:
     description: The areas, whatever C(kuberemedy_only) says. Only V(begin) takes it.
@@ -23,6 +23,9 @@ options:
   run:
     description: The run's id, from V(begin).
     type: str
+  pauses:
+    description: Whether V(find) leaves the hosts that it adds to the next play.
+    type: bool
   wave:
     description: The wave whose step V(perform) makes.
     type: str

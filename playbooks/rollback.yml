@@ -1,4 +1,9 @@
 ---
+- name: Find the hosts, if the inventory has none of our groups
+  ansible.builtin.import_playbook: inventory.yml
+  vars:
+    engine_command: rollback
+
 - name: Undo a run
   # With no host at all Ansible would report success, so localhost runs the play then.
   hosts: "{{ 'all' if groups.all else 'localhost' }}"

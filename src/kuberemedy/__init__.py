@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kuberemedy.core.plan import Plan, Step
     from kuberemedy.engine.history import Change, Run, Status
     from kuberemedy.engine.journal import Event
+    from kuberemedy.inputs.discovery import Host, Inventory
     from kuberemedy.inputs.login import Login
 
 __version__ = "0.1.0"
@@ -31,7 +32,9 @@ __all__ = [
     "Event",
     "ExitCode",
     "Finding",
+    "Host",
     "InputError",
+    "Inventory",
     "KuberemedyError",
     "Login",
     "Plan",
@@ -42,7 +45,15 @@ __all__ = [
     "Status",
     "Step",
 ]
-_HOMES = ("core.findings", "core.plan", "engine.journal", "engine.history", "inputs.login", "api")
+_HOMES = (
+    "core.findings",
+    "core.plan",
+    "engine.journal",
+    "engine.history",
+    "inputs.login",
+    "inputs.discovery",
+    "api",
+)
 
 
 def __getattr__(name: str) -> object:

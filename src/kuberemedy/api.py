@@ -31,6 +31,7 @@ from kuberemedy.engine.journal import Event
 from kuberemedy.engine.options import Command, Options, Request
 from kuberemedy.engine.runner import Listener, Target, run_playbook
 from kuberemedy.inputs import inventory, redaction, sources
+from kuberemedy.inputs.discovery import Host, Inventory
 from kuberemedy.inputs.login import Login
 from kuberemedy.planning import analysis, areas, staleness
 
@@ -49,6 +50,9 @@ class Cluster:
 
     `on_event` is called in the caller's thread as things happen. Setting `cancel` stops a
     run, after undoing whatever is not yet confirmed.
+
+    Hosts that are found, and were not named, are logged in to only if `accept_hosts` matches
+    them, or if `approve_hosts` returns true for them.
     """
 
     def __init__(
@@ -70,6 +74,8 @@ class Cluster:
         become: bool = False,
         become_password: str | None = None,
         login: Login | None = None,
+        accept_hosts: str | Iterable[str] = (),
+        approve_hosts: Callable[[list[Host]], bool] | None = None,
     ) -> None:
         self._files = _paths(files)
         self._node_facts = node_facts
@@ -80,6 +86,7 @@ class Cluster:
             become=become,
             become_password=become_password,
             login=login or Login(),
+            choose_hosts=_remembering(approve_hosts) if approve_hosts else None,
         )
         self._variables = _checked(variables or {})
         if only:
@@ -91,6 +98,7 @@ class Cluster:
             "expose": _listed(expose),
             "unexpose": _listed(unexpose),
             "as_cluster": as_cluster,
+            "accept_hosts": [each.strip() for s in _listed(accept_hosts) for each in s.split(",")],
         }
         self._variables.update({f"kuberemedy_{n}": v for n, v in stated.items() if v})
         if timeout is not None:
@@ -191,10 +199,16 @@ class Cluster:
         listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Run))
         return self._run(Command.ROLLBACK, listener, Run, run_id=run_id)
 
+    def inventory(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Inventory:
+        """The cluster's hosts and their roles, as every other method would find them."""
+        return self._run(Command.INVENTORY, Listener(on_event=on_event, cancel=cancel), Inventory)
+
     def status(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Status:
         """What runs have changed, and whether that is still in place where it can be seen."""
         has_server = route.named(Options.read(self._variables))
-        if not (self._target.inventory or (has_server and presence.areas_with_objects())):
+        wants_nodes = self._target.has_login or "kuberemedy_accept_hosts" in self._variables
+        is_live = has_server and (wants_nodes or presence.areas_with_objects())
+        if not (self._target.inventory or is_live):
             return status.of({}, [])
         return self._run(Command.STATUS, Listener(on_event=on_event, cancel=cancel), Status)
 
@@ -281,8 +295,11 @@ class Cluster:
             return
         if not route.named(options):
             raise InputError(f"{command} needs -i INVENTORY or --kubeconfig FILE.")
-        if not any(area.kinds for area in areas.every(options.only)):
-            raise InputError(f"{command} needs an inventory (-i): nodes are read over SSH.")
+        finds_nodes = self._target.has_login or options.accept_hosts
+        if not (finds_nodes or any(area.kinds for area in areas.every(options.only))):
+            raise InputError(
+                f"{command} needs an inventory (-i), or a login (-u): nodes are read over SSH."
+            )
 
 
 def _paths(value: FilePath | Sequence[FilePath] | None) -> list[FilePath]:
@@ -317,6 +334,18 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
         ours = sorted(name for name in known if name.startswith(variables.PREFIX))
         raise InputError(f"There is no variable {unknown[0]}. There are: {', '.join(ours)}.")
     return dict(given)
+
+
+def _remembering(approve: Callable[[list[Host]], bool]) -> Callable[[list[Host]], list[Host]]:
+    """A Cluster asks about each address once, however many runs it makes."""
+    answers: dict[str, bool] = {}
+
+    def choose(hosts: list[Host]) -> list[Host]:
+        if new := [host for host in hosts if host.address not in answers]:
+            answers.update(dict.fromkeys((host.address for host in new), bool(approve(new))))
+        return [host for host in hosts if answers[host.address]]
+
+    return choose
 
 
 def _asking(

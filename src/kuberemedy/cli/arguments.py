@@ -61,6 +61,7 @@ def parser() -> argparse.ArgumentParser:
     for sub in (apply, fix):
         sub.add_argument("--check", action="store_true", help="show what would be changed")
     command("status", "list past runs, and check whether their fixes are still in place")
+    command("inventory", "find the cluster's hosts and their roles, and print them as an inventory")
     snapshot = command("snapshot", "save the state, to diagnose it elsewhere", files=True)
     snapshot.add_argument("-o", "--output", metavar="PATH", required=True)
     convert = command("convert", "print ingress-nginx's ports as Gateway API objects", files=True)
@@ -79,7 +80,9 @@ def parser() -> argparse.ArgumentParser:
 
 def _source_options(sub: argparse.ArgumentParser) -> None:
     add, repeat = sub.add_argument, partial(sub.add_argument, action="append", default=[])
-    repeat("-i", "--inventory", help="an Ansible inventory")
+    repeat("-i", "--inventory", help="an Ansible inventory, or hosts: 10.0.0.1,10.0.0.2,")
+    about = "log in to these hosts if they are found: all, none, a network, or a name with *"
+    repeat("--accept-hosts", metavar="HOSTS", help=about)
     add("--kubeconfig", metavar="FILE", help="default: KUBECONFIG, or a control-plane node's")
     add("--context", metavar="NAME", help="the kubeconfig's context, if not its current one")
     repeat("--expose", metavar="tcp/22=NAMESPACE/SERVICE:PORT", help="a port that must work")

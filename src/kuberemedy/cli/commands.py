@@ -13,7 +13,8 @@ from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Report
 from kuberemedy.core.plan import Plan
 from kuberemedy.engine.history import Run
-from kuberemedy.output import render, render_history, terminal
+from kuberemedy.inputs.discovery import Inventory
+from kuberemedy.output import render, render_history, render_inventory, terminal
 
 
 def run(arguments: Namespace) -> tuple[Report, list[str]]:
@@ -22,6 +23,8 @@ def run(arguments: Namespace) -> tuple[Report, list[str]]:
         result = _call(source.cluster_of(arguments), arguments, progress)
     finally:
         progress.clear()
+    if isinstance(result, Inventory):
+        return result, render_inventory.lines(result)
     if arguments.command == "snapshot" and not result.findings:
         return result, result.checked
     return result, render.result(result, verbose=arguments.verbose)
@@ -33,6 +36,8 @@ def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
         return cluster.report(arguments.output, **wanted, on_event=progress)
     if arguments.command == "diagnose":
         return cluster.diagnose(on_event=progress)
+    if arguments.command == "inventory":
+        return cluster.inventory(on_event=progress)
     if arguments.command == "status":
         return cluster.status(on_event=progress)
     if arguments.command == "snapshot":

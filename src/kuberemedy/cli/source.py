@@ -2,19 +2,24 @@
 
 import getpass
 import os
+import signal
+import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
 
 from kuberemedy.api import Cluster
-from kuberemedy.cli import extra_vars
+from kuberemedy.cli import extra_vars, signals
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Plan
 from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.wording import plural
 from kuberemedy.engine.options import Options
 from kuberemedy.inputs import foreign
+from kuberemedy.inputs.discovery import Host
 from kuberemedy.inputs.login import Login
+from kuberemedy.output import terminal
 
 
 def cluster_of(arguments: Namespace) -> Cluster:
@@ -56,7 +61,20 @@ def cluster_of(arguments: Namespace) -> Cluster:
         become=arguments.become,
         become_password=password,
         login=_login(arguments),
+        accept_hosts=arguments.accept_hosts,
+        # An answer that is piped in is meant for the plan.
+        approve_hosts=_ask_about if sys.stdin and sys.stdin.isatty() else None,
     )
+
+
+def _ask_about(hosts: list[Host]) -> bool:
+    heading = f"The cluster has {plural(len(hosts), 'a host', 'hosts')} that you did not name:"
+    terminal.write(["", heading, *(f"  {host}" for host in hosts), ""], sys.stderr)
+    print(
+        f"Log in to {plural(len(hosts), 'it', 'them')}? [y/N] ", end="", file=sys.stderr, flush=True
+    )
+    with signals.on_interrupt(signal.default_int_handler):
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def snapshot_of(arguments: Namespace, area: str) -> tuple[Snapshot, list[Finding]]:

@@ -56,10 +56,14 @@ def hosts_of(groups: Json, command: Command, options: Options) -> dict[str, list
     is_from_a_journal = command.is_about_runs or command.follows_a_plan
     if not groups["all"] and (has_other_source or is_from_a_journal):
         return {}
-    reads_nodes = any(area.nodes for area in areas.every(options.only))
-    if has_other_source and not reads_nodes and not inventory.roles(groups):
+    if not needs_nodes(options) and not inventory.roles(groups):
         return {}
     return inventory.cluster_hosts(groups)
+
+
+def needs_nodes(options: Options) -> bool:
+    has_other_source = named(options) or options.offline
+    return not has_other_source or any(area.nodes for area in areas.every(options.only))
 
 
 def scoped(request: Request) -> Request:
@@ -77,7 +81,7 @@ def scoped(request: Request) -> Request:
         except InputError:
             if is_given or not request.command.lists_runs:
                 raise
-    if has_hosts:
+    if has_hosts and not request.is_from_kubeconfig:
         return request
     return replace(request, inventory=[request.server] if request.server else [])
 
@@ -163,9 +167,9 @@ def state(folder: RunFolder, variables: Json) -> ClusterState | None:
 
 
 def findings(folder: RunFolder) -> list[Finding]:
-    """What was wrong with the way to the API server."""
+    """What was wrong with the way to the nodes and to the API server."""
     way = route_of(folder)
-    found = [way.warning] if way.warning else []
+    found = [*folder.request.search_findings, *([way.warning] if way.warning else [])]
     node = relay_of(folder)
     if node and node.endpoint_error and not folder.request.command.is_about_runs:
         found.append(identity.endpoint_down(node.server, node.through, node.endpoint_error))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from kuberemedy.core import variables
 from kuberemedy.core.errors import InputError
+from kuberemedy.core.findings import Finding
 from kuberemedy.planning import areas, silencing
 
 DEFAULT_UNDO_AFTER = 120
@@ -25,6 +26,7 @@ class Command(StrEnum):
     ROLLBACK = "rollback"
     STATUS = "status"
     SNAPSHOT = "snapshot"
+    INVENTORY = "inventory"
 
     @property
     def repairs(self) -> bool:
@@ -81,6 +83,9 @@ class Options:
     context: str | None = None
     files: list[str] = field(default_factory=list)
     offline: bool = False
+    # Which of the hosts that are found, and that the user did not name, may be logged in to.
+    accept_hosts: list[str] = field(default_factory=list)
+    address_type: Literal["InternalIP", "ExternalIP", "Hostname"] = "InternalIP"
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Options":
@@ -114,6 +119,9 @@ class Caller:
     asks: bool = False
     # An inventory pattern. Unlike Ansible's own limit, it lets all nodes be read in parallel.
     limit: str | None = None
+    asks_about_hosts: bool = False
+    # It was told how to log in, so with only a kubeconfig the nodes are still wanted.
+    has_login: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,15 +145,23 @@ class Request:
     server: str = ""
     # The play's own variables for the areas that need no node.
     variables: dict[str, Any] = field(default_factory=dict)
+    # If the inventory had none of our groups: what the search for hosts left unchecked.
+    search_findings: list[Finding] = field(default_factory=list)
+    # All hosts came from the kubeconfig, so its server stands for the inventory.
+    is_from_kubeconfig: bool = False
 
     @property
     def may_change(self) -> bool:
         return self.command.makes_changes and not self.check
 
     def assign(self, hosts: list[str]) -> dict[str, list[str]]:
-        """Which play host makes the call to each of these hosts."""
-        in_play = set(self.play_hosts)
-        shares = {host: [host] for host in hosts if host in in_play}
-        for index, host in enumerate(host for host in hosts if host not in in_play):
-            shares.setdefault(self.play_hosts[index % len(self.play_hosts)], []).append(host)
-        return shares
+        return assign(hosts, self.play_hosts)
+
+
+def assign(hosts: list[str], play_hosts: list[str]) -> dict[str, list[str]]:
+    """Which play host makes the call to each of these hosts."""
+    in_play = set(play_hosts)
+    shares = {host: [host] for host in hosts if host in in_play}
+    for index, host in enumerate(host for host in hosts if host not in in_play):
+        shares.setdefault(play_hosts[index % len(play_hosts)], []).append(host)
+    return shares

@@ -19,10 +19,11 @@ from kuberemedy.core import errors, storage
 from kuberemedy.core.errors import CancelledError, InputError, PlaybookError
 from kuberemedy.core.private_folder import private_folder
 from kuberemedy.core.variables import PREFIX
-from kuberemedy.engine import approval, route, stages, stalls
+from kuberemedy.engine import approval, discovery, route, stages, stalls
 from kuberemedy.engine.folder import CANCEL, RunFolder
 from kuberemedy.engine.journal import Event, EventKind
 from kuberemedy.engine.options import Caller, Command, Options
+from kuberemedy.inputs.discovery import Host
 from kuberemedy.inputs.login import Login, without_secrets
 from kuberemedy.kube import kubeconfig
 
@@ -55,6 +56,13 @@ class Target:
     become: bool = False
     become_password: str | None = field(default=None, repr=False)
     login: Login = field(default_factory=Login)
+    # Given hosts that were found. It returns those that may be logged in to.
+    choose_hosts: Callable[[list[Host]], list[Host]] | None = None
+
+    @property
+    def has_login(self) -> bool:
+        given = (self.login.user, self.login.private_key, self.login.ssh_common_args)
+        return self.become or any(given) or self.login.password is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,14 +83,15 @@ def run_playbook(
     check: bool = False,
 ) -> None:
     """Leaves the result in the folder, or raises."""
-    caller = Caller(folder.id, os.getpid(), listener.approve is not None, target.limit)
+    asks, chooses = listener.approve is not None, target.choose_hosts is not None
+    caller = Caller(folder.id, os.getpid(), asks, target.limit, chooses, target.has_login)
     extra = {name: _literal(v) if name.startswith(PREFIX) else v for name, v in variables.items()}
     extra["_kuberemedy_caller"] = _literal(storage.plain(caller))
     with private_folder() as private:
         playbook = _Playbook(command, target, extra, private, check)
         if route.named(Options.read(variables)):
             playbook.environment[kubeconfig.WILL_BE_USED] = "true"
-        _follow(playbook, folder, listener)
+        _follow(playbook, folder, listener, discovery.Follower(folder, target.choose_hosts))
         if folder.has(stages.RESULT):
             return
         name, message = folder.find(stages.ERROR, tuple[str, str]) or ("", "")
@@ -189,11 +198,13 @@ class _Playbook(threading.Thread):
         )
 
 
-def _follow(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
+def _follow(
+    playbook: _Playbook, folder: RunFolder, listener: Listener, search: discovery.Follower
+) -> None:
     """Calls the listener in the caller's own thread. If it raises, the run is cancelled first."""
     playbook.start()
     try:
-        _relay(playbook, folder, listener)
+        _relay(playbook, folder, listener, search)
     except BaseException:
         _cancel(playbook, folder)
         try:
@@ -203,7 +214,9 @@ def _follow(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
         raise
 
 
-def _relay(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
+def _relay(
+    playbook: _Playbook, folder: RunFolder, listener: Listener, search: discovery.Follower
+) -> None:
     relayed, is_running, watch = 0, True, stalls.Watch(folder)
     while is_running:
         playbook.join(_POLL_SECONDS)
@@ -212,6 +225,8 @@ def _relay(playbook: _Playbook, folder: RunFolder, listener: Listener) -> None:
             playbook.end_stalled(pid)
         if listener.cancel and listener.cancel.is_set() and not folder.has(CANCEL):
             _cancel(playbook, folder)
+        if not (relayed or playbook.is_killed):
+            search.follow(listener.on_event)
         events = folder.journal.events()[relayed:]
         relayed += len(events)
         for event in events:

@@ -58,6 +58,7 @@ def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
         raise InputError(
             "No host of the inventory is in a cluster group. Put the nodes in"
             " control_plane, workers and etcd, or in the groups of Kubespray, k3s or RKE2."
+            " Or import the playbook kuberemedy.k8s.inventory first, which asks each host."
         )
     return hosts
 
