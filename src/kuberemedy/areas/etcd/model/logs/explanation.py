@@ -51,9 +51,6 @@ _LISTENERS = {
     "2381": "--listen-metrics-urls",
 }
 _LONGEST_LINE = 600
-_EXTRA_FIELDS = (
-    "environment-variable", "alarm", "current-server-version", "determined-cluster-version"
-)  # fmt: skip
 _STOPPED_POD = (
     "If that repeats every few minutes, the kubelet and containerd often use different cgroup "
     "drivers: set `SystemdCgroup = true` in /etc/containerd/config.toml, and restart containerd. "
@@ -319,7 +316,7 @@ def _shown_by(cause: Cause, evidence: list[Entry]) -> Explanation:
 def _unrecovered(cause: Cause, tail: list[Entry], start: list[Entry]) -> Explanation | None:
     elections = 0
     for entry in reversed(tail):
-        if re.search(cause.recovery, _text_of(entry)):
+        if re.search(cause.recovery, entry.searched):
             break
         if found := _match([cause], entry, start):
             elections += ELECTION in entry.text
@@ -328,18 +325,13 @@ def _unrecovered(cause: Cause, tail: list[Entry], start: list[Entry]) -> Explana
     return None
 
 
-def _text_of(entry: Entry) -> str:
-    extras = (entry.fields.get(key) for key in _EXTRA_FIELDS)
-    return " ".join([entry.text, *(str(extra) for extra in extras if extra)])[:4000]
-
-
 def _first(causes: list[Cause], among: list[Entry], start: list[Entry]) -> Explanation | None:
     matches = (_match([cause], entry, start) for cause in causes for entry in among)
     return next(filter(None, matches), None)
 
 
 def _match(causes: list[Cause], entry: Entry, start: list[Entry]) -> Explanation | None:
-    text = _text_of(entry)
+    text = entry.searched
     for cause in causes:
         if found := re.search(cause.pattern, text):
             groups = found.groupdict()

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Literal
 
 from kuberemedy.kube.staticpod.logs import json_object, unwrapped
@@ -24,6 +25,9 @@ _PACKAGES = re.compile(
     r"|(pkg/)?(flags|osutil|fileutil|netutil)|bbolt|backend/(backend|batch_tx)|schedule/schedule"
     r"|txn/(txn|util)|apply/(apply|uber_applier)|schema/(schema|membership))\b"
 )
+_EXTRA_FIELDS = (
+    "environment-variable", "alarm", "current-server-version", "determined-cluster-version"
+)  # fmt: skip
 _TIME = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d{1,6})?)")
 # The two forms in which k3s and RKE2 write, and that of the Kubernetes programs inside k3s.
 _LOGRUS = re.compile(
@@ -65,7 +69,13 @@ class Entry:
     # As the journal names it.
     program: str = ""
 
-    @property
+    @cached_property
+    def searched(self) -> str:
+        """What the patterns of the causes are matched against."""
+        extras = (self.fields.get(key) for key in _EXTRA_FIELDS)
+        return " ".join([self.text, *(str(extra) for extra in extras if extra)])[:4000]
+
+    @cached_property
     def time(self) -> datetime | None:
         """Of etcd's lines only, since the others may be in another time zone."""
         if self.writer == "etcd" and (found := _TIME.search(self.line[:80])):
