@@ -24,7 +24,8 @@ options:
     description:
       - With V(listener), a program must accept the connection.
       - With V(closed), nothing need listen, and the answer of the other end's kernel is enough.
-      - With V(dns), a name server must answer a query for O(name).
+      - With V(dns), a name server must answer a query for O(name), and not with an error such as
+        C(NXDOMAIN).
     type: str
     choices: [listener, closed, dns]
     default: listener
@@ -115,6 +116,8 @@ def main() -> None:
         module.fail_json(msg=str(error))
     if result.get("lost_size"):
         result["detail"] = "packets of more than {largest} bytes are lost".format(**result)
+    if result.get("reply"):
+        result["detail"] = "the answer is {reply}".format(**result)
     module.exit_json(
         changed=False,
         passed=not result["detail"],

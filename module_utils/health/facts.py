@@ -100,8 +100,8 @@ def _kubelets_server(kubeconfig: str) -> Optional[Facts]:
         facts["refusal"] = logs.matching(logs.of_unit("kubelet"), logs.WRONG_NODE_NAME)
     if name and not facts.get("refusal") and kubelet.pid():
         server = imported("kube.api_relay").Server(kubeconfig)
-        facts["lease_problem"] = imported("host.lease").why_not_renewed(server, name)
-        if facts["lease_problem"]:
+        facts.update(imported("host.lease").state(server, name))
+        if facts.get("lease_problem"):
             facts["log"] = logs.last_lines(logs.of_unit("kubelet"))
     return facts
 

@@ -4,7 +4,7 @@ import calendar
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Optional
+from typing import Dict, Optional
 
 from ..agent.system import wait_for
 from ..kube import api_reading, api_relay
@@ -14,6 +14,12 @@ from . import logs
 _PATH = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
 # A kubelet renews it every 10 s, also after the API server has been away.
 _RENEWAL_SECONDS = 12
+_UNREAD = {
+    0: "the API server did not answer",
+    200: "the answer gives no time",
+    403: "the kubelet's login may not read it",
+    404: "it does not exist",
+}
 
 
 def read(server: api_relay.Server, node: str) -> Reply:
@@ -27,19 +33,27 @@ def renewed(reply: Reply) -> Optional[float]:
     return calendar.timegm(time.strptime(stamp[:19], "%Y-%m-%dT%H:%M:%S")) if stamp else None
 
 
-def why_not_renewed(server: api_relay.Server, node: str) -> str:
-    """Empty if it is renewed, or if that cannot be told."""
-    is_renewed = wait_for(lambda: not _problem(server, node), _RENEWAL_SECONDS)
-    return "" if is_renewed else _problem(server, node)
+def state(server: api_relay.Server, node: str) -> Dict[str, str]:
+    """Why it is not renewed, or why that cannot be told. Empty if it is renewed."""
+    found: Dict[str, str] = {}
+
+    def is_settled() -> bool:
+        nonlocal found
+        found = _judged(read(server, node))
+        return "lease_problem" not in found
+
+    wait_for(is_settled, _RENEWAL_SECONDS)
+    return found
 
 
-def _problem(server: api_relay.Server, node: str) -> str:
-    reply = read(server, node)
+def _judged(reply: Reply) -> Dict[str, str]:
     last = renewed(reply)
     if last and reply.date:
         age = parsedate_to_datetime(reply.date).timestamp() - last
         if age > reply.body["spec"].get("leaseDurationSeconds", 40):
-            return "its Lease was last renewed {:.0f} s ago".format(age)
+            return {"lease_problem": "its Lease was last renewed {:.0f} s ago".format(age)}
+        return {}
     if reply.status == 403 and logs.matching(logs.of_unit("kubelet")[-40:], "lease.* forbidden"):
-        return "the API server forbids it to use its Lease"
-    return ""
+        return {"lease_problem": "the API server forbids it to use its Lease"}
+    other = "the API server answers with the status {}".format(reply.status)
+    return {"lease_unread": _UNREAD.get(reply.status, other)}

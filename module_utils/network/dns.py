@@ -1,12 +1,56 @@
-"""What the logs of the node's DNS pods say. Only lines about our own queries leave the node."""
+"""The name servers that pods are given, and what the logs of the node's DNS pods say.
 
+Of a log, only lines about our own queries and about an exit leave the node.
+"""
+
+import glob
+import os
 import re
-from typing import Dict, List
+from contextlib import suppress
+from typing import Any, Dict, List
 
+from ..agent.system import read
+from ..host import resolvers
 from ..staticpod import kubelet
 
 _OWN_FAILURE = re.compile(r"plugin/errors: \d+ (?:\. NS|localhost\. A): .*(?:->|dial )")
 _LAST_WORDS = re.compile(r"\[FATAL\]|Error during parsing|^plugin/\w+: |^panic: |plugin/ready: ")
+_ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[\da-f]*:[\da-f:]*:[\da-f]+")
+# In YAML or JSON. A list is in brackets, or on lines that begin with a dash.
+_FIELD = r"""\b{}["']?[ \t]*:(\s*\[[^\]]*|(?:\s*\n[ \t]*-.*)+|[^\n,}}]*)"""
+
+
+def of_the_kubelet() -> Dict[str, Any]:
+    """What it gives to new pods."""
+    drop_ins = kubelet.flag("config-dir")
+    files = sorted(glob.glob(drop_ins + "/**/*.conf", recursive=True)) if drop_ins else []
+    files.insert(0, kubelet.flag("config") if kubelet.pid() else "/var/lib/kubelet/config.yaml")
+    flags = {"clusterDomain": "cluster-domain", "clusterDNS": "cluster-dns"}
+    return settings_in("\n".join(map(read, files)), {k: kubelet.flag(v) for k, v in flags.items()})
+
+
+def settings_in(text: str, flags: Dict[str, str]) -> Dict[str, Any]:
+    def value(key: str) -> str:
+        stated = re.findall(_FIELD.format(key), re.sub(r"(?m)(^|[ \t])#.*", "", text))
+        return flags.get(key) or "".join(stated[-1:])
+
+    domain = value("clusterDomain").strip(" \t\r\"'.")
+    return {
+        "domain": domain if re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", domain, re.ASCII) else "",
+        "cluster_dns": _ADDRESS.findall(value("clusterDNS").lower()),
+    }
+
+
+def of_a_pod(pid: str) -> Dict[str, Any]:
+    """A pod that uses the cluster's DNS searches the Services' domain."""
+    path, text = "/proc/{}/root/etc/resolv.conf".format(pid), ""
+    # The file is the pod's own, so it may be a pipe, a link or very long.
+    if os.path.isfile(path):
+        with suppress(OSError), open(os.open(path, os.O_NONBLOCK | os.O_NOFOLLOW), "rb", 0) as file:
+            text = (file.read(4096) or b"").decode("ascii", "replace")
+    domains = re.findall(r"(?m)^search\b.*?[ \t]svc\.([\w-]{1,63}(?:\.[\w-]{1,63})*)", text)
+    servers = list(filter(_ADDRESS.fullmatch, resolvers.name_servers(text)))
+    return {"name_servers": servers[:3], "domain": "".join(domains[-1:])}
 
 
 def log_of(pod: str) -> List[str]:

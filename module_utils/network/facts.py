@@ -10,14 +10,14 @@ from typing import Any, Dict, Iterator, List
 
 from ..agent.pods import inside, pod_addresses
 from ..agent.system import NodeError, imported, own_process, read, run, which
-from ..staticpod import kubelet, manifest_files
+from ..host import resolvers
+from ..staticpod import manifest_files
 from . import dns, kernel, packets, sysctls
 
 Facts = Dict[str, Any]
 
 # The first that a pod does not listen on is probed: its kernel answers, and no program sees that.
 _CLOSED_PORTS = range(61900, 62000)
-_RESOLVERS = ("/run/systemd/resolve/resolv.conf", "/etc/resolv.conf")
 _NETLINK_NETFILTER, _GET_RULES, _DUMP, _DONE = 12, 10 << 8 | 7, 0x301, (2, 3)
 _REDIRECTS = re.compile(rb"REDIRECT|TPROXY|redir\0|tproxy\0")
 
@@ -26,7 +26,7 @@ def observe() -> Facts:
     pods = pod_addresses()
     ways = kernel.ways(pods)
     facts = {
-        "pods": [each for address in ways for each in _pod(address, pods[address], ways[address])],
+        "pods": [each for a, pid in pods.items() for each in _pod(a, pid, ways.get(a, {}))],
         "listeners": kernel.listeners(),
         "closed_port": _closed_port("self"),
         "sysctls": sysctls.running(),
@@ -36,10 +36,8 @@ def observe() -> Facts:
         "managed": _held_by_network_manager(),
         "leases": [n for f in glob.glob("/var/lib/cni/networks/*") for n in _leases(f)],
         "dns_logs": dns.last_words(),
+        **dns.of_the_kubelet(),
     }
-    settings = read(kubelet.flag("config") or "/var/lib/kubelet/config.yaml")
-    domain = re.findall(r"""(?m)^\W*clusterDomain\W+([\w.-]+)""", settings)
-    facts["domain"] = kubelet.flag("cluster-domain") or "".join(domain[:1])
     if any("plugin/loop" in line for line in dns.last_words().values()):
         with suppress(NodeError):
             facts["resolver"] = _resolver()
@@ -60,8 +58,8 @@ def _pod(address: str, pid: str, way: Dict[str, str]) -> Iterator[Facts]:
         return {"mtu": mtu, "has_rules": bool(rules), "is_redirected": is_redirected}
 
     with suppress(OSError):
-        own = inside(pid, look)
-        yield dict(own, address=address, device=way["device"], closed_port=_closed_port(pid))
+        own = dict(inside(pid, look), **dns.of_a_pod(pid), closed_port=_closed_port(pid))
+        yield dict(own, address=address, device=way.get("device", ""))
 
 
 def _own_rules(pid: str) -> bytes:
@@ -115,15 +113,14 @@ def _leases(folder: str) -> List[str]:
 def _resolver() -> Facts:
     """The file that the kubelet gives to pods, where that is set, and the files that could be."""
     setup = imported("node.kubelet_setup").Setup()
-    place = setup.settings().get("resolvConf", {"text": _RESOLVERS[-1]})
+    place = setup.settings().get("resolvConf", {"text": resolvers.USUAL[-1]})
     file = place.get("file") or setup.flag("config")
     is_editable = setup.program and ("line" in place or not read(file).lstrip().startswith("{"))
-    paths = filter(os.path.isfile, [*_RESOLVERS, place["text"]])
     return {
         "path": place["text"],
         "file": file if is_editable else "",
         "line": place.get("line", 0),
         "digest": manifest_files.digest(read(file)),
         "kubeconfig": setup.flag("kubeconfig"),
-        "servers": {path: re.findall(r"(?m)^nameserver[ \t]+(\S+)", read(path)) for path in paths},
+        "servers": resolvers.in_files([*resolvers.USUAL, place["text"]]),
     }

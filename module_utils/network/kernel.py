@@ -6,9 +6,10 @@ import ipaddress
 import re
 import socket
 import struct
+from contextlib import suppress
 from typing import Any, Dict, Iterable, List
 
-from ..agent.system import output_of, own_process, read
+from ..agent.system import NodeError, output_of, own_process, read, run
 from ..host.sockets import address_in_proc
 from ..staticpod import kubelet
 
@@ -19,6 +20,7 @@ _PROGRAMS = (
     ("etcd", "initial-advertise-peer-urls", 2380),
 )
 _LISTENING = "0A"
+_ANY_MAC = "00:00:00:00:00:00"
 _SIOCETHTOOL, _GET_TX_CHECKSUM, _SET_TX_CHECKSUM = 0x8946, 0x16, 0x17
 
 
@@ -28,6 +30,37 @@ def ways(addresses: Iterable[str]) -> Dict[str, Dict[str, str]]:
     answer = output_of(["ip", "-o", "-force", "-batch", "-"], 10, batch) if batch else ""
     found = re.findall(r"(?m)^(?:local )?(\S+) .*?(?:via (?:inet6 )?(\S+) )?dev (\S+)", answer)
     return {to: {"device": device, "gateway": gateway} for to, gateway, device in found}
+
+
+def next_hop(address: str, pod: str) -> Dict[str, str]:
+    """Where the node sends packets for the address, its own or a pod's: by rule, route and MAC."""
+    way, family = ways([address]).get(address, {}), "-6" if ":" in address else "-4"
+    arrival = ways([pod]).get(pod, {}).get("device") if pod else None
+    for more in ([["from", pod, "iif", arrival]] if arrival else []) + [[]]:
+        route = _ip("route", "get", address, *more)
+        found = re.search(r"(?:via (?:inet6 )?(\S+) )?dev (\S+) table (?!local|main)(\S+)", route)
+        if found:
+            rules = re.findall(
+                r"(?m)^.* lookup {} *$".format(re.escape(found[3])), _ip(family, "rule")
+            )
+            rule = " ".join(rules[0].split()) if rules else "lookup " + found[3]
+            way = {"gateway": found[1] or "", "device": found[2], "rule": rule}
+            break
+    if way:
+        entry = _ip("neighbour", "show", way["gateway"] or address, "dev", way["device"])
+        way["mac"] = "".join(re.findall(r"lladdr (\S+)", entry)[:1])
+        way["neighbour"] = "".join(re.findall(r"\b(PERMANENT|FAILED|INCOMPLETE)\b", entry)[:1])
+        way["neighbour"] = way["neighbour"] or ("LEARNED" if way["mac"] else "NONE")
+    if way.get("mac"):
+        with suppress(NodeError):
+            entries = run(["bridge", "fdb", "show", "dev", way["device"]], seconds=10)
+            known = dict(re.findall(r"(?m)^(\S+) .*?\bdst (\S+)", entries))
+            way["remote"] = known.get(way["mac"]) or known.get(_ANY_MAC) or "none"
+    return way
+
+
+def _ip(*words: str) -> str:
+    return output_of(["ip", "-o", *words], 10)
 
 
 def listening(pid: str = "self") -> Dict[int, List[str]]:

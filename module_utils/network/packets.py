@@ -17,8 +17,11 @@ Attempt = Tuple[socket.socket, int, Callable[[], str]]
 Start = Callable[[ExitStack], Attempt]
 
 ANSWERED, REFUSED, SILENT = "answered", "refused", "no answer"
-PAUSE = 0.3
-_SERVFAIL, _ARP = 2, 0x0806
+PAUSE, _GAP = 0.3, 0.01
+DNS_ERRORS = {2: "SERVFAIL", 3: "NXDOMAIN", 5: "REFUSED"}
+# A name server that says one of these is alive.
+SERVED = (ANSWERED, "NXDOMAIN", "REFUSED")
+_ARP = 0x0806
 # Above Linux's ephemeral ports and the NodePorts, so that no connection of a workload has one.
 _FIRST_PORT, _PORTS = 62000, 3500
 # By family: the level, and the options that forbid fragments and give the path's MTU.
@@ -87,7 +90,7 @@ def connection(address: str, port: int, sizes: List[int]) -> Start:
     return start
 
 
-def syn(address: str, port: int, size: int = 0) -> Start:
+def syn(address: str, port: int, size: int = 0, times: int = 1) -> Start:
     """A SYN of that size, with a checksum that no device has to compute. It opens nothing."""
 
     def start(sockets: ExitStack) -> Attempt:
@@ -99,10 +102,23 @@ def syn(address: str, port: int, size: int = 0) -> Start:
         rest = struct.pack("!HBBH", 0, 2, 4, 1200) + _padding(address, min(size, mtu) - 24)
         ends = b"".join(socket.inet_pton(link.family, each) for each in (source, address))
         pseudo = ends + struct.pack("!HH", socket.IPPROTO_TCP, 18 + len(rest))
-        link.sendto(header + _checksum(pseudo + header + rest) + rest, (address, 0))
+        for number in range(times):
+            time.sleep(_GAP if number else 0)
+            link.sendto(header + _checksum(pseudo + header + rest) + rest, (address, 0))
         return link, select.POLLIN, lambda: ANSWERED
 
     return start
+
+
+def loss(address: str, port: int) -> int:
+    """How many of 100 SYNs to a closed port get no answer."""
+    with ExitStack() as sockets:
+        link, answers = syn(address, port, times=100)(sockets)[0], 0
+        link.settimeout(1)
+        with suppress(OSError):
+            while answers < 100 and link.recv(1):
+                answers += 1
+    return 100 - answers
 
 
 def echo(address: str, size: int = 0) -> Start:
@@ -135,7 +151,7 @@ def question(address: str, port: int, name: str) -> Start:
             answer, (sender, *_) = link.recvfrom(512)
             if sender != address:
                 return "the answer came from " + str(sender)
-            return "SERVFAIL" if answer[3:4] and answer[3] & 15 == _SERVFAIL else ANSWERED
+            return DNS_ERRORS.get(answer[3] & 15, ANSWERED) if answer[3:4] else ""
 
         return link, select.POLLIN, outcome
 

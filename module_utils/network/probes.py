@@ -59,6 +59,8 @@ def attempt(path: Details, pods: Dict[str, str]) -> Details:
 
     try:
         result = inside(pods[pod], work) if pod else work()
+        if result["detail"] and path["kind"] in ("closed", "listener"):
+            way = kernel.next_hop(path["destination"], pod)
         if not pod or network_namespace(pods[pod]):
             return {**way, "state": "failed" if result["detail"] else "passed", **result}
     except KeyError:
@@ -78,7 +80,10 @@ def _to_listener(path: Details) -> Details:
 def _to_closed_port(path: Details) -> Details:
     address, port, good = path["destination"], path["port"], (ANSWERED, REFUSED)
 
+    asked: List[int] = []
+
     def ask(attempts: int) -> str:
+        asked.append(attempts)
         outcome = repeat([packets.connection(address, port, [])], attempts, good)
         if outcome not in good:
             return outcome
@@ -86,6 +91,9 @@ def _to_closed_port(path: Details) -> Details:
         return ANSWERED if _is_answered(packets.syn(address, port), attempts) else "rejected"
 
     result = _persist(path, ask)
+    if asked[1:] and path["size"] and not result["detail"]:
+        with suppress(OSError):
+            result["loss"] = packets.loss(address, port)
     return result if result["detail"] else dict(result, **_sizes(path, path["size"]))
 
 
@@ -132,31 +140,34 @@ def _sizes(path: Details, most: int) -> Details:
 
 def _to_name_server(path: Details) -> Details:
     start = packets.question(path["destination"], path["port"], path["query"])
-    good = (ANSWERED, "SERVFAIL")
+    good = (ANSWERED, *packets.DNS_ERRORS.values())
     # Each query may go to another of the Service's pods, and only some of those may answer wrongly.
     for _ in range(path.get("queries", 0)):
         outcome = repeat([start], 1, good)
         if outcome.startswith("the answer came"):
             return {"detail": outcome}
     outcome = repeat([start], _PATIENT, good)
-    return {"detail": "" if outcome in good else outcome}
+    if outcome in good[1:]:
+        # An error counts only if no further query gets a real answer.
+        return {"detail": "", "reply": "" if _is_answered(start, _PATIENT) else outcome}
+    return {"detail": "" if outcome == ANSWERED else outcome}
 
 
 def _to_upstream(path: Details) -> Details:
     """Only the DNS pod is contacted. A server that is alive answers one of these without help."""
     mark = dns.failures(path["query"])
     starts = [packets.question(path["destination"], path["port"], n) for n in (".", "localhost")]
-    outcome = repeat(starts, _UPSTREAM_ATTEMPTS)
-    if outcome == ANSWERED:
+    outcome = repeat(starts, _UPSTREAM_ATTEMPTS, packets.SERVED)
+    if outcome in packets.SERVED:
         return {"detail": ""}
     # CoreDNS keeps a SERVFAIL for some seconds, and logs nothing when it repeats one.
     if outcome != "SERVFAIL":
         wait_for(lambda: dns.failures(path["query"]) != mark, _UPSTREAM_SECONDS)
-        if dns.failures(path["query"]) == mark:
-            return {"state": "untried", "detail": "the DNS pod's log does not say why it is silent"}
     log = dns.failures(path["query"])
+    if not log or (log == mark and outcome != "SERVFAIL"):
+        return {"state": "untried", "detail": "the DNS pod's log does not say why it fails"}
     servers = sorted(set(re.findall(r"(?:->|dial \w+ )\[?([\w.:]+?)\]?:\d+: ", "\n".join(log))))
-    return {"detail": outcome if log else "", "upstreams": servers, "log": log[-2:]}
+    return {"detail": outcome, "upstreams": servers, "log": log[-2:]}
 
 
 def _to_gateway(path: Details) -> Details:

@@ -65,8 +65,10 @@ def witnesses(step: Step) -> List[Any]:
 
 def send_probe(probe: Dict[str, Any]) -> Dict[str, Any]:
     result = probes.attempt(probe, pod_addresses())
-    state = "passed" if result["state"] == "passed" else "failed"
-    return {"state": state, "detail": result["detail"] or "it is answered"}
+    if result["state"] == "passed":
+        return {"state": "passed", "detail": "it is answered"}
+    hint = ". A second fault may lie behind this one. To see it, make the change by hand"
+    return {"state": "failed", "detail": result["detail"] + hint + ", and diagnose again"}
 
 
 def verify(steps: List[Step], results: Dict[str, Any], was_seen: Any) -> Dict[str, str]:

@@ -12,20 +12,32 @@ from ..host.repair import StepKind
 from ..network import dns, packets
 from ..node.steps import NodeRepair
 
-_START_SECONDS = 150
+# The kubelet waits up to five minutes before it starts a crashing pod, unless it was restarted.
+_START_SECONDS, _BACK_OFF_SECONDS = 150, 330
+_ENDED = "ended the sandboxes"
 
 
 class ResolverRepair(NodeRepair):
     def perform(self) -> Dict[str, str]:
         verified = super().perform()
+        seconds = _START_SECONDS if self.order["restart"] else _BACK_OFF_SECONDS
+        self.work.once(_ENDED)
         for pod in self.order["pods"]:
             _end_sandbox(pod)
         for pod in self.order["pods"]:
-            if not wait_for(lambda: self._answers(pod), _START_SECONDS):  # noqa: B023
+            if not wait_for(lambda: self._answers(pod), seconds):  # noqa: B023
                 why = dns.last_words().get(pod, "its log gives no reason")
                 raise NodeError("the DNS pod {} does not answer: {}".format(pod, why))
             verified["the DNS pod {} answers".format(pod)] = "for 4 s, and its log shows no loop"
         return verified
+
+    def undo(self) -> None:
+        """The pods go back to the old file too, or their next start would differ from this one."""
+        super().undo()
+        for pod in (
+            self.order["pods"] if self.order["edits"] and _ENDED in self.work.progress else ()
+        ):
+            _end_sandbox(pod)
 
     def _answers(self, pod: str) -> bool:
         """CoreDNS answers for a moment even in a loop, so it must answer for some seconds."""
@@ -35,7 +47,7 @@ class ResolverRepair(NodeRepair):
         ]
 
         def is_silent() -> bool:
-            return packets.repeat(starts, 4) != packets.ANSWERED
+            return packets.repeat(starts, 4, packets.SERVED) not in packets.SERVED
 
         has_stayed = bool(starts) and not wait_for(is_silent, 4)
         return has_stayed and "plugin/loop" not in dns.last_words().get(pod, "")

@@ -5,10 +5,10 @@ import json
 import os
 import re
 from contextlib import suppress
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, List
 
 from ..agent.system import NodeError, read, started_at, which
-from ..host import logs, runtime, services
+from ..host import logs, resolvers, runtime, services
 from ..kube import own_api_server
 from ..staticpod import kubelet, manifest_files
 from . import containerd, places
@@ -16,7 +16,6 @@ from .kubelet_setup import Setup
 
 Facts = Dict[str, Any]
 
-_USUAL_RESOLVERS = ("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf")
 _USUAL_CA = "/etc/kubernetes/pki/ca.crt"
 _USUAL_MANIFESTS = os.path.dirname(own_api_server.MANIFEST)
 # These distributions start a kubelet and a runtime of their own.
@@ -78,7 +77,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
         "containerd": own or None,
         "units": {name: services.state(name) for name in units},
         "sockets": {path: _socket(path) for path in sockets},
-        "resolvers": dict(_resolvers([*_USUAL_RESOLVERS, *stated("resolvConf")])),
+        "resolvers": resolvers.in_files([*resolvers.USUAL, *stated("resolvConf")]),
         "manifests": {name: _manifests(path) for name, path in folders.items()},
         "files": {path: _file(path) for path in edited if os.path.isfile(path)},
         "swap": [row.split()[0] for row in read("/proc/swaps").splitlines()[1:]],
@@ -101,12 +100,6 @@ def _socket(path: str) -> Facts:
 
 def _file(path: str) -> Facts:
     return {"digest": manifest_files.digest(read(path)), "changed": os.stat(path).st_mtime}
-
-
-def _resolvers(paths: List[str]) -> Iterator[Any]:
-    """Each file that exists, with its name servers."""
-    for path in filter(os.path.isfile, paths):
-        yield path, re.findall(r"(?m)^nameserver[ \t]+(\S+)", read(path))
 
 
 def _manifests(path: str) -> List[str]:

@@ -32,6 +32,8 @@ class ApiServer(Attempt):
     refusal: str = ""
     # Why the kubelet does not renew its Lease, though its login works.
     lease_problem: str = ""
+    # Why that could not be told.
+    lease_unread: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,13 +102,17 @@ DEFINITION = Kind(
 
 # The network plugins' own policies. Only their existence matters.
 PLUGIN_POLICIES = tuple(
-    Kind(kind, f"{kind.lower()[:-1]}ies", group, namespaced, fields=("kind",))
-    for kind, group, namespaced in (
-        ("CiliumNetworkPolicy", "cilium.io", True),
-        ("CiliumClusterwideNetworkPolicy", "cilium.io", False),
-        ("NetworkPolicy", "crd.projectcalico.org", True),
-        ("GlobalNetworkPolicy", "crd.projectcalico.org", False),
-        ("AdminNetworkPolicy", "policy.networking.k8s.io", False),
+    Kind(kind, f"{kind.lower()[:-1]}ies", group, namespaced, fields=("kind",), is_optional=optional)
+    for kind, group, namespaced, optional in (
+        ("CiliumNetworkPolicy", "cilium.io", True, False),
+        ("CiliumClusterwideNetworkPolicy", "cilium.io", False, False),
+        ("NetworkPolicy", "crd.projectcalico.org", True, False),
+        ("GlobalNetworkPolicy", "crd.projectcalico.org", False, False),
+        ("NetworkPolicy", "crd.antrea.io", True, True),
+        ("ClusterNetworkPolicy", "crd.antrea.io", False, True),
+        ("AdminNetworkPolicy", "policy.networking.k8s.io", False, False),
+        ("BaselineAdminNetworkPolicy", "policy.networking.k8s.io", False, True),
+        ("ClusterNetworkPolicy", "policy.networking.k8s.io", False, True),
     )
 )
 

@@ -108,6 +108,14 @@ class Object:
     def annotations(self) -> dict[str, str]:
         return {k: text(v) for k, v in mapping(self.body, "metadata", "annotations").items()}
 
+    def age(self, now: float) -> float:
+        """In seconds. It is infinite if the object does not say when it was made."""
+        try:
+            made = datetime.fromisoformat(text(self.body, "metadata", "creationTimestamp"))
+        except ValueError:
+            return float("inf")
+        return now - made.timestamp()
+
     @property
     def spec(self) -> Json:
         return mapping(self.body, "spec")

@@ -19,6 +19,7 @@ full = pytest.mark.full
 CONFIG, FLAGS = "/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env"
 SYSTEM = ("--namespace", "kube-system")
 DNS_PODS = (*SYSTEM, "pods", "-lk8s-app=kube-dns")
+NEWEST_DNS_LOG = "$(ls -t /var/log/pods/*coredns*/*/*.log | head -n 1)"
 DENY = {
     "apiVersion": "networking.k8s.io/v1",
     "kind": "NetworkPolicy",
@@ -200,6 +201,7 @@ def test_another_setting_is_fixed_and_rolled_back(operator, net, fault):
         ("udp dport 4790", True, "dropped:udp/4790", None),
         ("ip saddr 192.168.0.0/16 ip daddr 192.168.0.0/16", False, "dropped:pod-to-pod", None),
         ("ip daddr 192.168.0.0/16 udp dport 53", False, "dropped:udp/53", "worker-b"),
+        ("ip daddr 192.168.0.0/16 tcp dport 53", False, "dropped:tcp/53", "worker-b"),
         ("udp dport 4790 ip length > 1400", True, "mtu:pods", None),
     ],
 )
@@ -285,6 +287,20 @@ def test_dns_with_no_pod_or_a_dead_upstream_is_named(operator, net):
         wait_for(lambda: net.resolves("worker-c"), 90)
 
 
+@full
+def test_a_kubelet_with_the_wrong_dns_address_and_domain_is_named(operator, net):
+    def changed(*pairs):
+        edits = ";".join(f"s/{old}/{new}/" for old, new in pairs)
+        return f"sed -i '{edits}' {CONFIG}; systemctl restart kubelet"
+
+    pairs = (coredns.ADDRESS, "10.96.0.53"), ("cluster.local", "corp.local")
+    with broken(net.lab["worker-c"], changed(*pairs), changed(*map(reversed, pairs))):
+        assert {(f["id"], f["subject"], f["host"]) for f in complaints(operator)} == {
+            ("network.dns-address", "10.96.0.53", "worker-c"),
+            ("network.dns-wrong-answer", "corp.local", "worker-c"),
+        }
+
+
 def test_a_loop_is_ended_by_the_right_resolver_file(operator, net):
     node = net.lab["worker-b"]
     good = node.run(f"cat {CONFIG}")
@@ -301,8 +317,12 @@ def test_a_loop_is_ended_by_the_right_resolver_file(operator, net):
     wait_for(lambda: net.resolves("worker-c"), 30)
     operator.roll_back()
     assert node.run(f"cat {CONFIG}") == bad
+    # The kubelet has started the pod anew, and it has found the loop again.
+    wait_for(lambda: node.run(f"grep plugin/loop {NEWEST_DNS_LOG}", check=False), 60)
+    assert not net.resolves("worker-c")
     kubelets.write(node, CONFIG, good)
     node.run("systemctl restart kubelet")
+    restart_dns(net)
 
 
 @full

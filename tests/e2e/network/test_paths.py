@@ -4,11 +4,14 @@ Plain listeners stand in for the kubelet and etcd. An API server with no kubelet
 is no NetworkPolicy.
 """
 
+import json
+import subprocess
+
 import pytest
 
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.planning.analysis import make_plan
-from lab import calico, network_faults, pod_networks
+from lab import calico, coredns, network_faults, pod_networks
 from lab.api_server import ApiServer, inside
 from lab.boxes import Pod
 from lab.network_faults import WEB, drop
@@ -57,6 +60,21 @@ def wired(lab, kind):
         node.listen(10250)
         pods[name].listen(WEB)
     return pods
+
+
+def register(server, node, pod):
+    """As a kubelet would."""
+    containers = [{"name": "web", "image": "web"}]
+    spec = {"nodeName": node.name, "containers": containers, "automountServiceAccountToken": False}
+    named = {"apiVersion": "v1", "metadata": {"name": node.name}}
+    addresses = [{"type": "InternalIP", "address": node.address}]
+    server.apply(
+        named | {"kind": "ServiceAccount", "metadata": {"name": "default"}},
+        named | {"kind": "Node", "status": {"addresses": addresses}},
+        named | {"kind": "Pod", "spec": spec},
+    )
+    status = json.dumps({"status": {"phase": "Running", "podIP": pod.address}})
+    server.kubectl("patch", f"pod/{node.name}", "--subresource=status", "--patch", status)
 
 
 @pytest.fixture
@@ -143,7 +161,8 @@ def test_a_repair_that_does_not_help_is_undone(on):
     net = on("routed")
     net.lab["worker-b"].run("sysctl -w net.ipv4.ip_forward=0")
     drop(net.lab, "ip saddr 10.244.0.0/16")
-    assert "a probe failed" in net.run("fix", "--yes").out
+    said = net.run("fix", "--yes").out
+    assert ("a probe failed" in said, "A second fault may lie behind" in said) == (True, True)
     assert net.lab["worker-b"].run(f"sysctl -n net.ipv4.ip_forward; [ ! -e {OURS} ]") == "0\n"
 
 
@@ -214,6 +233,88 @@ def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, words):
     assert not net.works()
     assert words in net.sees(f"network.{key}", "worker-b")["summary"]
     assert len([each for each in net.findings() if each["severity"] == "error"]) == 1
+
+
+@full
+@pytest.mark.parametrize(
+    ("kind", "fault", "key", "words"),
+    [
+        ("routed", "ip route replace 10.244.3.0/24 via 10.22.76.99", "route-missing:10.244.3.2",
+         "leads to 10.22.76.99"),
+        ("routed", "ip route replace blackhole 10.244.3.0/24", "route-missing:10.244.3.2",
+         "`blackhole 10.244.3.0/24`"),
+        ("routed", "ip route add 10.244.0.0/16 via 10.22.76.1 table 52; ip rule add pref 5270"
+         " lookup 52", "route-diverted:table/52", "5270: from all lookup 52"),
+        ("routed", "ip route add 10.244.3.0/24 via 10.22.76.1 table 9; ip rule add from"
+         " 10.244.2.0/24 lookup 9", "route-diverted:table/9", "from 10.244.2.0/24"),
+        ("routed", "ip neighbour replace 10.22.76.13 lladdr 02:00:00:00:00:99 dev eth0",
+         "next-hop:10.22.76.13", "02:00:00:00:00:99"),
+        ("vxlan", "ip neighbour delete 10.244.3.0 dev overlay0", "next-hop:10.244.3.0",
+         "no neighbour entry"),
+        ("vxlan", "bridge fdb delete 66:00:00:00:00:03 dev overlay0", "next-hop:10.244.3.0",
+         "no forwarding entry"),
+        ("vxlan", "bridge fdb replace 66:00:00:00:00:03 dev overlay0 dst 10.22.76.99",
+         "next-hop:10.244.3.0", "to 10.22.76.99, not to 10.22.76.13"),
+    ],
+)  # fmt: skip
+def test_a_wrong_way_out_of_the_node_is_not_blamed_on_the_network(on, kind, fault, key, words):
+    net = on(kind)
+    net.lab["worker-b"].run(fault)
+    assert not net.works()
+    (error,) = [each for each in net.findings() if each["severity"] == "error"]
+    assert (f"{error['id']}:{error['subject']}", error["host"]) == (f"network.{key}", "worker-b")
+    assert words in error["summary"]
+
+
+@full
+def test_a_node_that_cannot_reach_its_pod_says_why(on):
+    net = on("bridged")
+    server, node = ApiServer(net.lab), net.lab["worker-b"]
+    with inside(net.lab.controller):
+        for name, pod in net.pods.items():
+            register(server, net.lab[name], pod)
+
+        def cause(box, fault, repair):
+            box.run(fault)
+            found = net.findings("--kubeconfig", server.kubeconfig)
+            box.run(repair)
+            (error,) = [each for each in found if each["id"].startswith("network.")]
+            assert (error["id"], error["host"]) == ("network.pods-unreachable", "worker-b")
+            return error["summary"]
+
+        port = node.run("ip -o link show master pods0").split()[1].partition("@")[0]
+        link, address = f"ip link set {port}", "ip address flush pods0; ip address add dev pods0"
+        assert "pods0 is down" in cause(node, "ip link set pods0 down", "ip link set pods0 up")
+        assert "but 10.244.7.1/24" in cause(
+            node, f"{address} 10.244.7.1/24", f"{address} 10.244.2.1/24"
+        )
+        assert f"has lost {port}" in cause(node, f"{link} nomaster", f"{link} master pods0")
+        assert "no default route" in cause(net.pods["worker-b"], "ip route delete default", ":")
+
+
+@full
+def test_a_name_server_that_answers_with_an_error_does_not_pass(on):
+    """Real CoreDNS, which knows no name."""
+    net = on("routed")
+    coredns.start_upstream(net.pods["worker-c"])
+    query = "destination=10.244.3.2 port=53 kind=dns from_pod=10.244.2.2"
+    command = ["ansible", "-i", net.lab.inventory, "worker-b", "-m", "kuberemedy.k8s.network_probe"]
+
+    def said():
+        return subprocess.run([*command, "-a", query], capture_output=True, text=True, check=True)
+
+    wait_for(lambda: '"detail": "the answer is NXDOMAIN"' in said().stdout, 20)
+
+
+@full
+def test_heavy_loss_is_a_warning_with_its_rate(on):
+    net = on("routed")
+    drop(net.lab, "ip daddr 10.244.3.2 numgen random mod 100 < 45")
+    found = []
+    # Now and then every first packet passes, and nothing is measured.
+    wait_for(lambda: found.extend(f for f in net.findings() if "loss" in f["id"]) or found, 90)
+    assert (found[0]["severity"], "worker-c" in found[0]["summary"]) == ("warning", True)
+    assert 33 <= int(found[0]["summary"].partition("%")[0]) <= 65
 
 
 @full

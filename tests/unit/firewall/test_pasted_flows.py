@@ -55,6 +55,17 @@ def test_an_accept_for_a_pod_networks_device_lets_no_node_in(device):
     assert ("n", "tcp/10250") in errors(plan)
 
 
+def test_ufws_rule_for_a_pod_networks_device_lets_no_node_in():
+    status = """Status: active
+
+     To                         Action      From
+     --                         ------      ----
+[ 1] 22/tcp                     ALLOW IN    Anywhere
+[ 2] Anywhere on flannel.1      ALLOW IN    Anywhere
+"""
+    assert {("n", "tcp/10250"), ("n", "udp/8472")} <= set(errors(planned(status)))
+
+
 @pytest.mark.parametrize(("port", "code"), [(53, 1), (4789, 3), (51820, 3)])
 def test_an_overlay_that_is_only_the_default_is_named_as_that(port, code):
     udp = f"-A INPUT -p udp --dport {port} -j ACCEPT"

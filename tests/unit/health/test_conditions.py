@@ -103,3 +103,20 @@ def test_a_fix_waits_only_for_what_it_may_have_ended():
     nodes = {"a": Node(groups=[]), "b": Node(groups=[]), "c": Node(groups=[], error="silent")}
     assert [each.host for each in recovery.awaited(found, [opening(6443)], nodes)] == ["a"]
     assert recovery.awaited(found, [opening(10250)], nodes) == []
+
+
+@pytest.mark.parametrize(
+    ("server", "reason"),
+    [
+        ({"user": "system:node:a"}, None),
+        ({"user": "system:node:a", "lease_unread": "it does not exist"}, "it does not exist"),
+        ({"status": 200}, "its login names no Node"),
+        (None, "the kubelet uses a proxy, or its kubeconfig was not found"),
+    ],
+)
+def test_a_kubelets_lease_that_was_not_read_is_in_the_account(server, reason):
+    health = {"kubelet": {}, "is_joined": True, "kubelets_server": server}
+    nodes = {"a": Node(groups=["kube_node"], facts={"health": health})}
+    plan = make_plan(Snapshot(taken="", nodes=nodes), ["health"])
+    own = [(o.state, o.reason) for o in plan.account if o.name == "the kubelet's Lease on a"]
+    assert (plan.exit_code, own) == (0, [("not-checked", reason)] if reason else [])

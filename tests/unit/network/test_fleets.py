@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kuberemedy.areas.network import area
-from kuberemedy.core.snapshot import Node, Snapshot
+from kuberemedy.core.snapshot import ClusterState, Node, Snapshot
 from kuberemedy.output.reports import measured
 from kuberemedy.planning.analysis import make_plan
 
@@ -120,3 +120,22 @@ def test_the_same_docker_network_on_each_node_holds_no_pod():
         container = {"address": f"172.17.0.{number + 2}", "device": "docker0", "closed_port": 61900}
         node.facts["network"]["pods"].append(container)
     assert "172.17." not in json.dumps([probe.parameters for probe in area.probes(snapshot)])
+
+
+@pytest.mark.parametrize(
+    ("group", "kind", "rules", "is_error"),
+    [
+        ("policy.networking.k8s.io", "AdminNetworkPolicy", "", True),
+        ("crd.projectcalico.org", "GlobalNetworkPolicy", ":cali-INPUT - [0:0]\n", True),
+        ("crd.projectcalico.org", "GlobalNetworkPolicy", "", False),
+    ],
+)
+def test_only_a_policy_that_binds_nodes_excuses_a_lost_overlay(group, kind, rules, is_error):
+    snapshot = probed(fleet(3), lambda *ends: 1 in ends)
+    for node in snapshot.nodes.values():
+        text = OPEN["text"].replace("COMMIT", rules + "COMMIT")
+        node.facts["firewall"]["dumps"] = [OPEN | {"text": text}]
+    policy = {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "deny"}}
+    snapshot = replace(snapshot, cluster=ClusterState(server="s", objects=[policy]))
+    keys = [each.key for each in make_plan(snapshot, ["network"]).errors]
+    assert keys == ["network.dropped:udp/8472"] * is_error

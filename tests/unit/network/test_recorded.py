@@ -1,44 +1,10 @@
 """Faults that no namespace can hold, written into facts that were recorded on the kubeadm lab."""
 
-from dataclasses import replace
-
 import pytest
 
-from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.planning.analysis import make_plan
-from tests.support import DATA
+from tests.support.network import Recording
 
 COUNT, MOST = "net/netfilter/nf_conntrack_count", "net/netfilter/nf_conntrack_max"
-
-
-class Recording:
-    def __init__(self):
-        self.snapshot = Snapshot.load(DATA / "network/healthy.json")
-
-    def facts(self, host, observer="network"):
-        return self.snapshot.nodes[host].facts[observer]
-
-    def object(self, kind, name):
-        every = self.snapshot.cluster.objects
-        return next(
-            o for o in every if o["kind"] == kind and o["metadata"]["name"].startswith(name)
-        )
-
-    def fail(self, is_lost, **result):
-        for node in self.snapshot.nodes.values():
-            for path in (p for answer in node.probes.values() for p in answer["paths"]):
-                if is_lost(path):
-                    path.update({"state": "failed", "detail": "no answer"} | result)
-
-    def plan(self):
-        # The objects of a cluster that was examined once are cached.
-        return make_plan(
-            replace(self.snapshot, cluster=replace(self.snapshot.cluster)), ["network"]
-        )
-
-    def only(self):
-        (finding,) = self.plan().findings
-        return finding
 
 
 @pytest.fixture
@@ -200,3 +166,90 @@ def test_a_service_that_fails_with_its_endpoint_is_reported_once(lab):
     lab.fail(lambda path: path["name"].startswith("dns") and path["sender"] == "worker-c")
     assert lab.only().key == "network.dropped:udp/53"
     assert "an endpoint does not answer either" in str(lab.plan().account)
+
+
+@pytest.mark.parametrize(
+    ("group", "kind"),
+    [
+        ("crd.antrea.io", "ClusterNetworkPolicy"),
+        ("crd.antrea.io", "NetworkPolicy"),
+        ("policy.networking.k8s.io", "AdminNetworkPolicy"),
+        ("policy.networking.k8s.io", "BaselineAdminNetworkPolicy"),
+        ("policy.networking.k8s.io", "ClusterNetworkPolicy"),
+    ],
+)
+def test_a_policy_of_another_kind_may_mean_a_drop(lab, group, kind):
+    lab.fail(crosses("worker-c"))
+    lab.add(f"{group}/v1", kind, "deny")
+    plan = lab.plan()
+    assert (plan.findings, f"{kind} deny may deny it" in str(plan.account)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_doubted"),
+    [
+        ("fqdnnetworkpolicies.networking.gke.io", True),
+        ("securitygrouppolicies.vpcresources.k8s.aws", True),
+        ("networkpolicies.crd.antrea.io", False),
+        ("stagednetworkpolicies.crd.projectcalico.org", False),
+        ("clusterpolicies.kyverno.io", False),
+    ],
+)
+def test_a_kind_of_policy_that_is_not_read_leaves_a_drop_unjudged(lab, name, is_doubted):
+    lab.fail(crosses("worker-c"))
+    lab.add("apiextensions.k8s.io/v1", "CustomResourceDefinition", name)
+    plan = lab.plan()
+    assert (not plan.errors, name in str(plan.account)) == (is_doubted, is_doubted)
+
+
+def test_a_policy_does_not_hide_a_missing_route(lab):
+    spec = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+    lab.add("networking.k8s.io/v1", "NetworkPolicy", "deny", spec=spec)
+    lab.fail(crosses("worker-c"))
+    assert lab.plan().findings == []
+    lab.fail(
+        lambda p: (
+            (p["name"], p["sender"], p["receiver"]) == ("pod-to-pod", "worker-c", "control-a")
+        ),
+        gateway="10.22.76.1",
+    )
+    assert lab.only().key == "network.route-missing:192.168.0.0/24"
+
+
+@pytest.mark.parametrize(("left", "errors"), [("", 3), ("cilium-abcde", 0), ("kube-router-a", 0)])
+def test_a_kube_proxy_that_was_removed_is_an_error_unless_something_replaces_it(lab, left, errors):
+    for host, node in lab.snapshot.nodes.items():
+        lab.snapshot.cluster.objects.remove(lab.object("Pod", "kube-proxy"))
+        del lab.facts(host, "firewall")["processes"]["kube-proxy"]
+        next(iter(node.probes.values()))["has_proxy"] = False
+    lab.add("v1", "Pod", left or "other")
+    assert [each.id for each in lab.plan().findings] == ["network.kube-proxy"] * errors
+
+
+def test_a_node_with_no_route_to_the_services(lab):
+    assert all(each["pod"] for each in lab.chosen("service"))
+    lab.facts("worker-c", "firewall")["routes4"] += "unreachable 10.96.0.0/12 \n"
+    (path,) = [each for each in lab.chosen("service") if not each["pod"]]
+    lab.paths("worker-c").append(path | {"state": "failed", "detail": "no route to host"})
+    assert (lab.only().key, lab.only().host) == ("network.route-missing:10.96.0.0/12", "worker-c")
+
+
+def test_a_filter_that_allows_some_ports_between_pods_is_called_that(lab):
+    lab.fail(crosses("worker-c"))
+    assert "can use only some ports" in lab.only().summary
+    lab.fail(lambda path: path["name"].startswith("dns") and path["sender"] == "worker-c")
+    assert "cannot reach each other" in lab.only().summary
+
+
+def test_full_sized_packets_that_could_not_be_tried_are_not_checked(lab):
+    for path in lab.paths("worker-c"):
+        path.pop("largest", None)
+    assert "full-sized packets from worker-c" in str(lab.plan().account)
+
+
+def test_forwarding_between_two_networks_on_one_device_needs_allow(lab):
+    lab.facts("worker-c")["sysctls"]["net/ipv4/ip_forward"] = 0
+    lab.fail(crosses("worker-c"))
+    assert lab.plan().steps[0].risks == []
+    lab.facts("worker-c", "firewall")["addresses"] += "2: eth0    inet 172.30.0.1/24 scope global\n"
+    assert "10.22.76.0/23 and 172.30.0.0/24" in lab.plan().steps[0].risks[0].reason

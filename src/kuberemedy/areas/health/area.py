@@ -12,7 +12,7 @@ from kuberemedy.core.wording import count, listed
 from kuberemedy.inputs import inventory
 from kuberemedy.kube import health_facts, manifests, view
 from kuberemedy.kube.health_facts import Facts
-from kuberemedy.kube.objects import Object, mappings, text
+from kuberemedy.kube.objects import Object, condition, mappings, text
 
 
 def examine(snapshot: Snapshot) -> Examination:
@@ -60,6 +60,10 @@ def _of_kubelets(
             # An API server that is down has its own finding, which each node would only repeat.
             if used.status or not (are_all_down or is_local_and_down):
                 result.findings.append(programs.of_the_kubelets_server(host, used, working))
+    unread = ((_lease_unread(own), host) for host, own in joined.items())
+    for why, hosts in grouping.index(each for each in unread if each[0]).items():
+        name = f"the kubelet's Lease on {listed(hosts, 3)}"
+        result.account.append(Outcome("part", name, "not-checked", why))
     if joined:
         result.checked.append(f"The kubelet and the container runtime of {grouping.hosts(joined)}.")
     result.account += (
@@ -67,6 +71,16 @@ def _of_kubelets(
         for host in seen
         if host not in joined and joined
     )
+
+
+def _lease_unread(own: Facts) -> str:
+    """A kubelet that is down or cut off has an error already."""
+    used = own.kubelets_server
+    if (own.kubelet and own.kubelet.problem) or (used and (used.problem or used.refusal)):
+        return ""
+    if used is None:
+        return "the kubelet uses a proxy, or its kubeconfig was not found"
+    return used.lease_unread or ("" if used.user else used.untried or "its login names no Node")
 
 
 def _of_api_servers(snapshot: Snapshot, seen: Mapping[str, Facts], result: Examination) -> None:
@@ -99,7 +113,7 @@ def _of_nodes(
         elif host is None and snapshot.nodes and snapshot.cluster:
             reason = "not in the inventory, so only its Node object was read"
             result.account.append(Outcome("host", node.name, "not-checked", reason))
-    if checked := [node for node in registered if conditions.ready(node)]:
+    if checked := [node for node in registered if condition(node.status, "Ready")]:
         result.checked.append(f"The Ready condition of {count(len(checked), 'Node')}.")
 
 

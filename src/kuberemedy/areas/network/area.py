@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from kuberemedy.areas.network.checks import addresses, between, kernel, services
+from kuberemedy.areas.network.checks import addresses, between, dns, kernel, services
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model import paths
 from kuberemedy.areas.network.model.cluster import KINDS, NODE_VARIABLES, Cluster, Settings
@@ -16,7 +16,8 @@ from kuberemedy.core.probes import NodeProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.traffic import Connection, Shared
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import kinds, pod_roles
+from kuberemedy.kube import kinds, pod_causes, pod_roles
+from kuberemedy.kube.objects import mapping
 
 # By one of our ids, the errors of other areas on the same node that say the same.
 _SAID_BY = {
@@ -49,11 +50,9 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     faults, excused = _faults(results, shared, now)
     said = {(each.host, each.id) for each in shared.errors}
     faults = [f for f in faults if said.isdisjoint((f.host, i) for i in _SAID_BY.get(f.id, ()))]
-    workloads = (w.object for role, w in pod_roles.of(cluster.objects) if role == pod_roles.DNS)
-    of_dns_pods = [f"health.system-pod-down:{each.kind}/{each.key}" for each in workloads]
-    if any(each.key in of_dns_pods for each in shared.errors):
-        faults = [each for each in faults if each.host or each.id != "network.dns-down"]
-    result.findings += (each.shown for each in faults)
+    shown, replaced = _once_with_health(cluster, faults, {each.key for each in shared.errors})
+    result.findings += (each.shown for each in shown)
+    result.replaces += ((None, key) for key in replaced)
     for host, answer in results.answers.items():
         if answer.error:
             summary = f"The node could not send its probes: {answer.error}"
@@ -62,14 +61,45 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     hidden = {r for f in faults for r in f.paths if _is_hidden(results, shared, r)}
     selected = [name for name, node in snapshot.nodes.items() if node.selected]
     steps = list(planner.steps(cluster.hosts, faults, hidden, selected))
-    for fault in (each for each in faults if each.id == services.LOOP):
+    for fault in (each for each in faults if each.id == dns.LOOP):
         steps += planner.of_a_loop(cluster, fault)
         result.replaces.append((fault.host, "node.resolv-conf:resolvConf"))
-        result.replaces += ((None, key) for key in of_dns_pods)
     kind, seconds = planner.DNS_KIND, planner.DNS_SECONDS
     result.steps += resuming.first(steps, snapshot.nodes, "network", kind, seconds)
     _account(snapshot, results, faults, excused, result)
     return result
+
+
+def _once_with_health(
+    cluster: Cluster, faults: Sequence[Fault], errors: Collection[str]
+) -> tuple[list[Fault], list[str]]:
+    """One outage of DNS gets one finding. Returns ours that stay, and the keys of health's that go.
+
+    An error of health names the cause, so it wins, except over a loop, which we can repair.
+    """
+    selector = mapping(cluster.dns_service.object.spec, "selector") if cluster.dns_service else {}
+    keys = {
+        f"health.system-pod-down:{each.object.kind}/{each.object.key}": bool(selector)
+        and selector.items() <= each.labels.items()
+        for role, each in pod_roles.of(cluster.objects)
+        if role == pod_roles.DNS
+    }
+    # By whether the workload is behind the Service. Any other is a cache on the nodes.
+    said = {keys[key] for key in errors if key in keys}
+    has_loop = any(each.id == dns.LOOP for each in faults)
+
+    def stays(fault: Fault) -> bool:
+        if fault.id == dns.DOWN:
+            return has_loop or True not in said
+        return not (False in said and any(each.name == "dns-cache" for each in fault.paths))
+
+    def is_about_a_pod_that_is_down(fault: Fault) -> bool:
+        pod = cluster.pods.get(fault.subject)
+        return not (pod and pod.object and pod_causes.is_ready(pod.object))
+
+    shown = list(filter(stays, faults))
+    is_ours = has_loop or any(f.id == dns.DOWN and is_about_a_pod_that_is_down(f) for f in shown)
+    return shown, [key for key, is_behind in keys.items() if is_behind and is_ours]
 
 
 def _faults(
@@ -86,13 +116,17 @@ def _faults(
         return between.standing(results, [r for r in results.failed if r not in explained])
 
     faults += services.proxies(results, unexplained(), now)
-    faults += services.dns(results, now)
+    faults += dns.check(results, now)
     left = [each for each in unexplained() if not _is_hidden(results, shared, each)]
     faults += (f for host in hosts.values() for f in kernel.network_manager(host, left))
-    if not any(each.name == "own-pod" for each in left):
-        faults += services.silent_dns_pods(results, left)
+    cut_off = {each.destination for each in left if each.name == "own-pod"}
+    faults += dns.silent_pods(results, [each for each in left if each.destination not in cut_off])
+    by_sender = grouping.index((each.sender, each) for each in left)
+    for name, host in hosts.items():
+        faults += dns.name_servers(results, host, by_sender.get(name, []))
     losses = between.losses(results, shared, unexplained())
-    return [*faults, *losses.faults, *between.sizes(results)], results.excused | losses.excused
+    faults += (*losses.faults, *between.sizes(results), *between.partial_loss(results))
+    return faults, results.excused | losses.excused
 
 
 def _is_hidden(results: Results, shared: Shared, path: Result) -> bool:
@@ -137,6 +171,10 @@ def _account(
     open_ = [r for r in excused if (r.name, r.sender) not in done and r.name != "service-backend"]
     for same in grouping.by(open_, lambda each: (each.name, excused[each])):
         note(f"{TITLES[same[0].name]} from {listed((r.sender for r in same), 3)}", excused[same[0]])
+    sized = grouping.by((r for r in results.passed if r.size), lambda r: (r.name, r.sender))
+    if senders := [same[0].sender for same in sized if not any(r.largest for r in same)]:
+        reason = "neither a large SYN nor a large ping is answered"
+        note(f"full-sized packets from {listed(dict.fromkeys(senders), 3)}", reason)
     if members:
         _untried(results, {each.name for each in (*judged, *open_)}, note)
 
@@ -150,6 +188,9 @@ def _untried(results: Results, seen: Collection[str], note: Callable[[str, str],
             "a mesh or a sandbox takes its pods' traffic" if same[0].pods else "no pod runs there"
         )
         note(f"pods' traffic on {listed((host.name for host in same), 3)}", reason)
+    foreign = ((server, h.name) for h in members for server in dns.foreign_servers(cluster, h))
+    for server, names in grouping.index(foreign).items():
+        note(f"the name server {server} of pods on {listed(names, 3)}", "it is not the DNS Service")
     if len(members) > len(idle) and not paths.has_all_subnet_pairs(
         [h for h in members if h.address]
     ):

@@ -10,7 +10,7 @@ from kuberemedy.core.findings import Finding, logged
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
 from kuberemedy.kube.health_facts import Facts
-from kuberemedy.kube.objects import Json, Object, mappings, number, text
+from kuberemedy.kube.objects import Object, condition, mappings, number, text
 
 NODE = replace(kinds.NODE, fields=("spec.unschedulable", "status.addresses", "status.conditions"))
 LEASE = Kind(
@@ -31,20 +31,16 @@ _GRACE_SECONDS = 3
 _WRITE_SECONDS = 40
 
 
-def ready(node: Object) -> Json | None:
-    return next((c for c in mappings(node.status, "conditions") if c.get("type") == "Ready"), None)
-
-
 def not_ready(node: Object, host: str) -> Iterator[Finding]:
-    condition = ready(node)
-    if condition is None or text(condition, "status").lower() == "true":
+    ready = condition(node.status, "Ready")
+    if not ready or ready["status"] == "true":
         return
-    why = text(condition, "message") or text(condition, "reason") or "it gives no reason"
+    why = text(ready, "message") or text(ready, "reason") or "it gives no reason"
     evidence = [
         f"{text(each, 'type')} is {text(each, 'status')} since"
         f" {text(each, 'lastTransitionTime') or 'an unknown time'}: {text(each, 'reason')}"
         for each in mappings(node.status, "conditions")
-        if each is condition or text(each, "status").lower() == "true"
+        if text(each, "type") == "Ready" or text(each, "status").lower() == "true"
     ]
     if text(node.spec, "unschedulable") == "true":
         evidence.append("It is cordoned, so it may be down on purpose.")

@@ -1,15 +1,15 @@
 """The pods of DNS and of the network plugin, which every other pod needs."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.kube import kinds, pod_causes, pod_roles, view
-from kuberemedy.kube.objects import Object, Objects, text
+from kuberemedy.kube.objects import Object, Objects
 
 KINDS = (*pod_causes.KINDS, *kinds.WORKLOADS)
+_START_SECONDS = 120
 
 
 def probes(snapshot: Snapshot) -> Iterator[ApiProbe]:
@@ -50,10 +50,5 @@ def _vital(objects: Objects) -> list[tuple[str, Object]]:
 
 def _is_overdue(pods: list[Object], objects: Objects) -> bool:
     """Whether even the newest has had time to start."""
-    try:
-        made = max(
-            datetime.fromisoformat(text(p.body, "metadata", "creationTimestamp")) for p in pods
-        )
-        return objects.time is None or objects.time - made > timedelta(minutes=2)
-    except (ValueError, TypeError):
-        return True
+    now = objects.time
+    return now is None or all(pod.age(now.timestamp()) > _START_SECONDS for pod in pods)

@@ -1,12 +1,13 @@
-"""Routes, addresses and ranges. They belong to the plugin or to the cloud, so none has a repair."""
+"""Addresses and ranges. They belong to the plugin or to the cloud, so none has a repair."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
+from kuberemedy.areas.network.checks import routes
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.cluster import Cluster, internal_addresses, ranges_of
-from kuberemedy.areas.network.model.hosts import Host, Network, is_in, networks
+from kuberemedy.areas.network.model.hosts import Host, Network, is_in
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results, tunnel_address
 from kuberemedy.core import grouping
 from kuberemedy.core.wording import count, listed
@@ -25,78 +26,13 @@ def check(results: Results) -> Iterator[Fault]:
     overlaps = list(_overlaps(results))
     yield from overlaps
     explained = {each for fault in overlaps for each in fault.paths}
-    failed = grouping.index((r.sender, r) for r in results.failed if r not in explained)
-    for name, own in failed.items():
-        yield from _routes(results, cluster.hosts[name], own)
+    yield from routes.check(results, explained)
     involved = grouping.index((h, r) for r in results.failed for h in {r.sender, r.receiver})
     for host in cluster.hosts.values():
         yield from _node_address(results, host, involved.get(host.name, []))
         yield from _plugin_address(results, host, involved.get(host.name, []))
         yield from _addresses_left(host)
     yield from _pod_ranges(cluster)
-
-
-def _routes(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
-    cluster = results.cluster
-    to_pods = (r for r in failed if r.destination in cluster.pods or r.name == "overlay")
-    for same in grouping.by(to_pods, lambda each: (each.receiver, each.device, each.gateway)):
-        first, other = same[0], cluster.hosts[same[0].receiver]
-        address, holder = first.destination, cluster.holders.get(first.gateway)
-        # Some clouds give pods addresses of the nodes' own subnets, which need no route.
-        if is_in(address, (each.subnet for each in other.outer_addresses)) or other is host:
-            continue
-        local = [a for a in host.outer_addresses if a.device == first.device and not first.gateway]
-        if covering := [each for each in local if is_in(address, [each.subnet])]:
-            yield Fault(
-                "network.ranges-overlap",
-                str(covering[0].subnet),
-                f"The network {covering[0].subnet} on {first.device} overlaps the pods' range, so"
-                f" packets for the pods of {other.name} go to {first.device}.",
-                [],
-                f"Move {first.device} to a range outside the pod network. For Docker, set `bip` and"
-                " `default-address-pools` in /etc/docker/daemon.json.",
-                host.name,
-                same,
-            )
-            continue
-        is_default = ("default", first.gateway, first.device) in host.routes
-        if holder and holder is not other and not host.tunnel_behind(first.device):
-            state = f"The route to the pods of {other.name} leads to {holder.name}"
-        elif not first.device or (is_default and not holder and _uses_routes(results, first)):
-            state = f"The node has no route to the pods of {other.name}"
-        else:
-            continue
-        block = next((r for r in ranges_of(other.node) if is_in(address, [r])), address)
-        yield Fault(
-            "network.route-missing",
-            str(block),
-            f"{state} ({block}), so pods on the two nodes cannot reach each other.",
-            [f"its packets take the default route, by {first.device}"] if is_default else [],
-            f"Restart the network plugin's pod on {host.name}, and read its log. With BGP, check"
-            f" the session with {other}. If you keep the routes yourself, route {block} to"
-            f" {other.address}.",
-            host.name,
-            [
-                *same,
-                *(
-                    r
-                    for r in results.failed
-                    if (r.sender, r.receiver) == (other.name, host.name)
-                    and r.name not in BETWEEN_NODES
-                ),
-            ],
-        )
-
-
-def _uses_routes(results: Results, result: Result) -> bool:
-    """Where no node has routes to pods, the cloud's router may have them."""
-    cluster = results.cluster
-    ends = [each for each in (result.destination, result.source) if each in cluster.pods]
-    sender = cluster.hosts[result.sender]
-    has_tunnel = any(sender.tunnel_behind(each.device) for each in sender.addresses)
-    return has_tunnel or any(
-        cluster.has_route(*each) for each in product(cluster.hosts.values(), ends)
-    )
 
 
 def _node_address(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
@@ -168,8 +104,7 @@ def _overlaps(results: Results) -> Iterator[Fault]:
     cluster, hosts = results.cluster, results.cluster.hosts.values()
     of_nodes = {own.subnet for host in hosts if (own := host.holding(host.address))}
     of_nodes = {each for each in of_nodes if each.num_addresses > 1}
-    flags = (t for host in hosts for t in host.flags("service-cluster-ip-range", "service-cidr"))
-    of_services = {each for text in flags for each in networks(text)}
+    of_services = cluster.service_ranges
     # A plugin may ignore the range that Kubernetes was given, or take the cloud's addresses.
     blocks = [
         r for h in hosts for r in ranges_of(h.node) if any(is_in(p.address, [r]) for p in h.pods)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from kuberemedy.areas.network.checks import services
+from kuberemedy.areas.network.checks import routes, services
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.paths import subnet_of
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results
@@ -18,7 +18,10 @@ _EFFECTS = {
     "etcd-peer": "etcd may lose its quorum",
     "service-backend": "pods cannot use the API server",
     "dns-backend": "pods' lookups fail or are slow",
+    "dns-tcp-backend": "lookups fail if the answer is too large for UDP",
+    "dns-cache": "pods cannot look up any name",
 }
+_NOTED_LOSS, _HARMFUL_LOSS = 10, 33
 _OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
 _WHERE_THE_MTU_IS = (
     "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
@@ -48,8 +51,7 @@ def standing(results: Results, failed: Sequence[Result]) -> list[Result]:
     def way(result: Result) -> tuple[object, ...]:
         if result.name in ("overlay", "pod-to-pod"):
             return result.sender, result.receiver, ":" in result.destination
-        target = ":" in result.destination if result.name == "own-pod" else result.destination
-        return result.name, result.sender, target
+        return result.name, result.sender, result.destination
 
     # The overlay may work while pods' packets are lost, but not the other way round.
     works = {way(each) for each in results.passed if each.name != "overlay"}
@@ -79,6 +81,7 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
         is_needed = each.name in BETWEEN_NODES or (
             outer and shared.predictions.get(outer, Prediction()).passage == "blocked"
         )
+        is_needed = is_needed or bool(each.name.startswith("dns-") and each.pod and not doubt)
         if verdict.passage == "blocked" and is_needed and verdict.host not in reported:
             by_rules.append((verdict, each))
         elif verdict.passage == "blocked":
@@ -94,6 +97,8 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
         effect = _EFFECTS.get(first.name, _PODS_CUT_OFF)
         summary = f"The node's own firewall drops {subject}, so {effect}."
         remedy = "Run `kuberemedy fix --only firewall`."
+        if first.name in ("dns-tcp-backend", "dns-cache"):
+            remedy = f"Above that rule, allow {subject} from the pods to {first.destination}."
         paths = [each for _, each in same]
         found.faults.append(
             Fault("network.dropped", subject, summary, [verdict.rule], remedy, verdict.host, paths)
@@ -104,18 +109,8 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
 
 def _dropped(results: Results, shared: Shared, failed: Sequence[Result]) -> Iterator[Fault]:
     local = grouping.index((r.sender, r) for r in failed if r.name == "own-pod")
-    for host, own in local.items():
-        yield Fault(
-            "network.pods-unreachable",
-            host,
-            f"The node cannot reach its own pods (by {own[0].device or 'no route'}), so they fail"
-            " their health checks and get no traffic.",
-            [],
-            "Restart the network plugin's pod on the node, and then the pods. `ip route get"
-            f" {own[0].destination}` must show the pod's device or bridge.",
-            host,
-            own,
-        )
+    hosts = results.cluster.hosts
+    yield from (routes.own_pods(hosts[name], own) for name, own in local.items())
     rest = [
         r for r in failed if r.name in BETWEEN_NODES or not local.keys() & {r.sender, r.receiver}
     ]
@@ -180,10 +175,28 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
             " pairs. Allow the pod range in the security group, and check the route table. Or use"
             " an overlay."
         )
+    queries = (each for each in results.passed if each.name == "dns-backend" and each.pod)
+    crossed = {frozenset((each.sender, each.receiver)) for each in queries}
+    is_by_port = subject == "pod-to-pod" and any(frozenset(pair) in crossed for pair in pairs)
+    if is_by_port:
+        evidence.append("Pods on these nodes reach the DNS pods, so some ports are allowed.")
+        remedy = (
+            "Kubernetes expects every port to be open between pods. Allow the whole pod range in"
+            " the security group or the router, and restrict pods with NetworkPolicies."
+        )
+    if silent := [r for r in failed if r.neighbour in ("FAILED", "INCOMPLETE") and r.gateway]:
+        hop = silent[0]
+        evidence.append(f"{hop.gateway} does not answer the ARP requests of {hop.sender}.")
+        remedy = (
+            f"{hop.sender} does not reach {hop.gateway} at all. Check the link and the VLAN of"
+            f" {hop.device}, and whether the switch keeps the two apart."
+        )
+    evidence += list(filter(None, (_other_holder(results, each) for each in failed)))[:1]
     what = "Pods' traffic" if subject == "pod-to-pod" else subject
     # These distributions reach the kubelet through a tunnel that it opens itself.
     is_spare = first.name == "kubelet" and hosts[first.sender].runs("k3s", "rke2")
     effect = "metrics-server fails" if is_spare else _EFFECTS.get(first.name, _PODS_CUT_OFF)
+    effect = "pods on different nodes can use only some ports" if is_by_port else effect
     if all(each.name == "pod-to-pod" and not each.pod for each in failed):
         effect = f"programs on {first.sender} cannot reach pods, such as webhooks"
     return Fault(
@@ -196,6 +209,37 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
         failed,
         is_error=not is_spare,
     )
+
+
+def _other_holder(results: Results, result: Result) -> str:
+    """Only a hint, since some clouds answer every ARP request themselves."""
+    hop = result.gateway or result.destination
+    holder = results.cluster.holders.get(hop)
+    own = holder.holding(hop) if holder else None
+    if holder and own and result.mac and holder.link(own.device).mac not in ("", result.mac):
+        return (
+            f"For {result.sender}, {hop} is at {result.mac}, which is not the MAC address of"
+            f" {holder.name}. Another machine may have the same IP address."
+        )
+    return ""
+
+
+def partial_loss(results: Results) -> Iterator[Fault]:
+    lossy = sorted((r for r in results.passed if r.loss >= _NOTED_LOSS), key=lambda r: -r.loss)
+    for worst in lossy[:1]:
+        common = set.intersection(*({each.sender, each.receiver} for each in lossy))
+        yield Fault(
+            "network.packet-loss",
+            "pod-to-pod",
+            f"{worst.loss}% of the packets between the pods of {worst.sender} and {worst.receiver}"
+            " get no answer, so connections stall and lookups time out.",
+            first_lines((f"{each}: {each.loss} of 100 lost" for each in lossy), 4),
+            "On both nodes, read the counters in `ip -s link` and `tc -s qdisc`. If they show no"
+            " drops, ask whoever owns the network between the nodes.",
+            min(common) if len(common) == 1 else None,
+            is_error=False,
+            is_note=worst.loss < _HARMFUL_LOSS,
+        )
 
 
 def sizes(results: Results) -> Iterator[Fault]:

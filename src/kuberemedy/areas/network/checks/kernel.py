@@ -1,5 +1,6 @@
 """The settings of a node's kernel that stop pods' traffic."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -52,17 +53,19 @@ def _forwarding(host: Host, family: int, own: Sequence[Result]) -> Iterator[Faul
     through = [each for each in crossing if each.state == "passed" and each.name == "pod-to-pod"]
     failed = [each for each in crossing if each.state == "failed"]
     outer = {each.device for each in host.outer_addresses if each.subnet.version == family}
+    subnets = {a.subnet for a in host.outer_addresses if a.subnet.version == family}
+    joined = outer if len(outer) > 1 else {str(each) for each in subnets if each.num_addresses > 1}
     risk = (
-        f"The node will also forward packets between {listed(sorted(outer))}, for anyone on those"
+        f"The node will also forward packets between {listed(sorted(joined))}, for anyone on those"
         " networks, unless its firewall drops them"
     )
-    risk = risk if len(outer) > 1 else ""
+    risk = risk if len(joined) > 1 else ""
     name = "net/ipv4/ip_forward" if family == 4 else sysctl(6, "all", "forwarding")
     if host.facts.sysctls.get(name) == 0 and not through:
         # A node that forwards ignores router advertisements, and drops their routes at once.
-        listening = [
-            d for d in sorted(outer) if family == 6 and host.by_device(6, d, "accept_ra") == 1
-        ]
+        advertised = re.findall(r" dev (\S+) proto ra\b", host.wiring.routes6)
+        devices = sorted({*outer, *advertised}) if family == 6 else []
+        listening = [each for each in devices if host.by_device(6, each, "accept_ra") == 1]
         settings = [Setting(sysctl(6, device, "accept_ra"), 1, 2) for device in listening]
         yield _setting(
             "network.forwarding-off",
@@ -72,7 +75,7 @@ def _forwarding(host: Host, family: int, own: Sequence[Result]) -> Iterator[Faul
             failed,
         )
     elif family == 4 and host.facts.sysctls.get(name):
-        inner = {pod.seen.device for pod in host.pods}
+        inner = {pod.seen.device for pod in host.pods} - {""}
         used = {each.device for each in crossing if each.sender == host.name} - {""}
         for device in sorted(inner | (used or {host.device} - {""})):
             is_on_path = [r for r in failed if device in _pods_in(host, r) or device not in inner]
@@ -175,7 +178,7 @@ def _stray_arrival(results: Results, host: Host, result: Result) -> str:
 def _arp(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
     unanswered = [each for each in failed if each.kind == "arp"]
     if unanswered:
-        devices = [p.seen.device for p in host.pods if family_of(p.address) == 4]
+        devices = [p.seen.device for p in host.pods if family_of(p.address) == 4 and p.seen.device]
         own = [*unanswered, *(r for r in failed if r.kind != "arp" and _pods_in(host, r))]
         settings = [
             Setting(name, was, 1, _saved_as(host, device, name))

@@ -29,11 +29,12 @@ _OF_A_POD = (
 KINDS = (
     replace(kinds.NODE, fields=("spec.podCIDR", "spec.podCIDRs", "status.addresses")),
     replace(kinds.POD, fields=_OF_A_POD),
-    replace(kinds.SERVICE, fields=kinds.under("spec", "clusterIP ports selector")),
+    replace(kinds.SERVICE, fields=kinds.under("spec", "clusterIP clusterIPs ports selector")),
     replace(kinds.NAMESPACE, fields=("kind",)),
     kinds.ENDPOINT_SLICE,
     kinds.NETWORK_POLICY,
     *kinds.PLUGIN_POLICIES,
+    replace(kinds.DEFINITION, fields=("spec.names",)),
 )
 NODE_VARIABLES = ("kuberemedy_node_address", "ip", "ansible_host")
 
@@ -108,6 +109,25 @@ class Cluster:
     def pod_ranges(self) -> list[Network]:
         of_nodes = (each for node in self.objects.of(kinds.NODE) for each in ranges_of(node))
         return [*self.cluster_ranges, *of_nodes]
+
+    @cached_property
+    def service_ranges(self) -> set[Network]:
+        names = ("service-cluster-ip-range", "service-cidr")
+        return {n for host in self.hosts.values() for t in host.flags(*names) for n in networks(t)}
+
+    @cached_property
+    def service_at(self) -> dict[str, Object]:
+        """By each of their addresses."""
+        return {a: each for each in self.objects.of(kinds.SERVICE) for a in addresses_of(each)}
+
+    def domain(self, host: Host) -> str:
+        """Of the Services' names. Empty if neither the kubelet's files nor a pod shows it."""
+        server = [self.dns_service.address] if self.dns_service else None
+        used = (pod.seen.domain for pod in host.pods if pod.seen.name_servers == server)
+        return host.facts.domain or next(filter(None, used), "")
+
+    def query(self, host: Host) -> str:
+        return f"kubernetes.default.svc.{self.domain(host) or 'cluster.local'}"
 
     def has_route(self, host: Host, address: str) -> bool:
         """Whether a route other than the default one leads there through a gateway."""
@@ -185,6 +205,10 @@ class Cluster:
 def internal_addresses(node: Object | None) -> list[str]:
     entries = mappings(node.status, "addresses") if node else []
     return [text(each, "address") for each in entries if text(each, "type") == "InternalIP"]
+
+
+def addresses_of(service: Object) -> set[str]:
+    return {text(service.spec, "clusterIP"), *texts(service.spec, "clusterIPs")}
 
 
 def ranges_of(node: Object | None) -> tuple[Network, ...]:

@@ -10,12 +10,15 @@ class Namespace:
     """One address in a network namespace on the node. It need not be a pod's."""
 
     address: str
-    # The device of the node's route to it.
+    # The device of the node's route to it. Empty if there is none.
     device: str
     mtu: int = 0
     closed_port: int = 0
     has_rules: bool = False
     is_redirected: bool = False
+    # From its resolv.conf. It has a domain if it uses the cluster's DNS.
+    name_servers: list[str] = field(default_factory=list, compare=False)
+    domain: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ class Facts:
     leases: list[str] = field(default_factory=list)
     # By DNS pod, the last line of its log that says what is wrong.
     dns_logs: dict[str, str] = field(default_factory=dict)
+    # The kubelet's clusterDomain and clusterDNS.
     domain: str = ""
+    cluster_dns: list[str] = field(default_factory=list)
     # Only where CoreDNS has found a loop.
     resolver: Resolver | None = None
 

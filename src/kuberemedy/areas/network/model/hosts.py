@@ -21,6 +21,7 @@ _LINK = re.compile(r"(?m)^\d+:\s+([^\s:@]+)(.*)")
 _KIND = re.compile(r"\\\s+(vxlan|geneve|ipip|wireguard|bridge|veth|dummy)\b([^\\]*)")
 _ADDRESS = re.compile(r"(?m)^\d+:\s+(\S+)\s+inet6? ([\da-f.:]+)(/\d+)? .*scope global")
 _ROUTE = re.compile(r"(?m)^(default|[\da-f.:/]+) (?:.*?via (?:inet6 )?(\S+) )?.*?dev (\S+)")
+_DISCARDING = re.compile(r"(?m)^((?:blackhole|unreachable|prohibit) (\S+))")
 
 
 class Link(NamedTuple):
@@ -36,6 +37,14 @@ class Link(NamedTuple):
     @property
     def mtu(self) -> int:
         return int(found[1]) if (found := re.search(r" mtu (\d+)", self.text)) else 0
+
+    @property
+    def mac(self) -> str:
+        return "".join(re.findall(r"link/ether (\S+)", self.text))
+
+    @property
+    def is_down(self) -> bool:
+        return bool(self.text) and not re.search(r"[<,]UP[,>]", self.text)
 
     def option(self, name: str) -> str:
         return "".join(re.findall(rf" {name} (\S+)", self.details)[:1])
@@ -98,6 +107,10 @@ class Host:
     def holding(self, address: str) -> Address | None:
         return next((each for each in self.addresses if each.text == address), None)
 
+    def has(self, address: str) -> bool:
+        """In any scope."""
+        return f" {address}/" in self.wiring.addresses
+
     @property
     def device(self) -> str:
         own = self.holding(self.address)
@@ -107,6 +120,14 @@ class Host:
     def routes(self) -> list[tuple[str, str, str]]:
         """Each with its gateway and its device."""
         return _ROUTE.findall(f"{self.wiring.routes4}\n{self.wiring.routes6}")
+
+    def discards(self, address: str) -> str:
+        """The narrowest route that throws packets for the address away, if there is one."""
+        found = _DISCARDING.findall(f"{self.wiring.routes4}\n{self.wiring.routes6}")
+        own = [
+            (n.prefixlen, line) for line, to in found for n in networks(to) if is_in(address, [n])
+        ]
+        return max(own, default=(0, ""))[1]
 
     def route_to(self, address: str) -> tuple[str, str]:
         """The gateway and the device, by the main table."""
@@ -148,6 +169,12 @@ class Host:
     def strictest(self, device: str, setting: str) -> int:
         """For the settings of which the higher applies: the device's own, or that of `all`."""
         return max(self.by_device(4, each, setting) or 0 for each in ("all", device))
+
+    @property
+    def name_servers(self) -> list[str]:
+        """The first of the kubelet's clusterDNS, and of each pod that uses the cluster's DNS."""
+        given = [pod.seen.name_servers for pod in self.pods if pod.seen.domain]
+        return list(dict.fromkeys(own[0] for own in (*given, self.facts.cluster_dns) if own))
 
     def runs(self, *programs: str) -> bool:
         return any(name.startswith(programs) for name in self.wiring.processes)

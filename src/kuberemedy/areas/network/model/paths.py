@@ -16,11 +16,13 @@ from kuberemedy.areas.network.model.hosts import (
     networks,
 )
 from kuberemedy.core import grouping
-from kuberemedy.kube.objects import mappings, text
+from kuberemedy.kube import services
+from kuberemedy.kube.objects import mappings, number, text
+from kuberemedy.kube.workloads import protocol_of
 
 Name = Literal[
     "kubelet", "api-server", "etcd-peer", "overlay", "own-pod", "gateway", "pod-to-pod",
-    "service", "service-backend", "dns", "dns-backend", "upstream",
+    "service", "service-backend", "dns", "dns-backend", "dns-tcp-backend", "dns-cache", "upstream",
 ]  # fmt: skip
 
 # So that one pod which ends meanwhile is no outage.
@@ -65,6 +67,7 @@ def chosen(cluster: Cluster) -> list[Path]:
         for host in members:
             found += _to_gateway(host, pods[host]) if family == 4 else ()
             found += _to_services(cluster, host, pods[host], family)
+            found += _to_caches(cluster, host, pods[host], family)
     skipped = cluster.settings.skip_flows
     return [path for path in dict.fromkeys(found) if path.name not in skipped]
 
@@ -171,12 +174,13 @@ def _of_the_overlay(cluster: Cluster, members: Sequence[Host], family: int) -> I
 
 
 def _best_pods(cluster: Cluster, host: Host, family: int) -> list[Pod]:
-    """One behind a device that does not forward, then those that are open and will stay."""
+    """One whose route or device looks wrong, then those that are open and will stay."""
     dns = {each.address for each in cluster.dns_service.endpoints} if cluster.dns_service else ()
 
-    def rank(pod: Pod) -> tuple[bool, bool, bool, bool, str]:
+    def rank(pod: Pod) -> tuple[bool, bool, bool, bool, bool, str]:
         metadata = pod.object.body.get("metadata") if pod.object else {}
         return (
+            pod.seen.device not in ("", host.device),
             host.by_device(family, pod.seen.device, "forwarding") != 0,
             policies.is_isolated(cluster, pod),
             any(text(each, "kind") == "Job" for each in mappings(metadata, "ownerReferences")),
@@ -188,28 +192,29 @@ def _best_pods(cluster: Cluster, host: Host, family: int) -> list[Pod]:
     return sorted(own, key=rank)[:_PODS_A_NODE]
 
 
-def _between_pods(members: Sequence[Host], pods: dict[Host, list[Pod]]) -> Iterator[Path]:
-    def to(pod: Pod, sender: Host, source: Pod | None) -> Path:
-        return Path(
-            name="own-pod" if sender.name == pod.host else "pod-to-pod",
-            kind="closed",
-            sender=sender.name,
-            pod=source.address if source else "",
-            receiver=pod.host,
-            destination=pod.address,
-            port=pod.seen.closed_port,
-            size=0 if sender.name == pod.host else min((source or pod).seen.mtu, pod.seen.mtu),
-        )
+def _to_pod(pod: Pod, sender: Host, source: Pod | None) -> Path:
+    return Path(
+        name="own-pod" if sender.name == pod.host else "pod-to-pod",
+        kind="closed",
+        sender=sender.name,
+        pod=source.address if source else "",
+        receiver=pod.host,
+        destination=pod.address,
+        port=pod.seen.closed_port,
+        size=0 if sender.name == pod.host else min((source or pod).seen.mtu, pod.seen.mtu),
+    )
 
+
+def _between_pods(members: Sequence[Host], pods: dict[Host, list[Pod]]) -> Iterator[Path]:
     with_pods = [host for host in members if pods[host]]
-    yield from (to(pod, host, None) for host in with_pods for pod in pods[host])
+    yield from (_to_pod(pod, host, None) for host in with_pods for pod in pods[host])
     for sender, receiver in pairs(with_pods):
         own, others = pods[sender], pods[receiver]
-        yield from (to(others[end], sender, own[end]) for end in (0, -1))
+        yield from (_to_pod(others[end], sender, own[end]) for end in (0, -1))
     # A node without pods must reach them too, as the API server does a webhook.
     for turn, host in enumerate(each for each in members if with_pods and not pods[each]):
         for receiver in (with_pods[n % len(with_pods)] for n in (turn, turn + 1)):
-            yield from (to(pod, host, None) for pod in pods[receiver])
+            yield from (_to_pod(pod, host, None) for pod in pods[receiver])
 
 
 def _to_gateway(host: Host, pods: Sequence[Pod]) -> Iterator[Path]:
@@ -223,6 +228,8 @@ def _to_gateway(host: Host, pods: Sequence[Pod]) -> Iterator[Path]:
 def _to_services(cluster: Cluster, host: Host, pods: Sequence[Pod], family: int) -> Iterator[Path]:
     api, dns = cluster.api_service, cluster.dns_service
     if api and api.ready and family_of(api.address) == family:
+        if host.discards(api.address) or not host.route_to(api.address)[1]:
+            yield _to_listener("service", host, None, api.address, api.port)
         for pod in [each.address for each in pods] or [""]:
             yield replace(_to_listener("service", host, None, api.address, api.port), pod=pod)
             for each in api.ready[:_BACKENDS]:
@@ -231,14 +238,13 @@ def _to_services(cluster: Cluster, host: Host, pods: Sequence[Pod], family: int)
                 yield replace(path, pod=pod)
     if not (dns and dns.ready and family_of(dns.address) == family):
         return
-    query = f"kubernetes.default.svc.{host.facts.domain or 'cluster.local'}"
     base = Path(
         name="dns",
         kind="dns",
         sender=host.name,
         destination=dns.address,
         port=dns.port,
-        query=query,
+        query=cluster.query(host),
     )
     # A DNS pod's query may be sent back to itself, which not every bridge can do.
     clients = [p.address for p in pods if all(p.address != e.address for e in dns.endpoints)]
@@ -246,11 +252,27 @@ def _to_services(cluster: Cluster, host: Host, pods: Sequence[Pod], family: int)
     yield from (replace(base, pod=pod, queries=queries) for pod in clients)
     if not clients or host.facts.offloading:
         yield base
+    has_tcp = ("TCP", dns.port) in {
+        (protocol_of(port), number(port, "port")) for port in services.ports(dns.object)
+    }
     for place, each in enumerate(dns.ready):
         holder = cluster.host_at(each.address)
         to = replace(base, name="dns-backend", destination=each.address, port=each.port or 0)
         to = replace(to, receiver=holder.name if holder else "")
         if place < _BACKENDS:
             yield from (replace(to, pod=pod) for pod in clients or [""])
+        if place < _BACKENDS and has_tcp and clients:
+            # An answer that is too large for UDP is asked for again over TCP.
+            yield replace(to, name="dns-tcp-backend", kind="listener", pod=clients[0], query="")
         if holder is host:
             yield from (to, replace(to, name="upstream", kind="upstream", query=each.pod))
+            if (server := cluster.pods.get(each.address)) and is_usable(server):
+                yield _to_pod(server, host, None)
+
+
+def _to_caches(cluster: Cluster, host: Host, pods: Sequence[Pod], family: int) -> Iterator[Path]:
+    """Such as NodeLocal DNSCache, which listens at an address of the node."""
+    for server in (each for each in host.name_servers if family_of(each) == family):
+        for pod in ([each.address for each in pods] or [""]) if host.has(server) else ():
+            to = _to_listener("dns-cache", host, host, server, 53)
+            yield replace(to, kind="dns", pod=pod, query=cluster.query(host))

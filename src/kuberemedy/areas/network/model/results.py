@@ -27,6 +27,8 @@ TITLES = {
     "service-backend": "pod to API server",
     "dns": "the DNS Service",
     "dns-backend": "pod to DNS pod",
+    "dns-tcp-backend": "pod to DNS pod over TCP",
+    "dns-cache": "pod to the node's DNS cache",
     "upstream": "DNS pod to its upstream servers",
 }
 BETWEEN_NODES = ("kubelet", "api-server", "etcd-peer")
@@ -42,12 +44,22 @@ class Result(Path):
     # The node's route to the destination. With no device, there is none.
     device: str = ""
     gateway: str = ""
+    # After a failure: the routing rule, if the route is not in the main table; the state and the
+    # MAC of the next hop's neighbour entry; and where a VXLAN device sends frames for that MAC.
+    rule: str = ""
+    neighbour: str = ""
+    mac: str = ""
+    remote: str = ""
+    # The error with which a name server answers, such as NXDOMAIN.
+    reply: str = ""
     answers_ping: bool = False
     # A segment was answered whose checksum we had computed ourselves.
     answers_unaided: bool = False
     # The largest packet that passed, and a larger one that was lost in silence.
     largest: int = 0
     lost_size: int = 0
+    # In percent. It is measured only if the first packet was lost.
+    loss: int = 0
     upstreams: list[str] = field(default_factory=list, compare=False)
     log: list[str] = field(default_factory=list, compare=False)
 
@@ -107,9 +119,17 @@ class Results:
         # Each with the reason why it says nothing.
         self.excused = {r: r.detail for r in every if r.state == "untried" and r.detail}
         self.failed: list[Result] = []
+        self.denied: list[Result] = []
+        over_udp = {(r.pod, r.sender, r.destination) for r in self.passed if r.kind == "dns"}
         for each in (r for r in every if r.state == "failed"):
-            if reason := self._gone(each) or self._denial(each):
+            is_tcp = each.name == "dns-tcp-backend"
+            if is_tcp and (each.pod, each.sender, each.destination) not in over_udp:
+                self.excused[each] = "the query over UDP fails too"
+            elif reason := self._gone(each):
                 self.excused[each] = reason
+            elif reason := self._denial(each):
+                self.excused[each] = reason
+                self.denied.append(each)
             else:
                 self.failed.append(each)
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from posixpath import basename
 from typing import Any
 
-from kuberemedy.areas.network.checks import services
+from kuberemedy.areas.network.checks import dns
 from kuberemedy.areas.network.checks.fault import Fault, Repair, Setting, dotted
 from kuberemedy.areas.network.model.cluster import Cluster
 from kuberemedy.areas.network.model.facts import Line
@@ -175,14 +175,14 @@ def _lines_about(host: Host, setting: Setting) -> list[Line]:
 
 def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
     host, service = cluster.hosts[fault.host or ""], cluster.dns_service
-    resolver, better = host.facts.resolver, services.better_resolver(host.facts.resolver)
+    resolver, better = host.facts.resolver, dns.better_resolver(cluster, host)
     is_edited = resolver and better != resolver.path
-    if not (service and resolver and better) or (
-        is_edited and not (resolver.file and resolver.path)
-    ):
+    if not (service and resolver and better) or dns.is_in_corefile(cluster, host):
+        return
+    if is_edited and not (resolver.file and resolver.path):
         return
     servers = (each.name for each in cluster.hosts.values() if "control-plane" in each.roles)
-    pods = sorted(pod for each, pod in services.looping(cluster) if each is host)
+    pods = sorted(pod for each, pod in dns.looping(cluster) if each is host)
     edit = {"file": resolver.file, "line": resolver.line, "old": resolver.path, "new": better}
     edit |= {} if resolver.line else {"old": "", "new": f"resolvConf: {better}"}
     first = (
@@ -206,7 +206,7 @@ def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
             "api_seconds": 40,
             "pods": pods,
             "port": next((each.port for each in service.endpoints if each.port), service.port),
-            "query": f"kubernetes.default.svc.{host.facts.domain or 'cluster.local'}",
+            "query": cluster.query(host),
         },
         proofs=[Verification(description="each DNS pod answers a query, and finds no loop")],
         effect=["Running containers stay. Other pods keep their resolv.conf."],

@@ -10,7 +10,7 @@ from kuberemedy.areas.node.checks import fields
 from kuberemedy.areas.node.model.facts import Edit, Refusal
 from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing, minor
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import refusals
+from kuberemedy.kube import refusals, resolvers
 from kuberemedy.kube.spelling import closest
 
 USUAL_MANIFESTS = "/etc/kubernetes/manifests"
@@ -195,7 +195,7 @@ def _static_pods(node: Machine) -> Iterator[Fault]:
 def _resolver(node: Machine) -> Iterator[Fault]:
     kubelet, files = node.kubelet, node.facts.resolvers
     path = kubelet.setting("resolvConf", _RESOLVERS[-1])
-    usable = [each for each in _RESOLVERS if each in files and not _is_loopback(files[each])]
+    usable = [each for each in _RESOLVERS if each in files and not _are_loopback(files[each])]
     evidence = kubelet.source("resolvConf")
     if path and path not in files and path != "/dev/null":
         edits: list[Edit] = kubelet.set("resolvConf", usable[0]) if usable else []
@@ -209,7 +209,7 @@ def _resolver(node: Machine) -> Iterator[Fault]:
             editing(f"set resolvConf to {wanted}", edits),
             is_error=node.has_read("resolvConf"),
         )
-    elif _is_loopback(files.get(path, [])) and _RESOLVERS[0] in usable:
+    elif _are_loopback(files.get(path, [])) and _RESOLVERS[0] in usable:
         yield Fault(
             "node.resolv-conf",
             "resolvConf",
@@ -222,14 +222,14 @@ def _resolver(node: Machine) -> Iterator[Fault]:
         )
 
 
-def _is_loopback(servers: list[str]) -> bool:
-    return bool(servers) and all(each.startswith("127.") or each == "::1" for each in servers)
+def _are_loopback(servers: list[str]) -> bool:
+    return bool(servers) and all(map(resolvers.is_loopback, servers))
 
 
 def _address(node: Machine) -> Iterator[Fault]:
     own = set(map(ipaddress.ip_address, node.facts.addresses))
     kubelet = node.kubelet
-    if kubelet.kubeconfig and _is_loopback([bound := kubelet.setting("address")]):
+    if kubelet.kubeconfig and resolvers.is_loopback(bound := kubelet.setting("address")):
         risk = "The kubelet will listen on every address, and someone may have closed it on purpose"
         yield Fault(
             "node.loopback-only",

@@ -1,0 +1,279 @@
+"""The cluster's DNS: its pods, their answers, and the address that other pods are given."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kuberemedy.areas.network.checks.fault import Fault
+from kuberemedy.areas.network.checks.services import START_SECONDS
+from kuberemedy.areas.network.model.cluster import Cluster, addresses_of
+from kuberemedy.areas.network.model.hosts import Host, is_in, networks
+from kuberemedy.areas.network.model.results import Result, Results
+from kuberemedy.core import grouping
+from kuberemedy.core.findings import logged
+from kuberemedy.core.wording import count, listed
+from kuberemedy.kube import kinds, pod_causes, resolvers, services
+from kuberemedy.kube.objects import Object, mapping, mappings, number, text
+from kuberemedy.kube.workloads import protocol_of
+
+LOOP, DOWN = "network.dns-loop", "network.dns-down"
+# NodeLocal DNSCache takes its address here. The clouds' own resolvers are in 169.254.169.0/24.
+_LINK_LOCAL = networks("169.254.0.0/17")
+
+
+def check(results: Results, now: float) -> Iterator[Fault]:
+    cluster, service = results.cluster, results.cluster.dns_service
+    if service is None:
+        return
+    name, ready = service.object.name, {each.pod for each in service.ready}
+    pods = [each.object for each in services.selected(service.object, cluster.objects)]
+    pods = [pod for pod in pods if pod.kind == "Pod"]
+    logs = {p: (h, line) for h in cluster.hosts.values() for p, line in h.facts.dns_logs.items()}
+    loops = list(grouping.by(looping(cluster), lambda pair: pair[0]))
+    yield from (_loop(cluster, same[0][0], [pod for _, pod in same]) for same in loops)
+    is_starting = bool(pods) and all(pod.age(now) < START_SECONDS for pod in pods)
+    # With no EndpointSlice at all, no controller has looked at the Service.
+    named = {"kubernetes.io/service-name": name}
+    is_watched = cluster.objects.labelled(kinds.ENDPOINT_SLICE, "kube-system", named)
+    if is_watched and not (ready or loops or is_starting):
+        yield Fault(
+            DOWN,
+            name,
+            f"The DNS Service {name} has no ready pod, so pods cannot look up any name.",
+            [_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]],
+            _to_get_a_pod(cluster, service.object, pods),
+            None,
+        )
+    yield from _wrong_answers(results)
+    alive = {each.destination for each in results.passed if each.name == "dns-backend"}
+    upstream = [r for r in results.failed if r.name == "upstream" and r.destination in alive]
+    for same in grouping.by(upstream, lambda each: tuple(each.upstreams)):
+        servers = listed(same[0].upstreams) or "upstream"
+        yield Fault(
+            "network.dns-upstream",
+            "+".join(same[0].upstreams) or name,
+            f"CoreDNS gets no answer from its upstream server {servers}, so pods cannot look up"
+            " names outside the cluster.",
+            logged(same[0].log),
+            "Correct `forward` in the ConfigMap kube-system/coredns, or the name servers in the"
+            " kubelet's resolvConf, and restart CoreDNS. If the node itself gets answers from that"
+            " server, open port 53 to it for the pods, and check that the plugin masquerades them.",
+            None,
+            same,
+        )
+
+
+def _to_get_a_pod(cluster: Cluster, service: Object, selected: Sequence[Object]) -> str:
+    if selected:
+        return (
+            "Read `kubectl -n kube-system describe pods -l k8s-app=kube-dns`, and the pods' logs."
+        )
+    for pod in cluster.objects.of(kinds.POD, service.namespace):
+        if re.match("(.*-)?coredns-(?!autoscaler)", pod.name) and pod_causes.is_ready(pod):
+            wanted, own = (
+                ",".join(f"{key}={value}" for key, value in each.items()) or "nothing"
+                for each in (mapping(service.spec, "selector"), pod.labels)
+            )
+            return f"Correct the Service's selector. It has {wanted}, but {pod.name} has {own}."
+    return (
+        "Scale its Deployment up: `kubectl -n kube-system scale deployment coredns --replicas=2`."
+    )
+
+
+def _wrong_answers(results: Results) -> Iterator[Fault]:
+    """The Service kubernetes always exists, so the cluster's DNS must know its name."""
+    cluster = results.cluster
+    right = {(r.destination, r.query) for r in results.passed if r.kind == "dns" and not r.reply}
+    wrong = (
+        each
+        for each in results.passed
+        if each.reply and cluster.domain(cluster.hosts[each.sender])
+        # A server or a plugin's policy may refuse some clients on purpose.
+        if (each.destination, each.query) not in right
+        if not (each.reply == "REFUSED" and results.doubt(each))
+    )
+    for same in grouping.by(wrong, lambda each: each.query):
+        first = min(same, key=lambda each: each.name == "dns")
+        domain, senders = first.query.partition(".svc.")[2], {each.sender for each in same}
+        remedy = (
+            f"In the ConfigMap kube-system/coredns, the plugin `kubernetes` must serve {domain},"
+            " which is the kubelet's clusterDomain. Correct the one that is wrong, and restart it."
+        )
+        if first.reply == "SERVFAIL":
+            remedy += " If both are right, read CoreDNS's log: it may fail to list the Services."
+        yield Fault(
+            "network.dns-wrong-answer",
+            domain,
+            f"The name server at {first.destination} answers {first.reply} for {first.query}, so"
+            " pods cannot look up Services.",
+            [f"asked from {listed(sorted(senders), 3)}"]
+            + [f"{query} is answered" for query in sorted({q for _, q in right} - {first.query})],
+            remedy,
+            first.sender if len(senders) == 1 else None,
+        )
+
+
+def name_servers(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
+    """Where pods are told to ask another address than that of the DNS Service."""
+    cluster, service = results.cluster, results.cluster.dns_service
+    for server in host.name_servers if service else ():
+        lost = [r for r in failed if (r.name, r.destination) == ("dns-cache", server)]
+        lost = [each for each in lost if not results.doubt(each)]
+        if not (
+            service and (why := "which does not answer" if lost else _void(cluster, host, server))
+        ):
+            continue
+        users = [p for p in host.pods if p.seen.domain and p.seen.name_servers[:1] == [server]]
+        remedy = (
+            f"Delete the pods that have it, such as the one at {users[0].address}." if users else ""
+        )
+        if host.has(server) or is_in(server, _LINK_LOCAL):
+            remedy = "Restart the node's DNS cache, such as the pod of node-local-dns."
+        elif server in host.facts.cluster_dns or not host.facts.cluster_dns:
+            remedy = f"Set the kubelet's clusterDNS to {service.address}, and restart it. {remedy}"
+        yield Fault(
+            "network.dns-address",
+            server,
+            f"Pods on this node are given the name server {server}, {why}, so"
+            f" {'they' if users else 'new pods will'} fail to look up names.",
+            [f"the DNS Service {service.object.name} is at {service.address}"],
+            remedy.strip(),
+            host.name,
+            lost,
+        )
+
+
+def foreign_servers(cluster: Cluster, host: Host) -> list[str]:
+    """Those that pods use and that are not asked, since they may not be the cluster's own."""
+    service = cluster.dns_service
+    return [
+        each
+        for each in (host.name_servers if service else ())
+        if service and each not in addresses_of(service.object)
+        if not (host.has(each) or _void(cluster, host, each))
+    ]
+
+
+def _void(cluster: Cluster, host: Host, server: str) -> str:
+    """Why nothing can answer at that address, if that is certain."""
+    if host.has(server) or not cluster.has(kinds.SERVICE):
+        return ""
+    # Cilium can redirect any address to a pod.
+    if is_in(server, _LINK_LOCAL) and not host.runs("cilium"):
+        return "which the node does not have"
+    if not is_in(server, cluster.service_ranges):
+        return ""
+    owner = cluster.service_at.get(server)
+    if owner is None:
+        return "which no Service has"
+    ports = {(protocol_of(port), number(port, "port")) for port in services.ports(owner)}
+    return "" if ("UDP", 53) in ports else f"where {owner} has no port udp/53"
+
+
+def silent_pods(results: Results, unexplained: Sequence[Result]) -> Iterator[Fault]:
+    """Those that do not answer even their own node. For a while they still count as ready."""
+    alive = {each.destination for each in results.passed if each.name == "dns-backend"}
+    for each in unexplained:
+        is_local = each.name == "dns-backend" and each.sender == each.receiver and not each.pod
+        if is_local and each.destination not in alive and not results.doubt(each):
+            summary, evidence, remedy = _silence(results.cluster, each)
+            yield Fault(
+                DOWN,
+                each.destination,
+                f"{summary}, so pods' lookups fail or are slow.",
+                evidence,
+                remedy,
+                each.sender,
+                [r for r in unexplained if r.name == "dns" or r.destination == each.destination],
+            )
+
+
+def _silence(cluster: Cluster, query: Result) -> tuple[str, list[str], str]:
+    seen = cluster.pods.get(query.destination)
+    pod = seen.object if seen and seen.object else Object({})
+    ports = (port for each in mappings(pod.spec, "containers") for port in mappings(each, "ports"))
+    own = [number(each, "containerPort") for each in ports if protocol_of(each) == "UDP"]
+    if own and query.port not in own:
+        return (
+            f"The DNS Service sends queries to port {query.port}, but {pod.name} has port {own[0]}",
+            [],
+            f"Set the Service's targetPort to {own[0]}.",
+        )
+    last_words = cluster.hosts[query.sender].facts.dns_logs.get(pod.name)
+    return (
+        f"The DNS pod at {query.destination} counts as ready but answers no query",
+        [last_words] if last_words else [],
+        f"Read its log, check that its Corefile serves port {query.port}, and delete the pod so"
+        " that a new one starts.",
+    )
+
+
+def looping(cluster: Cluster) -> list[tuple[Host, str]]:
+    """The DNS pods whose last start ended in a loop."""
+    return [
+        (host, pod)
+        for host in cluster.hosts.values()
+        for pod, line in host.facts.dns_logs.items()
+        if "plugin/loop" in line and cluster.objects.get(kinds.POD, "kube-system", pod)
+    ]
+
+
+def better_resolver(cluster: Cluster, host: Host) -> str:
+    """The kubelet's own file, or else another, whose servers do not lead back to CoreDNS."""
+    resolver = host.facts.resolver
+    for path in (resolver.path, *resolver.servers) if resolver else ():
+        servers = resolver.servers.get(path) if resolver else None
+        if servers and not _leads_back(cluster, host, servers):
+            return path
+    return ""
+
+
+def is_in_corefile(cluster: Cluster, host: Host) -> bool:
+    """Whether the pods loop although their own resolv.conf is right."""
+    names = [pod for each, pod in looping(cluster) if each is host]
+    given = [p.seen.name_servers for p in host.pods if p.object and p.object.name in names]
+    resolver = host.facts.resolver
+    # A server outside may pass the queries back, so another file can still help.
+    is_current = resolver and all(
+        own == resolver.servers.get(resolver.path, [])[:3] for own in given
+    )
+    return bool(is_current and given) and all(
+        s and not _leads_back(cluster, host, s) for s in given
+    )
+
+
+def _leads_back(cluster: Cluster, host: Host, servers: Sequence[str]) -> bool:
+    own = {*host.facts.cluster_dns, cluster.dns_service.address if cluster.dns_service else ""}
+    return any(resolvers.is_loopback(each) or each in own for each in servers)
+
+
+def _loop(cluster: Cluster, host: Host, pods: list[str]) -> Fault:
+    resolver, better = host.facts.resolver, better_resolver(cluster, host)
+    evidence = [f"{pod}: {host.facts.dns_logs[pod]}" for pod in pods[:2]]
+    remedy = (
+        "Delete the pod, so that it gets the kubelet's present resolvConf. If it still loops,"
+        " `forward` in the ConfigMap kube-system/coredns leads back to CoreDNS."
+    )
+    if is_in_corefile(cluster, host):
+        evidence.append("the pod's own resolv.conf lists no address that leads back to it")
+        remedy = (
+            "Correct `forward` in the ConfigMap kube-system/coredns, and restart CoreDNS. If that"
+            " is right, an upstream server passes the queries back to the cluster."
+        )
+    elif resolver and better != resolver.path:
+        servers = listed(resolver.servers.get(resolver.path, ())) or "no name server"
+        evidence.append(f"the kubelet's resolvConf is {resolver.path!r}, which lists {servers}")
+        remedy = (
+            f"Set the kubelet's resolvConf to {better or 'a file that lists real name servers'},"
+            " restart the kubelet, and delete the pod. Removing `loop` would only hide the fault."
+        )
+    summary = (
+        f"CoreDNS forwards queries to itself and exits, so {count(len(pods), 'DNS pod')} on this"
+        " node cannot answer."
+    )
+    return Fault(LOOP, "resolvConf", summary, evidence, remedy, host.name)
+
+
+def _state(pod: Object, last_words: str) -> str:
+    unmet = (c for c in mappings(pod.status, "conditions") if text(c, "status") == "False")
+    why = last_words or next((text(each, "message") for each in unmet), "")
+    return f"{pod.name} is {text(pod.status, 'phase') or 'not running'}: {why}".rstrip(": ")
