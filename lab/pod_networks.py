@@ -7,7 +7,7 @@ import json
 from typing import Literal
 
 from lab import programs
-from lab.boxes import Pod
+from lab.boxes import Box, Pod
 from lab.cluster import Lab
 
 Kind = Literal["routed", "bridged", "vxlan"]
@@ -21,29 +21,35 @@ VXLAN_PORT = 4790
 def wire(lab: Lab, kind: Kind) -> dict[str, Pod]:
     """One pod on each node."""
     blocks = {name: f"10.244.{number}" for number, name in enumerate(lab.nodes, 1)}
-    plugin = programs.path("ptp" if kind == "routed" else "bridge")
     pods = {}
     for name, node in lab.nodes.items():
-        pods[name] = pod = Pod(node, f"{blocks[name]}.2")
-        addresses = {"subnet": f"{blocks[name]}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
-        network = {
-            "cniVersion": "1.0.0",
-            "name": "lab",
-            "type": plugin.name,
-            "bridge": "pods0",
-            "isGateway": True,
-            "ipam": {"type": "host-local", **addresses},
-        }
-        node.run(
-            f"CNI_COMMAND=ADD CNI_CONTAINERID=pod CNI_NETNS=/proc/{pod.pid}/ns/net"
-            f" CNI_IFNAME=eth0 CNI_PATH={plugin.parent} {plugin}",
-            stdin=json.dumps(network),
-        )
+        pods[name] = add(node, blocks[name], 2, kind)
         peers = [(blocks[other], lab[other].address) for other in lab.nodes if other != name]
         if kind == "vxlan":
             node.run(tunnel("overlay0", VXLAN_PORT, blocks[name], peers))
         node.run(routes(peers, "overlay0" if kind == "vxlan" else ""))
     return pods
+
+
+def add(node: Box, block: str, number: int, kind: Kind) -> Pod:
+    """The plugin gives out addresses in order, so `number` must be the next one."""
+    plugin = programs.path("ptp" if kind == "routed" else "bridge")
+    pod = Pod(node, f"{block}.{number}")
+    addresses = {"subnet": f"{block}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
+    network = {
+        "cniVersion": "1.0.0",
+        "name": "lab",
+        "type": plugin.name,
+        "bridge": "pods0",
+        "isGateway": True,
+        "ipam": {"type": "host-local", **addresses},
+    }
+    node.run(
+        f"CNI_COMMAND=ADD CNI_CONTAINERID=pod{number} CNI_NETNS=/proc/{pod.pid}/ns/net"
+        f" CNI_IFNAME=eth0 CNI_PATH={plugin.parent} {plugin}",
+        stdin=json.dumps(network),
+    )
+    return pod
 
 
 def tunnel(device: str, port: int, own: str, peers: Peers) -> str:

@@ -34,18 +34,20 @@ def ways(addresses: Iterable[str]) -> Dict[str, Dict[str, str]]:
 
 def next_hop(address: str, pod: str) -> Dict[str, str]:
     """Where the node sends packets for the address, its own or a pod's: by rule, route and MAC."""
-    way, family = ways([address]).get(address, {}), "-6" if ":" in address else "-4"
+    way = ways([address]).get(address, {})
     arrival = ways([pod]).get(pod, {}).get("device") if pod else None
-    for more in ([["from", pod, "iif", arrival]] if arrival else []) + [[]]:
-        route = _ip("route", "get", address, *more)
-        found = re.search(r"(?:via (?:inet6 )?(\S+) )?dev (\S+) table (?!local|main)(\S+)", route)
-        if found:
-            rules = re.findall(
-                r"(?m)^.* lookup {} *$".format(re.escape(found[3])), _ip(family, "rule")
-            )
-            rule = " ".join(rules[0].split()) if rules else "lookup " + found[3]
-            way = {"gateway": found[1] or "", "device": found[2], "rule": rule}
-            break
+    route = _ip("route", "get", address, *(["from", pod, "iif", arrival] if arrival else []))
+    rules = [
+        " ".join(each.split()) for each in _ip("-6" if ":" in address else "-4", "rule").split("\n")
+    ]
+    found = re.search(r"(?:via (?:inet6 )?(\S+) )?dev (\S+) table (?!local|main)(\S+)", route)
+    if found:
+        lookup = "lookup " + found[3]
+        rule = next((each for each in rules if each.endswith(lookup)), lookup)
+        way = {"gateway": found[1] or "", "device": found[2], "rule": rule}
+    elif " dev " not in route:
+        for rule in filter(lambda each: _discards(each, pod, address), rules):
+            return dict(way, rule=rule)
     if way:
         entry = _ip("neighbour", "show", way["gateway"] or address, "dev", way["device"])
         way["mac"] = "".join(re.findall(r"lladdr (\S+)", entry)[:1])
@@ -57,6 +59,16 @@ def next_hop(address: str, pod: str) -> Dict[str, str]:
             known = dict(re.findall(r"(?m)^(\S+) .*?\bdst (\S+)", entries))
             way["remote"] = known.get(way["mac"]) or known.get(_ANY_MAC) or "none"
     return way
+
+
+def _discards(rule: str, source: str, destination: str) -> bool:
+    """A rule that also tests a mark or a device is not judged."""
+    found = re.fullmatch(r"\d+: from (\S+)(?: to (\S+))? (?:prohibit|blackhole|unreachable)", rule)
+    return found is not None and all(
+        wanted in (None, "all")
+        or (address and ipaddress.ip_address(address) in ipaddress.ip_network(wanted, False))
+        for address, wanted in zip((source, destination), found.groups())
+    )
 
 
 def _ip(*words: str) -> str:

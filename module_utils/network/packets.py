@@ -17,7 +17,7 @@ Attempt = Tuple[socket.socket, int, Callable[[], str]]
 Start = Callable[[ExitStack], Attempt]
 
 ANSWERED, REFUSED, SILENT = "answered", "refused", "no answer"
-PAUSE, _GAP = 0.3, 0.01
+PAUSE, _LONGEST_GAP = 0.3, 0.02
 DNS_ERRORS = {2: "SERVFAIL", 3: "NXDOMAIN", 5: "REFUSED"}
 # A name server that says one of these is alive.
 SERVED = (ANSWERED, "NXDOMAIN", "REFUSED")
@@ -103,7 +103,8 @@ def syn(address: str, port: int, size: int = 0, times: int = 1) -> Start:
         ends = b"".join(socket.inet_pton(link.family, each) for each in (source, address))
         pseudo = ends + struct.pack("!HH", socket.IPPROTO_TCP, 18 + len(rest))
         for number in range(times):
-            time.sleep(_GAP if number else 0)
+            # At a steady pace, probes could take turns at a queue, and one lose all its packets.
+            time.sleep(_LONGEST_GAP * os.urandom(1)[0] / 255 if number else 0)
             link.sendto(header + _checksum(pseudo + header + rest) + rest, (address, 0))
         return link, select.POLLIN, lambda: ANSWERED
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Callable, Dict, List
 
 from ..agent.pods import inside, pod_addresses
-from ..agent.system import NodeError, network_namespace, own_process, read, wait_for
+from ..agent.system import NodeError, network_namespace, own_process, process_status, read, wait_for
 from ..host.sockets import address_in_proc
 from . import dns, kernel, packets
 from .packets import ANSWERED, REFUSED, repeat
@@ -36,12 +36,14 @@ def run(paths: List[Details]) -> Details:
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         results = list(pool.map(one, paths))
+    proxy = own_process("kube-proxy")
     # A program or a pod may have stopped or started since the node was read.
     return {
         "paths": results,
         "listeners": kernel.listeners(),
         "pods": sorted(pod_addresses()),
-        "has_proxy": bool(own_process("kube-proxy")),
+        "has_proxy": bool(proxy),
+        "is_proxy_stopped": proxy is not None and process_status(proxy)[:1] == ["T"],
     }
 
 
@@ -164,8 +166,13 @@ def _to_upstream(path: Details) -> Details:
     if outcome != "SERVFAIL":
         wait_for(lambda: dns.failures(path["query"]) != mark, _UPSTREAM_SECONDS)
     log = dns.failures(path["query"])
-    if not log or (log == mark and outcome != "SERVFAIL"):
-        return {"state": "untried", "detail": "the DNS pod's log does not say why it fails"}
+    if log == mark and outcome != "SERVFAIL":
+        # The Corefile has no `errors`. A server that is only slow gets a second chance.
+        return {
+            "detail": "" if repeat(starts, _PATIENT, packets.SERVED) in packets.SERVED else outcome
+        }
+    if not log:
+        return {"state": "untried", "detail": "it answers SERVFAIL, and its log names no upstream"}
     servers = sorted(set(re.findall(r"(?:->|dial \w+ )\[?([\w.:]+?)\]?:\d+: ", "\n".join(log))))
     return {"detail": outcome, "upstreams": servers, "log": log[-2:]}
 

@@ -16,6 +16,7 @@ _USUAL_CONFIG = "/etc/containerd/config.toml"
 # As an item of a list, and not in the name of a table.
 _CRI = r"""(?<!\.)(["'](?:io\.containerd\.grpc\.v1\.)?cri["'])(?![.\w])"""
 _SECONDS = 5
+_PATHS = re.compile(r"""["'](/[^"']+)""")
 
 
 def describe() -> Facts:
@@ -31,7 +32,7 @@ def describe() -> Facts:
         # From version 2 of its configuration, containerd refuses the plugin's short name.
         cri_off = places.find(_CRI, [config]) if "disabled plugin" in problem else []
         return dict(facts, problem=problem, cri_off=cri_off)
-    imports = re.findall(r"""["'](/[^"']+)""", _line(dump, "imports"))
+    imports = _PATHS.findall(_line(dump, "imports"))
     files = list(dict.fromkeys([config, *(p for each in imports for p in sorted(glob.glob(each)))]))
     default = _value(dump, "default_runtime_name") or "runc"
     options = _section(dump, r".*\.runtimes\.{}\.options".format(re.escape(default)))
@@ -41,6 +42,7 @@ def describe() -> Facts:
         socket=_value(_section(dump, "grpc"), "address") or runtime.USUAL_SOCKETS[0],
         root=_value(dump, "root"),
         cni_folder=_value(dump, "conf_dir"),
+        cni_programs=_PATHS.findall(_line(dump, "bin_dir") + _line(dump, "bin_dirs")),
         sandbox_image=_value(dump, "sandbox_image") or _value(dump, "sandbox"),
         uses_systemd="true" in (_value(options, "SystemdCgroup"), _value(dump, "systemd_cgroup")),
         cri_off=places.find(_CRI, files) if is_cri_off else [],

@@ -86,7 +86,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
         "has_systemd": os.path.isdir("/run/systemd/system"),
         "installed": which("kubelet") or "",
         "has_ctr": bool(which("ctr")),
-        "cni": _cni(own.get("cni_folder") or "/etc/cni/net.d"),
+        "cni": _cni(own.get("cni_folder") or "/etc/cni/net.d", own.get("cni_programs", [])),
         "disks": _disks([*_FOLDERS, setup.flag("root-dir"), own.get("root", "")]),
         "addresses": kubelet.node_addresses(),
         "api_server": "".join(re.findall(r"image:.*:(v[\d.]+)", read(own_api_server.MANIFEST))[:1]),
@@ -109,15 +109,25 @@ def _manifests(path: str) -> List[str]:
     return []
 
 
-def _cni(folder: str) -> Facts:
+def _cni(folder: str, programs: List[str]) -> Facts:
     """The runtime reads only the first file."""
     names = (glob.glob(glob.escape(folder) + "/*" + end) for end in (".conf", ".conflist", ".json"))
     first = min((name for some in names for name in some), default="")
     try:
-        json.loads(read(first) if first else "{}")
+        config = json.loads(read(first) if first else "{}")
     except ValueError as error:
         return {"folder": folder, "file": first, "problem": str(error)}
-    return {"folder": folder, "file": first}
+    plugins = config.get("plugins", [config]) if isinstance(config, dict) else []
+    wanted = (
+        (p.get("type") for p in plugins if isinstance(p, dict)) if isinstance(plugins, list) else ()
+    )
+    missing = [
+        os.path.join(programs[0], name)
+        for name in wanted
+        if programs and isinstance(name, str)
+        if not any(os.path.isfile(os.path.join(each, name)) for each in programs)
+    ]
+    return {"folder": folder, "file": first, "missing": missing}
 
 
 def _disks(folders: Any) -> List[Facts]:

@@ -301,6 +301,17 @@ def test_a_kubelet_with_the_wrong_dns_address_and_domain_is_named(operator, net)
         }
 
 
+@full
+def test_a_stopped_kube_proxy_and_a_missing_plugin_are_named(operator, net):
+    ptp = "/usr/lib/cni/ptp"
+    fault = f"kill -STOP $(pidof kube-proxy); mv {ptp} {ptp}.old"
+    with broken(net.lab["worker-c"], fault, f"kill -CONT $(pidof kube-proxy); mv {ptp}.old {ptp}"):
+        assert {(each["id"], each["subject"]) for each in complaints(operator)} == {
+            ("network.kube-proxy", "kube-proxy"),
+            ("node.cni-config", ptp),
+        }
+
+
 def test_a_loop_is_ended_by_the_right_resolver_file(operator, net):
     node = net.lab["worker-b"]
     good = node.run(f"cat {CONFIG}")

@@ -5,6 +5,7 @@ is no NetworkPolicy.
 """
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -247,8 +248,12 @@ def test_a_fault_of_the_plugin_is_named(on, kind, fault, key, words):
          " lookup 52", "route-diverted:table/52", "5270: from all lookup 52"),
         ("routed", "ip route add 10.244.3.0/24 via 10.22.76.1 table 9; ip rule add from"
          " 10.244.2.0/24 lookup 9", "route-diverted:table/9", "from 10.244.2.0/24"),
+        ("routed", "ip rule add pref 50 from 10.244.2.0/24 prohibit", "route-diverted:rule/50",
+         "prohibit` discards"),
         ("routed", "ip neighbour replace 10.22.76.13 lladdr 02:00:00:00:00:99 dev eth0",
          "next-hop:10.22.76.13", "02:00:00:00:00:99"),
+        ("vxlan", "ip neighbour replace 10.244.3.0 lladdr 66:00:00:00:00:09 dev overlay0",
+         "next-hop:10.244.3.0", "worker-c has 66:00:00:00:00:03"),
         ("vxlan", "ip neighbour delete 10.244.3.0 dev overlay0", "next-hop:10.244.3.0",
          "no neighbour entry"),
         ("vxlan", "bridge fdb delete 66:00:00:00:00:03 dev overlay0", "next-hop:10.244.3.0",
@@ -290,6 +295,28 @@ def test_a_node_that_cannot_reach_its_pod_says_why(on):
         )
         assert f"has lost {port}" in cause(node, f"{link} nomaster", f"{link} master pods0")
         assert "no default route" in cause(net.pods["worker-b"], "ip route delete default", ":")
+
+
+@full
+@pytest.mark.parametrize("kind", ["routed", "bridged"])
+def test_two_pods_of_one_node_are_tried(on, kind):
+    net = on(kind)
+    server, node = ApiServer(net.lab), net.lab["worker-b"]
+    second = pod_networks.add(node, "10.244.2", 3, kind)
+
+    def errors():
+        found = net.findings("--kubeconfig", server.kubeconfig)
+        return [f for f in found if f["id"].startswith("network.")]
+
+    with inside(net.lab.controller):
+        assert errors() == []
+        if kind == "routed":
+            node.run("sysctl -w net.ipv4.ip_forward=0")
+        for port in re.findall(r"(veth\w+)@", node.run("ip link")) if kind == "bridged" else ():
+            node.run(f"bridge link set dev {port} isolated on")
+        assert second.connect("10.244.2.2", WEB, 1) != "open"
+        (error,) = errors()
+    assert ("Forwarding is off" if kind == "routed" else "are isolated") in error["summary"]
 
 
 @full

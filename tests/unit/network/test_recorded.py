@@ -1,7 +1,11 @@
 """Faults that no namespace can hold, written into facts that were recorded on the kubeadm lab."""
 
+import re
+from datetime import UTC, datetime
+
 import pytest
 
+from kuberemedy.output.reports import measured
 from tests.support.network import Recording
 
 COUNT, MOST = "net/netfilter/nf_conntrack_count", "net/netfilter/nf_conntrack_max"
@@ -253,3 +257,60 @@ def test_forwarding_between_two_networks_on_one_device_needs_allow(lab):
     assert lab.plan().steps[0].risks == []
     lab.facts("worker-c", "firewall")["addresses"] += "2: eth0    inet 172.30.0.1/24 scope global\n"
     assert "10.22.76.0/23 and 172.30.0.0/24" in lab.plan().steps[0].risks[0].reason
+
+
+def test_a_kube_proxy_that_is_stopped_or_has_missed_a_service(lab):
+    for age, errors in ((60, 0), (900, 3)):
+        made = datetime.fromtimestamp(lab.snapshot.cluster.read_at - age, UTC).isoformat()
+        metadata = {"name": "shop", "creationTimestamp": made}
+        lab.add("v1", "Service", "", metadata=metadata, spec={"clusterIP": "10.96.0.100"})
+        assert [each.id for each in lab.plan().findings] == ["network.kube-proxy"] * errors
+    for host in ("control-a", "worker-b"):
+        lab.facts(host, "firewall")["addresses"] += "7: kube-ipvs0    inet 10.96.0.100/32\n"
+    assert (lab.only().host, "Service default/shop" in lab.only().summary) == ("worker-c", True)
+    next(iter(lab.snapshot.nodes["worker-c"].probes.values()))["is_proxy_stopped"] = True
+    assert "stopped by a signal" in lab.only().summary
+
+
+def test_a_service_that_is_kept_local_is_not_blamed_on_kube_proxy(lab):
+    lab.object("Service", "kube-dns")["spec"]["internalTrafficPolicy"] = "Local"
+    lab.fail(lambda path: (path["name"], path["sender"]) == ("dns", "worker-c"))
+    assert "internalTrafficPolicy: Local" in lab.only().summary
+
+
+def test_a_query_that_the_node_gets_through_does_not_excuse_that_of_its_pod(lab):
+    (query,) = [each for each in lab.paths("worker-c") if each["name"] == "dns"]
+    lab.paths("worker-c").append(query | {"pod": ""})
+    lab.fail(lambda path: path is query)
+    assert lab.only().key == "network.service-fails:10.96.0.10"
+
+
+def test_pods_of_one_node_that_cannot_reach_each_other(lab):
+    lab.fail(lambda p: p["name"].startswith("dns") and p["sender"] == "worker-b" and p["pod"])
+    assert (lab.only().key, lab.only().host) == ("network.pods-unreachable:same-node", "worker-b")
+
+
+def test_one_pod_of_two_that_its_node_cannot_reach(lab):
+    lab.fail(lambda path: "192.168.1.3" in (path["pod"], path["destination"]))
+    assert "1 pod of its own (192.168.1.3)" in lab.only().summary
+    grids = (each["measured"] for each in measured.comparisons(lab.snapshot, None, ["network"]))
+    (own,) = [each for each in grids if each.title == "node to its own pods"]
+    assert [own.cells[n][n] for n in range(3)] == ["passes", "blocked", "passes"]
+
+
+def test_a_route_by_way_of_a_third_node_loses_the_replies(lab):
+    lab.fail(lambda path: (path["name"], path["receiver"]) == ("pod-to-pod", "worker-c"))
+    for path in (each for each in lab.paths("worker-c") if each["name"] == "pod-to-pod"):
+        path["gateway"] = "10.22.76.11" if path["receiver"] == "worker-b" else "10.22.76.12"
+    found = {(each.id, each.host) for each in lab.plan().findings}
+    assert found == {("network.route-missing", "worker-c")}
+
+
+def test_a_pods_device_with_a_smaller_mtu_is_named(lab):
+    wiring, device = lab.facts("worker-c", "firewall"), lab.facts("worker-c")["pods"][0]["device"]
+    wiring["links"] = re.sub(rf"({device}.*? mtu )1500", r"\g<1>1200", wiring["links"])
+    lab.fail(crosses("worker-c"), state="passed", detail="", largest=1204, lost_size=1500)
+    assert (lab.only().host, f"{device} has the MTU 1200" in lab.only().remedy) == (
+        "worker-c",
+        True,
+    )

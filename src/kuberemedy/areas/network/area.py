@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from kuberemedy.areas.network.checks import addresses, between, dns, kernel, services
+from kuberemedy.areas.network.checks import addresses, between, dns, kernel, quality, services
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model import paths
 from kuberemedy.areas.network.model.cluster import KINDS, NODE_VARIABLES, Cluster, Settings
@@ -125,7 +125,7 @@ def _faults(
     for name, host in hosts.items():
         faults += dns.name_servers(results, host, by_sender.get(name, []))
     losses = between.losses(results, shared, unexplained())
-    faults += (*losses.faults, *between.sizes(results), *between.partial_loss(results))
+    faults += (*losses.faults, *quality.sizes(results), *quality.partial_loss(results))
     return faults, results.excused | losses.excused
 
 

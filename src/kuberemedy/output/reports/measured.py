@@ -45,12 +45,17 @@ def comparisons(
 
 
 def _by_title(tried: Sequence[Connection]) -> dict[str, Cells]:
-    """Of several connections between two nodes, one that passed counts."""
+    """Two nodes' cell shows a failure if one of the addresses was never reached."""
+    reached = {(each.title, each.sender, each.destination) for each in tried if each.has_passed}
+
+    def weight(each: Connection) -> tuple[bool, bool]:
+        return (each.title, each.sender, each.destination) not in reached, each.has_passed
+
     ordered = grouping.index((each.title, each) for each in tried)
     return {
         title: {
             (each.sender, each.receiver or each.destination): each
-            for each in sorted(same, key=lambda each: each.has_passed)
+            for each in sorted(same, key=weight)
         }
         for title, same in ordered.items()
     }

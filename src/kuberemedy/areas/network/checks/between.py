@@ -1,4 +1,4 @@
-"""Packets that are lost with no fault in any setting: large ones, or all of one kind."""
+"""Paths that fail with no fault in any setting."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from kuberemedy.areas.network.checks import routes, services
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.paths import subnet_of
-from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results
+from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results, at_one_end
 from kuberemedy.core import grouping
 from kuberemedy.core.traffic import Connection, Prediction, Shared
-from kuberemedy.core.wording import count, first_lines, listed
+from kuberemedy.core.wording import count, listed
 
 _PODS_CUT_OFF = "pods on different nodes cannot reach each other"
 _EFFECTS = {
@@ -21,12 +21,6 @@ _EFFECTS = {
     "dns-tcp-backend": "lookups fail if the answer is too large for UDP",
     "dns-cache": "pods cannot look up any name",
 }
-_NOTED_LOSS, _HARMFUL_LOSS = 10, 33
-_OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
-_WHERE_THE_MTU_IS = (
-    "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
-    " follows the node's device. Then restart the plugin's pods, and all other pods."
-)
 
 
 @dataclass
@@ -54,12 +48,14 @@ def standing(results: Results, failed: Sequence[Result]) -> list[Result]:
         return result.name, result.sender, result.destination
 
     # The overlay may work while pods' packets are lost, but not the other way round.
-    works = {way(each) for each in results.passed if each.name != "overlay"}
+    # Likewise a node may get through where its pods do not.
+    passed = [each for each in results.passed if each.name != "overlay"]
+    works = {(way(r), is_pod) for r in passed for is_pod in {False, bool(r.pod)}}
     served = {each.sender for each in results.passed if each.name == "service"}
     return [
         each
         for each in failed
-        if way(each) not in works
+        if (way(each), bool(each.pod)) not in works
         and not (each.name == "overlay" and each.answers_ping)
         and not (each.name == "service-backend" and (each.sender in served or not each.pod))
     ]
@@ -68,6 +64,7 @@ def standing(results: Results, failed: Sequence[Result]) -> list[Result]:
 def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses:
     found, blamed = Losses(), []
     reported = {each.host for each in shared.errors if each.id.startswith("firewall.")}
+    shut = {each.host for each in shared.errors if each.key == "firewall.flow-blocked:pod-to-pod"}
     reached = {(each.destination, each.port) for each in results.passed}
     by_rules: list[tuple[Prediction, Result]] = []
     has_proxy = services.has_proxy(results.cluster)
@@ -86,6 +83,8 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
             by_rules.append((verdict, each))
         elif verdict.passage == "blocked":
             found.excused[each] = f"the firewall of {verdict.host} drops the probe"
+        elif each.name.startswith("dns-") and shut & {each.sender, each.receiver}:
+            found.excused[each] = "a node's firewall blocks pods' traffic"
         elif doubt or (each.name == "overlay" and verdict.passage == "unknown"):
             found.excused[each] = doubt or "a node's firewall may drop the probe"
         elif not each.receiver and (each.destination, each.port) not in reached:
@@ -114,6 +113,9 @@ def _dropped(results: Results, shared: Shared, failed: Sequence[Result]) -> Iter
     rest = [
         r for r in failed if r.name in BETWEEN_NODES or not local.keys() & {r.sender, r.receiver}
     ]
+    within = grouping.index((r.sender, r) for r in rest if _is_between_own_pods(results, r))
+    yield from (routes.within_a_node(hosts[name], own) for name, own in within.items())
+    rest = [each for each in rest if each not in within.get(each.sender, ())]
     # A query between two nodes adds nothing if their pods or the nodes themselves are cut off.
     apart = {frozenset((r.sender, r.receiver)) for r in rest if not r.name.endswith("-backend")}
     is_overlay_lost = any(results.outer(r) and r.kind == "closed" for r in rest)
@@ -126,7 +128,12 @@ def _dropped(results: Results, shared: Shared, failed: Sequence[Result]) -> Iter
         )
     ]
     for same in grouping.by(rest, lambda each: _packets(results, each)[0]):
-        yield _between(results, shared, same)
+        yield _between(results, shared, same, at_one_end(rest))
+
+
+def _is_between_own_pods(results: Results, result: Result) -> bool:
+    is_local = result.sender == result.receiver and bool(result.pod)
+    return is_local and result.destination in results.cluster.pods
 
 
 def _packets(results: Results, result: Result) -> tuple[str, Connection]:
@@ -137,10 +144,12 @@ def _packets(results: Results, result: Result) -> tuple[str, Connection]:
     return ("pod-to-pod" if result.kind == "closed" else result.service), result.connection
 
 
-def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Fault:
+def _between(
+    results: Results, shared: Shared, failed: Sequence[Result], suspects: set[str]
+) -> Fault:
     first, (subject, sent) = failed[0], _packets(results, failed[0])
     pairs = list(dict.fromkeys(tuple(sorted((r.sender, r.receiver))) for r in failed))
-    common = set.intersection(*map(set, pairs)) - {""}
+    common = suspects or at_one_end(failed)
     suspect = first.sender if first.name in ("api-server", "service-backend") else first.receiver
     one = suspect if suspect in common else min(common, default=None)
     more = f" (and between {count(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
@@ -160,6 +169,8 @@ def _between(results: Results, shared: Shared, failed: Sequence[Result]) -> Faul
         evidence.append(f"Every path that fails begins or ends at {one}.")
     if first.answers_ping:
         evidence.append("Ping passes, so the filter is on the protocol or the port.")
+    if sent != first.connection:
+        evidence.append(f"The probes below go through the tunnel {first.device}, as {subject}.")
     is_one_way = first.name in ("kubelet", "api-server")
     way = "from {} to {}" if is_one_way else "between {} and {}, both ways"
     remedy = (
@@ -222,72 +233,3 @@ def _other_holder(results: Results, result: Result) -> str:
             f" {holder.name}. Another machine may have the same IP address."
         )
     return ""
-
-
-def partial_loss(results: Results) -> Iterator[Fault]:
-    lossy = sorted((r for r in results.passed if r.loss >= _NOTED_LOSS), key=lambda r: -r.loss)
-    for worst in lossy[:1]:
-        common = set.intersection(*({each.sender, each.receiver} for each in lossy))
-        yield Fault(
-            "network.packet-loss",
-            "pod-to-pod",
-            f"{worst.loss}% of the packets between the pods of {worst.sender} and {worst.receiver}"
-            " get no answer, so connections stall and lookups time out.",
-            first_lines((f"{each}: {each.loss} of 100 lost" for each in lossy), 4),
-            "On both nodes, read the counters in `ip -s link` and `tc -s qdisc`. If they show no"
-            " drops, ask whoever owns the network between the nodes.",
-            min(common) if len(common) == 1 else None,
-            is_error=False,
-            is_note=worst.loss < _HARMFUL_LOSS,
-        )
-
-
-def sizes(results: Results) -> Iterator[Fault]:
-    lost = sorted((each for each in results.passed if each.lost_size), key=lambda r: r.largest)
-    of_nodes = [each for each in lost if each.name in BETWEEN_NODES]
-    of_pods = [each for each in lost if each.name not in BETWEEN_NODES]
-    if lost:
-        first = (of_nodes or of_pods)[0]
-        host = results.ends(first)[0]
-        common = set.intersection(*({each.sender, each.receiver} for each in lost)) - {""}
-        # A round figure is never too large, and a bridge lets four bytes more pass than its MTU.
-        fitting = first.largest // 10 * 10
-        remedy = f"Set the pods' MTU to {fitting} or less. {_WHERE_THE_MTU_IS}"
-        if of_nodes:
-            overhead = max(
-                (
-                    _OVERHEADS.get(link.kind, 0)
-                    for n, link in host.links.items()
-                    if n != host.device
-                ),
-                default=0,
-            )
-            remedy = (
-                f"Make the network between the nodes carry {first.lost_size} bytes. Or set the MTU"
-                f" of {first.device} to {fitting}, and the pods' to {fitting - overhead}."
-            )
-        lines = (f"{r}: {r.largest} bytes pass, and {r.lost_size} do not" for r in (first, *lost))
-        yield Fault(
-            "network.mtu",
-            "nodes" if of_nodes else "pods",
-            f"Packets of more than {first.largest} bytes are lost between"
-            f" {'' if of_nodes else 'the pods of '}{first.sender} and"
-            f" {first.receiver or first.destination}, where the MTU is {first.lost_size}, so"
-            " connections open and then hang.",
-            first_lines(dict.fromkeys(lines), 4),
-            remedy,
-            first.receiver if first.receiver in common else min(common, default=None),
-        )
-    elif told := [r for r in results.passed if r.pod and 0 < r.largest < r.size]:
-        first = min(told, key=lambda each: each.largest)
-        yield Fault(
-            "network.mtu",
-            "pods",
-            f"The pods' MTU is {first.size}, but the path carries only {first.largest} bytes. ICMP"
-            " tells the pods so, and their connections work.",
-            [],
-            f"Set the pods' MTU to {first.largest}. {_WHERE_THE_MTU_IS}",
-            None,
-            is_error=False,
-            is_note=True,
-        )

@@ -47,11 +47,11 @@ def check(results: Results, now: float) -> Iterator[Fault]:
     alive = {each.destination for each in results.passed if each.name == "dns-backend"}
     upstream = [r for r in results.failed if r.name == "upstream" and r.destination in alive]
     for same in grouping.by(upstream, lambda each: tuple(each.upstreams)):
-        servers = listed(same[0].upstreams) or "upstream"
+        servers = f" {listed(same[0].upstreams)}" if same[0].upstreams else "s"
         yield Fault(
             "network.dns-upstream",
             "+".join(same[0].upstreams) or name,
-            f"CoreDNS gets no answer from its upstream server {servers}, so pods cannot look up"
+            f"CoreDNS gets no answer from its upstream server{servers}, so pods cannot look up"
             " names outside the cluster.",
             logged(same[0].log),
             "Correct `forward` in the ConfigMap kube-system/coredns, or the name servers in the"

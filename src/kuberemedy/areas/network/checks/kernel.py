@@ -44,7 +44,8 @@ def _pods_in(host: Host, result: Result) -> list[str]:
 
 
 def _is_forwarded(host: Host, result: Result) -> bool:
-    return result.sender != result.receiver and bool(_pods_in(host, result))
+    devices = _pods_in(host, result)
+    return bool(devices) and (result.sender != result.receiver or len(set(devices)) > 1)
 
 
 def _forwarding(host: Host, family: int, own: Sequence[Result]) -> Iterator[Fault]:
@@ -76,9 +77,15 @@ def _forwarding(host: Host, family: int, own: Sequence[Result]) -> Iterator[Faul
         )
     elif family == 4 and host.facts.sysctls.get(name):
         inner = {pod.seen.device for pod in host.pods} - {""}
-        used = {each.device for each in crossing if each.sender == host.name} - {""}
+        sent = (r for r in crossing if r.sender == host.name != r.receiver)
+        used = {each.device for each in sent} - {""}
         for device in sorted(inner | (used or {host.device} - {""})):
-            is_on_path = [r for r in failed if device in _pods_in(host, r) or device not in inner]
+            is_on_path = [
+                each
+                for each in failed
+                if device in _pods_in(host, each)
+                or (device not in inner and each.sender != each.receiver)
+            ]
             has_passed = any(device in (r.device, *_pods_in(host, r)) for r in through)
             is_proved = device in inner or is_on_path
             if host.by_device(4, device, "forwarding") == 0 and is_proved and not has_passed:

@@ -24,6 +24,7 @@ def check(results: Results, explained: Collection[Result]) -> Iterator[Fault]:
         for each in (*results.failed, *denied)
         if each not in explained and not (each.device and (each.sender, each.destination) in works)
     ]
+    failed += _detours(results, [r for r in results.failed if r not in explained])
     involved = grouping.index((name, r) for r in results.failed for name in {r.sender, r.receiver})
     for name, own in grouping.index((r.sender, r) for r in failed).items():
         host, both_ways = results.cluster.hosts[name], involved.get(name, [])
@@ -79,6 +80,22 @@ def own_pods(host: Host, failed: Sequence[Result]) -> Fault:
     )
 
 
+def within_a_node(host: Host, failed: Sequence[Result]) -> Fault:
+    isolated = [name for name, link in host.links.items() if " isolated on" in link.text]
+    why = "Look at `bridge link`, ebtables, and tc or eBPF filters on the pods' devices."
+    remedy = f"For {listed(isolated, 3)}, run `bridge link set dev DEVICE isolated off`."
+    return Fault(
+        "network.pods-unreachable",
+        "same-node",
+        f"Pods on this node cannot reach each other ({failed[0].pod} to {failed[0].destination})"
+        + (", because their bridge ports are isolated." if isolated else "."),
+        [],
+        remedy if isolated else why,
+        host.name,
+        failed,
+    )
+
+
 def _to_services(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
     """A node looks for a route before kube-proxy's rules change the address. A pod does not."""
     lost = [r for r in failed if r.name == "service" and not (r.pod or r.device)]
@@ -124,6 +141,16 @@ def _stale_bridge(host: Host, pod: str, veths: Sequence[str]) -> str:
     return next((each for each in bridges if not OTHER_ENGINE.match(each)), "")
 
 
+def _detours(results: Results, failed: Sequence[Result]) -> Iterator[Result]:
+    """By way of a third node a request may pass, and a reply not: that node saw no request."""
+    lost = {(each.receiver, each.sender) for each in failed if each.name == "pod-to-pod"}
+    for each in results.passed:
+        holder = results.cluster.holders.get(each.gateway)
+        is_astray = each.name == "pod-to-pod" and holder and holder.name != each.receiver
+        if is_astray and (each.sender, each.receiver) in lost:
+            yield each
+
+
 def _is_direct(results: Results, result: Result) -> bool:
     """Between subnets, a router may hold the routes that the node lacks."""
     sender, receiver = results.ends(result)
@@ -132,6 +159,8 @@ def _is_direct(results: Results, result: Result) -> bool:
 
 def _is_diverted(host: Host, result: Result) -> bool:
     """Plugins have tables of their own, for WireGuard or for a pod's way to the default gateway."""
+    if result.rule and "lookup " not in result.rule:
+        return True
     if not result.rule or PLUGIN_DEVICE.match(result.device) or result.device.endswith(".cali"):
         return False
     main = host.route_to(result.destination)
@@ -144,16 +173,26 @@ def _rule(host: Host, diverted: Sequence[Result], both_ways: Sequence[Result]) -
     first, table = diverted[0], diverted[0].rule.rpartition(" ")[2]
     way = f"to {first.gateway} on {first.device}" if first.gateway else f"to {first.device}"
     are_nodes = any(each.name in BETWEEN_NODES for each in diverted)
+    paths = [*diverted, *(r for r in both_ways if are_nodes or r.name not in BETWEEN_NODES)]
+    effect = f"so {'nodes' if are_nodes else 'pods'} are not reached"
+    if "lookup " not in first.rule:
+        number = first.rule.partition(":")[0]
+        summary = (
+            f"The routing rule `{first.rule}` discards packets for {first.destination}, {effect}."
+        )
+        remedy = f"Run `ip rule delete pref {number}`, and find what added the rule."
+        return Fault(
+            "network.route-diverted", f"rule/{number}", summary, [], remedy, host.name, paths
+        )
     return Fault(
         "network.route-diverted",
         f"table/{table}",
-        f"The routing rule `{first.rule}` sends packets for {first.destination} {way}, so"
-        f" {'nodes' if are_nodes else 'pods'} are not reached.",
+        f"The routing rule `{first.rule}` sends packets for {first.destination} {way}, {effect}.",
         [f"the route in the main table, by {host.route_to(first.destination)[1]}, is not used"],
         f"A VPN often adds such a rule. Take the cluster's ranges out of `ip route show table"
         f" {table}`, or add an earlier rule for each: `ip rule add pref 100 to RANGE lookup main`.",
         host.name,
-        [*diverted, *(r for r in both_ways if are_nodes or r.name not in BETWEEN_NODES)],
+        paths,
     )
 
 

@@ -1,10 +1,12 @@
 """kube-proxy, and Services that fail although their endpoints answer."""
 
+import heapq
 import re
 from collections.abc import Iterator, Sequence
 
 from kuberemedy.areas.network.checks.fault import Fault
-from kuberemedy.areas.network.model.cluster import Cluster
+from kuberemedy.areas.network.model.cluster import Cluster, Service
+from kuberemedy.areas.network.model.hosts import Host, family_of, networks
 from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
 from kuberemedy.kube import kinds
@@ -12,6 +14,8 @@ from kuberemedy.kube.objects import Object, text
 
 # A pod that is younger than this may still be starting.
 START_SECONDS = 30
+# In a large cluster, writing the rules takes minutes, and so does reading the nodes.
+_SYNC_SECONDS = 600
 # The pods of what can do kube-proxy's work, and may have left its old rules in place.
 _REPLACEMENTS = re.compile(r"cilium|anetd|antrea|kube-router|ovn|sdn-|calico|prox(y|ier)")
 
@@ -30,6 +34,7 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
     is_usual = any(host.runs("kube-proxy") for host in cluster.hosts.values())
     names = (each.name for each in cluster.objects.of(kinds.POD))
     is_removed = cluster.has(kinds.POD) and not any(map(_REPLACEMENTS.search, names))
+    settled = _newest_settled(cluster, now)
     for name, host in cluster.hosts.items() if has_proxy(cluster) else ():
         own, answer = passed.get(name, []), results.answers.get(name)
         # Its pods answer at their own addresses, and no pod of the node gets through the Service.
@@ -37,7 +42,7 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
             each
             for each in failed.get(name, [])
             if not each.detail.startswith("the answer came")
-            and not any(r.name == each.name for r in own)
+            and not any(r.name == each.name and (r.pod or not each.pod) for r in own)
             and any((r.name, r.pod) == (f"{each.name}-backend", each.pod) for r in own)
             and not any(
                 r.name == f"{each.name}-backend" and r.sender == name for r in results.failed
@@ -58,10 +63,29 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
             summary = f"kube-proxy does not run here, so {effect}."
             remedy = f"Read why with {where}, and check that its DaemonSet covers this node."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
+        elif answer and answer.is_proxy_stopped:
+            summary = f"kube-proxy is stopped by a signal, so {effect}."
+            remedy = "Run `kill -CONT $(pidof kube-proxy)`, or delete its pod."
+            yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
+        elif missed := _without_rules(cluster, host, settled):
+            summary = f"kube-proxy has written no rule for {missed}, so that Service fails here."
+            remedy = f"Read {where}, and restart it. It must reach the API server."
+            yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
         elif lost and not host.service_families and not host.runs("cilium"):
             summary = f"The node has no rules from kube-proxy, so {effect}."
             remedy = f"Read {where}, and restart it. It must reach the API server."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
+        elif kept := _kept_local(cluster, host, lost):
+            yield Fault(
+                "network.service-fails",
+                kept.address,
+                f"{kept.object} has internalTrafficPolicy: Local and no pod on this node, so calls"
+                " to it fail here.",
+                [],
+                "Set the Service's internalTrafficPolicy to Cluster.",
+                name,
+                lost,
+            )
         elif lost := [each for each in lost if not results.doubt(each)]:
             yield Fault(
                 "network.service-fails",
@@ -73,6 +97,42 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
                 name,
                 lost,
             )
+
+
+def _newest_settled(cluster: Cluster, now: float) -> list[Object]:
+    """A kube-proxy that has stopped following the API server lacks these first."""
+    own = (
+        each
+        for each in cluster.objects.of(kinds.SERVICE)
+        if networks(text(each.spec, "clusterIP")) and _SYNC_SECONDS < each.age(now) < float("inf")
+        if not any(label.startswith("service.kubernetes.io/") for label in each.labels)
+    )
+    return heapq.nsmallest(2, own, key=lambda each: each.age(now))
+
+
+def _without_rules(cluster: Cluster, host: Host, some: Sequence[Object]) -> Object | None:
+    wiring, api = host.wiring, cluster.api_service
+    texts = (wiring.addresses, *wiring.nftables, *(each.text for each in wiring.dumps))
+
+    def has_rule(address: str) -> bool:
+        pattern = re.compile(re.escape(address) + r"(?![\w.:])")
+        return any(map(pattern.search, texts))
+
+    # If even this address is not found, the rules are kept in a form that is not known.
+    if not (api and host.runs("kube-proxy") and has_rule(api.address)):
+        return None
+    addresses = ((each, text(each.spec, "clusterIP")) for each in some)
+    alike = ((each, a) for each, a in addresses if family_of(a) == family_of(api.address))
+    return next((each for each, address in alike if not has_rule(address)), None)
+
+
+def _kept_local(cluster: Cluster, host: Host, lost: Sequence[Result]) -> Service | None:
+    for each in filter(None, (cluster.dns_service, cluster.api_service)):
+        is_local = text(each.object.spec, "internalTrafficPolicy") == "Local"
+        has_pod = any(cluster.host_at(endpoint.address) is host for endpoint in each.ready)
+        if is_local and not has_pod and any(r.destination == each.address for r in lost):
+            return each
+    return None
 
 
 def _proxy_pods(cluster: Cluster) -> dict[str, Object]:

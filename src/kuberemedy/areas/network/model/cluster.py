@@ -26,10 +26,11 @@ _OF_A_POD = (
     *kinds.under("spec", "hostNetwork nodeName runtimeClassName containers.ports"),
     *kinds.under("status", "conditions phase podIP podIPs"),
 )
+_OF_A_SERVICE = "clusterIP clusterIPs internalTrafficPolicy ports selector"
 KINDS = (
     replace(kinds.NODE, fields=("spec.podCIDR", "spec.podCIDRs", "status.addresses")),
     replace(kinds.POD, fields=_OF_A_POD),
-    replace(kinds.SERVICE, fields=kinds.under("spec", "clusterIP clusterIPs ports selector")),
+    replace(kinds.SERVICE, fields=kinds.under("spec", _OF_A_SERVICE)),
     replace(kinds.NAMESPACE, fields=("kind",)),
     kinds.ENDPOINT_SLICE,
     kinds.NETWORK_POLICY,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from itertools import combinations, islice, permutations
 from typing import Literal
 
 from kuberemedy.areas.network.model import policies
@@ -22,7 +22,8 @@ from kuberemedy.kube.workloads import protocol_of
 
 Name = Literal[
     "kubelet", "api-server", "etcd-peer", "overlay", "own-pod", "gateway", "pod-to-pod",
-    "service", "service-backend", "dns", "dns-backend", "dns-tcp-backend", "dns-cache", "upstream",
+    "same-node", "service", "service-backend", "dns", "dns-backend", "dns-tcp-backend",
+    "dns-cache", "upstream",
 ]  # fmt: skip
 
 # So that one pod which ends meanwhile is no outage.
@@ -69,6 +70,7 @@ def chosen(cluster: Cluster) -> list[Path]:
             found += _to_services(cluster, host, pods[host], family)
             found += _to_caches(cluster, host, pods[host], family)
     skipped = cluster.settings.skip_flows
+    skipped = [*skipped, "same-node"] if "pod-to-pod" in skipped else skipped
     return [path for path in dict.fromkeys(found) if path.name not in skipped]
 
 
@@ -208,6 +210,9 @@ def _to_pod(pod: Pod, sender: Host, source: Pod | None) -> Path:
 def _between_pods(members: Sequence[Host], pods: dict[Host, list[Pod]]) -> Iterator[Path]:
     with_pods = [host for host in members if pods[host]]
     yield from (_to_pod(pod, host, None) for host in with_pods for pod in pods[host])
+    for host in with_pods:
+        for source, pod in permutations(pods[host], 2):
+            yield replace(_to_pod(pod, host, source), name="same-node")
     for sender, receiver in pairs(with_pods):
         own, others = pods[sender], pods[receiver]
         yield from (_to_pod(others[end], sender, own[end]) for end in (0, -1))

@@ -1,7 +1,7 @@
 """What the probes found, and which of their failures say something about the network."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,6 +23,7 @@ TITLES = {
     "own-pod": "node to its own pods",
     "gateway": "pod to its gateway",
     "pod-to-pod": "pod to pod",
+    "same-node": "pod to pod on one node",
     "service": "the Service kubernetes",
     "service-backend": "pod to API server",
     "dns": "the DNS Service",
@@ -98,6 +99,7 @@ class Answer:
     listeners: dict[str, Listener] = field(default_factory=dict)
     pods: list[str] = field(default_factory=list)
     has_proxy: bool = False
+    is_proxy_stopped: bool = False
     error: str = ""
 
 
@@ -167,7 +169,9 @@ class Results:
 
     def _gone(self, result: Result) -> str:
         pods, theirs = self.cluster.pods, self.answers.get(result.receiver)
-        is_to_pod = result.name in ("own-pod", "pod-to-pod") or result.destination in pods
+        is_to_pod = (
+            result.name in ("own-pod", "pod-to-pod", "same-node") or result.destination in pods
+        )
         if (result.pod and result.pod not in pods) or (
             is_to_pod and result.destination not in pods
         ):
@@ -202,6 +206,11 @@ class Results:
             for address, port in targets
         )
         return next(filter(None, reasons), "")
+
+
+def at_one_end(paths: Sequence[Result]) -> set[str]:
+    """The nodes at which each of the paths begins or ends."""
+    return set.intersection(*({each.sender, each.receiver} for each in paths)) - {""}
 
 
 def tunnel_address(host: Host, device: str) -> str:

@@ -146,6 +146,15 @@ def _sandbox_image(node: Machine, own: Containerd) -> Iterator[Fault]:
 
 def _cni(node: Machine) -> Iterator[Fault]:
     cni = node.facts.cni
+    for program in cni.missing[:1] if node.kubelet.kubeconfig else ():
+        yield Fault(
+            "node.cni-config",
+            program,
+            f"The network plugin's program {program} does not exist, so no new pod can start.",
+            [f"{cni.file} names it"],
+            "Install the CNI plugins into that folder. If the plugin's pod copies them there,"
+            " delete that pod on this node.",
+        )
     # Other runtimes have folders of their own, and a kubelet with no cluster needs no network.
     if not (node.kubelet.kubeconfig and node.containerd) or (cni.file and not cni.problem):
         return

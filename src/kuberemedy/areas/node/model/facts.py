@@ -114,6 +114,8 @@ class Cni:
     folder: str = ""
     file: str = ""
     problem: str = ""
+    # The programs that the file names, and that are not installed.
+    missing: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
