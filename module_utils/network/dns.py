@@ -30,11 +30,13 @@ def of_the_kubelet() -> Dict[str, Any]:
 
 
 def settings_in(text: str, flags: Dict[str, str]) -> Dict[str, Any]:
+    bare = re.sub(r"(?m)(^|[ \t])#.*", "", "\n".join(text.splitlines()))
+
     def value(key: str) -> str:
-        stated = re.findall(_FIELD.format(key), re.sub(r"(?m)(^|[ \t])#.*", "", text))
+        stated = re.findall(_FIELD.format(key), bare)
         return flags.get(key) or "".join(stated[-1:])
 
-    domain = value("clusterDomain").strip(" \t\r\"'.")
+    domain = value("clusterDomain").strip(" \t\"'.")
     return {
         "domain": domain if re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", domain, re.ASCII) else "",
         "cluster_dns": _ADDRESS.findall(value("clusterDNS").lower()),
