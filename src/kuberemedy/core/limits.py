@@ -8,6 +8,8 @@ TEXT_BYTES = 256 * MIB
 # A snapshot or plan in a regular file: 400 kB for each of 5,000 nodes.
 SAVED_BYTES = 2048 * MIB
 FOLDER_ENTRIES = 100_000
+# Of compressed files and archives within an archive.
+ARCHIVE_DEPTH = 3
 PIPE_SILENCE_SECONDS = 120
 # Of YAML, JSON, folders, and charts within charts.
 DEPTH = 100

@@ -17,17 +17,25 @@ _OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
 
 def read_document(path: str | os.PathLike[str]) -> Document:
     """If the file is a paste that holds several things, the first of them."""
-    return read_parts(path, is_log=lambda _: False)[0]
+    name, data = read_input(path)
+    if b"\0" in data[:512] or not data[:32].isascii():
+        from kuberemedy.inputs import archives
+
+        data = archives.decompressed(data, name) if archives.is_packed(data) else data
+    return parts_of(name, data, is_log=lambda _: False)[0]
 
 
-def read_parts(
-    path: str | os.PathLike[str], is_log: Callable[[str], bool], *, may_be_pasted: bool = True
+def read_input(path: str | os.PathLike[str]) -> tuple[str, bytes]:
+    """Its name and its content."""
+    if str(path) == "-":
+        return STANDARD_INPUT, storage.read_stream(sys.stdin.buffer, STANDARD_INPUT)
+    return str(path), storage.read_bytes(path)
+
+
+def parts_of(
+    name: str, data: bytes, is_log: Callable[[str], bool], *, may_be_pasted: bool = True
 ) -> list[Document]:
     """`is_log` recognises the logs that must keep the journal's prefixes."""
-    if str(path) == "-":
-        name, data = STANDARD_INPUT, storage.read_stream(sys.stdin.buffer, STANDARD_INPUT)
-    else:
-        name, data = str(path), storage.read_bytes(path)
     whole = Document(name, decode(data))
     if is_own_format(whole.text) or "\0" in whole.text[:4096]:
         return [whole]

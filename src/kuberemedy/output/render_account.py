@@ -1,6 +1,8 @@
 """What was and was not checked, as lines of text."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import Outcome, Report
@@ -18,7 +20,7 @@ def in_brief(report: Report) -> Iterator[str]:
     """At most three lines."""
     account = report.account
     places = [
-        f"{preposition} {grouping.hosts(names, 4)}"
+        f"{preposition} {_named(names, 4)}"
         for kind, preposition in (("host", "on"), ("cluster", "at"), ("file", "in"))
         if (names := _checked(account, kind))
     ]
@@ -58,7 +60,16 @@ def _by_reason(outcomes: Sequence[Outcome]) -> Iterator[str]:
     for same in grouping.by(outcomes, lambda each: each.reason):
         # A host that is left out may be a node, so each is named.
         most = len(same) if same[0].kind in ("area", "host") else _MOST_FILES
-        yield f"{grouping.hosts((each.name for each in same), most)} ({same[0].reason})"
+        yield f"{_named([each.name for each in same], most)} ({same[0].reason})"
+
+
+def _named(names: Sequence[str], most: int) -> str:
+    """A bundle has hundreds of files, with long paths."""
+    if len(names) > max(most, _MOST_FILES):
+        with suppress(ValueError):  # Some are absolute, and some are not.
+            if folder := os.path.commonpath([os.path.dirname(name) for name in names]):
+                return f"{len(names)} files of {folder}"
+    return grouping.hosts(names, most)
 
 
 def _checked(account: Sequence[Outcome], kind: str) -> list[str]:

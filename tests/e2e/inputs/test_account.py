@@ -43,9 +43,6 @@ def folder():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(BROKEN, mtime=0), "unpack it"),
-        (bz2.compress(BROKEN), "unpack it"),
-        (lzma.compress(BROKEN), "unpack it"),
         (gzip.compress(BROKEN, mtime=0)[:20], "unpack it"),
         (b"\x28\xb5\x2f\xfd\0\0", "unpack it"),
         (UFW_ADDED.encode(), "iptables-save"),
@@ -68,6 +65,14 @@ def test_evidence_that_cannot_be_judged_is_no_all_clear(cli, folder, content, ca
     assert cause in answer.json["findings"][0]["summary"]
     alone = cli("diagnose", folder / "firewall")
     assert (alone.code, cause in alone.err) == (2, True)
+
+
+@pytest.mark.parametrize("form", [gzip, bz2, lzma], ids=lambda module: module.__name__)
+def test_a_compressed_file_is_read(cli, folder, form):
+    (folder / "firewall").write_bytes(form.compress(BROKEN))
+    answer = cli("diagnose", folder, "--json")
+    assert (answer.code, states(answer)) == (1, {"node.rules": "checked", "firewall": "checked"})
+    assert cli("diagnose", folder / "firewall").code == 1
 
 
 @pytest.mark.parametrize("form", ["zip", "tar", "gztar"])

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -140,6 +141,35 @@ class TestWithAnApiServer:
         undone = cli("rollback", "-y", "-i", f"{A},", "--accept-hosts", B, *login(lab))
         assert (undone.code, all_rules(lab)) == (0, before), undone
         assert logins(lab["worker-c"]) == logins_before
+
+    def test_what_the_real_kubectl_prints_is_read_or_explained(self, api, cli):
+        """It is here to share the API server. With no kubelet, each log is kubectl's error."""
+        failing = {"type": "Ready", "status": "False", "message": "the disk is full"}
+        status = json.dumps({"status": {"conditions": [failing]}})
+        api.kubectl("patch", "node", "worker-c", "--subresource=status", "-p", status)
+        api.kubectl("run", "web", "--image=web")
+        Path("nodes.yaml").write_text(api.kubectl("get", "nodes", "-oyaml"))
+        for form in ("json", "yaml"):
+            Path(f"dump-{form}").write_text(api.kubectl("cluster-info", "dump", f"-o{form}"))
+        api.kubectl("cluster-info", "dump", "--output-directory=/run/dump")
+        Path("dump.tgz").write_bytes(b64decode(api.node.run("tar czC /run dump | base64")))
+        subprocess.run(["tar", "xf", "dump.tgz"], check=True)
+        expected = cli("diagnose", "nodes.yaml", "--json").json["findings"]
+        assert [each["host"] for each in expected] == ["worker-c"]
+        for source in ("dump-json", "dump-yaml", "dump.tgz", "dump"):
+            assert cli("diagnose", source, "--json").json["findings"] == expected, source
+        for command, instead in {
+            "describe pod web": "get pod web -n default -o yaml",
+            "describe nodes": "get node -o yaml",
+            "describe service kubernetes": "get service kubernetes -n default -o yaml",
+            "describe namespace default": "get namespace default -o yaml",
+            "get pods -A -owide": "get pods -A -o yaml",
+            "get services": "get services,endpointslices -A -o yaml",
+            "cluster-info": "cluster-info dump",
+        }.items():
+            Path("printed").write_text(api.kubectl(*command.split()))
+            answer = cli("diagnose", "printed")
+            assert (answer.code, f"`kubectl {instead}`" in answer.err) == (2, True), answer
 
     @pytest.mark.full
     def test_a_worker_leads_to_the_whole_cluster(self, api):
