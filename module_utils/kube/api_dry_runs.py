@@ -83,7 +83,9 @@ def _answer(send: Send, method: str, path: str, body: Optional[Json] = None) -> 
     if method == "CONNECT":
         return api_lookups.connect(body or {})
     if method == "GET":
-        return api_lookups.get(send, path)
+        answer = api_lookups.get(send, path)
+        has_failed = answer["status"] in (0, 500) and "/log?" not in path
+        return api_lookups.get(send, path) if has_failed else answer
     answer = attempt(send, method, path, body)
     if "failed calling webhook" not in answer["message"]:
         return answer

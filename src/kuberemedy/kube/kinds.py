@@ -56,7 +56,7 @@ NODE = Kind(
 _OF_A_CONTAINER = (
     *("name", "ready", "restartCount", "state.waiting", "state.running"),
     *under("state.terminated", "exitCode reason message"),
-    *under("lastState.terminated", "exitCode reason message"),
+    *under("lastState.terminated", "exitCode reason message startedAt finishedAt"),
 )
 POD_STATUS = (
     *under("status", "conditions hostIP phase podIP reason message"),

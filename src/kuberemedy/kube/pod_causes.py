@@ -6,6 +6,7 @@ An area adds `KINDS` to what it reads and `log_probes` to its probes, and then a
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from shlex import quote
 from typing import Literal
 from urllib.parse import quote as in_url
@@ -60,6 +61,8 @@ _BY_EVENT: dict[str, tuple[Topic, str]] = {
     "NetworkNotReady": ("network", "waits for the network plugin"),
 }
 _CALLED = re.compile(r'calling webhook "[^"]+".*?https://([\w-]+)\.([\w-]+)\.svc')
+# After a run this long, the kubelet no longer counts an exit as part of a loop.
+_STEADY = timedelta(minutes=10)
 _MESSAGE_LENGTH, _MOST_LOGS, _LOOP = 300, 2, 3
 
 
@@ -106,11 +109,19 @@ def is_ready(pod: Object) -> bool:
     return condition(pod.status, "Ready").get("status") == "true"
 
 
+def is_between_crashes(pod: Object, objects: Objects) -> bool:
+    """Without a readiness probe, a pod that keeps crashing is Ready during each short run."""
+    return any(_is_between_crashes(each, objects) for each in _statuses(pod))
+
+
 def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]:
     """For the containers that crash, or that run and are not ready."""
     for owner in owners:
         due = (
-            _log_probe(p, c) for p in pods_of(owner, objects) for c in _statuses(p) if _is_ill(c)
+            _log_probe(pod, each)
+            for pod in pods_of(owner, objects)
+            for each in _statuses(pod)
+            if _is_ill(each) or _is_between_crashes(each, objects)
         )
         yield from list(due)[:_MOST_LOGS]
 
@@ -130,7 +141,8 @@ def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
     # A workload's failed pods stay for days beside those that have replaced them.
     current = [p for p in pods if owner.kind == "Job" or text(p.status, "phase") != "Failed"]
     for pod in current or pods:
-        if not is_ready(pod) and text(pod.status, "phase") != "Succeeded":
+        is_well = is_ready(pod) and not is_between_crashes(pod, objects)
+        if not is_well and text(pod.status, "phase") != "Succeeded":
             yield from filter(None, [next(_of_pod(pod, objects), None)])
     # An event stays for an hour, so it counts only while there is no pod.
     failure = condition(owner.status, "ReplicaFailure")
@@ -154,7 +166,7 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         return
     if text(pod.status, "phase") == "Failed" and text(pod.status, "reason"):
         yield cause("evicted", f"was ended: {pod.status['reason']}", text(pod.status, "message"))
-    for each in filter(_is_down, _statuses(pod)):
+    for each in (s for s in _statuses(pod) if _is_down(s) or _is_between_crashes(s, objects)):
         log = log_of(_log_probe(pod, each), objects)
         if found := _of_container(pod, each, log, objects):
             yield cause(*found, log)
@@ -270,6 +282,24 @@ def _loops(status: Json) -> bool:
     return (number(status, "restartCount") or 0) >= _LOOP
 
 
+def _is_between_crashes(status: Json, objects: Objects) -> bool:
+    """Its last run was short, and this one has not yet lasted twice as long."""
+    if not (objects.time and _loops(status)):
+        return False
+    last = mapping(status, "lastState", "terminated")
+    times = (
+        text(last, "startedAt"),
+        text(last, "finishedAt"),
+        text(status, "state", "running", "startedAt"),
+    )
+    try:
+        began, ended, again = map(datetime.fromisoformat, times)
+        longest = 2 * (ended - began) + timedelta(seconds=5)
+        return ended - began < _STEADY and objects.time - again < longest
+    except (ValueError, TypeError):
+        return False
+
+
 def _is_ill(status: Json) -> bool:
     """It is down, and has a log."""
     has_run = mapping(status, "lastState") or set(mapping(status, "state")) - {"waiting"}
@@ -279,7 +309,7 @@ def _is_ill(status: Json) -> bool:
 def _log_probe(pod: Object, status: Json) -> ApiProbe:
     # While a container waits, the kubelet gives the log of its last run by itself.
     is_looping = "running" in mapping(status, "state") and _loops(status)
-    previous = "&previous=true" if is_looping and not status.get("ready") else ""
+    previous = "&previous=true" if is_looping else ""
     place = f"/api/v1/namespaces/{in_url(pod.namespace, '')}/pods/{in_url(pod.name, '')}"
     query = f"container={in_url(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"
     return ApiProbe("GET", f"{place}/log?{query}{previous}")

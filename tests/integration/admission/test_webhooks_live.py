@@ -18,7 +18,7 @@ from kuberemedy.areas.admission import area
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.kube.server import Server, using
 from lab import Lab, admission_faults, api_client
-from lab.api_server import ApiServer, inside
+from lab.api_server import ApiServer, definition, inside
 from tests.support import DATA, ROOT, playbook, wait_for
 from tests.support.admission.authorities import bundle, issue
 from tests.support.admission.policies import thing
@@ -269,6 +269,27 @@ def test_a_webhook_that_checks_only_updates_is_tried_with_a_stored_object(
     fixed = run("fix", f"down:{KIND}/edits")
     assert (fixed.code, "a dry-run UPDATE of" in fixed.out, passes()) == (0, True, True), fixed
     assert api.get(plural, "kept") == before
+
+
+@pytest.mark.parametrize(
+    ("is_mute", "words"),
+    [pytest.param(True, "no answer comes", marks=pytest.mark.full), (False, "nothing listens")],
+)
+def test_a_conversion_webhook_is_tried_with_a_list(api, run, mute_url, is_mute, words):
+    kind = "Bolt" if is_mute else "Nut"
+    made = definition("parts.test", kind, ["v1", "v2"], is_wide=False)
+    url = mute_url if is_mute else f"https://{api.lab.controller.address}:1/"
+    api.apply(made)
+    api.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    api.apply(thing(kind, "default/one", "parts.test/v1"))
+    called = {"clientConfig": {"url": url}, "conversionReviewVersions": ["v1"]}
+    made["spec"]["conversion"] = {"strategy": "Webhook", "webhook": called}
+    api.apply(made)
+    found = run("diagnose")
+    made["spec"]["conversion"] = {"strategy": "None"}
+    api.apply(made)
+    assert (found.code, words in found.out) == (1, True), found
+    assert f"The conversion webhook of {made['metadata']['name']} is down" in found.out
 
 
 def test_a_denial_is_an_answer_and_the_dry_run_needs_its_own_role(api, cli):

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import api_fields
 
@@ -5,8 +7,9 @@ from kuberemedy.core import storage
 from kuberemedy.core.snapshot import DryRun
 from kuberemedy.kube import kinds, pod_causes
 from kuberemedy.kube.objects import Object, Objects
-from kuberemedy.kube.shared import api_dry_runs, api_reading
-from tests.support.kube.pods import NO_IMAGE, crashing, event, node, owned, pod, workload
+from kuberemedy.kube.shared import api_dry_runs, api_lookups, api_reading
+from lab import ingress
+from tests.support.kube.pods import NO_IMAGE, crashing, diagnosed, event, node, owned, pod, workload
 
 APP = {"app": "web"}
 CREATING = {"state": {"waiting": {"reason": "ContainerCreating"}}}
@@ -127,3 +130,39 @@ def test_a_rollout_a_reboot_and_an_old_failure_are_no_crash():
     again = {**crashing(255), "state": {"running": {}}, "restartCount": 1}
     assert cause_of(web(again)).topic == "unready"
     assert cause_of(web({**again, "restartCount": 5})).topic == "crash"
+
+
+@pytest.mark.parametrize(
+    ("lasted", "runs_for", "is_looping"), [(20, 10, True), (20, 90, False), (86400, 10, False)]
+)
+def test_a_controller_that_is_ready_between_two_crashes(lasted, runs_for, is_looping):
+    def ago(seconds):
+        return (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat()
+
+    status = crashing(message="no database", startedAt=ago(200 + lasted), finishedAt=ago(200))
+    status.update(state={"running": {"startedAt": ago(runs_for)}}, ready=True, restartCount=4)
+    ready = [{"type": "Ready", "status": "True"}]
+    door, service = ingress.traefik()
+    door["status"] = {"observedGeneration": 1, "readyReplicas": 1}
+    own = owned(pod("edge/door-1", {"app": "door"}, status, conditions=ready))
+    said = [each.summary for each in diagnosed("ingress", door, service, own)]
+    expected = (
+        "Deployment edge/door has no pod that stays ready: the pod door-1 crashes: its container"
+        " main exits with code 1 (no database)."
+    )
+    assert said == ([expected] if is_looping else [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "after"),
+    [
+        ("panic: nil map", ["goroutine 1 [running]:", "panic({0x1, 0x2})", "\t/go/panic.go:770"]),
+        ("F0101 09:00:00.000 1 main.go:64] port 80 is in use", ["goroutine 1 [running]:"]),
+        ("nginx: [emerg] bind() to 0.0.0.0:80", ["bye"]),
+        ("java.net.BindException: in use", ["\tat a.b.Error(c.java:1)"]),
+        ("open /etc/a.yaml: no such file", ["bye"]),
+    ],
+)
+def test_the_reason_is_found_above_what_follows_it(reason, after):
+    log = "\n".join(["error: an old one", reason, *after * 6])
+    assert api_lookups.last_error(api_lookups.last_lines(log)) == reason

@@ -63,6 +63,7 @@ def probes(snapshot: Snapshot) -> list[ApiProbe]:
         *calls.probes(objects),
         *(ApiProbe("DELETE", path) for path in _coverage(snapshot, objects).to_try()),
         *namespaces.probes(objects),
+        *extensions.probes(objects),
         *pod_causes.log_probes(extensions.servers(objects), objects),
         *pod_causes.log_probes((each.object for found in behind for each in found), objects),
     ]

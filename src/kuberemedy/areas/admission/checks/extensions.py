@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from kuberemedy.areas.admission.checks.reporting import finding
-from kuberemedy.areas.admission.checks.webhooks import backends, impact
+from kuberemedy.areas.admission.checks.webhooks import backends, errors, impact
 from kuberemedy.areas.admission.checks.webhooks.backends import Backend, Fault
 from kuberemedy.areas.admission.model.kinds import API_SERVICE
 from kuberemedy.areas.admission.model.matching import Webhook
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.kinds import Kind
+from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, workloads
 from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, mappings, text, texts
 
@@ -70,11 +72,17 @@ def dead_apis(objects: Objects) -> Iterator[DeadApi]:
         yield DeadApi(item, next(iter(known), unreached), is_orphan=False)
 
 
+def probes(objects: Objects) -> Iterator[ApiProbe]:
+    """A list in any version but the stored one goes through the conversion webhook."""
+    for item, _ in _converted(objects):
+        yield from _listings(item)
+
+
 def conversions(objects: Objects) -> Iterator[Finding]:
     for item, ref in _converted(objects):
-        served = [text(v, "name") for v in mappings(item.spec, "versions") if v.get("served")]
-        versions = {*served, *texts(item.status, "storedVersions")}
-        down = [f for f in _faults(kinds.DEFINITION, item, ref, objects) if f.state == "down"]
+        versions = {*_served(item), *texts(item.status, "storedVersions")}
+        faults = _faults(kinds.DEFINITION, item, ref, objects) if ref else []
+        down = [*(each for each in faults if each.state == "down"), *_unconverted(item, objects)]
         if down and len(versions) > 1 and objects.is_whole:
             yield finding(
                 "admission.conversion-down",
@@ -90,7 +98,7 @@ def conversions(objects: Objects) -> Iterator[Finding]:
 def servers(objects: Objects) -> Iterator[Object]:
     """The workloads behind both kinds."""
     pairs = [(each, mapping(each.spec, "service")) for each in aggregated(objects)]
-    for item, ref in (*pairs, *_converted(objects)):
+    for item, ref in (each for each in (*pairs, *_converted(objects)) if each[1]):
         yield from (
             w.object for w in Backend.of(_as_webhook(API_SERVICE, item, ref), objects).workloads
         )
@@ -101,13 +109,35 @@ def terminating(objects: Objects) -> list[str]:
 
 
 def _converted(objects: Objects) -> list[tuple[Object, Json]]:
-    path = "conversion", "webhook", "clientConfig", "service"
-    found = ((each, mapping(each.spec, *path)) for each in objects.of(kinds.DEFINITION))
+    """Each with its Service, which is empty if the webhook is called by URL."""
     return [
-        (each, ref)
-        for each, ref in found
-        if ref and text(each.spec, "conversion", "strategy") == "Webhook"
+        (each, mapping(each.spec, "conversion", "webhook", "clientConfig", "service"))
+        for each in objects.of(kinds.DEFINITION)
+        if text(each.spec, "conversion", "strategy") == "Webhook"
     ]
+
+
+def _served(definition: Object) -> list[str]:
+    return [text(v, "name") for v in mappings(definition.spec, "versions") if v.get("served")]
+
+
+def _listings(definition: Object) -> list[ApiProbe]:
+    group, plural = text(definition.spec, "group"), text(definition.spec, "names", "plural")
+    paths = ("/".join(quote(p, "") for p in (group, v, plural)) for v in _served(definition))
+    return [ApiProbe("GET", f"/apis/{path}?limit=1") for path in paths]
+
+
+def _unconverted(definition: Object, objects: Objects) -> Iterator[Fault]:
+    answers = list(filter(None, (objects.answers.get(each.key) for each in _listings(definition))))
+    is_one_listed = any(each.status == 200 for each in answers)
+    for answer in answers:
+        if error := answer.message.partition("conversion webhook for ")[2]:
+            cause, remedy = errors.explained(error)
+            yield Fault("down", f"{cause} ({error.partition(' failed: ')[2][:300]})", remedy)
+        # The API server waits far longer for this webhook than we do.
+        elif answer.status == 0 and is_one_listed:
+            cause, remedy = errors.explained("timed out")
+            yield Fault("down", f"{cause} (a list timed out twice, in one version only)", remedy)
 
 
 def _as_webhook(kind: Kind, item: Object, service: Json) -> Webhook:

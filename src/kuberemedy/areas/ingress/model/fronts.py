@@ -187,13 +187,21 @@ def _has_no_ready_pod(item: Object, objects: Objects) -> bool:
     is_observed = "observedGeneration" in item.status
     if not is_observed and not any(counts) and pod_causes.of([item], objects):
         return not any(map(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
-    return item.spec.get("replicas") == 0 or (is_observed and not any(counts))
+    return (
+        item.spec.get("replicas") == 0 or (is_observed and not any(counts)) or _flaps(item, objects)
+    )
+
+
+def _flaps(item: Object, objects: Objects) -> bool:
+    ready = list(filter(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
+    return bool(ready) and all(pod_causes.is_between_crashes(pod, objects) for pod in ready)
 
 
 def _down(item: Object, objects: Objects) -> Hop:
     words = ["kubectl", "-n", item.namespace, "describe", item.kind.lower(), item.name]
     remedy = f"Run `{shlex.join(words)}` to see why."
-    down = hops.broken("controller", "ingress.controller-down", f"{item} has no ready pod", remedy)
+    lacks = "no pod that stays ready" if _flaps(item, objects) else "no ready pod"
+    down = hops.broken("controller", "ingress.controller-down", f"{item} has {lacks}", remedy)
     return hops.explained(down, [item], objects)
 
 
