@@ -194,6 +194,7 @@ def test_a_wrong_bundle_is_fixed_and_a_webhook_that_answers_is_never_touched(api
         assert (run("rollback").code, opening()) == (0, None)
 
 
+@pytest.mark.full
 def test_a_webhook_that_is_ready_and_mute_is_down_and_is_freed(api, run):
     _, made = ready("mute", issue())
     made[1]["spec"]["clusterIP"] = address = "10.96.0.78"
@@ -323,6 +324,7 @@ def test_a_denial_is_an_answer_and_the_dry_run_needs_its_own_role(api, cli):
         recorder.shutdown()
 
 
+@pytest.mark.full
 def test_a_dead_api_service_is_deleted_and_what_else_holds_a_namespace_is_named(api, run, cli):
     name, allow = (
         "v1.gone.example.test",

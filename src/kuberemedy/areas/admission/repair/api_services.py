@@ -23,12 +23,14 @@ _SECONDS = 15
 def step(dead: DeadApi, objects: Objects) -> Step:
     ref, key = Ref.to(dead.item, API_SERVICE), dead.finding.key
     service, lost = mapping(dead.item.spec, "service"), extensions.terminating(objects)
-    risk = f"It deletes {ref}"
-    if lost:
-        risk += (
-            f". The deletion of {wording.plural(len(lost), 'the namespace', 'the namespaces')}"
-            f" {wording.listed(lost)} will then finish, and no rollback restores that"
-        )
+    # The loss is shown with the step too, for whoever gives --allow at once.
+    spaces = f"{wording.plural(len(lost), 'the namespace', 'the namespaces')} {wording.listed(lost, len(lost))}"
+    loss = (
+        f" The deletion of {spaces} will then finish, and no rollback restores that."
+        if lost
+        else ""
+    )
+    risk = f"It deletes {ref}.{loss}"
     removal = ObjectChange(ref, delete={"spec": {"service": service}})
     owner = writers.live_owner(dead.item, objects)
     return Step(
@@ -38,7 +40,7 @@ def step(dead: DeadApi, objects: Objects) -> Step:
         runs_on="controller",
         host="cluster",
         undo="compensated",
-        summary=f"Save {ref}, and delete it.",
+        summary=f"Save {ref}, and delete it.{loss}",
         mends=[key],
         precondition={"cluster": objects.uid, "terminating": lost},
         change={"objects": storage.plain([removal]), "api": dead.group_version},
