@@ -144,13 +144,14 @@ def keep(folder: RunFolder, host: str, seen: Json | None) -> None:
         folder.put(f"relay-{host}", storage.typed(seen, Relay, "What the node read"))
 
 
-def state(folder: RunFolder, variables: Json) -> ClusterState | None:
+def state(folder: RunFolder, variables: Json, *, for_nodes: bool = False) -> ClusterState | None:
+    """`for_nodes`: a kubeconfig reads only the few kinds that the nodes' probes depend on."""
     request, way = folder.request, route_of(folder)
     if not wants(request):
         return None
     found: ClusterState | None = None
     if way.context:
-        found = _read(way.context, request)
+        found = _read(way.context, wants(request, for_nodes=for_nodes))
         found = replace(found, is_needed=way.is_trusted or _is_asked_for(request, variables))
         if found.uid:
             # The uid may show that the kubeconfig only shares its CA with this cluster.
@@ -210,8 +211,9 @@ def relay(folder: RunFolder) -> str | None:
     return node.through if (node := relay_of(folder)) else None
 
 
-def wants(request: Request) -> list[Json]:
-    wanted = (kind for area in areas.every(request.options.only) for kind in area.kinds)
+def wants(request: Request, *, for_nodes: bool = False) -> list[Json]:
+    chosen = (area for area in areas.every(request.options.only) if area.nodes or not for_nodes)
+    wanted = (kind for area in chosen for kind in area.kinds)
     return list(storage.plain(kinds.merged(wanted)))
 
 
@@ -228,9 +230,9 @@ def _compares(request: Request) -> bool:
     )
 
 
-def _read(context: Context, request: Request) -> ClusterState:
+def _read(context: Context, asked: list[Json]) -> ClusterState:
     with closing(kubeconfig.Client(context)) as client:
-        wanted = [{**want, "outline": releases.outline} for want in wants(request)]
+        wanted = [{**want, "outline": releases.outline} for want in asked]
         seen = api_reading.read_cluster(client.send, wanted, _READ_SECONDS)
     own = kubeconfig_files.client_certificate(context.user)
     return ClusterState(**seen, server=context.server, context=context.name, certificate=own)

@@ -21,7 +21,9 @@ PLAN, APPROVED, SNAPSHOT, CLUSTER = "plan", "approved", "snapshot", "cluster-tar
 
 def to_probe(folder: RunFolder) -> list[str]:
     """The nodes that have probes to run, now that they have been read."""
-    return probing.prepare(folder, _count(folder), lambda: _first_reading(folder, []))
+    return probing.prepare(
+        folder, _count(folder), lambda: _first_reading(folder, [], for_nodes=True)
+    )
 
 
 def _count(folder: RunFolder) -> int:
@@ -33,7 +35,7 @@ def snapshot(folder: RunFolder) -> Snapshot:
     return probing.with_results(folder, _first_reading(folder, folder.request.options.files))
 
 
-def _first_reading(folder: RunFolder, paths: list[str]) -> Snapshot:
+def _first_reading(folder: RunFolder, paths: list[str], *, for_nodes: bool = False) -> Snapshot:
     nodes = cluster.examined(folder, folder.nodes())
     names = [name for area in areas.every() for name in area.variables]
     # A play's own variables reach only its own hosts, so theirs outrank the others'.
@@ -51,7 +53,7 @@ def _first_reading(folder: RunFolder, paths: list[str]) -> Snapshot:
         own = {name: value for name, value in node.variables.items() if name not in names}
         nodes[host] = replace(node, variables=own)
     files = sources.from_paths(paths, variables, areas.every())
-    found = cluster.state(folder, variables)
+    found = cluster.state(folder, variables, for_nodes=for_nodes)
     files = replace(files, access=cluster.findings(folder))
     return replace(files, nodes=nodes, cluster=found, left_out=folder.request.left_out)
 

@@ -6,7 +6,7 @@ An area adds `KINDS` to what it reads and `log_probes` to its probes, and then a
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from shlex import quote
 from typing import Literal
 from urllib.parse import quote as in_url
@@ -37,13 +37,15 @@ KINDS = (
 )
 # The most telling comes first.
 Topic = Literal[
-    "image", "memory", "crash", "missing", "admission", "quota", "network", "volume",
-    "unscheduled", "node", "evicted", "unready",
+    "image", "registry", "memory", "crash", "probe", "missing", "admission", "quota", "network",
+    "volume", "unscheduled", "node", "evicted", "unready",
 ]  # fmt: skip
 _REMEDIES: dict[Topic, str] = {
     "image": "Correct the image's name and tag, or the registry's login in imagePullSecrets.",
+    "registry": "Check the registry's name, and that the node can resolve, reach and trust it.",
     "memory": "Raise the container's memory limit.",
     "crash": "Fix what the container reports. `kubectl logs {pod} --previous` shows its log.",
+    "probe": "Correct the probe, or give it more time. See `kubectl logs {pod} --previous`.",
     "missing": "Create what is missing, or correct its name in the pod's template.",
     "admission": "Fix the webhook or the policy, or change the pod so that it is accepted.",
     "quota": "Raise the ResourceQuota, or change the pod's requests and limits to fit it.",
@@ -206,7 +208,12 @@ def _of_container(
         image = next((text(c, "image") for c in specs if text(c, "name") == name), "")
         # The runtime names the image three times before it gives the reason.
         why = message.rpartition('": ')[2].removeprefix(f"{image}: ")
-        return "image", f"cannot pull the image {image}".rstrip(), f"{reason}: {why}".rstrip(": ")
+        is_cut_off = re.search("dial tcp|timeout|x509|HTTP response to HTTPS", why)
+        return (
+            "registry" if is_cut_off else "image",
+            f"cannot pull the image {image}".rstrip(),
+            f"{reason}: {why}".rstrip(": "),
+        )
     if reason.endswith("Error"):
         topic: Topic = "missing" if re.search("not found$|find key", message) else "crash"
         return topic, f"cannot start its container {name}", message or reason
@@ -216,13 +223,14 @@ def _of_container(
     if text(ended, "reason") == "OOMKilled":
         return "memory", f"runs out of memory in its container {name}", "OOMKilled"
     code = text(ended, "exitCode")
-    if reason != "CrashLoopBackOff" and code in ("", "0"):
+    if reason != "CrashLoopBackOff" and (not code or (code == "0" and not _loops(status))):
         return None
     said = text(ended, "message").strip().splitlines() or log
-    probe = _event(pod, "Unhealthy", objects)
-    killed = probe if code in ("0", "137", "143") and not probe.startswith("Readiness") else ""
+    probe = _event(pod, "Unhealthy", objects, ("Liveness", "Startup"))
+    if code in ("0", "137", "143") and probe:
+        return "probe", f"is killed again and again, as its container {name} fails a probe", probe
     how = f"exits with code {code}" if code else "keeps exiting"
-    return "crash", f"crashes: its container {name} {how}", killed or api_lookups.last_error(said)
+    return "crash", f"crashes: its container {name} {how}", api_lookups.last_error(said)
 
 
 def _refused(owner: Object, message: str, objects: Objects, follow: bool) -> Cause:
@@ -278,26 +286,30 @@ def _is_down(status: Json) -> bool:
 
 
 def _loops(status: Json) -> bool:
-    """After a reboot, every container starts with one exit behind it."""
-    return (number(status, "restartCount") or 0) >= _LOOP
+    """After a reboot, every container starts with one more exit behind it."""
+    return (number(status, "restartCount") or 0) >= _LOOP and _last_run(status) < _STEADY
 
 
 def _is_between_crashes(status: Json, objects: Objects) -> bool:
     """Its last run was short, and this one has not yet lasted twice as long."""
-    if not (objects.time and _loops(status)):
-        return False
-    last = mapping(status, "lastState", "terminated")
-    times = (
-        text(last, "startedAt"),
-        text(last, "finishedAt"),
-        text(status, "state", "running", "startedAt"),
+    since = _moment(status, "state", "running", "startedAt") if _loops(status) else None
+    longest = 2 * _last_run(status) + timedelta(seconds=5)
+    return bool(since and objects.time and objects.time - since < longest)
+
+
+def _last_run(status: Json) -> timedelta:
+    """Zero if it is not known."""
+    began, ended = (
+        _moment(status, "lastState", "terminated", key) for key in ("startedAt", "finishedAt")
     )
+    return ended - began if began and ended else timedelta()
+
+
+def _moment(status: Json, *path: str) -> datetime | None:
     try:
-        began, ended, again = map(datetime.fromisoformat, times)
-        longest = 2 * (ended - began) + timedelta(seconds=5)
-        return ended - began < _STEADY and objects.time - again < longest
-    except (ValueError, TypeError):
-        return False
+        return datetime.fromisoformat(text(status, *path)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def _is_ill(status: Json) -> bool:
@@ -315,11 +327,12 @@ def _log_probe(pod: Object, status: Json) -> ApiProbe:
     return ApiProbe("GET", f"{place}/log?{query}{previous}")
 
 
-def _event(item: Object, reason: str, objects: Objects) -> str:
+def _event(item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)) -> str:
     """The newest one's message. A Deployment's are those of its ReplicaSets."""
     uid = text(item.body, "metadata", "uid") if item.kind != "Deployment" else ""
     found = objects.derived(_events).get((item.kind, item.key, reason), [])
     own = [e for e in found if not uid or text(e.body, "involvedObject", "uid") in ("", uid)]
+    own = [each for each in own if text(each.body, "message").startswith(starts)]
     newest = max(own, key=lambda each: text(each.body, "lastTimestamp"), default=None)
     return text(newest.body, "message") if newest else ""
 

@@ -272,6 +272,20 @@ def test_a_webhook_that_checks_only_updates_is_tried_with_a_stored_object(
     assert api.get(plural, "kept") == before
 
 
+@pytest.mark.full
+def test_a_webhook_that_checks_only_scaling_is_tried(api, run, mute_url):
+    def scales():
+        words = "scale", "deployment/hook", "-nsize", "--replicas=2", "--dry-run=server"
+        return "scaled" in api.kubectl(*words, check=False)
+
+    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments/scale"]}
+    hook = by_url("scaling", mute_url, rules=[{**rule, "operations": ["UPDATE"]}])
+    api.apply(*admission_faults.objects("size")[:3], hook)
+    wait_for(lambda: not scales())
+    fixed = run("fix", f"down:{KIND}/scaling")
+    assert (fixed.code, "UPDATE of the scale of" in fixed.out, scales()) == (0, True, True), fixed
+
+
 @pytest.mark.parametrize(
     ("is_mute", "words"),
     [pytest.param(True, "no answer comes", marks=pytest.mark.full), (False, "nothing listens")],

@@ -142,6 +142,9 @@ def test_a_running_hook_and_what_it_may_use_are_never_touched(shop, api, cli):
     assert cli("apply", "plan", *shop.access, "--yes", *shop.allow).code == 2
     assert api.get("job", "migrate", *where)
     assert api.get("secret", "login", *where)
+    freed = shop.run("fix", "--yes", f"--allow=hooks.release-stuck:{shop.namespace}/it")
+    assert (freed.code, "Job migrate still runs. Let it end first" in freed.out) == (0, True), freed
+    assert api.get("pod", "migrate-x", *where)
 
 
 @pytest.mark.full

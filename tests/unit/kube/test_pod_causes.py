@@ -46,6 +46,16 @@ def cause_of(*bodies, answers=None):
             "crash",
             "code 2 (error: no flag)",
         ),
+        (
+            [web(crashing(0)), event("Pod/shop/web-1", "Unhealthy", "Liveness probe failed: 500")],
+            "probe",
+            "its container main fails a probe (Liveness probe failed: 500)",
+        ),
+        (
+            [web({"state": {"waiting": {"reason": "ErrImagePull", "message": "dial tcp: EOF"}}})],
+            "registry",
+            "cannot pull the image images.test/gone:1 (ErrImagePull: dial tcp: EOF)",
+        ),
         ([web(crashing(137, reason="OOMKilled"))], "memory", "runs out of memory"),
         ([web({"state": {"waiting": NO_CONFIG}})], "missing", 'secret "db" not found'),
         (

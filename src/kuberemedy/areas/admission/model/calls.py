@@ -104,4 +104,5 @@ def probe(dry_run: DryRunRequest) -> ApiProbe:
     if dry_run.operation == "CREATE":
         return ApiProbe("POST", path, dry_run.body)
     path += f"/{quote(ref.name, '')}" if ref.name else "?limit=1"
+    path += f"/{dry_run.subresource}" if dry_run.subresource else ""
     return ApiProbe("PUT" if dry_run.operation == "UPDATE" else "DELETE", path)

@@ -1,8 +1,7 @@
 """The dry runs that a webhook is asked about."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from kuberemedy.areas.admission.model import kinds as own
@@ -59,6 +58,12 @@ _SPECS: dict[Kind, Json | None] = {
 _DELETED = (kinds.POD, kinds.DEPLOYMENT, kinds.SERVICE, kinds.CONFIG_MAP)
 # A Secret is never read to be sent back.
 _UPDATED = (*_DELETED, kinds.NAMESPACE, kinds.NODE, kinds.DAEMON_SET, kinds.STATEFUL_SET)
+_SUBRESOURCES = (
+    (kinds.DEPLOYMENT, "scale"),
+    (kinds.STATEFUL_SET, "scale"),
+    (kinds.POD, "status"),
+    (kinds.NODE, "status"),
+)
 _UPDATED_UNSEEN = (kinds.INGRESS, own.JOB, own.CRON_JOB, own.VOLUME_CLAIM)
 
 
@@ -72,10 +77,12 @@ class DryRunRequest:
     is_mutating: bool = False
     # Another webhook has the same name, and an error does not name the configuration.
     has_twin: bool = False
+    subresource: str = ""
 
     def __str__(self) -> str:
         what = self.ref if self.ref.name else f"the first {self.ref.kind}"
-        return f"a dry-run {self.operation} of {what}"
+        part = f"the {self.subresource} of " if self.subresource else ""
+        return f"a dry-run {self.operation} of {part}{what}"
 
 
 class Candidate(NamedTuple):
@@ -109,6 +116,8 @@ class Finder:
             yield from self._first("CREATE", kind, "v1", self._new(kind, "v1", spec))
         for kind in _UPDATED:
             yield from self._first("UPDATE", kind, "v1", self._existing(kind))
+        for kind, part in _SUBRESOURCES:
+            yield from self._first("UPDATE", kind, "v1", self._existing(kind), part)
 
     def unseen(self) -> Iterator[Candidate]:
         """Updates of kinds that were not read. A stored object is valid, unlike an empty one."""
@@ -133,17 +142,23 @@ class Finder:
             yield from self._first("DELETE", kind, "v1", self._existing(kind))
 
     def _first(
-        self, operation: Operation, kind: Kind, version: str, items: Iterable[Object]
+        self,
+        operation: Operation,
+        kind: Kind,
+        version: str,
+        items: Iterable[Object],
+        part: str = "",
     ) -> Iterator[Candidate]:
-        watched = items if self._is_watched(operation, kind, version) else ()
-        pairs = ((item, Request.about(operation, kind, item)) for item in watched)
-        received = (each for each in pairs if self.webhook.receives(each[1], self.objects).holds)
-        for item, request in islice(received, 1):
-            body = item.body if operation == "CREATE" else None
-            yield Candidate(self._dry_run(operation, Ref.to(item, kind), body), [request])
+        for item in items if self._is_watched(operation, kind, version, part) else ():
+            request = replace(Request.about(operation, kind, item), subresource=part)
+            if self.webhook.receives(request, self.objects).holds:
+                body = item.body if operation == "CREATE" else None
+                dry_run = self._dry_run(operation, Ref.to(item, kind), body)
+                yield Candidate(replace(dry_run, subresource=part), [request])
+                return
 
-    def _is_watched(self, operation: Operation, kind: Kind, version: str) -> bool:
-        request = Request(operation=operation, kind=kind, version=version)
+    def _is_watched(self, operation: Operation, kind: Kind, version: str, part: str = "") -> bool:
+        request = Request(operation=operation, kind=kind, version=version, subresource=part)
         is_in_scope = kind.namespaced or not self.namespaces
         return is_in_scope and self.webhook.has_rule_for(request, self.objects).holds is not False
 

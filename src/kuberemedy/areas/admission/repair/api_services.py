@@ -24,12 +24,9 @@ def step(dead: DeadApi, objects: Objects) -> Step:
     ref, key = Ref.to(dead.item, API_SERVICE), dead.finding.key
     service, lost = mapping(dead.item.spec, "service"), extensions.terminating(objects)
     # The loss is shown with the step too, for whoever gives --allow at once.
-    spaces = f"{wording.plural(len(lost), 'the namespace', 'the namespaces')} {wording.listed(lost, len(lost))}"
-    loss = (
-        f" The deletion of {spaces} will then finish, and no rollback restores that."
-        if lost
-        else ""
-    )
+    spaces = f"{wording.plural(len(lost), 'namespace', 'namespaces')} {wording.listed(lost)}"
+    loss = f" The deletion of the {spaces} will then finish, and no rollback restores that."
+    loss = loss if lost else ""
     risk = f"It deletes {ref}.{loss}"
     removal = ObjectChange(ref, delete={"spec": {"service": service}})
     owner = writers.live_owner(dead.item, objects)

@@ -109,28 +109,20 @@ class Inspector:
         evidence += [f"{key} was not read. If it exists, it blocks the retry." for key in unread]
         failed = filter(None, (kinds.find(key, self.cluster) for key in last if key not in running))
         if cause := pod_causes.of((each for each in failed if each.kind in RUNNERS), self.cluster):
-            evidence += [f"Cause: {cause}.", *cause.evidence]
+            summary, evidence = f"{summary} The cause: {cause}.", [*evidence, *cause.evidence]
         found = finding("hooks.release-stuck", severity, str(record), summary, remedy, evidence)
-        if self._may_be_marked(record, resume, running):
+        is_readable = self.cluster.server and "hooks" in record.summary
+        if record.status.startswith("pending-") and resume.is_helms and is_readable:
             then = resuming.once_failed(record).command
-            self.result.steps.append(pending.step(record, found.key, self.cluster, then))
+            at_work = [key for key in running if not self._cannot_finish(key)]
+            self.result.steps.append(pending.step(record, found.key, self.cluster, then, at_work))
             command = f"kuberemedy fix --allow {shlex.quote(found.key)}"
             remedy += f"\nOr, to undo nothing: `{command}` marks it as failed. Then run: {then}"
-        elif running and resume.is_helms and record.status.startswith("pending-"):
-            remedy += (
-                f"\nWhen {listed(running)} has ended or is deleted, `fix` can free the release."
-            )
         self.result.findings.append(replace(found, remedy=remedy, unchecked=bool(unread)))
 
-    def _may_be_marked(self, record: Record, resume: Resume, running: list[Key]) -> bool:
-        """A hook that is still at work may have a client that waits for it."""
-        hooks = filter(None, (kinds.find(key, self.cluster) for key in running))
-        causes = [pod_causes.of([each], self.cluster) for each in hooks]
-        is_idle = all(each and each.is_persistent for each in causes)
-        is_readable = self.cluster.server and "hooks" in record.summary
-        return bool(
-            record.status.startswith("pending-") and resume.is_helms and is_idle and is_readable
-        )
+    def _cannot_finish(self, key: Key) -> bool:
+        cause = pod_causes.of(filter(None, [kinds.find(key, self.cluster)]), self.cluster)
+        return bool(cause and cause.is_persistent)
 
     def _age(self, record: Record) -> timedelta:
         """Zero if it is not known."""
@@ -153,7 +145,8 @@ class Inspector:
             " finish, delete it yourself."
         )
         evidence = [f"Pod {pod.name}: {text(pod.status, 'phase')}" for pod in pods]
-        evidence += (line for pod in pods[:1] for line in logged(last_words(pod, self.cluster)))
+        if said := last_words(pods[0], self.cluster) if pods else []:
+            summary, evidence = f"{summary} Its log ends: {said[-1]}", [*evidence, *logged(said)]
         found = finding("hooks.still-running", "warning", key.path, summary, remedy, evidence)
         self.result.findings.append(found)
 

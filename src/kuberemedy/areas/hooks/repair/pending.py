@@ -10,9 +10,11 @@ from ansible_collections.kuberemedy.k8s.plugins.module_utils.kube import helm_re
 
 from kuberemedy.areas.hooks.model import kinds
 from kuberemedy.areas.hooks.model.records import Record
+from kuberemedy.areas.hooks.model.release import Key
 from kuberemedy.core import storage
 from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.plan import Risk, Step, Verification
+from kuberemedy.core.wording import listed
 from kuberemedy.kube import server
 from kuberemedy.kube.edits import ObjectChange, Ref
 from kuberemedy.kube.looks import Look
@@ -31,12 +33,19 @@ class _Expected:
     status: str
 
 
-def step(record: Record, finding: str, cluster: Objects, then: str) -> Step:
+def step(record: Record, finding: str, cluster: Objects, then: str, at_work: list[Key]) -> Step:
+    """`at_work` has the hooks that still run. Helm too leaves them running when it gives up."""
     latest = record.latest
     ref, revision = Ref.to(latest, kinds.BY_NAME[latest.kind]), latest.labels["version"]
     version = text(latest.body, "metadata", "resourceVersion")
     expected = _Expected(cluster=cluster.uid, ref=ref, version=version, status=record.status)
     risk = f"Helm holds no lock, so make sure that no `helm` command is running for {record}"
+    waiting = [
+        f"{key} still runs. Let it end first: the next Helm command may delete it."
+        for key in at_work
+    ]
+    if at_work:
+        risk = f"{listed(at_work)} has not ended, so a client may be waiting for it. {risk}"
     return Step(
         id=finding,
         area="hooks",
@@ -52,7 +61,7 @@ def step(record: Record, finding: str, cluster: Objects, then: str) -> Step:
         risks=[Risk(finding, risk)],
         diff=[f"  {ref}", f"-   status: {record.status}", "+   status: failed"],
         effect=["No object of the release is changed, and nothing is rolled back."],
-        cautions=[f"To resume, run: {then}"],
+        cautions=[*waiting, f"To resume, run: {then}"],
     )
 
 
