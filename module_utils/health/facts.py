@@ -27,12 +27,6 @@ _ENDPOINT = re.compile(
     r"""["']?(?:unix://)?(/[^\s"',\\]+)"""
 )
 _SERVER = re.compile(r"""(?m)^[\s-]*"?server"?:\s*["']?(https?://[^\s"'@]+)["',\s]*$""")
-_API_SERVER_CERTIFICATES = (
-    "/etc/kubernetes/pki/apiserver.crt",
-    "/etc/kubernetes/ssl/apiserver.crt",
-    "/var/lib/rancher/*/server/tls/serving-kube-apiserver.crt",
-    "/var/lib/k0s/pki/server.crt",
-)
 # How long a kubelet may take from its start until it listens.
 _START_SECONDS = 10
 _STOPPED = "T"
@@ -50,7 +44,7 @@ def observe() -> Facts:
         facts["kubelets_server"] = _kubelets_server(joined[0])
         with suppress(NodeError):
             facts["addresses"] = kubelet.node_addresses()
-    if _holds_an_api_server():
+    if own_api_server.is_held():
         facts["api_server"] = _api_server()
         facts["stopped"] = _stopped_programs()
         facts["struggling"] = {name: _last_errors(name) for name in _LEADERS if own_process(name)}
@@ -104,18 +98,6 @@ def _kubelets_server(kubeconfig: str) -> Optional[Facts]:
         if facts.get("lease_problem"):
             facts["log"] = logs.last_lines(logs.of_unit("kubelet"))
     return facts
-
-
-def _holds_an_api_server() -> bool:
-    # A k3s or RKE2 server for etcd alone has the certificate too.
-    settings = _existing("/etc/rancher/*/config.yaml", "/etc/rancher/*/config.yaml.d/*")
-    settings += _existing("/etc/systemd/system/k3s.service")
-    if re.search(r"(?m)^[^#\n]*disable-apiserver(?!\W+false)", "\n".join(map(read, settings))):
-        return False
-    return bool(
-        _existing(own_api_server.MANIFEST, *_API_SERVER_CERTIFICATES)
-        or own_process("kube-apiserver")
-    )
 
 
 def _api_server() -> Facts:

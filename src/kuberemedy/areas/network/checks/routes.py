@@ -165,8 +165,9 @@ def _is_diverted(host: Host, result: Result) -> bool:
         return False
     main = host.route_to(result.destination)
     is_specific = bool(main[1]) and ("default", *main) not in host.routes
-    is_to_pod = result.kind == "closed" or not result.pod
-    return is_specific and is_to_pod and main != (result.gateway, result.device)
+    # Where pods have addresses of the nodes' subnet, a rule chooses the card that each sends by.
+    is_by_card = result.pod and is_in(result.destination, (a.subnet for a in host.outer_addresses))
+    return is_specific and not is_by_card and main != (result.gateway, result.device)
 
 
 def _rule(host: Host, diverted: Sequence[Result], both_ways: Sequence[Result]) -> Fault:

@@ -33,7 +33,8 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
     passed = grouping.index((r.sender, r) for r in results.passed)
     is_usual = any(host.runs("kube-proxy") for host in cluster.hosts.values())
     names = (each.name for each in cluster.objects.of(kinds.POD))
-    is_removed = cluster.has(kinds.POD) and not any(map(_REPLACEMENTS.search, names))
+    is_replaced = not (pods and is_usual) and any(map(_REPLACEMENTS.search, names))
+    is_meant = cluster.has(kinds.POD) and not is_replaced
     settled = _newest_settled(cluster, now)
     for name, host in cluster.hosts.items() if has_proxy(cluster) else ():
         own, answer = passed.get(name, []), results.answers.get(name)
@@ -49,14 +50,13 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
             )
         ]
         pod = pods.get(host.node.name) if host.node else None
-        # Its rules outlive it, and work until a Service or its pods change.
-        has_left = host.node and host.service_families and host.runs("kubelet") and not pod
-        is_ending = pod and text(pod.body, "metadata", "deletionTimestamp")
-        is_due = (
-            (pod and not is_ending and pod.age(now) > START_SECONDS)
-            or (lost and is_usual)
-            or (has_left and cluster.has(kinds.POD) and (is_removed or (pods and is_usual)))
-        ) and not (host.runs("cilium") and not pod)
+        if pod:
+            is_ending = text(pod.body, "metadata", "deletionTimestamp")
+            is_due = bool(lost and is_usual) or (pod.age(now) > START_SECONDS and not is_ending)
+        else:
+            # Its rules outlive it, and work until a Service or its pods change.
+            has_left = is_meant and host.node and host.service_families and host.runs("kubelet")
+            is_due = bool((lost and is_usual) or has_left) and not host.runs("cilium")
         effect = "Services do not work on this node" if lost else "changes to Services are missed"
         where = f"`kubectl -n kube-system logs {pod.name if pod else 'ds/kube-proxy'}`"
         if is_due and not host.runs("kube-proxy", "k3s") and not (answer and answer.has_proxy):
