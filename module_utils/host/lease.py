@@ -39,8 +39,10 @@ def state(server: api_relay.Server, node: str) -> Dict[str, str]:
 
     def is_settled() -> bool:
         nonlocal found
-        found = _judged(read(server, node))
-        return "lease_problem" not in found
+        reply = read(server, node)
+        found = _judged(reply)
+        # A kubelet that has only just reached the API server is about to make it.
+        return "lease_problem" not in found and reply.status != 404
 
     wait_for(is_settled, _RENEWAL_SECONDS)
     return found

@@ -31,6 +31,7 @@ def test_a_lease_that_cannot_be_read_says_why(monkeypatch, status, words):
         body = b'{"spec": {"renewTime": "2027-01-15T07:59:55.000000Z"}}' if status == 200 else b"{}"
         return api_reading.reply_of(status, body, {"Date": "Fri, 15 Jan 2027 08:00:00 GMT"})
 
+    monkeypatch.setattr(lease, "_RENEWAL_SECONDS", 0)
     monkeypatch.setattr(logs, "of_unit", lambda *_: [])
     found = lease.state(SimpleNamespace(send=send), "a")
     assert words in found["lease_unread"] if words else found == {}
