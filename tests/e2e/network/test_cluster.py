@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kuberemedy.core.snapshot import Snapshot
 from lab import Lab, coredns, kubelets, network_faults
 from lab.network_faults import Network, drop
 from tests.support import wait_for
@@ -82,6 +83,8 @@ def test_a_healthy_cluster_is_quiet_and_its_report_shows_each_path(operator, net
     wait_for(lambda: net.resolves("worker-c"), 30)
     assert net.reaches("worker-b", "worker-c")
     operator.run("snapshot", "-o", "saved.json")
+    (pod,) = Snapshot.load("saved.json").nodes["worker-c"].facts["network"]["pods"]
+    assert (pod["name_servers"], pod["domain"]) == ([coredns.ADDRESS], "cluster.local")
     answer = operator.cli("diagnose", "saved.json", "-v")
     assert (answer.code, "warning" in answer.out) == (0, False), answer.out
     operator.cli("report", "saved.json", "-o", "report.html")

@@ -9,6 +9,7 @@ import re
 import subprocess
 
 import pytest
+import yaml
 
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.planning.analysis import make_plan
@@ -25,6 +26,17 @@ full = pytest.mark.full
 OURS = "/etc/sysctl.d/zz-kuberemedy.conf"
 FORWARDING = "network.forwarding-off:net.ipv4.ip_forward"
 SETTINGS = "sysctl -a --pattern '^net.ipv[46].(conf|ip_forward)' 2>&-; ls /etc/sysctl.d; true"
+ANTREAS_KIND = yaml.safe_load("""
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: clusternetworkpolicies.crd.antrea.io}
+spec:
+  group: crd.antrea.io
+  scope: Cluster
+  names: {kind: ClusterNetworkPolicy, plural: clusternetworkpolicies}
+  versions:
+  - {name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+""")
 ADVERTISE = """
 import socket, struct
 link = socket.socket(socket.AF_INET6, socket.SOCK_RAW, 58)
@@ -380,9 +392,15 @@ def test_lost_pod_traffic_is_an_error_only_where_no_policy_can_mean_it(on):
     server = ApiServer(net.lab)
     with inside(net.lab.controller):
         found = net.findings("--kubeconfig", server.kubeconfig)
-    assert [(f["id"], f["subject"]) for f in found if f["id"].startswith("network.")] == [
-        ("network.dropped", "pod-to-pod")
-    ]
+        assert [(f["id"], f["subject"]) for f in found if f["id"].startswith("network.")] == [
+            ("network.dropped", "pod-to-pod")
+        ]
+        server.apply(ANTREAS_KIND)
+        server.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        policy = {"apiVersion": "crd.antrea.io/v1beta1", "kind": "ClusterNetworkPolicy"}
+        server.apply(policy | {"metadata": {"name": "deny"}})
+        said = net.run("diagnose", "--kubeconfig", server.kubeconfig).out
+    assert ("network.dropped" in said, "ClusterNetworkPolicy deny may" in said) == (False, True)
 
 
 def test_a_probe_that_passes_outweighs_the_rules(cli, on):

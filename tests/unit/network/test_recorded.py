@@ -228,6 +228,8 @@ def test_a_kube_proxy_that_was_removed_is_an_error_unless_something_replaces_it(
         next(iter(node.probes.values()))["has_proxy"] = False
     lab.add("v1", "Pod", left or "other")
     assert [each.id for each in lab.plan().findings] == ["network.kube-proxy"] * errors
+    lab.fail(lambda path: (path["name"], path["sender"]) == ("service", "worker-c"))
+    assert lab.plan().errors[0].host == "worker-c"
 
 
 def test_a_node_with_no_route_to_the_services(lab):

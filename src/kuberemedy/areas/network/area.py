@@ -115,7 +115,8 @@ def _faults(
         explained = {each for fault in faults for each in fault.paths}
         return between.standing(results, [r for r in results.failed if r not in explained])
 
-    faults += services.proxies(results, unexplained(), now)
+    # First the nodes on which a Service fails already.
+    faults += sorted(services.proxies(results, unexplained(), now), key=lambda f: not f.paths)
     faults += dns.check(results, now)
     left = [each for each in unexplained() if not _is_hidden(results, shared, each)]
     faults += (f for host in hosts.values() for f in kernel.network_manager(host, left))
