@@ -2,10 +2,12 @@
 
 import re
 import time
+from itertools import count
 
 from lab import kubelets
 from lab.boxes import Box, LabError
 from lab.cluster import Lab
+from lab.etcd_service import EtcdService
 from lab.kubeadm import ETCD_MANIFEST, Kubeadm
 
 KEY, VALUE = "written-before", "still here"
@@ -47,6 +49,34 @@ def wipe(node: Box) -> None:
     node.run(f"mv {ETCD_MANIFEST} /run/etcd.yaml")
     _wait(node, '[ -z "$(ls /var/lib/kubelet/pods)" ]')
     node.run(f"rm -r /var/lib/etcd/member; cp -p /run/etcd.yaml {ETCD_MANIFEST}")
+
+
+def fill(cluster: Kubeadm | EtcdService, *, with_history: bool) -> None:
+    """Writes until etcd refuses: one key again and again, or else a new key each time."""
+    for number in count():
+        key = "/registry/events/default/noisy" + ("" if with_history else str(number))
+        is_written = cluster.etcdctl(cluster.members[0], "put", key, "x" * 100_000, check=False)
+        if not is_written and "NOSPACE" in cluster.etcdctl(cluster.members[0], "alarm", "list"):
+            return
+
+
+def unplug(lab: Lab, name: str) -> None:
+    """To all the others, the node is then as if it were powered off."""
+    lab.switch.run(f"ip link set port{lab[name].address.rpartition('.')[2]} down")
+
+
+def plug_in(lab: Lab, name: str) -> None:
+    lab.switch.run(f"ip link set port{lab[name].address.rpartition('.')[2]} up")
+    for box in (*lab.nodes.values(), lab.controller):
+        box.run("ip neighbour flush all")
+
+
+def readdress(node: Box, address: str) -> None:
+    """The lab's inventory has the old address until it is written again."""
+    routes = node.run("ip route show default").splitlines()
+    node.run(f"ip address delete {node.address}/23 dev eth0; ip address add {address}/23 dev eth0")
+    node.run("\n".join(f"ip route add {route}" for route in routes))
+    node.address = address
 
 
 def wait_for_log(node: Box, pattern: str) -> None:

@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 from lab import images, kubeadm_config, kubelets, programs
 from lab.boxes import Box, LabError
@@ -23,6 +24,9 @@ _ETCDCTL = (
     f" ETCDCTL_CERT={_PKI}/etcd/healthcheck-client.crt"
     f" ETCDCTL_KEY={_PKI}/etcd/healthcheck-client.key"
 )
+_CLEAR_ETCD = """find /etc/kubernetes/manifests -type f -delete
+for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do kill -9 $(echo $comm | cut -d/ -f3) || :; done
+"""
 _PATIENCE_SECONDS = 180
 
 
@@ -50,7 +54,7 @@ class Kubeadm:
             raise LabError(f"It takes an etcd node, and {api_servers} in kube_control_plane too")
         if (kube_proxy and not api_servers) or (stuck_kubelets and api_servers):
             raise LabError("kube_proxy needs an API server, and stuck_kubelets needs none")
-        self._etcd_version = etcd
+        self._etcd_version, self._formed = etcd, count(20001)
         self.etcd_image = images.etcd(etcd).name
         self._first = lab[(self.api_servers or self.members)[0]]
         self._standalone = not api_servers and not stuck_kubelets
@@ -88,6 +92,21 @@ class Kubeadm:
         if self._etcd_version == "3.4":
             return re.sub(r"path: /(livez|readyz)", "path: /health", text)
         return text
+
+    def form(self, flags: Mapping[str, str] | None = None) -> None:
+        """A new, empty etcd, whatever state the members were in. There must be no API server."""
+        urls = (f"{name}=https://{self.lab[name].address}:2380" for name in self.members)
+        # A pod with other flags is a new one, so the kubelet does not back off from it.
+        new = {"initial-cluster": ",".join(urls), "snapshot-count": str(next(self._formed))}
+
+        def clear(name: str) -> None:
+            self.lab[name].run(_CLEAR_ETCD)
+            self._retry(name, lambda: self.lab[name].run('[ -z "$(ls /var/lib/kubelet/pods)" ]'))
+            self.lab[name].run("rm -rf /var/lib/etcd* /var/lib/kuberemedy /var/log/pods/*")
+
+        _on_each(self.members, clear)
+        _on_each(self.members, lambda name: self._install_etcd(name, {**new, **(flags or {})}))
+        _on_each(self.members, self.wait_for_etcd)
 
     def etcdctl(self, name: str, *arguments: str, check: bool = True) -> str:
         """Run on that node, with its certificates, and by default against its own member."""
@@ -175,8 +194,8 @@ class Kubeadm:
         first = self.members[0]
         self._install_etcd(first, {})
         self.wait_for_etcd(first)
-        for count, name in enumerate(self.members[1:], 2):
-            self.join_etcd(name, self.members[:count])
+        for size, name in enumerate(self.members[1:], 2):
+            self.join_etcd(name, self.members[:size])
 
     def _install_etcd(self, name: str, flags: Mapping[str, str]) -> None:
         self.lab[name].run("mkdir -p -m 700 /var/lib/etcd")

@@ -11,10 +11,11 @@ from typing import Any, Dict, List
 
 from ..agent import private
 from ..agent.system import NodeError, read, write
+from ..host import openssl
 from ..host.file_work import BACKUPS
 from ..host.kubelet_watch import Watch
 from ..host.repair import Repair, Step, StepKind
-from . import handshakes, openssl, reloading
+from . import handshakes, reloading
 from .leaves import Leaf
 from .pairs import Kubeconfig, Pair
 

@@ -9,7 +9,6 @@ from ..agent.system import NodeError, read, started_at, sync_folder, write
 from ..host import components, tls
 from ..kube import api_attempt
 from ..staticpod import kubelet, manifest_files, placeholders, processes
-from ..staticpod.pod import Pod
 from ..staticpod.processes import Process
 from ..staticpod.program import Program
 from ..staticpod.restart import Restart
@@ -81,7 +80,7 @@ class Return(ComponentRestart):
     def undo(self) -> str:
         if self.has_begun:
             self.work.once("undoing")
-            pod = Pod(self.work, self.processes)
+            pod = self.pod()
             self.work.restore()
             pod.stop()
             processes.end(self.processes())

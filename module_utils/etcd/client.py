@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import re
 import socket
 import ssl
 from contextlib import closing, contextmanager
@@ -59,6 +60,20 @@ class Endpoint:
                 if self._json(response.read()).get("health") in ("true", True):
                     return True
         return False
+
+    def is_available(self) -> bool:
+        """A full store fails the health check, but its member still votes, and serves reads."""
+        if self.is_healthy():
+            return True
+        return alarms_in(self.status()) == ["NOSPACE"] and bool(self.keys((b"health", b"")))
+
+    def try_a_write(self) -> str:
+        """Under a lease, so that the key goes even if we are killed."""
+        lease = self.call("/lease/grant", {"TTL": 30})["ID"]
+        key = base64.b64encode(b"kuberemedy-write-check").decode()
+        revision = self.call("/kv/put", {"key": key, "lease": lease})["header"]["revision"]
+        self.call("/kv/lease/revoke", {"ID": lease})
+        return "a key was written at revision {}, and removed again".format(revision)
 
     def keys(self, span: Tuple[bytes, bytes], **options: Any) -> Message:
         key, end = (base64.b64encode(each).decode() for each in span)
@@ -150,6 +165,10 @@ class Endpoint:
 def identifier(number: Any) -> str:
     """As etcdctl prints it. The gateway sends decimal text, and the peer port a number."""
     return "{:x}".format(int(number)) if number and int(number) else ""
+
+
+def alarms_in(status: Message) -> List[str]:
+    return sorted(set(re.findall(r"alarm:(\w+)", " ".join(status.get("errors", [])))))
 
 
 def listed(members: List[Message]) -> List[Message]:

@@ -1,10 +1,13 @@
 """The other members of an etcd cluster, as one node reaches them."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, Tuple, TypeVar
+from urllib.parse import urlsplit
 
 from ..agent.system import NodeError
+from ..host import tls
 from .client import EVERY_KEY, Endpoint, EtcdError, identifier
 
 Message = Dict[str, Any]
@@ -32,13 +35,26 @@ def healthy_endpoint(member: Message, cluster: str, reach: Callable[[str], Endpo
             ids = identifier(header.get("cluster_id")), identifier(header.get("member_id"))
             if ids != (cluster, member["id"]):
                 reason = "another member answers at " + endpoint.url
-            elif endpoint.is_healthy():
+            elif endpoint.is_available():
                 return endpoint
             else:
                 reason = "it is not healthy"
         except EtcdError as error:
             reason = str(error)
     raise EtcdError("{} is not available: {}".format(name_of(member), reason))
+
+
+def listening(urls: List[str], port: int = 0) -> List[str]:
+    """It needs no certificate, so it also finds a member that would refuse ours."""
+
+    def accepts(url: str) -> bool:
+        host = urlsplit(url).hostname or ""
+        # Another member's loopback is not ours.
+        is_loopback = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
+        return not is_loopback and tls.accepts_connections(host, port or urlsplit(url).port or 0)
+
+    with ThreadPoolExecutor(len(urls) + 1) as pool:
+        return [url for url, is_open in zip(urls, pool.map(accepts, urls)) if is_open]
 
 
 def retry(action: Callable[[], T], seconds: float) -> T:

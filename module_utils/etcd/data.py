@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import Any, Dict, Iterator, Optional, Tuple
 
 from ..agent.system import NodeError, sync_folder
@@ -17,7 +18,7 @@ ASIDE = ".kuberemedy-"
 _BOLT_MAGIC = 0xED0CDAED
 # The first two pages, after their header: the magic number, the page size, the pages in use.
 _BOLT_META = struct.Struct("=16xI4xI28xQ")
-_METADATA_RECORD = 1
+_METADATA_RECORD, _ENTRY_RECORD, _STATE_RECORD = 1, 2, 3
 _FRAME_LENGTH = (1 << 56) - 1
 
 
@@ -32,6 +33,21 @@ def store(wal_folder: str) -> Optional[Dict[str, Any]]:
     except (OSError, IndexError, TypeError, struct.error):
         ids = {}
     return {"member": identifier(ids.get(1)), "cluster": identifier(ids.get(2))}
+
+
+def log_position(wal_folder: str) -> Dict[str, int]:
+    """The last entry in the WAL, and the last that is known to be committed."""
+    found = {"last": 0, "committed": 0}
+    files = sorted(glob.glob(os.path.join(glob.escape(wal_folder), "*.wal")))
+    # The newest file may have only just been begun.
+    for path in files[-2:]:
+        with open(path, "rb") as file, suppress(IndexError, TypeError, struct.error):
+            for kind, content in _records(file.read()):
+                if kind == _ENTRY_RECORD:
+                    found["last"] = _fields(content)[3]
+                elif kind == _STATE_RECORD:
+                    found["committed"] = _fields(content)[3]
+    return found
 
 
 def database_extent(path: str) -> Tuple[int, int]:
@@ -123,6 +139,14 @@ def copy(source: str, target: str) -> None:
     sync_folder(os.path.dirname(target))
 
 
+def own_like(model: str, folder: str) -> None:
+    """A service may run as a user of its own."""
+    owner = os.stat(model)
+    for top, _, names in os.walk(folder):
+        for path in (top, *(os.path.join(top, name) for name in names)):
+            os.chown(path, owner.st_uid, owner.st_gid)
+
+
 def _own_like(descriptor: int, *paths: str) -> None:
     owner = os.fstat(descriptor)
     for path in paths:
@@ -140,28 +164,35 @@ def _places(folder: str, label: str) -> Tuple[str, str]:
 
 
 def _metadata(data: bytes) -> Dict[int, Any]:
-    """A WAL is frames of protobuf. One of the first holds the member's and the cluster's ids."""
-    for _ in range(3):
-        (head,) = struct.unpack_from("<Q", data)
-        length, padding = head & _FRAME_LENGTH, head >> 56 & 7
-        record = _fields(data[8 : 8 + length])
-        if record.get(1) == _METADATA_RECORD:
-            return _fields(record.get(3, b""))
-        data = data[8 + length + padding :]
+    """One of the first records holds the member's and the cluster's ids."""
+    for kind, content in islice(_records(data), 3):
+        if kind == _METADATA_RECORD:
+            return _fields(content)
     return {}
+
+
+def _records(data: bytes) -> Iterator[Tuple[int, bytes]]:
+    """A WAL is frames of protobuf, and then zeros."""
+    at = 0
+    while any(data[at : at + 8]):
+        (head,) = struct.unpack_from("<Q", data, at)
+        length, padding = head & _FRAME_LENGTH, head >> 56 & 7
+        record = _fields(data[at + 8 : at + 8 + length])
+        yield record.get(1, 0), record.get(3, b"")
+        at += 8 + length + padding
 
 
 def _fields(data: bytes) -> Dict[int, Any]:
     found: Dict[int, Any] = {}
     while data:
-        tag, data = _varint(data)
-        number, data = _varint(data)
+        tag, data = varint(data)
+        number, data = varint(data)
         is_length = tag & 7 == 2
         found[tag >> 3], data = (data[:number], data[number:]) if is_length else (number, data)
     return found
 
 
-def _varint(data: bytes) -> Tuple[int, bytes]:
+def varint(data: bytes) -> Tuple[int, bytes]:
     number = index = 0
     while data[index] & 0x80:
         number |= (data[index] & 0x7F) << 7 * index

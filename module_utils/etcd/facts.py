@@ -3,18 +3,25 @@
 import glob
 import os
 import re
-from typing import Any, Dict, Set
+import shutil
+import socket
+from contextlib import suppress
+from typing import Any, Dict, Optional, Set
 
 from ..agent.system import NodeError, read
+from ..host import components, openssl
 from ..staticpod import facts as pod_facts
-from ..staticpod import manifest_files, placeholders
+from ..staticpod import kubelet, manifest_files, placeholders
 from ..staticpod.facts import PATH, is_small_file, on_host
-from . import data, processes, views
+from ..staticpod.program import Program
+from . import data, processes, service, views
 from .program import ETCD
+from .recoveries import Recovery
 
 Facts = Dict[str, Any]
 
 _CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I)
+_ADDRESS_IN_A_URL = re.compile(r"//(?:(\d+(?:\.\d+){3})|\[([\da-fA-F:]+)\]):")
 _KUBELET_KUBECONFIGS = (
     "/etc/kubernetes/kubelet.conf",
     "/var/lib/rancher/*/agent/kubelet.kubeconfig",
@@ -39,11 +46,18 @@ def stores_of(manifests: str) -> Facts:
 
 def _observe() -> Facts:
     files = manifest_files.read_folder(manifest_files.manifests_folder())
-    manifests = pod_facts.manifests_of(ETCD, files)
+    recoveries = [recovery.describe() for recovery in Recovery.every()]
+    names = (name for each in recoveries for name in each["held"] if name.startswith("/"))
+    held = {path: read(manifest_files.parked(path)) for path in names}
+    manifests = pod_facts.manifests_of(ETCD, {**files, **held})
+    services = service.every()
     running = [_describe_process(each) for each in processes.running()]
     text = "\n".join(manifests.values())
-    configs = {p: read(p) for p in on_host(_CONFIG_FILE.findall(text), text) if is_small_file(p)}
+    launches = "\n".join(each.pop("launch") for each in services)
+    named = {*on_host(_CONFIG_FILE.findall(text), text), *_CONFIG_FILE.findall(launches)}
+    configs = {path: read(path) for path in named if is_small_file(path)}
     paths = on_host(PATH.findall("\n".join([text, *configs.values()])), text)
+    paths.update(PATH.findall("\n".join([launches, *configs.values()])) if services else ())
     # The control plane's own have an area of their own.
     others = {p: t for p, t in files.items() if p not in manifests and not _CONTROL_PLANE.search(t)}
     facts: Facts = {
@@ -51,17 +65,29 @@ def _observe() -> Facts:
         "processes": [each for each in running if each],
         "is_joined": bool(files) or any(map(glob.glob, _KUBELET_KUBECONFIGS)),
         "mistyped": pod_facts.mistyped(others),
+        "recoveries": recoveries,
+        "api_server": _api_server(files),
+        "addresses": kubelet.node_addresses(),
+        "k3s": _k3s(),
     }
-    if not manifests:
+    if not (manifests or services):
         return facts
     facts.update(
         pod_facts.describe(ETCD, manifests, paths),
+        services=services,
         configs={path: placeholders.redact(config, ETCD) for path, config in configs.items()},
         kubeadm={p: views.etcd_section(read(p)) for p in _KUBEADM_FILES if is_small_file(p)},
+        sources=_sources("\n".join([text, launches, *configs.values()])),
     )
-    for folder in filter(os.path.isdir, paths):
-        pages = data.database_extent(folder + "/member/snap/db")[1]
-        facts["paths"][folder]["has_database"] = pages > _PAGES_OF_AN_EMPTY_DATABASE
+    for path in (*configs, *(path for each in services for path in each["texts"])):
+        facts["digests"][path] = manifest_files.digest(read(path))
+    for path, found in facts["paths"].items():
+        if os.path.isdir(path):
+            pages = data.database_extent(path + "/member/snap/db")[1]
+            found.update(has_database=pages > _PAGES_OF_AN_EMPTY_DATABASE)
+            found.update(free=shutil.disk_usage(path).free)
+        elif found["certificates"]:
+            found.update(has_key=os.path.isfile(openssl.key_of(path)))
     return facts
 
 
@@ -70,11 +96,40 @@ def _describe_process(process: processes.Process) -> Facts:
         "arguments": placeholders.redact_arguments(process.arguments),
         "env": placeholders.redact_variables(process.env),
         "pod_uid": process.pod_uid,
+        "unit": process.unit,
         "store": data.store(process.wal_folder),
         "view": views.view(process),
     }
     # A process in a crash loop may have ended while it was read.
     return found if process.is_alive else {}
+
+
+def _api_server(files: Dict[str, str]) -> Facts:
+    """Its manifests, and the service of each of its processes that is in no pod."""
+    program = Program(components.API_SERVER)
+    named = [p for p in pod_facts.manifests_of(program, files) if program.name in files[p]]
+    units = [each.unit for each in components.running(program.name) if not each.pod_uid]
+    return {"manifests": named, "units": units}
+
+
+def _k3s() -> Optional[Facts]:
+    for process in processes.in_k3s():
+        # Its arguments are those of k3s, and may hold the cluster's token.
+        found = dict(_describe_process(process), arguments=[], env={})
+        return {"process": found, "peer_urls": process.setting("initial-advertise-peer-urls")}
+    store = data.store("/var/lib/rancher/k3s/server/db/etcd/member/wal")
+    return store and {"store": store, "log": service.log_of("k3s")}
+
+
+def _sources(text: str) -> Dict[str, str]:
+    """For each address in a URL, the one that this node would send from. Nothing is sent."""
+    found: Dict[str, str] = {}
+    for four, six in set(_ADDRESS_IN_A_URL.findall(text)):
+        family = socket.AF_INET6 if six else socket.AF_INET
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
+            route.connect((four or six, 1))
+            found[four or six] = route.getsockname()[0]
+    return found
 
 
 def _stores(paths: Set[str], manifests: str) -> Facts:

@@ -28,7 +28,7 @@ class HealthCheck:
             return ""
         if "problem" in view:
             return "etcd does not answer clients: {}".format(view["problem"])
-        is_learner = all(member["id"] != view["member"] for member in voters)
+        is_learner = all(member["id"] != view.get("member") for member in voters)
         if view["healthy"]:
             self.verdict = "it has a leader, and serves a read that the quorum confirms"
         elif view["leader"] and (is_learner or view["alarms"]):

@@ -6,7 +6,6 @@ import re
 from typing import Any, Dict, List, Optional
 
 from ..agent.system import NodeError, PausedError
-from ..staticpod.pod import Pod
 from . import data, snapshot, views
 from .client import EtcdError
 from .cluster import Cluster, healthy_endpoint, name_of, retry, voters
@@ -61,7 +60,7 @@ class Join(MemberRestart):
         work.once("removed", lambda: self._remove(order["replaces"]))
         own = work.once("added", lambda: retry(self._add_learner, _RETRY_SECONDS))
         listed = work.once("listed", lambda: self._initial_cluster(own))
-        pod = Pod(work, self.processes)
+        pod = self.pod()
         work.once("installed", lambda: work.install(order["text"].replace(order["list"], listed)))
         wanted = json.loads(json.dumps(order["runs"]).replace(order["list"], listed))
 
@@ -91,6 +90,10 @@ class Join(MemberRestart):
 
     def _put_back(self, is_unlisted: bool) -> str:
         work, order = self.work, self.order
+        if order.get("is_held"):
+            # With its old data, it could bring the replaced cluster back.
+            work.put_back()
+            return "it stays stopped"
         remarks = ["its old entry in the list of members is gone"] if is_unlisted else []
         # A member with damaged data, which no cluster lists, would run as a cluster of its own.
         if not is_unlisted or order["was_running"]:
@@ -117,7 +120,7 @@ class Join(MemberRestart):
         snapshot.take(running[0].client(), os.path.join(self.work.folder, "own-snapshot.db"))
 
     def _stop(self) -> None:
-        pod = Pod(self.work, self.processes)
+        pod = self.pod()
         self.work.park()
         pod.stop()
 

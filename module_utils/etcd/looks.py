@@ -4,9 +4,8 @@ from typing import Any, Dict
 
 from ..agent.change_facts import Look
 from ..staticpod import looks
-from ..staticpod.work import Work
-from .program import ETCD
+from .work import work_of
 
 
 def look_at(inverse: Dict[str, Any], look: Look) -> None:
-    looks.look_at(Work(inverse, ETCD), look)
+    looks.look_at(work_of(inverse), look)

@@ -3,12 +3,14 @@
 import os
 import re
 import socket
+from contextlib import suppress
 from typing import List, Optional
 from urllib.parse import urlsplit
 
-from ..agent.system import read
+from ..agent.system import NodeError, own_process, read
 from ..staticpod import kubelet, processes
 from ..staticpod.program import Program
+from . import data
 from .client import Endpoint
 from .program import ETCD
 
@@ -17,6 +19,8 @@ _DEFAULTS = {
     "listen-client-urls": "http://localhost:2379",
     "listen-peer-urls": "http://localhost:2380",
 }
+_DEFAULT_QUOTA = 2 << 30
+_K3S_SERVER = "/var/lib/rancher/k3s/server"
 _SECTIONS = {"client": "client-transport-security", "peer": "peer-transport-security"}
 
 
@@ -40,6 +44,14 @@ class Process(processes.Process):
     def wal_folder(self) -> str:
         own = self.setting("wal-dir")
         return self.path(own) if own else os.path.join(self.data_folder, "member", "wal")
+
+    @property
+    def quota(self) -> int:
+        """0 if it has none."""
+        text = self.setting("quota-backend-bytes") or "0"
+        with suppress(ValueError):
+            return max(int(text, 16) if "x" in text else int(float(text)) or _DEFAULT_QUOTA, 0)
+        return 0
 
     def keeps_data_in(self, folder: str) -> bool:
         try:
@@ -90,6 +102,29 @@ class Process(processes.Process):
     def _given(self, flag: str) -> str:
         variable = "ETCD_" + flag.upper().replace("-", "_")
         return kubelet.flag_in(self.arguments, flag) or self.env.get(variable, "")
+
+
+class _InK3s(Process):
+    """k3s runs etcd in its own process, and writes the settings to a file at each start."""
+
+    def _given(self, flag: str) -> str:
+        # It works in its data folder, wherever that is.
+        files = ("db/etcd/config", _K3S_SERVER + "/db/etcd/config")
+        found = [each for each in files if os.path.isfile(self.path(each))]
+        return "".join(found[:1]) if flag == "config-file" else ""
+
+
+def in_k3s() -> List[Process]:
+    pid = own_process("k3s-server", "k3s")
+    found = [_InK3s(pid, ETCD)] if pid else []
+    return [each for each in found if each.setting("data-dir")]
+
+
+def of_member(member: str) -> Process:
+    for process in (*running(), *in_k3s()):
+        if (data.store(process.wal_folder) or {}).get("member") == member:
+            return process
+    raise NodeError("etcd is no longer running on this node")
 
 
 def running() -> List[Process]:

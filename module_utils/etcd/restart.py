@@ -9,11 +9,12 @@ from typing import Any, Dict, Iterator, List
 from ..agent.system import NodeError, PausedError, process_status, wait_for
 from ..staticpod.pod import Pod
 from ..staticpod.restart import Restart
-from ..staticpod.work import Work
 from . import cluster, data, processes, snapshot, views
 from .health import HealthCheck
 from .processes import Process
 from .program import ETCD
+from .starters import starter_of
+from .work import work_of
 
 _PAUSE_SECONDS = 10
 
@@ -24,8 +25,18 @@ class MemberRestart(Restart[Process]):
         # A member that joins must end in the cluster that it joins.
         expected = order["cluster"]["id"] if "cluster" in order else order["expected_cluster"]
         self.health = HealthCheck(expected, order["probes"], order["may_lack_quorum"])
-        super().__init__(Work(step, ETCD), processes.running, self.health.why_unhealthy)
+        super().__init__(work_of(step), processes.running, self.health.why_unhealthy)
+        self.starter = starter_of(order, ETCD, processes.running)
         self.snapshot_file = os.path.join(self.work.folder, "snapshot.db")
+
+    def processes(self) -> List[Process]:
+        return self.starter.processes()
+
+    def pod(self) -> Pod[Process]:
+        return self.starter.watch()
+
+    def require_a_starter(self) -> None:
+        self.starter.require_able()
 
     def check(self) -> None:
         order, running = self.order, self.processes()
@@ -44,7 +55,7 @@ class MemberRestart(Restart[Process]):
         order, own = self.order, [process.pid for process in self.processes()]
         for process in self.running():
             if process.pid not in own and process.keeps_data_in(order["data"]):
-                text = "process {} uses the data in {}, and does not belong to etcd's pod"
+                text = "process {} uses the data in {}, and does not belong to this member"
                 raise NodeError(text.format(process.pid, order["data"]))
         if data.store(order["wal"]) != order["store"] and "copying" not in self.work.progress:
             raise NodeError("the data in {} has changed since it was read".format(order["data"]))

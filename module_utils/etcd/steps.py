@@ -2,11 +2,13 @@
 
 from ..staticpod.steps import Step, StepKind
 from .join import Join
+from .move import Move
 from .restart import MemberRestart
 
 
 def _restart_of(step: Step) -> MemberRestart:
-    return Join(step) if step["change"]["action"] == "join" else MemberRestart(step)
+    kinds = {"restart": MemberRestart, "join": Join, "move": Move}
+    return kinds[step["change"]["action"]](step)
 
 
 _KIND = StepKind(_restart_of)

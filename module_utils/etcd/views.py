@@ -3,12 +3,12 @@
 import base64
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, Dict, List
 
 from ..staticpod import placeholders
-from .client import EVERY_KEY, Endpoint, EtcdError, NoAnswerError, identifier, under
+from .client import EVERY_KEY, Endpoint, EtcdError, NoAnswerError, alarms_in, identifier, under
 from .processes import Process
 from .program import ETCD
 
@@ -21,23 +21,25 @@ _WORKLOADS = (
 )  # fmt: skip
 _KUBEADM_CONFIG = b"/registry/configmaps/kube-system/kubeadm-config"
 _ETCD_SECTION = re.compile(r"^etcd:.*\n(?:[ \t#].*\n|\n)*", re.M)
-_STARTING_SECONDS = 2
+_STARTING_SECONDS, _PROMPT_SECONDS = 2, 0.5
 
 
 def view(process: Process) -> Message:
     """All that the member answered. If it is not complete, `problem` says why."""
-    seen: Message = {}
+    seen: Message = {"quota": process.quota}
     try:
         seen["cluster"], seen["members"] = _members(process)
     except EtcdError as error:
         return _problem(error)
-    with ThreadPoolExecutor(len(seen["members"]) + 1) as pool:
+    with ThreadPoolExecutor(2 * len(seen["members"]) + 1) as pool:
         state = pool.submit(_state, process.client())
         asked = {m["id"]: pool.submit(_why_silent, process, m) for m in seen["members"]}
-        seen["silent"] = {member: why.result() for member, why in asked.items() if why.result()}
-        silent = [member for member in seen["members"] if member["id"] in seen["silent"]]
-        answers = pool.map(lambda member: _serves_clients(process, member), silent)
-        seen["running"] = [member["id"] for member, runs in zip(silent, answers) if runs]
+        # A member that is gone would otherwise be waited for twice.
+        wait(asked.values(), _PROMPT_SECONDS)
+        slow = [m for m in seen["members"] if not asked[m["id"]].done() or asked[m["id"]].result()]
+        serving = {m["id"]: pool.submit(_serves_clients, process, m) for m in slow}
+    seen["silent"] = {member: why.result() for member, why in asked.items() if why.result()}
+    seen["running"] = [member for member in seen["silent"] if serving[member].result()]
     return dict(seen, **state.result())
 
 
@@ -93,12 +95,19 @@ def _state(client: Endpoint) -> Message:
             version=status.get("version", ""),
             leader=identifier(status.get("leader")),
             revision=int(status["header"].get("revision", 0)),
-            alarms=re.findall(r"alarm:(\w+)", " ".join(status.get("errors", []))),
+            committed=int(status.get("raftIndex", 0)),
+            alarms=alarms_in(status),
+            size=int(status.get("dbSize", 0)),
+            in_use=int(status.get("dbSizeInUse", 0)),
         )
         state["healthy"] = bool(state["leader"]) and not status.get("isLearner")
         state["healthy"] = state["healthy"] and client.is_healthy()
     except EtcdError as error:
         state.pop("healthy", None)
+        # Without the gateway, /health still shows a leader, a quorum and no alarm.
+        with suppress(EtcdError):
+            if not state and not isinstance(error, NoAnswerError) and client.is_healthy():
+                return {"healthy": True}
         return dict(state, **_problem(error))
     # Where etcd's own authentication is on, keys cannot be read through the gateway.
     with suppress(EtcdError):

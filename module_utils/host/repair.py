@@ -7,7 +7,7 @@ import signal
 from typing import Any, Callable, Dict, List, Optional
 
 from ..agent.change_facts import Look
-from ..agent.system import NodeError, TakenOverError
+from ..agent.system import NodeError, PausedError, TakenOverError
 from .file_work import FileWork
 
 Step = Dict[str, Any]
@@ -15,6 +15,9 @@ Step = Dict[str, Any]
 
 class Repair:
     """An area makes a subclass. After an interruption, `perform` and `undo` are called again."""
+
+    # What the operator should know of the state that an undo leaves.
+    remark = ""
 
     def __init__(self, step: Step) -> None:
         self.work, self.order = FileWork(step), step["change"]
@@ -27,6 +30,11 @@ class Repair:
     def perform(self) -> Dict[str, str]:
         """Returns what was verified."""
         raise NotImplementedError
+
+    @property
+    def is_past_undo(self) -> bool:
+        """Then the order's `final` says why, and the next run goes on with the change."""
+        return "proofs" in self.work.progress and "final" in self.order
 
     def undo(self) -> None:
         self.work.restore()
@@ -65,17 +73,23 @@ class StepKind:
         return dict(progress["proofs"])
 
     def obstacles(self, inverse: Optional[Step]) -> List[str]:
-        edited = FileWork(inverse).edited_by_others if inverse else []
-        return ["someone has changed {} since".format(path) for path in edited]
+        if not inverse:
+            return []
+        work = FileWork(inverse)
+        if "proofs" in work.progress and work.order.get("final"):
+            return [work.order["final"]]
+        return ["someone has changed {} since".format(path) for path in work.edited_by_others]
 
     def undo(self, inverse: Optional[Step]) -> str:
         repair = self._repair_of(inverse) if inverse else None
         if repair and "begun" in repair.work.progress:
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
             _require_ours(repair.work)
+            if repair.is_past_undo:
+                raise PausedError(repair.order["final"])
             repair.work.once("undoing")
             repair.undo()
-        return ""
+        return repair.remark if repair else ""
 
     def witnesses(self, step: Step) -> List[Any]:
         return []

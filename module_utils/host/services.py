@@ -5,11 +5,11 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from typing import Any, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 from ..agent.system import NodeError, read, run
 
-_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,WantedBy,RequiredBy"
+_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,WantedBy,RequiredBy,NRestarts"
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(\w+)=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""")
 
 
@@ -28,6 +28,8 @@ def state(unit: str) -> Dict[str, Any]:
         "is_disabled": found.get("UnitFileState") == "disabled"
         and not any(each.endswith(".service") for each in starters),
         "is_retrying": found.get("ActiveState") == "activating",
+        "has_failed": found.get("ActiveState") == "failed",
+        "restarts": int(found.get("NRestarts") or 0),
     }
 
 
@@ -62,26 +64,44 @@ def definition(unit: str) -> Tuple[str, List[str]]:
     return "\n".join(map(read, paths)), paths
 
 
-def command(text: str) -> Tuple[List[str], List[str]]:
+def command(text: str, read_file: Callable[[str], str] = read) -> Tuple[List[str], List[str]]:
     """What a unit's text would run now, and the files that it takes variables from."""
-    lines = re.findall(r"(?m)^[ \t]*(Environment|EnvironmentFile|ExecStart) *=(.*)", _joined(text))
-    settings: Dict[str, List[str]] = {}
-    for name, value in lines:
-        # An empty value clears what came before it.
-        settings[name] = [*settings.get(name, []), value.strip()] if value.strip() else []
-    pairs = (each for line in settings.get("Environment", ()) for each in _words(line))
-    variables = {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
-    files = [path.lstrip("-") for path in settings.get("EnvironmentFile", ())]
-    for path in files:
-        assigned = _ASSIGNMENT.findall(_joined(read(path)))
-        variables.update((name, "".join(forms)) for name, *forms in assigned)
+    variables, files = environment(text, read_file)
     words = []
-    for word in _words("".join(settings.get("ExecStart", [])[-1:]).lstrip("-@+!")):
+    for word in _words("".join(setting(text, "ExecStart")[-1:]).lstrip("-@+!")):
         if re.fullmatch(r"\$\w+", word):
             words += _words(variables.get(word[1:], ""))
         else:
             words.append(re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], ""), word))
     return words, files
+
+
+def environment(
+    text: str, read_file: Callable[[str], str] = read
+) -> Tuple[Dict[str, str], List[str]]:
+    """The variables that a unit's text would set now, and the files that it takes them from."""
+    pairs = (each for line in setting(text, "Environment") for each in _words(line))
+    variables = {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+    files = [path.lstrip("-") for path in setting(text, "EnvironmentFile")]
+    for path in files:
+        for name, double, single, plain in _ASSIGNMENT.findall(_joined(read_file(path))):
+            variables[name] = double + single + plain.rstrip()
+    return variables, files
+
+
+def setting(text: str, name: str) -> List[str]:
+    values: List[str] = []
+    for value in re.findall(r"(?m)^[ \t]*{} *=(.*)".format(name), _joined(text)):
+        # An empty value clears what came before it.
+        values = [*values, value.strip()] if value.strip() else []
+    return values
+
+
+def with_specifiers(text: str, unit: str, hostname: str) -> str:
+    """Those that name the unit or the host. Others stay as they are."""
+    names = {"n": unit + ".service", "N": unit, "p": unit.partition("@")[0], "%": "%"}
+    names.update(i=unit.partition("@")[2], H=hostname, l=hostname.partition(".")[0])
+    return re.sub(r"%(.)", lambda found: names.get(found[1], found[0]), text)
 
 
 def _joined(text: str) -> str:

@@ -38,7 +38,7 @@ def describe(program: Program, manifests: Dict[str, str], paths: Iterable[str]) 
     return {
         "manifests": {path: placeholders.redact(text, program) for path, text in manifests.items()},
         "digests": {path: manifest_files.digest(text) for path, text in manifests.items()},
-        "changed": {path: os.stat(path).st_mtime for path in manifests},
+        "changed": {path: os.stat(manifest_files.present(path)).st_mtime for path in manifests},
         "paths": {path: _describe_file(path) for path in sorted(paths)},
         "addresses": kubelet.node_addresses(),
         "node_name": kubelet.node_name(),

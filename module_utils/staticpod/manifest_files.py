@@ -30,6 +30,32 @@ def digest(text: str) -> str:
     return hashlib.sha256(encoded(text)).hexdigest()
 
 
+def parked(path: str) -> str:
+    """The kubelet skips a name with a leading dot."""
+    return os.path.join(os.path.dirname(path), ".kuberemedy-" + os.path.basename(path))
+
+
+def is_parked(path: str) -> bool:
+    return os.path.lexists(parked(path)) and not os.path.lexists(path)
+
+
+def present(path: str) -> str:
+    return parked(path) if is_parked(path) else path
+
+
+def park(path: str) -> None:
+    """Stops the pod, and keeps it stopped through a reboot."""
+    if os.path.lexists(path):
+        os.rename(path, parked(path))
+        sync_folder(os.path.dirname(path))
+
+
+def unpark(path: str) -> None:
+    if is_parked(path):
+        os.rename(parked(path), path)
+        sync_folder(os.path.dirname(path))
+
+
 def manifests_folder() -> str:
     """Where the running kubelet looks, or else the first usual place that exists."""
     for pid in process_ids():

@@ -8,29 +8,35 @@ import http.client
 import re
 import time
 from contextlib import closing
-from typing import Callable, Dict, Generic, List
+from typing import Any, Callable, Dict, Generic, List
 from urllib.parse import urlsplit
 
 from ..agent.system import NodeError, wait_for
 from . import kubelet, placeholders, processes
 from .processes import P
-from .work import Work
+from .program import Program
 
 _REACTION_SECONDS = 15
 # Some faults end a program only after it has heard from its peers.
 _STEADY_SECONDS = 4
 _STARTS_OF_A_CRASH_LOOP = 3
-_FATAL_LINE = re.compile(r'"level":"(fatal|panic)"| C \| |^panic:|^(flag|invalid|error|Error:) ')
+_FATAL_LINE = re.compile(
+    r'"level":"(fatal|panic)"| C \| |(^|\]: )(panic:|(flag|invalid|error|Error:) )'
+)
 
 
 class Pod(Generic[P]):
     """Create it just before the manifest changes, so that it can tell old pods from new ones."""
 
-    def __init__(self, work: Work, processes: Callable[[], List[P]]) -> None:
+    starter = "the kubelet"
+
+    def __init__(
+        self, order: Dict[str, Any], program: Program, processes: Callable[[], List[P]]
+    ) -> None:
         self.processes = processes
         self.has_restarted_kubelet = False
-        self._work = work
-        self._old_starts = {uid: kubelet.starts(uid) for uid in kubelet.uids_of(work.order["pod"])}
+        self._order, self._program = order, program
+        self._old_starts = {uid: kubelet.starts(uid) for uid in kubelet.uids_of(order["pod"])}
         self._kept = [uid for uid in self._old_starts if kubelet.is_kept(uid)]
 
     def stop(self) -> None:
@@ -61,7 +67,7 @@ class Pod(Generic[P]):
         """Returns a wanted process that has passed the health check for some seconds."""
         steady: List[P] = []
         healthy_since: Dict[str, float] = {}
-        reasons = ["the kubelet did not start it"]
+        reasons = [self.starter + " did not start it"]
 
         def is_steady() -> bool:
             for process in filter(is_wanted, self.processes()):
@@ -76,7 +82,7 @@ class Pod(Generic[P]):
                 self._require_no_crash_loop()
             return bool(steady)
 
-        seconds = self._work.order["wait"]
+        seconds = self._order["wait"]
         if not wait_for(is_steady, seconds):
             raise NodeError("after {} s, {}".format(seconds, reasons[-1]))
         return steady[0]
@@ -85,10 +91,11 @@ class Pod(Generic[P]):
         return not any(map(kubelet.is_kept, self._kept))
 
     def _require_no_crash_loop(self) -> None:
-        program = self._work.program
-        for uid in kubelet.uids_of(self._work.order["pod"]):
+        program = self._program
+        for uid in kubelet.uids_of(self._order["pod"]):
             if kubelet.starts(uid) - self._old_starts.get(uid, 0) >= _STARTS_OF_A_CRASH_LOOP:
-                line = placeholders.redact(_last_error(uid), program)[:500]
+                log = [line for path in kubelet.log_files(uid) for line in kubelet.log_lines(path)]
+                line = placeholders.redact(last_error(log), program)
                 raise NodeError("{} keeps exiting: {}".format(program.name, line))
 
 
@@ -106,7 +113,6 @@ def why_probe_fails(url: str, must_pass: bool) -> str:
     return ""
 
 
-def _last_error(uid: str) -> str:
-    lines = [line for path in kubelet.log_files(uid) for line in kubelet.log_lines(path)]
+def last_error(lines: List[str]) -> str:
     fatal = [line for line in lines if _FATAL_LINE.search(line)] or lines or ["it logged nothing"]
-    return re.sub(r',?"stacktrace":".*"', "", fatal[-1])
+    return re.sub(r',?"stacktrace":".*"', "", fatal[-1])[:500]

@@ -30,6 +30,12 @@ class Process:
         return bool(now) and now[0] != "Z" and now[19:20] == self._start_time
 
     @property
+    def unit(self) -> str:
+        """The service that runs it, if it is in no pod."""
+        units = re.findall(r"(?m)/([^/\n]+)\.service$", read("/proc/{}/cgroup".format(self.pid)))
+        return "" if self.pod_uid else "".join(units[-1:])
+
+    @property
     def identity(self) -> str:
         """Unlike a process id, this is never used again."""
         return "-".join([self.pid, *self._start_time])

@@ -4,10 +4,11 @@ The order comes from kuberemedy.kube.staticpod.steps. An area passes in its heal
 overrides the public methods if its program needs more, such as data that has to move.
 """
 
+import time
 from typing import Callable, Dict, Generic, List
 
-from ..agent.system import NodeError, PausedError
-from . import processes
+from ..agent.system import NodeError, PausedError, started_at
+from . import kubelet, processes
 from .pod import Pod
 from .processes import P
 from .work import Work
@@ -24,6 +25,13 @@ class Restart(Generic[P]):
     def processes(self) -> List[P]:
         return processes.of_pod(self.order["pod"], self.running())
 
+    def pod(self) -> Pod[P]:
+        return Pod(self.order, self.work.program, self.processes)
+
+    def require_a_starter(self) -> None:
+        if kubelet.pid() is None:
+            raise NodeError("the kubelet is not running")
+
     def check(self) -> None:
         """Raises NodeError if the change must not begin."""
         self.require_safe_to_stop()
@@ -37,7 +45,7 @@ class Restart(Generic[P]):
 
     def perform(self) -> Dict[str, str]:
         """Returns what was verified."""
-        pod = Pod(self.work, self.processes)
+        pod = self.pod()
         if not self.has_begun:
             self.forget_readings()
         self.work.once("running", self._describe_processes)
@@ -45,17 +53,16 @@ class Restart(Generic[P]):
         pod.replace(self.is_new)
         process = pod.wait_until_healthy(self.is_new, self.why_unhealthy)
         how = ", after the kubelet was restarted" if pod.has_restarted_kubelet else ""
-        return {"the kubelet runs the new arguments": "as process {}{}".format(process.pid, how)}
+        return {pod.starter + " runs the new arguments": "as process {}{}".format(process.pid, how)}
 
     def forget_readings(self) -> None:
         """What an interrupted try saw is out of date."""
         self.work.forget("running")
 
     def install(self, pod: Pod[P]) -> None:
-        is_resumed = self.has_begun
-        self.work.once("installed", lambda: self.work.install(self.order["text"]))
-        if is_resumed and not all(map(self.is_new, self.processes())):
+        if self.has_begun and not all(map(self.is_new, self.processes())):
             self.require_safe_to_stop()
+        self.work.once("installed", lambda: self.work.install(self.order["text"]))
 
     def ran_before(self, process: P) -> bool:
         return process.identity in self.work.progress["running"]
@@ -79,13 +86,18 @@ class Restart(Generic[P]):
         work, order = self.work, self.order
         if "text" not in work.progress:
             return ""
-        pod, before = Pod(work, self.processes), work.progress["running"].values()
+        pod, before = self.pod(), work.progress["running"].values()
         started = [each.pod_uid for each in self.processes() if not self.ran_before(each)]
         new_pods = set(work.progress.get("undoing", started)) - {each["pod"] for each in before}
+
+        restored_at = float("inf")
 
         def is_old(process: P) -> bool:
             if self.ran_before(process):
                 return True
+            if "starter" in order:
+                # Its settings are in a file, so only the time of its start shows which it has.
+                return started_at(process.pid) >= restored_at
             if order["ran"] == order["runs"]:
                 return process.pod_uid not in new_pods
             return process.runs(order["ran"])
@@ -97,6 +109,7 @@ class Restart(Generic[P]):
                 raise PausedError(str(error)) from None
         work.once("undoing", lambda: started)
         remark = self.clean_up(pod)
+        restored_at = time.time()
         work.restore()
         pod.replace(is_old)
         if any(each["was_healthy"] for each in before):

@@ -8,7 +8,6 @@ import signal
 from typing import Any, Callable, Dict, List, Optional
 
 from ..agent.system import NodeError, PausedError, TakenOverError
-from . import kubelet
 from .restart import Restart
 from .work import Work
 
@@ -28,8 +27,7 @@ class StepKind:
         (step,) = steps
         restart = self._restart_of(step)
         restart.work.require_unchanged()
-        if kubelet.pid() is None:
-            raise NodeError("the kubelet is not running")
+        restart.require_a_starter()
         restart.check()
         return {key: step[key] for key in ("made_as", "change", "precondition")}
 

@@ -17,14 +17,10 @@ class Work(Progress):
         super().__init__(step, program.name)
         self.program = program
         self.manifest: str = self.order["manifest"]
-        # The kubelet skips a name with a leading dot.
-        self._parked = os.path.join(
-            os.path.dirname(self.manifest), ".kuberemedy-" + os.path.basename(self.manifest)
-        )
 
     def require_unchanged(self) -> None:
         for path, digest in self.digests.items():
-            if manifest_files.digest(read(path)) != digest:
+            if manifest_files.digest(read(manifest_files.present(path))) != digest:
                 raise NodeError("{} has changed since it was read".format(path))
 
     def back_up(self) -> None:
@@ -33,8 +29,9 @@ class Work(Progress):
             self.keep(path)
 
     def keep(self, path: str) -> None:
-        write(self.backup_of(path), manifest_files.encoded(read(path)))
-        shutil.copystat(path, self.backup_of(path))
+        present = manifest_files.present(path)
+        write(self.backup_of(path), manifest_files.encoded(read(present)), new_mode=0o600)
+        shutil.copystat(present, self.backup_of(path))
 
     def remove_strays(self) -> None:
         for path in filter(os.path.lexists, self.order["strays"]):
@@ -43,11 +40,16 @@ class Work(Progress):
             os.remove(path)
 
     def park(self) -> None:
-        """Stops the pod, by giving its manifest a name that the kubelet skips."""
+        """Stops the pod."""
         self.remove_strays()
-        if os.path.lexists(self.manifest):
-            os.rename(self.manifest, self._parked)
-            sync_folder(os.path.dirname(self.manifest))
+        manifest_files.park(self.manifest)
+
+    @property
+    def is_parked(self) -> bool:
+        return not os.path.lexists(self.manifest)
+
+    def unpark(self) -> None:
+        manifest_files.unpark(self.manifest)
 
     def install(self, text: str) -> None:
         """Strays go first: when one goes, the kubelet drops the pod until a manifest is written."""
@@ -55,12 +57,18 @@ class Work(Progress):
         self.once("text", lambda: manifest_files.digest(whole))
         self.remove_strays()
         self._put(whole)
+        self.unpark()
 
     def restore(self, text: Optional[str] = None) -> None:
         """Puts the old files back. With `text`, writes only that, as the manifest."""
-        self._put(self._with_secrets(text) if text else self.original)
+        self.put_back(text)
+        self.unpark()
         if not text:
             self.restore_strays()
+
+    def put_back(self, text: Optional[str] = None) -> None:
+        """A pod that is parked stays so."""
+        self._put(self._with_secrets(text) if text else self.original)
 
     def restore_strays(self) -> None:
         for path in self.order["strays"]:
@@ -76,8 +84,9 @@ class Work(Progress):
     def locations(self) -> str:
         """Where the operator finds what was kept."""
         places = ["The old manifest, and any snapshot, are in " + self.folder]
-        if os.path.lexists(self._parked):
-            places.append("the pod was stopped by renaming its manifest to " + self._parked)
+        if manifest_files.is_parked(self.manifest):
+            parked = manifest_files.parked(self.manifest)
+            places.append("the pod was stopped by renaming its manifest to " + parked)
         if self.progress.get("set aside"):
             places.append("its old data is in " + self.progress["set aside"])
         return "; ".join(places)
@@ -85,7 +94,7 @@ class Work(Progress):
     @property
     def is_edited_by_another(self) -> bool:
         stages = {"stopped", "text", "undoing"}.intersection(self.progress)
-        if stages == {"stopped"} and os.path.lexists(self.manifest):
+        if stages == {"stopped"} and not self.is_parked:
             return True
         fallback = self._with_secrets(self.order.get("fallback") or self.original)
         ours = (
@@ -93,20 +102,15 @@ class Work(Progress):
             self.progress.get("text"),
             manifest_files.digest(fallback),
         )
-        return manifest_files.digest(read(self._present())) not in ours
+        return manifest_files.digest(read(manifest_files.present(self.manifest))) not in ours
 
     def _with_secrets(self, text: str) -> str:
         return placeholders.restore(text, self.original, self.program)
 
-    def _present(self) -> str:
-        return self.manifest if os.path.lexists(self.manifest) else self._parked
-
     def _put(self, text: str) -> None:
         if self.is_edited_by_another:
             raise NodeError("someone has changed or removed {}".format(self.manifest))
-        write(self._present(), manifest_files.encoded(text))
-        if self._present() == self._parked:
-            os.rename(self._parked, self.manifest)
+        write(manifest_files.present(self.manifest), manifest_files.encoded(text))
         sync_folder(os.path.dirname(self.manifest))
 
     def backup_of(self, path: str) -> str:

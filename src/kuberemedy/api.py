@@ -199,6 +199,36 @@ class Cluster:
         listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Run))
         return self._run(Command.ROLLBACK, listener, Run, run_id=run_id)
 
+    def backup(
+        self,
+        folder: str | None = None,
+        *,
+        keep: int | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Report:
+        """Saves a verified snapshot of etcd in that folder, on each member's own node."""
+        listener = Listener(on_event=on_event, cancel=cancel)
+        wanted: dict[str, Any] = {"etcd_backup_folder": folder, "etcd_backup_keep": keep}
+        return self._run(Command.BACKUP, listener, Report, only=["etcd"], **wanted)
+
+    def restore(
+        self,
+        snapshot: str,
+        *,
+        allow: str | Iterable[str] = (),
+        check: bool = False,
+        approve: Callable[[Plan], bool] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Run:
+        """Restores etcd from a snapshot on a member's node, given as PATH or HOST:PATH."""
+        if not snapshot:
+            raise InputError("restore needs the path of a snapshot.")
+        listener = Listener(on_event=on_event, cancel=cancel, approve=_asking(approve, Plan))
+        wanted: dict[str, Any] = {"etcd_restore": snapshot, "allow": _listed(allow)}
+        return self._run(Command.FIX, listener, Run, check=check, only=["etcd"], **wanted)
+
     def inventory(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Inventory:
         """The cluster's hosts and their roles, as every other method would find them."""
         return self._run(Command.INVENTORY, Listener(on_event=on_event, cancel=cancel), Inventory)

@@ -56,9 +56,16 @@ def parser() -> argparse.ArgumentParser:
     rollback.add_argument(
         "run", nargs="?", metavar="RUN", help="default: the latest run that is not yet undone"
     )
-    for sub in (apply, fix, rollback):
+    backup = command("backup", "save a verified snapshot of etcd on each member's node")
+    backup.add_argument(
+        "--folder", metavar="PATH", help="on the nodes (default: /var/backups/etcd)"
+    )
+    backup.add_argument("--keep", type=int, metavar="N", help="how many to keep (default: 7)")
+    restore = command("restore", "restore etcd from a snapshot, and restart the control plane")
+    restore.add_argument("snapshot", metavar="[HOST:]PATH", help="the file, on a member's node")
+    for sub in (apply, fix, rollback, restore):
         sub.add_argument("-y", "--yes", action="store_true", help="do not ask")
-    for sub in (apply, fix):
+    for sub in (apply, fix, restore):
         sub.add_argument("--check", action="store_true", help="show what would be changed")
     command("status", "list past runs, and check whether their fixes are still in place")
     command("inventory", "find the cluster's hosts and their roles, and print them as an inventory")

@@ -3,6 +3,7 @@
 import signal
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,9 @@ def run(arguments: Namespace) -> tuple[Report, list[str]]:
         return result, render_inventory.lines(result)
     if arguments.command == "snapshot" and not result.findings:
         return result, result.checked
+    if arguments.command == "backup":
+        rest = render.result(replace(result, tables=[])) if result.findings else []
+        return result, [*result.checked, *rest]
     return result, render.result(result, verbose=arguments.verbose)
 
 
@@ -42,6 +46,8 @@ def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
         return cluster.status(on_event=progress)
     if arguments.command == "snapshot":
         return cluster.snapshot(arguments.output, on_event=progress)
+    if arguments.command == "backup":
+        return cluster.backup(arguments.folder, keep=arguments.keep, on_event=progress)
     if arguments.command == "plan":
         plan = cluster.plan(on_event=progress)
         if arguments.output:
@@ -52,7 +58,10 @@ def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
         common["approve"] = None if arguments.yes else partial(_ask, verbose=arguments.verbose)
         if arguments.command == "rollback":
             return cluster.rollback(arguments.run, **common)
-        common.update(allow=arguments.allow, undo_after=arguments.undo_after, check=arguments.check)
+        common.update(allow=arguments.allow, check=arguments.check)
+        if arguments.command == "restore":
+            return cluster.restore(arguments.snapshot, **common)
+        common["undo_after"] = arguments.undo_after
         if arguments.command == "apply":
             return cluster.apply(Plan.load(arguments.plan), **common)
         return cluster.fix(**common)

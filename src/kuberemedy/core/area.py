@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from kuberemedy.core.figures import Figures
-from kuberemedy.core.findings import Finding, Outcome, Table
+from kuberemedy.core.findings import Finding, Outcome, Report, Table
 from kuberemedy.core.kinds import Kind
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.core.probes import Probe
@@ -114,6 +114,15 @@ class Working:
     part: Literal["kubelet", "kubelet-login", "etcd", "api-server-certificates"]
 
 
+@dataclass(frozen=True)
+class Backups:
+    """For the command `backup`, which makes these calls in place of the area's probes."""
+
+    calls: Callable[[Snapshot], Iterable[Probe]]
+    # It is also told whether the run was in check mode.
+    report: Callable[[Snapshot, bool], Report]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Area:
     # What it reads: any of nodes, API objects and files.
@@ -137,6 +146,7 @@ class Area:
     looks_for: str = "object to check"
     # True if finding nothing is a good result: with no webhook, no webhook blocks anything.
     may_be_absent: bool = False
+    backups: Backups | None = None
     # The figures for a report.
     illustrate: Callable[[Snapshot], Figures] | None = None
 

@@ -13,6 +13,12 @@ def count(number: int, one: str, many: str = "") -> str:
     return f"{number} {plural(number, one, many)}"
 
 
+def amount(size: float) -> str:
+    """Bytes, for example "1.5 GiB"."""
+    unit, factor = ("GiB", 2**30) if size >= 2**30 else ("MiB", 2**20)
+    return f"{size / factor:.1f} {unit}"
+
+
 def listed(items: Iterable[object], most: int | None = None, *, last: str = "and") -> str:
     """For example "a, b and c", or with `most=2`, "a, b and 3 more". Each item is named once."""
     words = list(dict.fromkeys(map(str, items)))

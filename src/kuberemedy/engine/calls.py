@@ -10,12 +10,13 @@ from kuberemedy.core.snapshot import Node, NodeChange
 from kuberemedy.engine import cluster, failures, history, lock, phases, presence, probing, undoing
 from kuberemedy.engine.folder import CANCEL, RunFolder
 from kuberemedy.engine.journal import EventKind
-from kuberemedy.engine.options import DEFAULT_TIMEOUT
+from kuberemedy.engine.options import DEFAULT_TIMEOUT, Command
 from kuberemedy.engine.waves import Call, Undo, Wave
 
 Message = dict[str, Any]
 
 _OBSERVE_SECONDS = 180
+_BACKUP_SECONDS = 3600
 _CLAIM_SECONDS = 45
 _PROBE_SECONDS = 45
 # An undo may have to wait for a program to start.
@@ -71,7 +72,8 @@ def observe(folder: RunFolder, host: str, channel: Channel, variables: Message) 
 
 
 def try_probes(folder: RunFolder, host: str, channel: Channel) -> None:
-    probing.run(folder, host, partial(_ask, folder, host, channel, seconds=_OBSERVE_SECONDS))
+    seconds = _BACKUP_SECONDS if folder.request.command is Command.BACKUP else _OBSERVE_SECONDS
+    probing.run(folder, host, partial(_ask, folder, host, channel, seconds=seconds))
 
 
 def make(call: Call, folder: RunFolder, wave: Wave, host: str, channel: Channel) -> bool:

@@ -27,6 +27,7 @@ class Command(StrEnum):
     STATUS = "status"
     SNAPSHOT = "snapshot"
     INVENTORY = "inventory"
+    BACKUP = "backup"
 
     @property
     def repairs(self) -> bool:

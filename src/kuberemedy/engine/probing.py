@@ -15,6 +15,7 @@ from kuberemedy.core.probes import ApiProbe, NodeProbe, Probe
 from kuberemedy.core.snapshot import DryRun, Snapshot
 from kuberemedy.engine import cluster
 from kuberemedy.engine.folder import RunFolder
+from kuberemedy.engine.options import Command
 from kuberemedy.kube import kubeconfig
 from kuberemedy.kube.objects import Json
 from kuberemedy.kube.shared import api_dry_runs
@@ -43,7 +44,11 @@ def prepare(folder: RunFolder, reading: int, read: Callable[[], Snapshot]) -> li
     if not (folder.request.hosts and by_nodes) or (last and last.reading == reading):
         return []
     snapshot = read()
-    probes = _asked_for(by_nodes, snapshot)
+    if folder.request.command is Command.BACKUP:
+        saving = [area.backups for area in chosen if area.backups and not folder.request.check]
+        probes = [call for each in saving for call in each.calls(snapshot)]
+    else:
+        probes = _asked_for(by_nodes, snapshot)
     due: dict[str, dict[str, NodeProbe]] = {}
     for probe in probes:
         node = snapshot.nodes.get(probe.host) if isinstance(probe, NodeProbe) else None

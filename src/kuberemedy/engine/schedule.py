@@ -26,8 +26,11 @@ def permitted(
             reasons[step.id] = "It was read from a file. Run the plan's commands by hand."
         elif step.runs_on == "node" and step.host not in hosts:
             reasons[step.id] = "It is outside the limit."
-        elif risk := next((risk for risk in step.risks if risk.allow not in allow), None):
-            reasons[step.id] = f"{risk.reason.rstrip('.')}. It needs --allow {quote(risk.allow)}"
+        elif lacking := {r.allow: r.reason for r in reversed(step.risks) if r.allow not in allow}:
+            reasons[step.id] = " ".join(
+                f"{reason.rstrip('.')}. It needs --allow {quote(key)}"
+                for key, reason in reversed(lacking.items())
+            )
     # A group is made whole or not at all.
     needs = {
         s.id: [*s.needs, *(o.id for o in steps if o.group == s.group)] for s in steps if s.group

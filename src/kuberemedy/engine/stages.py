@@ -30,7 +30,7 @@ from kuberemedy.engine.options import Command, Options, Request
 from kuberemedy.engine.readings import APPROVED, SNAPSHOT
 from kuberemedy.engine.rounds import PROGRESS, Progress
 from kuberemedy.engine.waves import Wave
-from kuberemedy.inputs import foreign, redaction
+from kuberemedy.inputs import foreign, inventory, redaction
 from kuberemedy.kube import view
 from kuberemedy.planning import analysis, areas, silencing, staleness
 
@@ -172,7 +172,7 @@ def failures_of(
             missed = [c for c in result.changes if c.state != goal]
             reasons += [(c.host, f"Its change is {c.state}: {c.detail}") for c in missed]
             reasons = reasons or [(None, "The run did not succeed.")]
-    elif not request.options.fail_on_error:
+    elif not (request.options.fail_on_error or request.command is Command.BACKUP):
         return {}
     found: dict[str, list[str]] = {}
     in_play = [(host, reason) for host, reason in reasons if host in request.play_hosts]
@@ -199,6 +199,15 @@ def _save_snapshot(folder: RunFolder) -> Report:
     unread = [*analysis.node_findings(snapshot.nodes), *view.findings(snapshot.cluster, kinds)]
     findings = [*unread, *cluster.findings(folder)]
     return Report(findings=findings, checked=[f"The snapshot is in {path}."])
+
+
+def _report_backups(folder: RunFolder) -> Report:
+    snapshot, request = readings.snapshot(folder), folder.request
+    (backups,) = (area.backups for area in areas.every(request.options.only) if area.backups)
+    report = backups.report(snapshot, request.check)
+    servers = inventory.hosts_with(snapshot.nodes, "control-plane", "etcd")
+    unread = {host: snapshot.nodes[host] for host in servers if host in request.selected}
+    return replace(report, findings=[*report.findings, *analysis.node_findings(unread)])
 
 
 def _save_plan(folder: RunFolder) -> Report:
@@ -242,4 +251,5 @@ _RESULTS: dict[Command, Callable[[RunFolder], Report]] = {
     Command.ROLLBACK: _end_rollback,
     Command.STATUS: _status,
     Command.SNAPSHOT: _save_snapshot,
+    Command.BACKUP: _report_backups,
 }

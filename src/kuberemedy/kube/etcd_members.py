@@ -44,11 +44,40 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Recovery:
+    """A node's record of a restore, or of a new start after a lost quorum."""
+
+    id: str
+    about: str = ""
+    # The host that founds the new cluster, and whether that is this one.
+    source: str = ""
+    is_source: bool = False
+    # On the source: `begun`, then `switched` to the new data, and at last `done`.
+    stage: str = "begun"
+    # The ids of the old clusters, and on the source that of the new one.
+    replaces: list[str] = field(default_factory=list)
+    cluster: str = ""
+    revision: int = 0
+    # Its `path` and `sha256`, for a restore.
+    snapshot: dict[str, str] = field(default_factory=dict)
+    # The node's control plane has not been started again yet.
+    is_waiting: bool = False
+    # The programs that are still stopped, and the manifest or the unit of each.
+    stopped: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Facts:
     problem: str = ""
     stores: dict[str, Store] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
     manifests: dict[str, str] = field(default_factory=dict)
+    recoveries: list[Recovery] = field(default_factory=list)
+
+    def holds(self, program: str) -> bool:
+        """Whether an unfinished recovery has stopped it. Only that recovery may start it."""
+        return any(program in each.stopped for each in self.recoveries)
 
 
 def on(snapshot: Snapshot, host: str) -> Facts:
@@ -64,7 +93,8 @@ def why_not_to_start(snapshot: Snapshot, host: str, servers: list[str]) -> str:
     own = on(snapshot, host)
     if own.problem:
         return f"It is not known whether the node holds etcd data: {own.problem}."
-    if own.processes or not own.stores:
+    # What a recovery has stopped stays so when the kubelet starts.
+    if own.processes or not own.stores or own.holds("etcd"):
         return ""
     views = [p.view for other in snapshot.nodes for p in on(snapshot, other).processes]
     views = [view for view in views if view.members]

@@ -72,8 +72,8 @@ def states(answer):
 
 def command(cli, lab):
     def run(verb, *arguments, inventory=None):
-        yes = ["--yes"] if verb in ("fix", "apply", "rollback") else []
-        source = ["-i", inventory or lab.inventory, "--only", "etcd"]
+        yes = ["--yes"] if verb in ("fix", "apply", "rollback", "restore") else []
+        source = ["-i", inventory or lab.inventory, "--only", "etcd", "--timeout", "6"]
         answer = cli(verb, *arguments, *source, "--json", *yes)
         shown = [x for key in ("findings", "unmended", "changes") for x in answer.json.get(key, [])]
         # Past capsys, for a failure's report.

@@ -63,7 +63,7 @@ def test_each_member_is_a_wave_of_its_own_and_those_that_are_down_go_first():
     "nodes",
     [
         {"a": running("a", "ab", **MISSED), "b": running("b", "ab")},
-        {"a": running("a", "abc", down("c"), **MISSED), "b": running("b", "abc", down("c"))},
+        two_of_three(a=running("a", "abc", down("c"), **MISSED), c=stopped("c")),
     ],
 )
 def test_a_restart_that_would_cost_the_quorum_is_held(nodes):
@@ -193,11 +193,9 @@ def test_the_host_to_keep_must_be_a_node():
         planned({"a": running("a", "a")}, keep="z")
 
 
-def test_a_lost_quorum_gets_steps_by_hand_and_is_never_forced():
+def test_without_a_quorum_no_member_is_joined():
     plan = planned({"a": running("a", "ab", NO_QUORUM | down("b")), "b": stopped("b", wal=None)})
     assert "no quorum" in why_held(plan)
-    (lost,) = (f for f in plan.findings if f.id == "etcd.quorum-lost")
-    assert "On a: add --force-new-cluster" in lost.remedy
 
 
 def test_an_etcd_with_no_learners_is_joined_by_hand():
@@ -223,7 +221,8 @@ def test_an_etcd_with_no_learners_is_joined_by_hand():
 )
 def test_a_join_that_could_not_work_is_not_begun(listed, sees, reason):
     nodes = {name: running(name, listed, sees) for name in "ab"}
-    assert reason in why_held(planned(nodes | {"d": stopped("d", wal=None)}))
+    others = {"d": stopped("d", wal=None)} | ({"c": stopped("c")} if sees else {})
+    assert reason in why_held(planned(nodes | others))
 
 
 def test_a_working_learner_is_no_error():

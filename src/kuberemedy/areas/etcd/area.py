@@ -1,23 +1,26 @@
 """Examines the etcd members in a snapshot: the findings, and the steps that fix them."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from kuberemedy.areas.etcd.checks import cluster, next_upgrade, nodes, running
+from kuberemedy.areas.etcd import backups
+from kuberemedy.areas.etcd.checks import cluster, next_upgrade, nodes, recoveries, running
 from kuberemedy.areas.etcd.checks.diagnosis import Context, diagnose
-from kuberemedy.areas.etcd.model import reading
+from kuberemedy.areas.etcd.model import probes, reading
+from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.facts import Stated
 from kuberemedy.areas.etcd.model.logs.explanation import explain, looks_like_log, own_lines
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Topology, clusters, survey
-from kuberemedy.areas.etcd.repair import manifest_edits, steps
+from kuberemedy.areas.etcd.repair import manifest_edits, whole
 from kuberemedy.areas.etcd.repair.planner import Planner
 from kuberemedy.areas.etcd.settings import EtcdOptions
 from kuberemedy.core import storage, variables
 from kuberemedy.core.area import (
     Area,
+    Backups,
     Examination,
     Files,
     FileType,
@@ -34,39 +37,55 @@ from kuberemedy.core.snapshot import Document, Snapshot
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import kubeadm
 from kuberemedy.kube.staticpod import pod_files
+from kuberemedy.kube.staticpod.problems import Problem
+
+_NEED_NO_PEER = ("reclaim", "cancel", "resume", "refresh", "finish")
+_OUTSIDE_THE_CLUSTER = ("etcd.split-brain", "etcd.not-joined", "etcd.member-returned")
 
 
 def examine(snapshot: Snapshot) -> Examination:
     options, result = EtcdOptions.read(snapshot.variables), Examination()
     if snapshot.nodes:
         _examine_nodes(snapshot, options, result)
+    elif options.etcd_restore:
+        raise InputError("A restore of etcd needs an inventory (-i): it works on the nodes.")
     if snapshot.documents:
         _examine_pasted(snapshot, options, result)
     return result
 
 
-def _examine_nodes(snapshot: Snapshot, options: EtcdOptions, result: Examination) -> None:
+def _read(snapshot: Snapshot, options: EtcdOptions) -> tuple[reading.Found, list[Etcd]]:
     every, found = snapshot.nodes, reading.from_nodes(snapshot.nodes)
     if options.etcd_keep and options.etcd_keep not in every:
         raise InputError(f"kuberemedy_etcd_keep names {options.etcd_keep}, which is not a node.")
-    result.findings += nodes.check(found, {h for h, node in every.items() if not node.error})
     unread = [host for host in found.unread if reading.is_for_etcd(every[host])]
     # A member may be on any node, so only a run that found one can do without the workers.
     if not any(member.view or member.store for member in found.members):
         unread += [host for host in found.unread if every[host].selected and host not in unread]
-    paused = {h: c for h, n in every.items() for c in n.changes if c.is_paused and c.area == "etcd"}
     abandoned = {host: list(facts.stores.values()) for host, facts in found.abandoned.items()}
-    for members in clusters(found.members):
-        topology = survey(members, abandoned, options.etcd_keep)
-        context = Context(topology, snapshot.time, options.upgrade_target)
-        result.findings += (p.finding(None) for p in cluster.check(topology, members, abandoned))
+    one = partial(Etcd, snapshot=snapshot, facts=found.facts, unread=unread, options=options)
+    groups = clusters(found.members) or [[]]
+    return found, [one(members=g, topology=survey(g, abandoned, options.etcd_keep)) for g in groups]
+
+
+def _clusters(snapshot: Snapshot) -> list[Etcd]:
+    return _read(snapshot, EtcdOptions.read(snapshot.variables))[1] if snapshot.nodes else []
+
+
+def _examine_nodes(snapshot: Snapshot, options: EtcdOptions, result: Examination) -> None:
+    every, (found, etcds) = snapshot.nodes, _read(snapshot, options)
+    result.findings += nodes.check(found, {h for h, node in every.items() if not node.error})
+    paused = {h: c for h, n in every.items() for c in n.changes if c.is_paused and c.area == "etcd"}
+    of_clusters = [(etcd, list(cluster.check(etcd))) for etcd in etcds]
+    for etcd, problems in of_clusters:
+        topology, members = etcd.topology, etcd.members
+        context = Context(topology, snapshot.time, options.upgrade_target, len(members) > 1)
+        result.findings += (problem.finding(None) for problem in problems)
         stored = {kubeadm.CONFIG_MAP: topology.real.view.kubeadm} if topology.real else {}
-        planner = Planner(context, options.etcd_wait, unread, paused)
-        _examine(members, planner, stored, result)
+        planner = Planner(context, options.etcd_wait, etcd.unread, paused)
+        _examine(members, planner, stored, result, partial(recoveries.with_snapshots, etcd))
         result.account += _not_checked(topology, members)
-    for host, change in paused.items():
-        hosts = sorted({host, *(member.host for member in found.members)})
-        result.steps.append(steps.resumption(host, change, options.etcd_wait, hosts))
+    whole.plan(of_clusters, paused, result)
     if found.members:
         hosts = list(dict.fromkeys(member.host for member in found.members))
         result.witnesses += hosts
@@ -106,9 +125,13 @@ def _examine_pasted(snapshot: Snapshot, options: EtcdOptions, result: Examinatio
 
 
 def _examine(
-    members: Sequence[Member], planner: Planner, stored: Mapping[str, str], result: Examination
+    members: Sequence[Member],
+    planner: Planner,
+    stored: Mapping[str, str],
+    result: Examination,
+    explained: Callable[[Problem], Problem] = lambda each: each,
 ) -> None:
-    problems = {member: diagnose(member, planner.context) for member in members}
+    problems = {m: list(map(explained, diagnose(m, planner.context))) for m in members}
     for member in members:
         fixed = member
         if member.container and any(each.fix for each in problems[member]):
@@ -126,8 +149,10 @@ def _examine(
 
 def _not_checked(topology: Topology, members: Sequence[Member]) -> Iterator[Outcome]:
     real, why = topology.real, {}
-    if services := listed(member.host for member in members if not member.file):
-        why[f"etcd's flags on {services}"] = "etcd is not a static pod there"
+    if hosts := listed(
+        m.host for m in members if not m.container or (m.unit and m.container.doubt)
+    ):
+        why[f"etcd's flags on {hosts}"] = "no manifest or unit there shows them"
     for entry in real.listed if real else ():
         if not any(member.id == entry.id or member.is_at(entry) for member in members):
             why[f"etcd member {entry}"] = "its node was not read, so only its peer port was tried"
@@ -140,12 +165,13 @@ def _not_checked(topology: Topology, members: Sequence[Member]) -> Iterator[Outc
 def _needs(step: Step) -> list[Port]:
     """A member that starts must connect to its peers again. One that joins is their client too."""
     ports = (2380, 2379) if step.change.get("action") == "join" else (2380,)
-    return [Port("tcp", port) for port in ports] if step.runs_on == "node" else []
+    is_due = step.runs_on == "node" and step.change.get("action") not in _NEED_NO_PEER
+    return [Port("tcp", port) for port in ports] if is_due else []
 
 
 def _obstacles(_: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[str]]:
     """An API server must not start on a member that has left the real cluster."""
-    keys = [each.key for each in plan.errors if each.id in ("etcd.split-brain", "etcd.not-joined")]
+    keys = [each.key for each in plan.errors if each.id in _OUTSIDE_THE_CLUSTER]
     return {step: keys for step, own in needs.items() if Working("etcd") in own}
 
 
@@ -167,7 +193,12 @@ AREA = Area(
     nodes=Nodes((Observer("etcd"),)),
     files=_FILES,
     variables=variables.names_of(EtcdOptions),
+    probes=lambda snapshot: (each for etcd in _clusters(snapshot) for each in probes.wanted(etcd)),
     examine=examine,
+    backups=Backups(
+        lambda snapshot: backups.wanted(_clusters(snapshot)),
+        lambda snapshot, check: backups.report(_clusters(snapshot), check=check),
+    ),
     looks_for="etcd member",
     needs=_needs,
     obstacles=_obstacles,

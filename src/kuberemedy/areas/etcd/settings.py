@@ -17,6 +17,10 @@ class EtcdOptions:
     etcd_upgrade_to: str | float | None = None
     etcd_keep: str | None = None
     etcd_wait: int = 180
+    # PATH or HOST:PATH of the snapshot that the cluster is to be restored from.
+    etcd_restore: str | None = None
+    etcd_backup_folder: str = "/var/backups/etcd"
+    etcd_backup_keep: int = 7
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "EtcdOptions":
@@ -30,7 +34,23 @@ class EtcdOptions:
             raise InputError(
                 f"kuberemedy_etcd_wait takes {_WAIT_SECONDS[0]} to {_WAIT_SECONDS[-1]} seconds."
             )
+        if options.etcd_restore and not options.snapshot[1].startswith("/"):
+            raise InputError(
+                "A restore takes the snapshot's absolute path on a member's node, as PATH or"
+                f" HOST:PATH, not {options.etcd_restore!r}."
+            )
+        if not options.etcd_backup_folder.startswith("/"):
+            raise InputError("The folder for etcd's backups must be an absolute path on the nodes.")
+        if options.etcd_backup_keep < 1:
+            raise InputError("The number of etcd's backups to keep must be 1 or more.")
         return options
+
+    @property
+    def snapshot(self) -> tuple[str, str]:
+        """Its host, which may be empty, and its path."""
+        named = self.etcd_restore or ""
+        host, is_on_a_host, rest = named.partition(":/")
+        return (host, f"/{rest}") if is_on_a_host and "/" not in host else ("", named)
 
     @property
     def upgrade_target(self) -> Version | None:

@@ -98,6 +98,8 @@ class Edit:
     items: dict[tuple[str, str], str] = field(default_factory=dict)
     # By a probe's kind and a key of its httpGet, the new value.
     probes: dict[tuple[str, str], str | int] = field(default_factory=dict)
+    # Flags that are set in the program's own configuration file, and not in the manifest.
+    keys: dict[str, str | None] = field(default_factory=dict)
 
     def __or__(self, later: "Edit") -> "Edit":
         return Edit(
@@ -108,6 +110,7 @@ class Edit:
             files=tuple(dict.fromkeys([*self.files, *later.files])),
             items=self.items | later.items,
             probes=self.probes | later.probes,
+            keys=self.keys | later.keys,
         )
 
     def __bool__(self) -> bool:

@@ -3,28 +3,20 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from ipaddress import ip_address
 from typing import Any
 
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.x509 import ExtendedKeyUsage
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from kuberemedy.areas.certificates.checks.validity import best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Holder, Leaf
 from kuberemedy.core.errors import NoRepairError
-from kuberemedy.kube import x509
+from kuberemedy.kube import reissuing, x509
 from kuberemedy.kube.x509 import Certificate
 
 NODE_PREFIX = "system:node:"
-_USAGES = {
-    ExtendedKeyUsageOID.SERVER_AUTH: "serverAuth",
-    ExtendedKeyUsageOID.CLIENT_AUTH: "clientAuth",
-}
 _CURVES = {"secp256r1": "prime256v1"}
-_DNS_NAME = re.compile(r"[\w*][\w.-]*", re.ASCII)
 
 
 def node_name(node: Holder) -> str:
@@ -42,7 +34,7 @@ def of(node: Holder, leaf: Leaf, more_names: Sequence[str], now: datetime) -> di
         "path": leaf.path,
         "fingerprint": old.fingerprint(hashes.SHA256()).hex() if old else "",
         "ca": leaf.use.ca,
-        "public_key": _public_key(old) if old and keeps_key else "",
+        "public_key": reissuing.public_key(old) if old and keeps_key else "",
         "key_type": _key_type(old),
         "check": leaf.use.check,
         "url": _url(node, leaf),
@@ -55,41 +47,9 @@ def of(node: Holder, leaf: Leaf, more_names: Sequence[str], now: datetime) -> di
     }
     if leaf.path == uses.KUBELET or old is None:
         # A node gets a node's identity, whatever it shows us.
-        subject = f"/O=system:nodes/CN={_escaped(NODE_PREFIX + node_name(node))}"
+        subject = f"/O=system:nodes/CN={reissuing.escaped(NODE_PREFIX + node_name(node))}"
         return order | {"subject": subject, "names": [], "usages": ["clientAuth"]}
-    names = dict.fromkeys([*x509.dns_names(old), *x509.addresses(old), *more_names])
-    return order | {
-        "subject": "".join(
-            f"/{a.rfc4514_attribute_name}={_escaped(str(a.value))}" for a in old.subject
-        ),
-        "names": list(map(_name, names)),
-        "usages": _usages(old),
-    }
-
-
-def _escaped(value: str) -> str:
-    return re.sub(r"([/+\\])", r"\\\1", value)
-
-
-def _name(name: str) -> str:
-    try:
-        return f"IP:{ip_address(name)}"
-    except ValueError:
-        if not _DNS_NAME.fullmatch(name):
-            raise NoRepairError(f"{name!r} cannot be a name in a certificate.") from None
-        return f"DNS:{name}"
-
-
-def _usages(old: Certificate) -> list[str]:
-    listed = [each.value for each in old.extensions if isinstance(each.value, ExtendedKeyUsage)]
-    return [name for oid, name in _USAGES.items() if not listed or oid in listed[0]] or [
-        "clientAuth"
-    ]
-
-
-def _public_key(old: Certificate) -> str:
-    form = serialization.PublicFormat.SubjectPublicKeyInfo
-    return old.public_key().public_bytes(serialization.Encoding.PEM, form).decode()
+    return order | reissuing.like(old, more_names)
 
 
 def _key_type(old: Certificate | None) -> str:

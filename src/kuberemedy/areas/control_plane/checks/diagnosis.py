@@ -34,6 +34,9 @@ def diagnose(
 ) -> list[Problem]:
     invalid = (static_pod.invalid("control-plane.manifest-invalid", each) for each in broken)
     found = [replace(_named(own, each), is_fatal=not own.file) for each in invalid]
+    # A recovery of etcd has stopped it, and has a finding of its own.
+    if own.host in members and members[own.host].holds(own.name):
+        return []
     if own.container is None:
         return found or list(_missing(own))
     if own.container.doubt:

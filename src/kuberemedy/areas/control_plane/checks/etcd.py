@@ -20,13 +20,12 @@ def named(own: Component) -> list[str]:
 
 def check(own: Component, members: Mapping[str, Facts]) -> Iterator[Problem]:
     """`members` has the nodes that are meant for etcd or the control plane."""
-    if own.is_settled:
-        return
     local = members.get(own.host, Facts())
     every = [process for facts in members.values() for process in facts.processes]
-    if any(
+    if own.is_settled or any(
         own.node.etcd.get(url, own.is_pasted) and not _is_misused(url, every) for url in named(own)
     ):
+        yield from _former_members(own, every)
         return
     live = _of_local(local) or _of_cluster(every)
     # A member of its own that is down is etcd's fault, and is not left for another.
@@ -45,6 +44,29 @@ def check(own: Component, members: Mapping[str, Facts]) -> Iterator[Problem]:
         ],
         f"Set --{FLAG}={','.join(live)}." if live else remedy,
         Edit(flags={FLAG: ",".join(live)}) if live else None,
+    )
+
+
+def _former_members(own: Component, processes: list[Process]) -> Iterator[Problem]:
+    """Addresses that do not answer, and that the cluster does not list."""
+    live, urls = _of_cluster(processes), urls_of(named(own))
+    entries = [entry for each in processes if each.view.healthy for entry in each.view.members]
+    hosts = {url.host for e in entries for url in urls_of([*e.peer_urls, *(e.client_urls or ())])}
+    others = [url for url in urls if url.host not in hosts and not url.is_loopback]
+    gone = [str(url) for url in others if own.node.etcd.get(str(url)) is False]
+    # Under other names than the cluster's own, a member that is only down cannot be told apart.
+    if not (live and gone) or len(gone) < len(others):
+        return
+    kept = [url for url in named(own) if url not in gone]
+    wanted = ",".join([*kept, *[url for url in live if url not in kept][: len(gone)]])
+    yield Problem(
+        "control-plane.etcd-servers",
+        own.subject(f"--{FLAG}"),
+        f"{own.name} has {listed(gone)} in --{FLAG}, where etcd no longer has a member, so its"
+        " connections there fail.",
+        [f"{own.file}: --{FLAG}={','.join(named(own))}", f"alive: {listed(live)}"],
+        f"Set --{FLAG}={wanted}.",
+        Edit(flags={FLAG: wanted}),
     )
 
 

@@ -10,7 +10,7 @@ from kuberemedy.kube import x509
 from kuberemedy.kube.staticpod.problems import Problem
 
 # For each certificate: its listeners, the URLs that it must cover, its CA, and kubeadm's name.
-_USES = {
+USES = {
     "cert-file": ("listen-client-urls", "advertise-client-urls", "trusted-ca-file", "etcd-server"),
     "peer-cert-file": ("listen-peer-urls", PEER_URLS, "peer-trusted-ca-file", "etcd-peer"),
 }
@@ -18,13 +18,13 @@ _USES = {
 
 def check(member: Member, now: datetime, peers: list[Member]) -> Iterator[Problem]:
     """`peers` are the running members of the cluster that it is in, or is meant to join."""
-    for flag, (listeners, advertised, ca_flag, name) in _USES.items():
-        chain, cas = _read(member, flag), _read(member, ca_flag)
+    for flag, (listeners, advertised, ca_flag, name) in USES.items():
+        chain, cas = chain_in(member, flag), chain_in(member, ca_flag)
         if not chain or not any(url.is_secure for url in member.settings.urls(listeners)):
             continue
         renew = f"Run `kuberemedy fix`, or `kubeadm certs renew {name}` on {member.host}."
         yield from _expiry(member, flag, chain[:1], now, renew)
-        if cas and (flag == "cert-file" or cas != _read(member, "trusted-ca-file")):
+        if cas and (flag == "cert-file" or cas != chain_in(member, "trusted-ca-file")):
             rotate = "Rotate etcd's CA, and then every certificate that it signed."
             yield from _expiry(member, ca_flag, cas, now, rotate)
         yield from _addresses(member, flag, advertised, chain[0], peers)
@@ -76,8 +76,8 @@ def _addresses(
 
 
 def _trust(member: Member, peers: list[Member]) -> Iterator[Problem]:
-    chain = _read(member, "peer-cert-file")
-    trusted = {peer.host: _read(peer, "peer-trusted-ca-file") for peer in peers}
+    chain = chain_in(member, "peer-cert-file")
+    trusted = {peer.host: chain_in(peer, "peer-trusted-ca-file") for peer in peers}
     refusing = [
         h for h, cas in trusted.items() if chain and cas and not x509.trust_path(chain, cas)
     ]
@@ -92,6 +92,6 @@ def _trust(member: Member, peers: list[Member]) -> Iterator[Problem]:
         )
 
 
-def _read(member: Member, flag: str) -> list[x509.Certificate]:
+def chain_in(member: Member, flag: str) -> list[x509.Certificate]:
     known = member.file_at(member.settings.value(flag))
     return x509.from_pem(known.certificates) if known else []

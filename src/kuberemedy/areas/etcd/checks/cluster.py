@@ -1,39 +1,37 @@
 """What the running members report about their cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
+from kuberemedy.areas.etcd.checks import store
+from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.facts import Listed, describe
-from kuberemedy.areas.etcd.model.member import Member
-from kuberemedy.areas.etcd.model.member_states import State, state_of
+from kuberemedy.areas.etcd.model.member_states import State
 from kuberemedy.areas.etcd.model.partitions import Partition, Topology
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import LAST_RESORT
 from kuberemedy.core.wording import listed
-from kuberemedy.kube.etcd_members import Store
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.problems import Problem
 
-_ALARMS = {
-    "NOSPACE": "Compact and defragment each member, or raise --quota-backend-bytes. Then run"
-    " `etcdctl alarm disarm`.",
-    "CORRUPT": "Find the member whose hash differs with `etcdctl endpoint hashkv --cluster`, and"
-    " join it again. Then run `etcdctl alarm disarm`.",
-}
+_FOR_CORRUPT = (
+    "Find the member whose hash differs with `etcdctl endpoint hashkv --cluster`, and join it"
+    " again. Then run `etcdctl alarm disarm`."
+)
 
 
-def check(
-    topology: Topology, members: Sequence[Member], abandoned: Mapping[str, list[Store]]
-) -> Iterator[Problem]:
+def check(etcd: Etcd) -> Iterator[Problem]:
+    topology, members = etcd.topology, etcd.members
     if topology.is_unclear:
         yield _unclear(topology)
     for partition in [topology.real] if topology.real else topology.partitions:
-        states = {e.id: state_of(e, partition, members, abandoned) for e in partition.listed}
+        states = etcd.states(partition)
         yield from _quorum(partition, states)
         for entry in partition.listed:
             # A stopped member on a node that was read gets a finding of its own.
             if not any(not m.view and (m.id == entry.id or m.is_at(entry)) for m in members):
                 yield from _entry(partition, entry, states[entry.id])
         yield from _views(partition)
+        yield from store.check(etcd, partition)
 
 
 def _unclear(topology: Topology) -> Problem:
@@ -92,6 +90,7 @@ def _to_bring_back(entry: Listed, state: State) -> str:
         "stopped": f"Start {entry} again: its data is on {state.host}.",
         "awaited": f"{entry} has never started: `kuberemedy fix` starts it on {state.host}.",
         "wiped": f"{entry} has lost its data: if you have a copy, put it back on {state.host}.",
+        "emptied": f"{entry} has no data and no manifest on {state.host}: put them back.",
         "unseen": f"Start {entry}, or open {port} to it.",
     }[state.name]
 
@@ -105,9 +104,9 @@ def _entry(partition: Partition, entry: Listed, state: State) -> Iterator[Proble
         summary = f"Member {entry} does not answer {listed(callers)} on its peer port, so {effect}."
         remedy = _to_bring_back(entry, state)
         # Without a quorum, etcd removes no member.
-        if state.name == "unseen" and partition.has_quorum:
-            remedy += f" {LAST_RESORT}, if it will never return, run on a healthy member:"
-            remedy += f" etcdctl member remove {entry.id}"
+        if state.name in ("unseen", "emptied") and partition.has_quorum:
+            remedy += f" {LAST_RESORT}, if it will never return, "
+            remedy += by_hand.removal(partition, entry, is_gone=state.name == "unseen")
         yield Problem("etcd.member-unreachable", str(entry), summary, sorted(reasons), remedy)
     elif entry.learner:
         summary = f"{entry} is still a learner, so it has no vote, and no other member can join."
@@ -117,9 +116,9 @@ def _entry(partition: Partition, entry: Listed, state: State) -> Iterator[Proble
 
 
 def _views(partition: Partition) -> Iterator[Problem]:
-    for alarm in sorted({alarm for view in partition.views for alarm in view.alarms}):
+    for alarm in sorted({alarm for view in partition.views for alarm in view.alarms} - {"NOSPACE"}):
         summary = f"etcd has raised the alarm {alarm}, and refuses writes."
-        yield Problem("etcd.alarm", alarm, summary, [], _ALARMS.get(alarm, ""))
+        yield Problem("etcd.alarm", alarm, summary, [], _FOR_CORRUPT if alarm == "CORRUPT" else "")
     lists = {m.host: describe(m.view.members) for m in partition.members if m.view}
     if len(set(lists.values())) > 1:
         yield Problem(

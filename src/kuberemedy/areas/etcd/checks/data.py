@@ -100,9 +100,9 @@ def _data_elsewhere(member: Member, container: Container) -> list[str]:
     is_idle = member.view is not None and member.view.work == 0 and len(member.view.members) == 1
     if (has_own and not is_idle) or member.settings.value("wal-dir"):
         return []
-    near = [mount.host_path for mount in container.mounts if mount.host_path]
+    near = [mount.host_path for mount in container.mounts if mount.host_path not in (None, "/")]
     # With several etcds on a node, the usual folder may belong to another.
-    if len(member.facts.manifests) == 1 + len(member.strays):
+    if len(member.facts.manifests) + len(member.facts.services) == 1 + len(member.strays):
         near.append(USUAL_DATA)
     return [
         wal.removesuffix(_WAL)
@@ -126,8 +126,8 @@ def _home(member: Member, container: Container, elsewhere: list[str]) -> tuple[s
         home = spare[0].host_path or ""
     else:
         home = meant if meant.startswith("/var/") else USUAL_DATA
-    if settings.config_file:
-        return home, None
+    if member.unit:
+        return home, settings.edit("data-dir", home)
     for mount in container.mounts:
         if mount.host_path and f"{home}/".startswith(f"{mount.host_path}/"):
             inside = mount.path + home.removeprefix(mount.host_path)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from kuberemedy.areas.etcd.checks import certificates, data, joining, probes, running
+from kuberemedy.areas.etcd.checks import address, certificates, data, joining, probes, running
 from kuberemedy.areas.etcd.checks.startup.every import faults, upgrade_faults
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Topology
@@ -19,9 +19,31 @@ class Context:
     topology: Topology
     now: datetime
     upgrade_target: Version | None = None
+    # More than one node has a member, whether those run or not.
+    has_peers: bool = False
 
 
 def diagnose(member: Member, context: Context) -> list[Problem]:
+    topology = context.topology
+    if member.is_held:
+        return list(joining.check(member, topology)) if topology.replaced is not None else []
+    return [_in_own_words(member, each) for each in _diagnose(member, context)]
+
+
+def _in_own_words(member: Member, problem: Problem) -> Problem:
+    """k3s and RKE2 write etcd's settings anew at each start."""
+    own = member.distribution
+    if own is None:
+        return problem
+    if problem.id.startswith("etcd.certificate"):
+        return replace(problem, remedy=own.certificates)
+    if problem.id == "etcd.peer-url-stale":
+        return replace(problem, remedy=own.remedy("not-a-member", ""))
+    remedy = own.remedy("flag-value", problem.remedy) if problem.fix else problem.remedy
+    return replace(problem, remedy=remedy, fix=None, is_bootstrap=False)
+
+
+def _diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
     found = [*static_pod.strays("etcd.manifest-shadowed", member), *in_manifest(member, context)]
     found += joining.check(member, topology)
@@ -38,7 +60,8 @@ def diagnose(member: Member, context: Context) -> list[Problem]:
         return found
     if member.view or not any(each.is_error for each in found):
         arguments = member.process.arguments if member.process and member.view else None
-        found += static_pod.not_in_effect("etcd.manifest-not-in-effect", member, arguments)
+        of_pod = static_pod.not_in_effect("etcd.manifest-not-in-effect", member, arguments)
+        found += running.with_old_settings(member) if member.unit else of_pod
     if member.view or not any(each.is_error for each in found):
         return [*found, *running.check(member, topology.partition_of(member))]
     return _with_log(member, found)
@@ -47,9 +70,13 @@ def diagnose(member: Member, context: Context) -> list[Problem]:
 def in_manifest(member: Member, context: Context) -> list[Problem]:
     """What an edit of the manifest, or of the files that it names, could change."""
     if member.container and (doubt := member.container.doubt):
-        summary = f"etcd's arguments could not be read from its manifest: {doubt}."
-        remedy = "Start etcd with a plain `command`, or check its flags by hand."
+        place = "its unit" if member.unit else "its manifest"
+        summary = f"etcd's arguments could not be read from {place}: {doubt}."
+        remedy = "Start etcd's program directly, or check its flags by hand."
         id = "etcd.setting-unseen"
+        # The process of a service shows its settings, and they work.
+        if member.unit and member.view:
+            return []
         return [Problem(id, "command", summary, [member.file], remedy, is_unread=True)]
     if not member.file and not member.stated:
         return []
@@ -59,8 +86,11 @@ def in_manifest(member: Member, context: Context) -> list[Problem]:
     found = faults(member.settings, member.surroundings)
     if any(each.id == "etcd.data-outside-mounts" for each in misplaced):
         found = [each for each in found if each.is_error or each.subject != "--data-dir"]
+    if moved := list(address.check(member, real)):
+        found = [each for each in found if each.id != "etcd.listen-address"]
     return [
         *misplaced,
+        *moved,
         *_with_missing_certificates_merged(member, found, peers),
         *probes.check(member),
         *certificates.check(member, context.now, peers),

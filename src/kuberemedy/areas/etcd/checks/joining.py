@@ -1,6 +1,7 @@
 """Whether a member, and the cluster that it is meant for, agree about its membership."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kuberemedy.areas.etcd.model.facts import Listed, describe
 from kuberemedy.areas.etcd.model.member import Member
@@ -29,7 +30,19 @@ def _against_the_cluster(member: Member, topology: Topology) -> Iterator[Problem
         remedy = by_hand.join(member, real.listed)
         return Problem(id, host, summary, list(evidence), remedy, is_bootstrap=True)
 
-    if partition and partition is not real:
+    if member.is_held:
+        summary = f"A recovery has stopped {host}, which has not joined the new cluster yet."
+        yield replace(
+            must_join("etcd.not-joined", summary, str(real)), remedy="Run `kuberemedy fix`."
+        )
+    elif member.store and member.store.cluster in (topology.replaced or ()):
+        summary = (
+            f"{host} has returned with the data of the old etcd cluster, which a recovery replaced."
+            " An API server that uses it shows old objects, and what it writes there is lost."
+        )
+        old = str(partition) if partition else f"its WAL is of cluster {member.store.cluster}"
+        yield must_join("etcd.member-returned", summary, str(real), old)
+    elif partition and partition is not real:
         summary = (
             f"{host} runs an etcd cluster of its own, so what is written there never reaches the"
             f" cluster on {real.hosts}, even if both report that they are healthy."
@@ -122,6 +135,7 @@ def _stale_peer_url(member: Member, entry: Listed) -> Iterator[Problem]:
         f"--{PEER_URLS}",
         f"The other members call {entry} at {','.join(entry.peer_urls)}, where it does not listen.",
         settings.quoted(PEER_URLS, "listen-peer-urls"),
-        f"A change of --{PEER_URLS} does not update the cluster's list. On a healthy member:"
-        f" etcdctl member update {entry.id or 'ID'} --peer-urls={','.join(member.peer_urls)}",
+        f"A change of --{PEER_URLS} does not update the cluster's list. `kuberemedy fix` does, or"
+        f" on a healthy member: etcdctl member update {entry.id or 'ID'}"
+        f" --peer-urls={','.join(member.peer_urls)}",
     )

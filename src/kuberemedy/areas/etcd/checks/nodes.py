@@ -22,7 +22,6 @@ def check(found: Found, answered: set[str]) -> Iterator[Finding]:
             summary = "This host is in the group etcd, but has no etcd process and no manifest."
             remedy = (
                 f"{_PUT_BACK} If the host is not meant to be a member, take it out of the group."
-                " The etcd inside k3s cannot be checked."
             )
             yield Problem("etcd.not-found", host, summary, [], remedy, is_unread=True).finding(host)
     for host, facts in found.abandoned.items():

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod import placeholders
+
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Partition
+from kuberemedy.areas.etcd.model.services import K3sMember, ServiceMember
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import Finding
+from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
 
 _NOT_WORKING = "etcd.not-working"
@@ -61,6 +65,8 @@ def pasted_log(name: str, explanation: Explanation | None) -> Finding:
 
 def _down(member: Member) -> Problem:
     evidence = []
+    if isinstance(member, ServiceMember | K3sMember):
+        return _service_down(member)
     if not member.facts.kubelet_runs:
         why, remedy = "the kubelet is not running.", "Read `journalctl -u kubelet`."
     elif member.log and not member.log.is_warning:
@@ -72,6 +78,37 @@ def _down(member: Member) -> Problem:
         why = "the kubelet has never started it."
         remedy = f"Read `journalctl -u kubelet`, and check that the node can pull {image}."
     return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy)
+
+
+def _service_down(member: ServiceMember | K3sMember) -> Problem:
+    log, unit = member.log, member.unit or "k3s"
+    why, remedy, fix = "its log does not say why.", f"Read `journalctl -u {unit}`.", None
+    service = member.service if isinstance(member, ServiceMember) else None
+    if log and log.is_fatal:
+        why, remedy = log.summary, log.remedy
+    elif service and not service.is_started:
+        why, remedy = f"its service {unit} is stopped.", f"Run `systemctl start {unit}`."
+        fix = Edit() if member.has_wal else None
+    evidence = log.lines if log else []
+    return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy, fix)
+
+
+def with_old_settings(member: Member) -> Iterator[Problem]:
+    """For a service."""
+    container, process = member.container, member.process
+    if not (container and process and member.view) or container.doubt:
+        return
+    names = {name for name in (*container.env, *process.env) if name.startswith("ETCD_")}
+    wanted = {"arguments": container.arguments, "env": {n: container.env.get(n, "") for n in names}}
+    if not placeholders.matches(process.arguments, process.env, wanted):
+        yield Problem(
+            "etcd.manifest-not-in-effect",
+            member.unit,
+            f"etcd runs with other settings than its service {member.unit} has, until it restarts.",
+            list(member.texts),
+            f"Check the quorum. Then run `systemctl daemon-reload`, and restart {member.unit}.",
+            is_fatal=False,
+        )
 
 
 def _unreadable(member: Member, why: str) -> Problem:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kuberemedy.kube import etcd_members
-from kuberemedy.kube.etcd_members import Store
+from kuberemedy.kube.etcd_members import Recovery, Store
 from kuberemedy.kube.staticpod.facts import PathFacts, PodFacts
 
 
@@ -40,7 +40,13 @@ class View(etcd_members.View):
     version: str = ""
     leader: str = ""
     revision: int | None = None
+    # The last entry of its log that it knows to be committed.
+    committed: int = 0
     alarms: list[str] = field(default_factory=list)
+    # In bytes: its database, the part of that in use, and its quota. 0 is unknown, or no quota.
+    size: int = 0
+    in_use: int = 0
+    quota: int = 0
     keys: int | None = None
     # Keys that an API server does not make by itself: workloads, and all that is not Kubernetes'.
     work: int | None = None
@@ -50,12 +56,19 @@ class View(etcd_members.View):
     # The problem is that its own client port refuses connections, or never answers.
     is_silent: bool = False
 
+    @property
+    def is_available(self) -> bool:
+        """A full store fails the health check, but its member still votes."""
+        return bool(self.healthy or (self.leader and set(self.alarms) == {"NOSPACE"}))
+
 
 @dataclass(frozen=True)
 class Process:
     arguments: list[str]
     env: dict[str, str] = field(default_factory=dict)
     pod_uid: str = ""
+    # The service that runs it.
+    unit: str = ""
     store: Store | None = None
     view: View = field(default_factory=View)
 
@@ -68,6 +81,43 @@ class Process:
 @dataclass(frozen=True)
 class DataPathFacts(PathFacts):
     has_database: bool = False
+    # For a folder, the free bytes on its disk.
+    free: int | None = None
+    # For a certificate, whether its key is beside it.
+    has_key: bool = False
+
+
+@dataclass(frozen=True)
+class Service:
+    unit: str
+    # The unit's file and then its drop-ins. `texts` has those and its environment files, by path.
+    unit_files: list[str]
+    texts: dict[str, str]
+    hostname: str = ""
+    working_dir: str = "/"
+    # Empty unless it starts etcd's own program.
+    version: str = ""
+    is_started: bool = False
+    is_disabled: bool = False
+    is_masked: bool = False
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class K3s:
+    """The etcd inside k3s: its process if it runs, and otherwise its data and its log."""
+
+    process: Process | None = None
+    peer_urls: str = ""
+    store: Store | None = None
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class ApiServer:
+    manifests: list[str] = field(default_factory=list)
+    # For each of its processes that is in no pod, the service that runs it, if any does.
+    units: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -79,6 +129,12 @@ class Facts(PodFacts):
     configs: dict[str, str] = field(default_factory=dict)
     paths: Mapping[str, DataPathFacts] = field(default_factory=dict)
     kubeadm: dict[str, str] = field(default_factory=dict)
+    services: list[Service] = field(default_factory=list)
+    k3s: K3s | None = None
+    api_server: ApiServer = field(default_factory=ApiServer)
+    recoveries: list[Recovery] = field(default_factory=list)
+    # For each address in its settings, the one that the node would send from.
+    sources: dict[str, str] = field(default_factory=dict)
     # The node is part of a cluster, whether that works or not.
     is_joined: bool = False
     # By path, the `apiVersion` and `kind` of each other static pod that has a wrong one.

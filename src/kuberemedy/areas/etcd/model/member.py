@@ -2,19 +2,23 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.etcd.program import ETCD
 
 from kuberemedy.areas.etcd.model.facts import Facts, Listed, Process, StatedEtcd, View
+from kuberemedy.areas.etcd.model.logs.distributions import RKE2, Distribution
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation, explain
+from kuberemedy.areas.etcd.model.startup import config_file
 from kuberemedy.areas.etcd.model.startup.settings import PEER_URLS, Settings, Surroundings
 from kuberemedy.areas.etcd.model.startup.version import Version
+from kuberemedy.core.errors import InputError
 from kuberemedy.kube.etcd_members import Store
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.instance import Instance
-from kuberemedy.kube.staticpod.pod import depends_on
+from kuberemedy.kube.staticpod.pod import Edit, depends_on
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,6 +45,49 @@ class Member(Instance):
             named = (t for p, t in self.facts.configs.items() if posixpath.basename(p) == name)
             text = next(named, None)
         return Settings(source.arguments, source.env, self.version, text)
+
+    @property
+    def unit(self) -> str:
+        """Empty unless it is a service."""
+        return ""
+
+    @property
+    def distribution(self) -> Distribution | None:
+        """One that writes etcd's settings, and manages its members, by itself."""
+        return RKE2 if "/rke2/" in self.file else None
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """By path, the files that its settings come from."""
+        path = self.on_host(self.settings.config_file or "") or ""
+        config = {path: self.facts.configs[path]} if path in self.facts.configs else {}
+        return {self.file: self.text, **config}
+
+    @property
+    def starter(self) -> dict[str, Any]:
+        """For module_utils/etcd/starters.py."""
+        return {"manifest": self.file}
+
+    @property
+    def is_held(self) -> bool:
+        """An unfinished recovery has stopped it."""
+        return any((self.unit or self.file) in each.held for each in self.facts.recoveries)
+
+    def after(self, edit: Edit) -> Self:
+        """Raises InputError."""
+        member = self._after(replace(edit, keys={}))
+        if not edit.keys:
+            return member
+        path = self.on_host(self.settings.config_file or "") or ""
+        if path not in self.facts.configs:
+            raise InputError(f"Edit {self.settings.config_file} by hand.")
+        text = config_file.edited(self.facts.configs[path], path, edit.keys, self.settings.kinds)
+        return replace(
+            member, facts=replace(self.facts, configs={**self.facts.configs, path: text})
+        )
+
+    def _after(self, edit: Edit) -> Self:
+        return super().after(edit)
 
     @cached_property
     def version(self) -> Version | None:

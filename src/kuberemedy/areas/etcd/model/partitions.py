@@ -1,6 +1,6 @@
 """Which clusters the members form, and which of them holds the real data."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -76,6 +76,14 @@ class Partition:
     def hosts(self) -> str:
         return ", ".join(member.host for member in self.members)
 
+    def is_available(self, entry: Listed) -> bool:
+        """The node asks a member outside the inventory just before a change."""
+        own = [member.view for member in self.members if member.id == entry.id and member.view]
+        # One that has no leader may be the one that is cut off.
+        judges = [view for view in self.views if view.is_available] or self.views
+        answers = entry.has_started and not any(entry.id in view.silent for view in judges)
+        return answers and all(view.is_available for view in own)
+
     def is_silent(self, entry: Listed) -> bool:
         """Whether any member gets no answer from its peer port."""
         return any(entry.id in view.silent for view in self.views)
@@ -103,6 +111,8 @@ class Topology:
     unclaimed: dict[str, Store] = field(default_factory=dict)
     # By host, data that is no sign of a fault, but that could be the real cluster's.
     uncertain: dict[str, Store] = field(default_factory=dict)
+    # The clusters that a recovery has replaced by the real one. None if it came from no recovery.
+    replaced: Collection[str] | None = None
 
     @property
     def is_unclear(self) -> bool:
@@ -126,7 +136,8 @@ def clusters(members: Sequence[Member]) -> list[list[Member]]:
     by_port: dict[int | None, list[Member]] = {}
     for member in members:
         by_port.setdefault(port(member) if are_several else None, []).append(member)
-    return list(by_port.values())
+    # The one that Kubernetes uses has the usual port, or else the lowest.
+    return [by_port[port] for port in sorted(by_port, key=lambda p: (p != 2380, p or 0))]
 
 
 def survey(
@@ -144,6 +155,8 @@ def survey(
     idle = {h: s for h, stores in {**on_disk, **abandoned}.items() for s in unlisted(stores)}
     if not any(partition.view.work for partition in partitions):
         unclaimed = idle | unclaimed
+    if recovered := _recovered(members, partitions, unclaimed, keep):
+        return recovered
     if chosen := [
         partition
         for partition in partitions
@@ -153,6 +166,25 @@ def survey(
     is_contested = len(partitions) > 1 or unclaimed
     real = None if keep and is_contested else _real(partitions, list(unclaimed.values()))
     return Topology(partitions, real, unclaimed, {} if real and real.is_established else idle)
+
+
+def _recovered(
+    members: Sequence[Member],
+    partitions: list[Partition],
+    unclaimed: dict[str, Store],
+    keep: str | None,
+) -> Topology | None:
+    """A cluster that a recovery founded outranks those that it replaced, whatever they hold."""
+    held = {member.host for member in members if member.is_held}
+    for partition in (p for p in partitions if not keep or keep in [m.host for m in p.members]):
+        records = (each for member in partition.members for each in member.facts.recoveries)
+        for record in (each for each in records if each.cluster == partition.view.cluster):
+            # A member with no data may have started a cluster, which has nothing in it.
+            others = {p.view.cluster for p in partitions if p is not partition and p.view.work != 0}
+            unused = {store.cluster for host, store in unclaimed.items() if host not in held}
+            if others | (unused - {record.cluster}) <= set(record.replaces):
+                return Topology(partitions, partition, unclaimed, replaced=record.replaces)
+    return None
 
 
 def _partitions(running: Sequence[Member]) -> list[Partition]:

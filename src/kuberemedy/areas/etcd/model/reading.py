@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from kuberemedy.areas.etcd.model import services
 from kuberemedy.areas.etcd.model.facts import Facts, Process, Stated
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.core import storage
@@ -23,6 +24,8 @@ _CONFIG_KEY = re.compile(
 @dataclass
 class Found:
     members: list[Member] = field(default_factory=list)
+    # By host, for every node that was read.
+    facts: dict[str, Facts] = field(default_factory=dict)
     # By host, the files that the kubelet would refuse.
     broken: dict[str, list[ManifestError]] = field(default_factory=dict)
     # By host, why nothing is known of its etcd.
@@ -52,9 +55,12 @@ def from_nodes(nodes: Mapping[str, Node]) -> Found:
         if node.error or facts.problem:
             found.unread[host] = node.error or facts.problem
             continue
-        members = _static_pods(Member(host=host, facts=facts, selected=node.selected), found)
+        found.facts[host] = facts
+        blank = Member(host=host, facts=facts, selected=node.selected)
+        members = _static_pods(blank, found)
+        members += services.of(blank, is_expected=is_for_etcd(node), is_taken=bool(members))
         taken = [member.process for member in members]
-        # Elsewhere, an etcd that is no static pod belongs to some application.
+        # Elsewhere, any other etcd belongs to some application.
         members += [
             Member(host=host, facts=facts, process=process, selected=node.selected)
             for process in facts.processes

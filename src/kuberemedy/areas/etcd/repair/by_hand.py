@@ -15,7 +15,6 @@ HAS_LEARNERS = Version(3, 4)
 _PKI = "/etc/kubernetes/pki/etcd"
 # kubeadm replaces no certificate, and makes none beside a cluster CA whose key is missing.
 _DRAFTS = "/etc/kubernetes/new-pki"
-_MANIFEST = "/etc/kubernetes/manifests/etcd.yaml"
 
 
 def whole_list(member: Member, others: Sequence[Listed]) -> str:
@@ -24,6 +23,8 @@ def whole_list(member: Member, others: Sequence[Listed]) -> str:
 
 
 def join(member: Member, listed: Sequence[Listed]) -> str:
+    if member.distribution:
+        return member.distribution.rejoin
     entry = member.entry_in(listed)
     return _joining(
         Listed(name=member.settings.name, peer_urls=member.peer_urls),
@@ -48,12 +49,11 @@ def _joining(own: Listed, version: Version | None, *, data: str, replaces: str, 
     add = f"etcdctl member add {quote(own.name)} --peer-urls={quote(','.join(own.peer_urls))}"
     steps = [
         "On a healthy member: etcdctl snapshot save /root/etcd-before-join.db",
-        f"On {own.name}: move its manifest out of the folder, and wait until etcd has stopped.",
+        f"On {own.name}: stop etcd. For a static pod, move its manifest out of the folder.",
         f"On {own.name}, if it is there: mv {quote(data)}/member {quote(data)}.set-aside",
         *([f"On a healthy member: etcdctl member remove {quote(replaces)}"] if replaces else []),
         f"On a healthy member: {add}{' --learner' if has_learners else ''}",
-        f"Put the manifest back, with --initial-cluster={whole} and"
-        " --initial-cluster-state=existing.",
+        f"Start etcd again, with --initial-cluster={whole} and --initial-cluster-state=existing.",
     ]
     if has_learners:
         steps.append("On a healthy member, until it succeeds: etcdctl member promote NEW_ID")
@@ -68,14 +68,20 @@ def _joining(own: Listed, version: Version | None, *, data: str, replaces: str, 
 
 def lost_quorum(partition: Partition) -> str:
     survivor = max(partition.members, key=lambda m: (m.view.revision or 0) if m.view else 0)
-    data = survivor.data or survivor.settings.data_dir
+    if survivor.distribution:
+        return f"if those servers will never return, and are off: {survivor.distribution.reset}"
+    if survivor.container:
+        return (
+            "if those members will never return, `kuberemedy fix` with --allow continues without"
+            " them. That loses every write that only they had."
+        )
+    data = survivor.settings.data_dir
     steps = [
-        "Stop etcd on every other node, by moving its manifest out of the folder.",
+        "Stop etcd on every other node.",
         f"On {survivor.host}: cp -a {quote(data)} {quote(data)}.before-force",
-        f"On {survivor.host}: add --force-new-cluster to {survivor.file or _MANIFEST}, and restart"
-        " the kubelet and etcd.",
+        f"On {survivor.host}: add --force-new-cluster to etcd's flags, and restart it.",
         "When `etcdctl member list` shows it alone, remove that flag again.",
-        "Put the other manifests back, and run `kuberemedy fix` to join them.",
+        "Restart every API server, and join the other members again.",
     ]
     head = (
         f"if those members will never return, continue with {survivor.host} alone. That loses"
@@ -84,8 +90,23 @@ def lost_quorum(partition: Partition) -> str:
     return "\n".join([head, *_numbered(steps)])
 
 
+def removal(partition: Partition, entry: Listed, *, is_gone: bool) -> str:
+    member = partition.members[0]
+    if member.distribution:
+        return "run `kubectl delete node NAME`, which also removes the member."
+    if is_gone:
+        return (
+            f"`kuberemedy fix` removes it, with --allow {quote(f'etcd.member-unreachable:{entry}')}"
+        )
+    return f"run on a healthy member: etcdctl member remove {entry.id}"
+
+
 def certificates(member: Member, source: str | None) -> str:
     """`source` is a node that has the cluster's CA."""
+    if member.distribution:
+        return member.distribution.certificates
+    if member.unit and _PKI not in member.settings.value("cert-file"):
+        return f"Make new certificates for {member.host}, with the tool that installed etcd."
     folder = posixpath.dirname(member.on_host(member.settings.value("cert-file")) or "")
     if posixpath.basename(folder) != "etcd":
         folder = _PKI

@@ -16,13 +16,18 @@ from kuberemedy.core.wording import listed, plural
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.problems import Problem
 
+# The errors that are fixed by giving the member its new address.
+MOVES = ("etcd.address-changed", "etcd.peer-url-stale", manifest_edits.LACKS_ADDRESS)
+_SETS_DATA_ASIDE = ("etcd.member-returned", "etcd.split-brain", "etcd.data-lost")
+
 
 @dataclass(frozen=True)
 class Repair:
     # These are part of a step's id. restart: on the same data. carry: the data is copied to its new
     # place. repoint: on data that is there already. found: with no data, as a new cluster.
     # seat: as a voter that was added and has never started.
-    kind: Literal["restart", "carry", "repoint", "found", "seat", "join"]
+    # move: at a new address.
+    kind: Literal["restart", "carry", "repoint", "found", "seat", "join", "move"]
     before: Member
     after: Member
     risks: list[Risk] = field(default_factory=list)
@@ -36,9 +41,11 @@ def choose(
     """Raises NoRepairError."""
     topology = context.topology
     real, partition = topology.real, topology.partition_of(member)
-    _require_editable(member)
+    require_editable(member)
+    must_join = member.is_held or any(p.id in _SETS_DATA_ASIDE for p in problems)
+    if member.store and not must_join and any(p.id in MOVES for p in problems):
+        return _move(member, context, unread)
     after = manifest_edits.fixed(member, context, with_bootstrap=False)
-    must_join = any(p.id in ("etcd.split-brain", "etcd.data-lost") for p in problems)
     if topology.is_unclear and (partition or not member.store or member.wal != after.wal):
         raise NoRepairError("It is not clear which cluster holds the real data.")
     is_moved = member.as_it_runs.wal != after.wal
@@ -53,24 +60,28 @@ def choose(
             f"Its data is in {member.as_it_runs.data}, which the edit would not use."
         )
     if after.store:
-        return Repair("restart", member, after, _restart_risks(member, partition))
+        return Repair("restart", member, after, restart_risks(member, partition))
     return _new_cluster(member, context, unread)
 
 
-def _require_editable(member: Member) -> None:
+def require_editable(member: Member) -> None:
+    if member.distribution:
+        raise NoRepairError(
+            f"{member.distribution.name} manages it, so follow the finding's steps."
+        )
     if member.container is None or member.pod is None:
-        raise NoRepairError("It is not a static pod, so follow the finding's steps by hand.")
+        raise NoRepairError("It is no static pod and no service, so fix it by hand.")
     if member.container.doubt or not member.pod.host_network:
-        raise NoRepairError("A restart of this pod cannot be verified, so fix it by hand.")
-    if not member.facts.kubelet_runs:
+        raise NoRepairError("Its restart cannot be verified, so fix it by hand.")
+    if not (member.unit or member.facts.kubelet_runs):
         raise NoRepairError("The kubelet is not running, so no edit would take effect.")
     if member.has_wal is None:
-        raise NoRepairError("Its manifest does not show where its data is.")
+        raise NoRepairError("Its settings do not show where its data is.")
     if member.settings.is_on("force-new-cluster"):
         raise NoRepairError("It has --force-new-cluster, so someone is recovering it by hand.")
 
 
-def _restart_risks(member: Member, partition: Partition | None) -> list[Risk]:
+def restart_risks(member: Member, partition: Partition | None) -> list[Risk]:
     """What it costs to stop a running member."""
     if (
         partition is None
@@ -82,17 +93,28 @@ def _restart_risks(member: Member, partition: Partition | None) -> list[Risk]:
         reason = "It is the only member, so the API server has no etcd during the restart"
         return [Risk(f"etcd.restart:{member.host}", reason)]
     others = [entry for entry in partition.voters if entry.id != member.id]
-    if sum(_is_healthy(entry, partition) for entry in others) < partition.quorum:
+    if sum(partition.is_available(entry) for entry in others) < partition.quorum:
         first = "Add a third member" if len(others) == 1 else "Fix the other members"
         raise NoRepairError(f"Restarting it would cost the quorum. {first} first.")
     return []
 
 
-def _is_healthy(entry: Listed, partition: Partition) -> bool:
-    """The node asks a member outside the inventory just before the change."""
-    seen = [member.view for member in partition.members if member.id == entry.id and member.view]
-    answers = entry.has_started and not partition.is_silent(entry)
-    return answers and all(view.healthy for view in seen)
+def _move(member: Member, context: Context, unread: Sequence[str]) -> Repair:
+    real, partition = context.topology.real, context.topology.partition_of(member)
+    after = manifest_edits.moved(member, context)
+    if after.wal != member.wal or member.strays:
+        raise NoRepairError("It has other faults too, so change its address by hand.")
+    if any(after.surroundings.is_local(url) is False for url in urls_of(after.peer_urls)):
+        raise NoRepairError(f"Set --{PEER_URLS} to this node's own address first.")
+    if real and real.lists(member.store) and len(real.listed) > 1:
+        others = [each for each in real.voters if each.id != member.id]
+        if sum(map(real.is_available, others)) < real.quorum - (not real.has_quorum):
+            raise NoRepairError("Too few other members work for the list to be changed.")
+        return Repair("move", member, after, restart_risks(member, partition))
+    if (real and real is not partition) or (not real and (unread or context.has_peers)):
+        raise NoRepairError("No other member runs that could change the list. Start one first.")
+    reason = "It is the only member. It is simpler to give the node its old address again"
+    return Repair("move", member, after, [Risk(f"etcd.address-changed:{member.host}", reason)])
 
 
 def _data_risk(member: Member, reason: str) -> list[Risk]:
@@ -103,7 +125,7 @@ def _data_risk(member: Member, reason: str) -> list[Risk]:
 def _move_data(member: Member, after: Member, partition: Partition) -> Repair:
     if member.settings.value("wal-dir"):
         raise NoRepairError("Its WAL is in another folder than its data, so move both by hand.")
-    pause = "".join(f". {risk.reason}" for risk in _restart_risks(member, partition))
+    pause = "".join(f". {risk.reason}" for risk in restart_risks(member, partition))
     reason = f"The data is moved to {after.data}, and the container's copy is lost{pause}"
     return Repair("carry", member, after, _data_risk(member, reason))
 
@@ -147,7 +169,7 @@ def _join(
 ) -> Repair:
     entry = after.entry_in(real.listed)
     others = [each for each in real.listed if each is not entry]
-    if unread and not real.view.work:
+    if unread and not real.view.work and context.topology.replaced is None:
         raise NoRepairError(
             f"{', '.join(unread)} could not be read, and may hold the real cluster."
         )
@@ -183,7 +205,7 @@ def _join(
                 f"etcd adds no member while {other} runs, but does not answer on its peer port."
                 f" When that port is open, `fix` continues this join.{later_needs(risks)}"
             )
-        if other.learner or not _is_healthy(other, real):
+        if other.learner or not real.is_available(other):
             state = "is a learner" if other.learner else "is not healthy"
             raise NoRepairError(
                 f"etcd adds no member while {other} {state}. Follow its own finding first."
@@ -226,6 +248,7 @@ def _join_risks(
         losses.append("its data is set aside")
     if entry and entry.has_started:
         losses.append(f"the member {entry} is removed from the list")
-    is_split = any(each.id == "etcd.split-brain" for each in problems)
-    allow = f"{'etcd.split-brain' if is_split else 'etcd.data-lost'}:{member.host}"
-    return [Risk(allow, f"Before it joins again, {' and '.join(losses)}")] if losses else []
+    id = next((each.id for each in problems if each.id in _SETS_DATA_ASIDE), "etcd.data-lost")
+    risk = Risk(f"{id}:{member.host}", f"Before it joins again, {' and '.join(losses)}")
+    # The recovery that has stopped it was allowed.
+    return [risk] if losses and not member.is_held else []

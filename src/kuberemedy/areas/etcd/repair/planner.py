@@ -31,7 +31,7 @@ class Planner:
         # Those that are down go first, because each one that returns makes the others safer.
         for member in sorted(problems, key=lambda m: (m.view is not None, m.store is None)):
             errors = [each for each in problems[member] if each.is_error]
-            keys = [each.key for each in errors if each.fix is not None or each.is_bootstrap]
+            keys = [each.key for each in errors if _has_repair(member, each)]
             if not keys:
                 continue
             try:
@@ -63,7 +63,11 @@ class Planner:
 
     def _pasted(self, member: Member, errors: Sequence[Problem]) -> Member:
         assert member.stated is not None
-        if member.container is None or pod_files.is_excerpt(member.file):
+        if (
+            member.container is None
+            or member.settings.config_file
+            or pod_files.is_excerpt(member.file)
+        ):
             raise NoRepairError("Edit it by hand, as the finding says.")
         if not member.has_wal and member.stated.members != []:
             raise NoRepairError(
@@ -76,3 +80,8 @@ class Planner:
         if after.text == member.text and any(e.fix is None for e in errors if e.is_bootstrap):
             raise NoRepairError("Follow the finding's steps.")
         return after
+
+
+def _has_repair(member: Member, error: Problem) -> bool:
+    moves = error.id in choices.MOVES and member.store and not member.distribution
+    return error.fix is not None or error.is_bootstrap or bool(moves and not member.stated)

@@ -79,8 +79,6 @@ def _of_release(settings: Settings, surroundings: Surroundings) -> list[Problem]
         if fault.is_bootstrap and surroundings.has_wal is None:
             doubts = filter(None, ["whether the data folder has a WAL", fault.depends_on])
             fault = replace(fault, depends_on=", and ".join(doubts))
-        if settings.config_file:
-            fault = replace(fault, fix=None)
         if fault not in found:
             found.append(fault)
     return found

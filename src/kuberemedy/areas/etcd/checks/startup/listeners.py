@@ -105,7 +105,11 @@ def _shared_port(
 
 
 def _remedy(flag: str, fix: Edit | None, otherwise: str) -> str:
-    return f"Set --{flag}={next(iter((fix.flags | fix.env).values()))}." if fix else otherwise
+    return (
+        f"Set --{flag}={next(iter((fix.flags | fix.env | fix.keys).values()))}."
+        if fix
+        else otherwise
+    )
 
 
 def _fix(settings: Settings, surroundings: Surroundings, flag: str) -> Edit | None:

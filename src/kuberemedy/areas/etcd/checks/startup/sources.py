@@ -44,10 +44,11 @@ def _file(settings: Settings, path: str, surroundings: Surroundings) -> Iterator
         summary = f"{flag} names {path}, which does not parse, so etcd exits."
         yield Problem("etcd.flag-syntax", flag, summary, [file.error], "Correct the file's YAML.")
     else:
-        for key, name, needed in file.mistyped:
+        for key, name, needed, value in file.mistyped:
             summary = f"In {path}, {key} (for --{name}) must be {needed}, so etcd exits."
-            remedy = f"Make it {needed}."
-            yield Problem("etcd.flag-value", f"--{name}", summary, [f"{path}: {key}"], remedy)
+            remedy, evidence = f"Make it {needed}.", [f"{path}: {key}"]
+            fix = _retyped(settings, name, value)
+            yield Problem("etcd.flag-value", f"--{name}", summary, evidence, remedy, fix)
         if file.ignored:
             yield ignored(
                 flag,
@@ -56,6 +57,15 @@ def _file(settings: Settings, path: str, surroundings: Surroundings) -> Iterator
                 "Correct or remove each such key. Certificates belong under"
                 " client-transport-security and peer-transport-security.",
             )
+
+
+def _retyped(settings: Settings, flag: str, value: object) -> Edit | None:
+    is_list_of_urls = isinstance(value, list) and settings.kinds[flag] == "urls"
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if not (is_list_of_urls or isinstance(value, str)) or settings.kinds[flag] == "duration":
+        return None
+    meant = values.intended(flag, text, settings.version)
+    return settings.edit(flag, meant) if meant else None
 
 
 def _overridden(settings: Settings) -> Iterator[Problem]:
@@ -116,7 +126,7 @@ def _unread_variables(settings: Settings) -> Iterator[Problem]:
 
 
 def _unseen(settings: Settings) -> Iterator[Problem]:
-    remedy = "Diagnose the node itself, or write the value into the manifest."
+    remedy = "Diagnose the node itself, or write the value out."
     users: dict[str, list[str]] = {}
     for flag, value in settings.flags.items():
         for source in depends_on(value):

@@ -8,7 +8,10 @@ import yaml
 
 from kuberemedy.core import limits
 from kuberemedy.core.errors import InputError
+from kuberemedy.kube.edits import Edit
 from kuberemedy.kube.go.flags import Given
+from kuberemedy.kube.go.values import TRUE
+from kuberemedy.kube.yaml import editing
 
 _SECTIONS = {"client-transport-security": "", "peer-transport-security": "peer-"}
 _IN_SECTIONS = (
@@ -33,8 +36,8 @@ class ConfigFile:
     given: list[Given] = field(default_factory=list)
     # Why etcd cannot read it at all.
     error: str = ""
-    # Keys whose values have the wrong type, each with the flag and the right type.
-    mistyped: list[tuple[str, str, str]] = field(default_factory=list)
+    # Keys whose values have the wrong type, each with the flag, the right type and the value.
+    mistyped: list[tuple[str, str, str, object]] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 
 
@@ -56,10 +59,40 @@ def parse(text: str, kinds: Mapping[str, str]) -> ConfigFile:
         if kinds.get(flag, "ignored") == "ignored":
             file.ignored.append(key)
         elif isinstance(read := _as_flag_value(flag, kinds, value), _Needs):
-            file.mistyped.append((key, flag, read.what))
+            file.mistyped.append((key, flag, read.what, value))
         elif read or kinds[flag] != "urls":
             file.given.append(Given(flag, read, key))
     return file
+
+
+def edited(text: str, name: str, flags: Mapping[str, str | None], kinds: Mapping[str, str]) -> str:
+    """Raises InputError unless the rest of the file stays as it is."""
+    for flag, value in flags.items():
+        content = next(yaml.safe_load_all(text), None) or {}
+        keys = {each: (key, old) for key, each, old in _entries(content, ConfigFile())}
+        key, old = keys.get(flag) or (_key_of(flag), None)
+        new = None if value is None else _typed(flag, kinds, value)
+        text = editing.edited(text, name, 0, [Edit([*key.split(".")], old, new)])
+    return text
+
+
+def _key_of(flag: str) -> str:
+    sections = {
+        p + inner: f"{name}.{inner}" for name, p in _SECTIONS.items() for inner in _IN_SECTIONS
+    }
+    return sections.get(flag, flag)
+
+
+def _typed(flag: str, kinds: Mapping[str, str], value: str) -> object:
+    if flag in _LISTS:
+        return value.split(",")
+    if kinds[flag] == "bool":
+        return value in TRUE
+    if kinds[flag] in ("string", "urls"):
+        return value
+    if kinds[flag] == "duration" or not value.isdecimal():
+        raise InputError(f"Write the value for {flag} by hand.")
+    return int(value)
 
 
 def _entries(content: dict[object, object], file: ConfigFile) -> Iterator[tuple[str, str, object]]:
@@ -75,7 +108,7 @@ def _entries(content: dict[object, object], file: ConfigFile) -> Iterator[tuple[
             for inner, item in value.items():
                 yield f"{key}.{inner}", flags.get(str(inner).lower(), ""), item
         elif value is not None:
-            file.mistyped.append((key, _SECTIONS.get(name, "") + "cert-file", "a mapping"))
+            file.mistyped.append((key, _SECTIONS.get(name, "") + "cert-file", "a mapping", None))
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class Settings:
 
     def is_valid(self, *flags: str) -> bool:
         """Whether other checks can build on these values."""
-        mistyped = {flag for _, flag, _ in self.file.mistyped} if self.file else set()
+        mistyped = {flag for _, flag, *_ in self.file.mistyped} if self.file else set()
         return not any(
             flag in mistyped
             or depends_on(self.value(flag))
@@ -210,6 +210,8 @@ class Settings:
         """Sets a flag where it is set now, because etcd refuses a variable beside its flag."""
         if value is not None and not is_safe(flag, value):
             return None
+        if self.config_file:
+            return Edit(keys={flag: value})
         spelt = self.spelt(flag)
         if not self.is_set(flag) and flag in self.variables:
             spelt = self.variables[flag].spelt

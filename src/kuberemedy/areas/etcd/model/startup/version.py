@@ -33,6 +33,11 @@ class Version:
         return Version(self.major, self.minor)
 
     @property
+    def can_bump_revision(self) -> bool:
+        """In a restore. Only a caution rests on this: the node asks the program itself."""
+        return self >= Version(3, 5, 10) or Version(3, 4, 27) <= self < Version(3, 5)
+
+    @property
     def _key(self) -> tuple[int, int, int]:
         return self.major, self.minor, self.patch or 0
 

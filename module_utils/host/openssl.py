@@ -37,6 +37,12 @@ def new_key(like: str) -> str:
     return run(["openssl", "ecparam", "-name", like, "-genkey", "-noout"])
 
 
+def key_of(certificate: str) -> str:
+    """As kubeadm names a key, or for a .pem file as Kubespray and cfssl do."""
+    stem, ending = os.path.splitext(certificate)
+    return stem + ("-key.pem" if ending == ".pem" else ".key")
+
+
 def request(key: str) -> str:
     """It shows that the node has the key. The signer decides what the certificate says."""
     with _folder() as folder:
@@ -58,7 +64,7 @@ def sign(request: str, wanted: Dict[str, Any]) -> str:
         _put(folder, "serial", "7" + os.urandom(8).hex()[1:])
         start = time.strftime("%y%m%d%H%M%SZ", time.gmtime(time.time() - _BACKDATE_SECONDS))
         options = ["-config", _put(folder, "config", config), "-in", _put(folder, "csr", request)]
-        options += ["-cert", wanted["ca"], "-keyfile", os.path.splitext(wanted["ca"])[0] + ".key"]
+        options += ["-cert", wanted["ca"], "-keyfile", key_of(wanted["ca"])]
         options += ["-subj", wanted["subject"], "-startdate", start, "-days", str(_DAYS)]
         return run(["openssl", "ca", "-batch", "-notext", "-preserveDN", "-utf8", *options])
 

@@ -1,0 +1,50 @@
+"""Saves a verified snapshot of a member on its own node, and removes that member's oldest."""
+
+import glob
+import os
+import re
+import time
+from typing import Any, Dict, List
+
+from ..agent import private
+from ..agent.system import NodeError
+from ..etcd import data, processes, snapshot
+from ..etcd.client import alarms_in, identifier
+
+_TIME, _TIMES = "%Y%m%dT%H%M%SZ", "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z"
+
+
+def members() -> List[str]:
+    """The ids of those that run here. An etcd in any other pod belongs to some application."""
+    running = (*processes.running(), *processes.in_k3s())
+    stores = (data.store(each.wal_folder) for each in running if "-" not in each.pod_uid)
+    found = [store["member"] for store in stores if store]
+    if not found:
+        raise NodeError("no member of etcd runs on this node")
+    return found
+
+
+def save(member: str, folder: str, keep: int) -> Dict[str, Any]:
+    if not os.path.isabs(folder) or keep < 1:
+        raise NodeError("a backup takes an absolute path, and a number to keep of 1 or more")
+    process = processes.of_member(member)
+    status = process.client().status()
+    os.makedirs(folder, 0o700, exist_ok=True)
+    private.require(folder)
+    # With the cluster's id, so that a new, empty cluster does not push out the old one's.
+    cluster = identifier(status["header"].get("cluster_id"))
+    stem = os.path.join(folder, re.sub(r"[^\w.-]", "_", process.setting("name")) + "-" + cluster)
+    path = "{}-{}.db".format(stem, time.strftime(_TIME, time.gmtime()))
+    snapshot.take(process.client(), path)
+    is_sound = bool(status.get("leader")) and "CORRUPT" not in alarms_in(status)
+    older = sorted(set(glob.glob("{}-{}.db".format(glob.escape(stem), _TIMES))) - {path})
+    removed = older[: max(len(older) + 1 - keep, 0)] if is_sound else []
+    for each in removed:
+        os.remove(each)
+    return {
+        "path": path,
+        "size": os.path.getsize(path),
+        "revision": int(status["header"].get("revision", 0)),
+        "is_sound": is_sound,
+        "removed": removed,
+    }

@@ -1,0 +1,18 @@
+---
+- name: Find the hosts, if the inventory has none of our groups
+  ansible.builtin.import_playbook: inventory.yml
+  vars:
+    engine_command: backup
+
+- name: Save a verified snapshot of etcd
+  # With no host at all Ansible would report success, so localhost runs the play then.
+  hosts: "{{ 'all' if groups.all else 'localhost' }}"
+  gather_facts: false
+  tasks:
+    - name: Run kuberemedy backup
+      ansible.builtin.import_role:
+        name: kuberemedy.k8s.engine
+        tasks_from: look
+      vars:
+        engine_command: backup
+        engine_only: [etcd]

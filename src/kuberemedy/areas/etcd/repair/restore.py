@@ -1,0 +1,134 @@
+"""Whether the cluster may be restored from the snapshot that the operator has named."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kuberemedy.areas.etcd.checks.recoveries import age
+from kuberemedy.areas.etcd.model import probes
+from kuberemedy.areas.etcd.model.etcd import Etcd
+from kuberemedy.areas.etcd.model.facts import Listed
+from kuberemedy.areas.etcd.model.member import Member
+from kuberemedy.areas.etcd.model.probes import Database
+from kuberemedy.areas.etcd.repair import recovery
+from kuberemedy.core.area import Examination
+from kuberemedy.core.errors import NoRepairError
+from kuberemedy.core.findings import Finding
+from kuberemedy.core.plan import Risk, Step, Unfixed
+from kuberemedy.core.wording import amount, listed
+
+_ID = "etcd.restore"
+
+
+def asked_for(path: str) -> Finding:
+    summary = f"etcd is to be restored from {path}, and that has not been done."
+    return Finding(id=_ID, severity="error", host=None, subject=path, summary=summary)
+
+
+def examine(etcd: Etcd, result: Examination) -> bool:
+    """Returns whether the restore is still to be made."""
+    finding = asked_for(etcd.options.snapshot[1])
+    try:
+        source, found = _source(etcd)
+        if _is_made(etcd, found):
+            summary = f"etcd has been restored from {finding.subject}."
+            remedy = "To restore it once more, copy the file to another name."
+            result.findings.append(
+                replace(finding, severity="info", summary=summary, remedy=remedy)
+            )
+            return False
+        finding = replace(finding, evidence=list(_described(etcd, source, found)))
+        result.steps += _steps(etcd, source, found, finding)
+    except NoRepairError as why:
+        result.unmended.append(Unfixed(host=None, finding=finding.key, reason=str(why)))
+    result.findings.append(finding)
+    return True
+
+
+def _source(etcd: Etcd) -> tuple[Member, Database]:
+    host, path = etcd.options.snapshot
+    for member in etcd.members:
+        if member.distribution:
+            raise NoRepairError(
+                f"{member.distribution.name} manages etcd. {member.distribution.restore}"
+            )
+    asked = probes.may_hold_the_snapshot(etcd)
+    answers = {m: etcd.answer(probes.named_snapshot(etcd, m), Database) for m in asked}
+    found = {member: each for member, each in answers.items() if each.exists or each.error}
+    if not asked:
+        raise NoRepairError(f"No member of etcd was found on {host or 'any node'}.")
+    if not found:
+        hosts = listed((member.host for member in asked), last="or")
+        raise NoRepairError(f"There is no file {path} on {hosts}. Copy it to a member's node.")
+    if len({each.sha256 for each in found.values()}) > 1:
+        hosts = listed(member.host for member in found)
+        raise NoRepairError(f"{hosts} have different files of that name. Give HOST:PATH.")
+    source = min(found, key=lambda member: (bool(found[member].error), member.host))
+    if found[source].error:
+        raise NoRepairError(f"On {source.host}, {found[source].error}.")
+    return source, found[source]
+
+
+def _is_made(etcd: Etcd, found: Database) -> bool:
+    real, named = etcd.topology.real, {"path": etcd.options.snapshot[1], "sha256": found.sha256}
+    records = (record for facts in etcd.facts.values() for record in facts.recoveries)
+    return any(r.snapshot == named and real and r.cluster == real.view.cluster for r in records)
+
+
+def _present_uids(etcd: Etcd) -> dict[Member, str]:
+    uids = {m: etcd.answer(probes.origin(m), Database).uid for m in etcd.members if m.data}
+    return {member: uid for member, uid in uids.items() if uid}
+
+
+def _described(etcd: Etcd, source: Member, found: Database) -> Iterator[str]:
+    yield f"on {source.host}: {amount(found.size)}, and its hash is right"
+    # A copy has a new date, but the Leases in it do not.
+    taken = min(filter(None, [found.written, found.renewed]), default=0)
+    yield f"it is {age(taken, etcd.snapshot.time)}"
+    present = set(_present_uids(etcd).values())
+    if found.uid and found.uid in present:
+        yield f"it is of this cluster: kube-system has the uid {found.uid} in both"
+    elif present:
+        theirs = f"has the uid {found.uid}" if found.uid else "is missing"
+        yield f"kube-system {theirs} in it, and has {listed(sorted(present))} in the present data"
+    else:
+        yield "its origin is not verified: the present data shows no uid of kube-system"
+
+
+def _steps(etcd: Etcd, source: Member, found: Database, finding: Finding) -> list[Step]:
+    if not found.can_bump:
+        raise NoRepairError(
+            f"etcd {source.version or 'here'} cannot bump the revision, so Kubernetes would keep"
+            " stale caches. etcd 3.4.27, 3.5.10 and later can."
+        )
+    risks = [Risk(finding.key, "Every write since the snapshot is lost"), *_of_origin(etcd, found)]
+    for member in etcd.members:
+        recovery.require_stoppable(member)
+    unseen: dict[str, Listed] = {}
+    for partition in etcd.topology.partitions:
+        recovery.require_none_hidden(etcd, partition)
+        states = etcd.states(partition)
+        unseen |= {str(e): e for e in partition.listed if states[e.id].name == "unseen"}
+    recovery.require_none_hidden(etcd, None)
+    # Members may have other names than their hosts.
+    if len(etcd.unread) > len(unseen):
+        unseen = {host: Listed(name=host) for host in etcd.unread} | unseen
+    start = recovery.Start(
+        about=f"A restore of etcd from {finding.subject}",
+        key=finding.key,
+        summary=f"Start a new etcd cluster from {finding.subject}, with the revision bumped.",
+        risks=[*risks, *map(recovery.powered_off, unseen.values())],
+        powered_off=list(unseen.values()),
+        snapshot={"path": finding.subject, "sha256": found.sha256},
+    )
+    return recovery.begin(etcd, source, start)
+
+
+def _of_origin(etcd: Etcd, found: Database) -> list[Risk]:
+    present = _present_uids(etcd)
+    if not present or found.uid in present.values():
+        return []
+    # An API server makes a new kube-system in a store that was wiped.
+    if all(m.view and m.view.work == 0 and not m.view.kubeadm for m in present):
+        reason = "The present data has no workloads, so it cannot show where the snapshot is from"
+        return [Risk(f"etcd.foreign-snapshot:{etcd.options.snapshot[1]}", reason)]
+    raise NoRepairError("The snapshot is of another cluster.")
