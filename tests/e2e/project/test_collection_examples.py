@@ -9,7 +9,7 @@ import yaml
 from ansible.release import __version__ as ansible_version
 from ansible_collections.kuberemedy.k8s.plugins.filter.analyses import FilterModule
 
-from lab import Lab, admission_faults, faults, firewalld, helm, ingress
+from lab import Lab, admission_faults, faults, firewalld, helm, ingress, programs
 from lab.api_server import inside
 from tests.support import DATA, ROOT, kubelet
 from tests.support.hooks.made_up import chart, job, written
@@ -88,6 +88,7 @@ ON_NODES = {
     "role network": ("all", "Show the result"),
     "role engine": ("all", "fix, finished"),
 }
+ON_ETCD = {"module etcd_backup": "/var/backups/etcd/oak-", "role etcd_backup": "is verified"}
 IN_CHECK_MODE = (
     "module run_stage",
     "role etcd",
@@ -118,7 +119,7 @@ MANIFESTS = "/etc/kubernetes/manifests"
 @pytest.mark.parametrize("kind", ["module", "filter", "role"])
 def test_every_plugin_has_an_example_and_a_test_runs_it(kind):
     found = printed(kind)
-    tried = {found[name] for name in (*ON_FILES, *ON_NODES, *ON_THE_API) if name in found}
+    tried = {found[name] for name in (*ON_FILES, *ON_NODES, *ON_ETCD, *ON_THE_API) if name in found}
     assert [name for name, text in found.items() if not text.strip() or text not in tried] == []
 
 
@@ -176,6 +177,17 @@ def test_the_examples_on_nodes():
         assert kubelet(lab) == lab["worker-b"].connect(control.address, 6443) == "open"
         assert "--profiling=false" in control.run(f"cat {MANIFESTS}/api.yaml")
         assert "-A blocklist -j DROP" in control.run("iptables -t raw -S")
+
+
+@pytest.mark.cluster
+def test_the_examples_on_etcd():
+    with Lab({"oak": ("etcd",)}) as lab:
+        lab["oak"].run(
+            f"""mount -t tmpfs -o mode=755 none /var/backups
+            setsid {programs.etcd("3.5")} --name=oak --data-dir=/var/lib/etcd <&- >&- 2>&- &
+            until ETCDCTL_API=3 {programs.path("etcdctl")} put a b; do :; done"""
+        )
+        require(ON_ETCD, run([plays_of(name, "oak") for name in ON_ETCD], lab.inventory))
 
 
 @pytest.mark.cluster

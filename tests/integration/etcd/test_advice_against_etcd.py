@@ -174,3 +174,40 @@ def test_the_last_resorts_and_a_join_by_hand_work_as_printed(members, cli):
     (update,) = commands(next(f.remedy for f in plan.errors if f.id == "etcd.peer-url-stale"))
     members.until("a", update)
     assert moved in members.run("a", "etcdctl member list")
+
+
+def test_backups_are_verified_and_only_this_members_oldest_are_removed(members, cli):
+    node, folder = members.lab["b"], "/var/lib/backups"
+    backup = "backup", "-i", members.lab.inventory, "--folder", folder, "--json"
+    members.run("a", "etcdctl put kept yes")
+    (row,) = cli(*backup, "--limit", "b").json["tables"][0]["rows"]
+    stem = row["path"].rpartition("-")[0]
+    node.run(f"touch {folder}/mine.db {stem}-20200101T000000Z.db {stem}-20210101T000000Z.db")
+
+    answer = cli(*backup, "--keep", "3")
+    assert (answer.code, [each["host"] for each in answer.json["tables"][0]["rows"]]) == (
+        0,
+        [*"abc"],
+    )
+    left = node.run(f"ls {folder}").split()
+    assert (len(left), "mine.db" in left, "2020010" in str(left)) == (4, True, False)
+    assert members.run("b", f"etcdutl snapshot status {row['path']}")
+    node.run(f"chmod 777 {folder}")
+    assert "written by other users" in cli(*backup, "--limit", "b").json["findings"][0]["summary"]
+
+
+def test_the_etcd_inside_k3s_is_read_through_the_file_that_k3s_writes(cli):
+    """etcd under the name k3s-server STANDS IN for k3s."""
+    with Lab({"a": ("server",)}) as lab:
+        server = "/var/lib/rancher/k3s/server"
+        lab["a"].run(
+            f"""mkdir -p {server}/db/etcd; cd {server}; cat > db/etcd/config
+            ln -s {programs.etcd("3.5")} /run/k3s-server
+            ETCD_CONFIG_FILE=db/etcd/config setsid /run/k3s-server <&- >&- 2>&- &
+            until {programs.path("etcdctl")} put a b; do :; done
+            while head -c 300000 /dev/zero | {programs.path("etcdctl")} put big; do :; done""",
+            f"data-dir: {server}/db/etcd\nquota-backend-bytes: 1000000\n",
+        )
+        plan = cli("plan", "-i", lab.inventory, "--only", "etcd", "--json").json
+    ((alarm, remedy),) = ((each["subject"], each["remedy"]) for each in plan["findings"])
+    assert (alarm, "etcd-arg" in remedy, plan["steps"]) == ("NOSPACE", True, [])
