@@ -184,8 +184,8 @@ def test_the_examples_on_etcd():
     with Lab({"oak": ("etcd",)}) as lab:
         lab["oak"].run(
             f"""mount -t tmpfs -o mode=755 none /var/backups
-            setsid {programs.etcd("3.5")} --name=oak --data-dir=/var/lib/etcd <&- >&- 2>&- &
-            until ETCDCTL_API=3 {programs.path("etcdctl")} put a b; do :; done"""
+            setsid {programs.etcd("3.5")} --name=oak --data-dir=/var/lib/etcd </dev/null >/run/log 2>&1 &
+            {programs.path("etcdctl")} --command-timeout=30s --dial-timeout=30s put a b"""
         )
         require(ON_ETCD, run([plays_of(name, "oak") for name in ON_ETCD], lab.inventory))
 

@@ -30,8 +30,8 @@ def interrupting(cli, cluster, stages):
         python = f'#!/bin/sh\nPYTHONPATH=/run/hook exec {PYTHON} "$@"\n'
         for node in lab.nodes.values():
             node.run("install -D /dev/stdin /run/hook/sitecustomize.py", _HOOK)
-            node.run("install /dev/stdin /var/lib/python", python)
-        inventory = lab.write_inventory("mortal.json", ansible_python_interpreter="/var/lib/python")
+            node.run("install /dev/stdin /var/lib/mortal", python)
+        inventory = lab.write_inventory("mortal.json", ansible_python_interpreter="/var/lib/mortal")
         wals = {name: set(node.run(_WALS).split()) for name, node in lab.nodes.items()}
         while True:
             for node in lab.nodes.values():
