@@ -202,7 +202,7 @@ def test_the_etcd_inside_k3s_is_read_through_the_file_that_k3s_writes(cli):
         server = "/var/lib/rancher/k3s/server"
         lab["a"].run(
             f"""mkdir -p {server}/db/etcd; cd {server}; cat > db/etcd/config
-            ln -s {programs.etcd("3.5")} /run/k3s-server
+            ln -s {programs.etcd("3.5")} /run/k3s-server; echo 127.0.0.1 localhost >> /etc/hosts
             ETCD_CONFIG_FILE=db/etcd/config setsid /run/k3s-server </dev/null >/run/log 2>&1 &
             {programs.path("etcdctl")} --command-timeout=30s --dial-timeout=30s put a b
             while head -c 300000 /dev/zero | {programs.path("etcdctl")} put big; do :; done""",
