@@ -3,7 +3,6 @@
 import signal
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,9 +27,6 @@ def run(arguments: Namespace) -> tuple[Report, list[str]]:
         return result, render_inventory.lines(result)
     if arguments.command == "snapshot" and not result.findings:
         return result, result.checked
-    if arguments.command == "backup":
-        rest = render.result(replace(result, tables=[])) if result.findings else []
-        return result, [*result.checked, *rest]
     return result, render.result(result, verbose=arguments.verbose)
 
 

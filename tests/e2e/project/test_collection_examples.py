@@ -88,7 +88,7 @@ ON_NODES = {
     "role network": ("all", "Show the result"),
     "role engine": ("all", "fix, finished"),
 }
-ON_ETCD = {"module etcd_backup": "/var/backups/etcd/oak-", "role etcd_backup": "is verified"}
+ON_ETCD = {"module etcd_backup": "/var/backups/etcd/oak-", "role etcd_backup": "Verified snapshots"}
 IN_CHECK_MODE = (
     "module run_stage",
     "role etcd",

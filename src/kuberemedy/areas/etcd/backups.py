@@ -7,7 +7,7 @@ from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.core.findings import Fault, Finding, Report, Table
 from kuberemedy.core.probes import NodeProbe
-from kuberemedy.core.wording import amount, count
+from kuberemedy.core.wording import amount
 
 _COLUMNS = ["host", "path", "revision", "size", "removed"]
 
@@ -28,29 +28,22 @@ def wanted(etcds: Sequence[Etcd]) -> Iterator[NodeProbe]:
 
 
 def report(etcds: Sequence[Etcd], *, check: bool) -> Report:
-    findings, checked, rows = list[Finding](), [], []
+    findings, rows = list[Finding](), list[list[object]]()
     for etcd, member in ((e, m) for e in etcds for m in e.members if m.selected):
         saved = etcd.answer(_saving(etcd, member), _Saved)
         if check and member.view:
-            checked.append(
-                f"{member.host} would save a snapshot in {etcd.options.etcd_backup_folder}."
-            )
+            rows.append([member.host, f"would be in {etcd.options.etcd_backup_folder}", "", "", ""])
         elif not saved.path:
             findings.append(_failure(member.host, saved.error or "etcd is not running"))
         else:
-            values = [member.host, saved.path, saved.revision, saved.size, len(saved.removed)]
-            rows.append(dict(zip(_COLUMNS, map(str, values), strict=True)))
-            removed = f" {count(len(saved.removed), 'older one')} removed." if saved.removed else ""
-            checked.append(
-                f"{member.host}: {saved.path} is verified, with {amount(saved.size)} at revision"
-                f" {saved.revision}.{removed}"
-            )
-            if not saved.is_sound:
-                findings.append(_in_doubt(member.host, saved.path))
-    if not (findings or checked):
+            size, removed = amount(saved.size), len(saved.removed)
+            rows.append([member.host, saved.path, saved.revision, size, removed])
+            findings += [] if saved.is_sound else [_in_doubt(member.host, saved.path)]
+    if not (findings or rows):
         findings.append(_failure(None, "no member of etcd was found"))
-    tables = [Table(id="etcd.backups", title="Snapshots", columns=_COLUMNS, rows=rows)]
-    return Report(findings=findings, checked=checked, tables=tables)
+    texts = [dict(zip(_COLUMNS, map(str, row), strict=True)) for row in rows]
+    table = Table(id="etcd-backups", title="Verified snapshots", columns=_COLUMNS, rows=texts)
+    return Report(findings=findings, tables=[table] if rows else [])
 
 
 def _saving(etcd: Etcd, member: Member) -> NodeProbe:

@@ -35,7 +35,7 @@ def _in_own_words(member: Member, problem: Problem) -> Problem:
     own = member.distribution
     if own is None:
         return problem
-    if problem.id.startswith("etcd.certificate"):
+    if "certificate" in problem.id:
         return replace(problem, remedy=own.certificates)
     if problem.id == "etcd.peer-url-stale":
         return replace(problem, remedy=own.remedy("not-a-member", ""))

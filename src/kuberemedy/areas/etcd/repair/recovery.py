@@ -24,7 +24,7 @@ from kuberemedy.core.plan import Risk, Step
 from kuberemedy.core.wording import listed
 from kuberemedy.kube.staticpod import steps as static_pod
 
-_API_SERVER = "kube-apiserver"
+_API_SERVER, _POWERED_OFF = "kube-apiserver", "etcd.powered-off"
 # More than any cluster writes between a backup and its restore.
 _BUMP = 10**9
 _FINAL = "it is part of a recovery of etcd, which `kuberemedy fix` finishes or cancels"
@@ -46,7 +46,7 @@ class Start:
 
 def powered_off(entry: Listed) -> Risk:
     reason = f"{entry} cannot be reached. It must be powered off, or there may be two clusters"
-    return Risk(f"etcd.powered-off:{entry}", reason)
+    return Risk(f"{_POWERED_OFF}:{entry}", reason)
 
 
 def require_stoppable(member: Member) -> None:

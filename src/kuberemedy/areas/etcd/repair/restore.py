@@ -16,7 +16,7 @@ from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Risk, Step, Unfixed
 from kuberemedy.core.wording import amount, listed
 
-_ID = "etcd.restore"
+_ID, _FOREIGN = "etcd.restore", "etcd.foreign-snapshot"
 
 
 def asked_for(path: str) -> Finding:
@@ -130,5 +130,5 @@ def _of_origin(etcd: Etcd, found: Database) -> list[Risk]:
     # An API server makes a new kube-system in a store that was wiped.
     if all(m.view and m.view.work == 0 and not m.view.kubeadm for m in present):
         reason = "The present data has no workloads, so it cannot show where the snapshot is from"
-        return [Risk(f"etcd.foreign-snapshot:{etcd.options.snapshot[1]}", reason)]
+        return [Risk(f"{_FOREIGN}:{etcd.options.snapshot[1]}", reason)]
     raise NoRepairError("The snapshot is of another cluster.")

@@ -13,6 +13,7 @@ from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step
 from kuberemedy.core.wording import amount, listed
 
+_RAISE = "etcd.raise-quota"
 # etcd warns of any more.
 _MOST_QUOTA = 8 << 30
 
@@ -107,7 +108,7 @@ def _raising(
             if member.strays or not (after.store and after.wal):
                 raise NoRepairError(f"Fix the other faults of {member.host} first.")
             risks = [
-                Risk(f"etcd.raise-quota:{quota}", reason),
+                Risk(f"{_RAISE}:{quota}", reason),
                 *choices.restart_risks(member, real),
             ]
             repair = choices.Repair("restart", member, after, risks)
