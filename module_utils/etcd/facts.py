@@ -67,10 +67,12 @@ def _observe() -> Facts:
         "mistyped": pod_facts.mistyped(others),
         "recoveries": recoveries,
         "api_server": _api_server(files),
-        "addresses": kubelet.node_addresses(),
         "k3s": _k3s(),
     }
     if not (manifests or services):
+        # They show whether a member that does not answer is this node's.
+        with suppress(NodeError):
+            facts["addresses"] = kubelet.node_addresses()
         return facts
     facts.update(
         pod_facts.describe(ETCD, manifests, paths),

@@ -19,6 +19,8 @@ class Work(Progress):
         self.manifest: str = self.order["manifest"]
 
     def require_unchanged(self) -> None:
+        if self.is_parked and not self.order.get("is_held"):
+            raise NodeError("an unfinished repair of etcd has stopped " + self.program.name)
         for path, digest in self.digests.items():
             if manifest_files.digest(read(manifest_files.present(path))) != digest:
                 raise NodeError("{} has changed since it was read".format(path))
@@ -46,7 +48,7 @@ class Work(Progress):
 
     @property
     def is_parked(self) -> bool:
-        return not os.path.lexists(self.manifest)
+        return manifest_files.is_parked(self.manifest)
 
     def unpark(self) -> None:
         manifest_files.unpark(self.manifest)

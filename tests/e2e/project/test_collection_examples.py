@@ -185,7 +185,7 @@ def test_the_examples_on_etcd():
         lab["oak"].run(
             f"""mount -t tmpfs -o mode=755 none /var/backups
             echo 127.0.0.1 localhost >> /etc/hosts
-            setsid {programs.etcd("3.5")} --name=oak --data-dir=/var/lib/etcd </dev/null >/run/log 2>&1 &
+            setsid {programs.etcd("3.5")} --name=oak --data-dir=/run/etcd >/run/log 2>&1 &
             {programs.path("etcdctl")} --command-timeout=30s --dial-timeout=30s put a b"""
         )
         require(ON_ETCD, run([plays_of(name, "oak") for name in ON_ETCD], lab.inventory))

@@ -108,7 +108,7 @@ def of(blank: Member, *, is_expected: bool, is_taken: bool) -> list[Member]:
         is_in_use = service.is_started or (member.store and not service.is_disabled)
         if process or (is_in_use and not is_taken):
             found.append(member)
-    if facts.k3s and (facts.k3s.process or not (found or is_taken)):
+    if facts.k3s and (facts.k3s.process or (is_expected and not (found or is_taken))):
         found.append(K3sMember(**common, k3s=facts.k3s, process=facts.k3s.process))
     return found
 
