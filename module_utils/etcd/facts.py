@@ -117,7 +117,7 @@ def _api_server(files: Dict[str, str]) -> Facts:
 def _k3s() -> Optional[Facts]:
     for process in processes.in_k3s():
         # Its arguments are those of k3s, and may hold the cluster's token.
-        found = dict(_describe_process(process), arguments=[], env={})
+        found: Facts = dict(_describe_process(process), arguments=[], env={})
         return {"process": found, "peer_urls": process.setting("initial-advertise-peer-urls")}
     store = data.store("/var/lib/rancher/k3s/server/db/etcd/member/wal")
     return store and {"store": store, "log": service.log_of("k3s")}
