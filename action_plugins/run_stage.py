@@ -12,7 +12,7 @@ from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import Modu
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
 from kuberemedy.core import storage, variables
-from kuberemedy.core.errors import KuberemedyError
+from kuberemedy.core.errors import InputError, KuberemedyError
 from kuberemedy.core.wording import first_lines
 from kuberemedy.engine import (
     cluster,
@@ -31,7 +31,14 @@ from kuberemedy.engine.options import Caller, Command, Options, Request, assign
 from kuberemedy.engine.waves import Call, Wave
 from kuberemedy.inputs.discovery import Inventory
 from kuberemedy.kube import kubeconfig
-from kuberemedy.output import render, render_history, render_inventory, terminal
+from kuberemedy.output import (
+    metrics,
+    render,
+    render_history,
+    render_inventory,
+    render_preflight,
+    terminal,
+)
 from kuberemedy.planning import areas
 
 # Loaded before Ansible forks, so that no task has to import an area again.
@@ -51,6 +58,8 @@ class ActionModule(RemedyAction):
             self.require_hosts_in_step()
             if arguments["stage"] == "check":
                 return {}
+            if arguments["stage"] == "metrics":
+                return {"metrics": metrics.text(None, self._metrics_file(task_vars))}
             if arguments["stage"] == "find":
                 return self._find(arguments, task_vars, caller)
             if arguments["stage"] == "begin":
@@ -69,6 +78,12 @@ class ActionModule(RemedyAction):
             elif run_id:
                 RunFolder(run_id).tidy()
             raise
+
+    def _metrics_file(self, task_vars: dict[str, Any]) -> str:
+        path = Options.read(self.variables(task_vars, ["kuberemedy_metrics_file"])).metrics_file
+        if not (path and path.endswith(".prom")):
+            raise InputError("metrics needs the variable kuberemedy_metrics_file, named *.prom.")
+        return path
 
     def _find(
         self, arguments: dict[str, Any], task_vars: dict[str, Any], caller: Caller | None
@@ -209,16 +224,17 @@ def _finish(folder: RunFolder, arguments: dict[str, Any]) -> dict[str, Any]:
     result = stages.finish(folder)
     if request.caller:
         return {"is_reported": True, "failures": {}}
-    lines = [
-        terminal.printable(line) for line in render.result(result, verbose=Display().verbosity > 0)
-    ]
+    shown = render_preflight.lines if request.command is Command.PREFLIGHT else render.result
+    lines = [terminal.printable(line) for line in shown(result, verbose=Display().verbosity > 0)]
     statistics = {"kuberemedy": storage.document(result)}
     if request.options.handover:
         statistics, warnings = handover.statistics(result, request.pid)
         lines = [*handover.few(lines), *map(terminal.printable, warnings)]
     failures = stages.failures_of(request, result, arguments["other_batches"])
     steps = result.steps if isinstance(result, Run) else []
+    path = request.options.metrics_file
     return {
+        **({"metrics": metrics.text(result, path)} if path else {}),
         "changed": request.check and bool(steps),
         "diff": {"prepared": core.text(render.diff(steps))} if steps else {},
         "is_reported": False,

@@ -1,7 +1,7 @@
 DOCUMENTATION = r"""
 name: nodes
 short_description: The hosts of a Kubernetes cluster, from one node or from a kubeconfig
-version_added: 0.2.0
+version_added: 0.1.0
 author: The kuberemedy maintainers
 description:
   - Gives the hosts that C(kuberemedy inventory) prints, in the groups C(kube_control_plane),

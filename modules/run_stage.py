@@ -12,7 +12,7 @@ options:
     description: The stage.
     type: str
     required: true
-    choices: [check, find, begin, locate, decide, perform, review, finish]
+    choices: [check, find, metrics, begin, locate, decide, perform, review, finish]
   command:
     description: What the run is for. Only V(find) and V(begin) take it.
     type: str

@@ -103,10 +103,24 @@ class Setup:
             "refusals": [dict(each, places=self._places_of(each)) for each in found],
             "ignored": list(map(self._field, ignored)),
             "known": known,
+            "gates": self._gates(),
+            "flags_of_kubeadm": [p["text"] for p in places.find(r"(--[\w-]+)=", [_KUBEADM_FLAGS])],
             "flags": [
                 redaction.of_text(a.partition("=")[0]) for a in self.arguments if a[:1] == "-"
             ],
         }
+
+    def _gates(self) -> List[Facts]:
+        """In its configuration, only the name of a gate begins with a capital."""
+        written = places.find(
+            r"""(?<![\w.-])([A-Z]\w+["']? *: *(?:true|false))\b""", self.config_files
+        )
+        found = [dict(each, text=re.sub(r"""["' ]*: *""", "=", each["text"])) for each in written]
+        for index, argument in enumerate(self.arguments):
+            if argument.replace("_", "-").startswith("--feature-gates"):
+                value = argument.partition("=")[2] or "".join(self.arguments[index + 1 :][:1])
+                found += ({"text": each} for each in value.split(",") if each)
+        return found
 
     def _other_gates(self, ask: Callable[[List[str]], str], named: List[Any]) -> List[Facts]:
         """The kubelet names one gate of a file. Given as a flag, they can be left out in turn."""

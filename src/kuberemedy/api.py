@@ -33,7 +33,8 @@ from kuberemedy.engine.runner import Listener, Target, run_playbook
 from kuberemedy.inputs import inventory, redaction, sources
 from kuberemedy.inputs.discovery import Host, Inventory
 from kuberemedy.inputs.login import Login
-from kuberemedy.planning import analysis, areas, staleness
+from kuberemedy.output import metrics
+from kuberemedy.planning import analysis, areas, preflight, staleness
 
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
@@ -232,6 +233,35 @@ class Cluster:
     def inventory(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Inventory:
         """The cluster's hosts and their roles, as every other method would find them."""
         return self._run(Command.INVENTORY, Listener(on_event=on_event, cancel=cancel), Inventory)
+
+    def preflight(
+        self,
+        to: str | None = None,
+        *,
+        programs: FilePath | None = None,
+        turn_on: Literal["firewalld", "ufw"] | None = None,
+        rulesets: FilePath | Sequence[FilePath] | None = None,
+        on_event: OnEvent = None,
+        cancel: Cancel = None,
+    ) -> Report:
+        """What an upgrade `to` a version, or a new firewall, would break. It changes nothing."""
+        asked: dict[str, Any] = {"upgrade_to": to, "turn_on": turn_on}
+        asked["new_programs"] = programs and os.path.abspath(programs)
+        asked["new_rules"] = [os.path.abspath(path) for path in _paths(rulesets)]
+        stated = {variables.PREFIX + name: value for name, value in asked.items() if value}
+        options = Options.read({**self._variables, **stated})
+        change = options.change
+        if self._files:
+            return preflight.report(self._offline(), change, options.only, options.silence)
+        listener = Listener(on_event=on_event, cancel=cancel)
+        return self._run(Command.PREFLIGHT, listener, Report, **asked)
+
+    def metrics(self, path: FilePath, *, on_event: OnEvent = None, cancel: Cancel = None) -> Report:
+        """Writes a diagnosis for Prometheus. If the diagnosis fails, the file says that."""
+        with metrics.failure_recorded(path):
+            report = self.diagnose(on_event=on_event, cancel=cancel)
+        metrics.write(report, path)
+        return report
 
     def status(self, *, on_event: OnEvent = None, cancel: Cancel = None) -> Status:
         """What runs have changed, and whether that is still in place where it can be seen."""

@@ -77,6 +77,10 @@ def parser() -> argparse.ArgumentParser:
     _report_options(
         command("report", "write a diagnosis or a run as HTML, or as SARIF", files=True)
     )
+    about = "say what an upgrade or a new firewall would break; changes nothing"
+    _preflight_options(command("preflight", about, files=True))
+    metrics = command("metrics", "diagnose, and write the findings for Prometheus", files=True)
+    metrics.add_argument("-o", "--output", metavar="FILE.prom", required=True)
     explain = command("explain", "say what a finding means, and what to do", reads=False)
     explain.add_argument("finding", nargs="?", metavar="FINDING_ID", help="default: list them all")
     completion = commands.add_parser("completion", help="print a shell's completion script")
@@ -124,6 +128,15 @@ def _login_options(sub: argparse.ArgumentParser) -> None:
     about = "a file or script that gives the vault's password"
     repeat("--vault-password-file", "--vault-pass-file", metavar="FILE", help=about)
     repeat("--vault-id", metavar="LABEL@SOURCE", help="SOURCE is a file, or `prompt`")
+
+
+def _preflight_options(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("--to", metavar="VERSION", help="the version of Kubernetes to upgrade to, such as 1.34")
+    add("--programs", metavar="FOLDER", help="the new kubelet, kube-apiserver and others, to ask")
+    add("--turn-on", choices=["firewalld", "ufw"], help="a firewall that is installed, and off")
+    about = "a file that iptables-restore or nft -f will load"
+    add("--ruleset", action="append", default=[], metavar="FILE", help=about)
 
 
 def _report_options(sub: argparse.ArgumentParser) -> None:

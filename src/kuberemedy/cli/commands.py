@@ -3,6 +3,7 @@
 import signal
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,20 +15,31 @@ from kuberemedy.core.findings import Report
 from kuberemedy.core.plan import Plan
 from kuberemedy.engine.history import Run
 from kuberemedy.inputs.discovery import Inventory
-from kuberemedy.output import render, render_history, render_inventory, terminal
+from kuberemedy.output import (
+    metrics,
+    render,
+    render_history,
+    render_inventory,
+    render_preflight,
+    terminal,
+)
 
 
 def run(arguments: Namespace) -> tuple[Report, list[str]]:
     progress = Progress(sys.stderr)
+    is_for_metrics = arguments.command == "metrics"
     try:
-        result = _call(source.cluster_of(arguments), arguments, progress)
+        with metrics.failure_recorded(arguments.output) if is_for_metrics else nullcontext():
+            cluster = source.cluster_of(arguments)
+        result = _call(cluster, arguments, progress)
     finally:
         progress.clear()
     if isinstance(result, Inventory):
         return result, render_inventory.lines(result)
     if arguments.command == "snapshot" and not result.findings:
         return result, result.checked
-    return result, render.result(result, verbose=arguments.verbose)
+    shown = render_preflight.lines if arguments.command == "preflight" else render.result
+    return result, shown(result, verbose=arguments.verbose)
 
 
 def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
@@ -36,6 +48,13 @@ def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
         return cluster.report(arguments.output, **wanted, on_event=progress)
     if arguments.command == "diagnose":
         return cluster.diagnose(on_event=progress)
+    if arguments.command == "metrics":
+        return cluster.metrics(arguments.output, on_event=progress)
+    if arguments.command == "preflight":
+        change = {"programs": arguments.programs, "turn_on": arguments.turn_on}
+        return cluster.preflight(
+            arguments.to, **change, rulesets=arguments.ruleset, on_event=progress
+        )
     if arguments.command == "inventory":
         return cluster.inventory(on_event=progress)
     if arguments.command == "status":
@@ -49,6 +68,10 @@ def _call(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
         if arguments.output:
             plan.save(arguments.output)
         return plan
+    return _change(cluster, arguments, progress)
+
+
+def _change(cluster: Cluster, arguments: Namespace, progress: Progress) -> Report:
     with signals.cancelled_by_interrupt() as cancel:
         common: dict[str, Any] = {"on_event": progress, "cancel": cancel}
         common["approve"] = None if arguments.yes else partial(_ask, verbose=arguments.verbose)

@@ -7,7 +7,10 @@ import shtab
 from kuberemedy.cli.arguments import parser
 from kuberemedy.planning import areas, catalogue
 
-_PATHS = ("files", "plan", "output", "inventory", "kubeconfig", "node_facts", "values")
+_PATHS = (
+    *("files", "plan", "output", "inventory", "kubeconfig"),
+    *("node_facts", "values", "programs", "ruleset"),
+)
 
 
 def script(shell: str) -> str:

@@ -10,6 +10,8 @@ Severity = Literal["error", "warning", "info"]
 LAST_RESORT = "As a last resort"
 # Evidence ends with this line and a log. If the cause is known, the terminal leaves that to -v.
 LOG_HEADING = "Its log ends:"
+# The id of the table that says when each certificate expires.
+EXPIRY_TABLE = "certificate-expiry"
 
 
 def logged(lines: list[str]) -> list[str]:

@@ -132,8 +132,8 @@ def write_json(path: str | os.PathLike[str], data: object, *, indent: int | None
     write_text(path, json.dumps(data, indent=indent) + "\n")
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Writes all of it or nothing. Only its owner can read the file."""
+def write_text(path: str | os.PathLike[str], text: str, *, mode: int = 0o600) -> None:
+    """Writes all of it or nothing. By default, only its owner can read the file."""
     target = Path(path)
     try:
         if target.exists() and not target.is_file():
@@ -143,6 +143,8 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
         try:
             with open(descriptor, "w", encoding="utf-8") as file:
                 file.write(text)
+                if mode != 0o600:
+                    os.fchmod(descriptor, mode)
             os.replace(draft, target)
         finally:
             Path(draft).unlink(missing_ok=True)

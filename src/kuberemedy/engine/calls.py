@@ -336,6 +336,8 @@ def _observers(folder: RunFolder, node: Node) -> Message:
     parameters = {o.name: o.parameters(node.variables) for each in wanted for o in each.observers}
     if command.is_about_runs:
         parameters[presence.FACTS] = {}
+    if command is Command.PREFLIGHT:
+        parameters["preflight"] = {}
     return {"areas": list(parameters), "parameters": parameters}
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from kuberemedy.core import variables
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Finding
-from kuberemedy.planning import areas, silencing
+from kuberemedy.planning import areas, preflight, silencing
 
 DEFAULT_UNDO_AFTER = 120
 _UNDO_AFTER = range(5, 3601)
@@ -27,6 +27,7 @@ class Command(StrEnum):
     STATUS = "status"
     SNAPSHOT = "snapshot"
     INVENTORY = "inventory"
+    PREFLIGHT = "preflight"
     BACKUP = "backup"
 
     @property
@@ -87,6 +88,17 @@ class Options:
     # Which of the hosts that are found, and that the user did not name, may be logged in to.
     accept_hosts: list[str] = field(default_factory=list)
     address_type: Literal["InternalIP", "ExternalIP", "Hostname"] = "InternalIP"
+    metrics_file: str | None = None
+    metrics_host: str | None = None
+    upgrade_to: str | None = None
+    new_programs: str | None = None
+    turn_on: Literal["firewalld", "ufw"] | None = None
+    new_rules: list[str] = field(default_factory=list)
+
+    @property
+    def change(self) -> preflight.Change:
+        """What `preflight` is asked about."""
+        return preflight.Change(self.upgrade_to, self.new_programs, self.turn_on, self.new_rules)
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Options":

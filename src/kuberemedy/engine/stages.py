@@ -32,7 +32,7 @@ from kuberemedy.engine.rounds import PROGRESS, Progress
 from kuberemedy.engine.waves import Wave
 from kuberemedy.inputs import foreign, inventory, redaction
 from kuberemedy.kube import view
-from kuberemedy.planning import analysis, areas, silencing, staleness
+from kuberemedy.planning import analysis, areas, preflight, silencing, staleness
 
 RESULT, ERROR = "result", "error"
 
@@ -46,6 +46,8 @@ def begin(request: Request, play: str = "") -> RunFolder:
         restored = handover.restore(options.packed_undo, request.inventory)
         options = replace(options, run_id=options.run_id or restored)
     options = replace(options, packed_plan=None, packed_undo=None)
+    if request.command is Command.PREFLIGHT:
+        options = replace(options, only=options.change.areas(options.only))
     if request.command.is_about_runs:
         options = replace(options, only=presence.areas_to_read())
     if approved:
@@ -210,6 +212,11 @@ def _report_backups(folder: RunFolder) -> Report:
     return replace(report, findings=[*report.findings, *analysis.node_findings(unread)])
 
 
+def _preflight(folder: RunFolder) -> Report:
+    given = folder.request.options
+    return preflight.report(readings.snapshot(folder), given.change, given.only, given.silence)
+
+
 def _save_plan(folder: RunFolder) -> Report:
     plan = readings.plan(folder)
     if path := folder.request.options.plan_file:
@@ -246,6 +253,7 @@ def _end(folder: RunFolder, **result: Any) -> Run:
 _RESULTS: dict[Command, Callable[[RunFolder], Report]] = {
     Command.DIAGNOSE: lambda folder: analysis.report_of(readings.plan(folder)),
     Command.PLAN: _save_plan,
+    Command.PREFLIGHT: _preflight,
     Command.APPLY: _end_repair,
     Command.FIX: _end_repair,
     Command.ROLLBACK: _end_rollback,

@@ -88,9 +88,10 @@ class Bundles:
         )
 
     def _of_kubectl(self, name: str, content: str) -> bool:
-        if "==== START logs" not in content and not _is_stream(content):
+        if "==== START" not in content and not _is_stream(content):
             return False
-        content = content.replace("\r\n", "\n")
+        if "\r" in content or " \n" in content:
+            content = "\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", content))
         if not (_START.match(content) or _FIRST_LIST.search(content, 0, 1000)):
             return False
         at = 0
@@ -99,7 +100,9 @@ class Bundles:
             # A log that ends in no line break has the mark on its last line.
             mark = f"==== END logs for container {start[1]} of pod {start[2]} ====\n"
             end = content.find(mark, start.end())
-            end = len(content) if end < 0 else end
+            if end < 0:
+                end = len(content)
+                self._add_damage(name)
             label = f"{name}, log of {start[2]} ({start[1]})"
             self._add_log(_Log(label, start[2], start[1], content[start.end() : end]))
             at = end + len(mark)
@@ -108,6 +111,8 @@ class Bundles:
 
     def _add_lists(self, name: str, content: str, begin: int, end: int) -> None:
         starts = [each.start() for each in _LIST_START.finditer(content, begin, end)]
+        if content.find("==== START", begin, end) >= 0:
+            self._add_damage(name)
         for start, stop in zip(starts, [*starts[1:], end], strict=False):
             piece = content[start:stop]
             label = f"{name}, list {len(self.documents) + 1}"
@@ -116,8 +121,12 @@ class Bundles:
             if whole := re.search(f"^{last}$", piece, re.MULTILINE):
                 self.documents.append(Document(label, piece[: whole.end()] + "\n"))
             else:
-                why = "the dump is cut short there; make it again"
-                self.skipped.append(SkippedFile(f"{name}, last list", why, True))
+                self._add_damage(name)
+
+    def _add_damage(self, name: str) -> None:
+        why = "the dump is cut short or damaged; make it again, into a file"
+        if (damage := SkippedFile(f"a part of {name}", why, True)) not in self.skipped:
+            self.skipped.append(damage)
 
     def _add_log(self, log: _Log) -> None:
         if failure := _LOG_ERROR.match(log.text):

@@ -70,7 +70,9 @@ def sections() -> list[Section]:
     folders = [root.joinpath(*module.split(".")[1:-1]) for module in areas.MODULES.values()]
     files = [
         folder / "findings.toml"
-        for folder in dict.fromkeys([root / "planning", root / "engine", *folders])
+        for folder in dict.fromkeys(
+            [root / "planning", root / "engine", *folders, root / "planning/preflight"]
+        )
     ]
     found = [storage.typed(_read(file), Section, str(file)) for file in files if file.exists()]
     causes = _read(root / "planning/causes.toml")

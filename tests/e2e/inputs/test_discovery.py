@@ -138,6 +138,9 @@ class TestWithAnApiServer:
         code, output, result = playbook("kuberemedy.k8s.fix", f"{A},", *login(lab), *chosen)
         assert (code, kubelet(lab), kubelet(lab, "worker-c")) == (0, "open", "dropped"), output
         assert result["exit_code"] == 3
+        refused = cli("rollback", "-y", "-i", f"{A},", *login(lab))
+        assert (refused.code != 0, kubelet(lab)) == (True, "open")
+        assert "--accept-hosts" in refused.out + refused.err, refused
         undone = cli("rollback", "-y", "-i", f"{A},", "--accept-hosts", B, *login(lab))
         assert (undone.code, all_rules(lab)) == (0, before), undone
         assert logins(lab["worker-c"]) == logins_before
@@ -178,6 +181,19 @@ class TestWithAnApiServer:
         assert code == 0, output
         worker = ["worker"], "read"
         assert hosts_in(result) == {B: worker, A: (STACKED, "read"), "worker-c": worker}
+
+    @pytest.mark.full
+    def test_a_kubeconfig_whose_server_is_down_leads_to_that_host(self, api, cli):
+        api.stop()
+        try:
+            with inside(api.lab.controller):
+                given = "--kubeconfig", api.kubeconfig, "-u", "root", *login(api.lab)
+                asked = cli("diagnose", *given)
+                found = cli("inventory", "--json", *given, "--accept-hosts", "all")
+        finally:
+            api.start()
+        assert (asked.code, f"{A} (from the kubeconfig's server)" in asked.out) == (1, True), asked
+        assert hosts_in(found.json) == {A: (STACKED, "read")}
 
     @pytest.mark.full
     def test_hosts_that_are_no_nodes_or_cannot_be_read(self, api, cli):

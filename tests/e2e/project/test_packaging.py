@@ -1,5 +1,6 @@
 """Installed outside the checkout, by each documented way, on the oldest and the newest Ansible."""
 
+import json
 import os
 import re
 import shutil
@@ -127,6 +128,29 @@ def test_it_fixes_when_installed(installation, request, lab, monkeypatch):
         assert all_rules(lab) == before
     addresses = addresses_read_past_a_limit(lab, programs=programs)
     assert addresses == {name: box.address for name, box in lab.nodes.items()}
+
+
+@pytest.mark.full
+@pytest.mark.lab
+@pytest.mark.parametrize("installation", ["oldest", "newest"])
+def test_it_fixes_with_no_inventory_when_installed(installation, request, lab):
+    """Two files stand in for a kubelet and a control-plane node. The worker's names the other."""
+    programs, server = request.getfixturevalue(installation), lab["control-a"]
+    faults.accept_below_drop(lab)
+    server.run("mkdir -p /etc/kubernetes/pki; touch /etc/kubernetes/pki/apiserver.crt")
+    kubeconfig = f"    server: https://{server.address}:6443\n"
+    lab["worker-b"].run("mkdir /etc/kubernetes; cat >/etc/kubernetes/kubelet.conf", kubeconfig)
+    login = json.loads(lab.inventory.read_text())["all"]["vars"]
+    given = json.dumps({**login, "kuberemedy_only": "firewall", "kuberemedy_accept_hosts": "all"})
+    start = f"{lab['worker-b'].address},"
+    code, output, _ = playbook("kuberemedy.k8s.fix", start, "-e", given, programs=programs)
+    assert (code, kubelet(lab)) == (0, "open"), output
+    run(programs / "kuberemedy", "rollback", "-i", start, "-e", given, "--yes")
+    assert kubelet(lab) == "dropped"
+    source = {"plugin": "kuberemedy.k8s.nodes", "hosts": [start[:-1]], "accept_hosts": ["all"]}
+    Path("lab.kuberemedy.yml").write_text(json.dumps({**source, "vars": login}))
+    graph = [programs / "ansible-inventory", "-i", "lab.kuberemedy.yml", "--graph"]
+    assert server.address in run(*graph, "kube_control_plane", input="")
 
 
 @pytest.mark.lab

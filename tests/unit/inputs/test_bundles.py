@@ -131,6 +131,9 @@ def test_a_dump_as_people_save_it(diagnosed):
     saved = f"$ kubectl cluster-info dump\n{text}Cluster info dumped to standard output\n$ "
     assert diagnosed(saved.replace("\n", "\r\n").encode("utf-16")) == diagnosed(text)
     assert diagnosed(dump(SERVER, ready=True)[:-20]) == (3, ["input.not-judged"])
+    assert diagnosed(text.replace("\n", "  \r")) == diagnosed(text)
+    assert diagnosed(text.replace("START logs", "START\xa0logs")) == (3, ["input.not-judged"])
+    assert diagnosed(dump("shop", True).partition("==== END")[0]) == (3, ["input.not-judged"])
     unreachable = "Request log error: dial tcp 10.0.0.2:10250: i/o timeout\n"
     assert diagnosed(dump("shop", ready=True, log=unreachable)) == (3, ["input.not-judged"])
 

@@ -4,6 +4,7 @@ import pytest
 
 from kuberemedy.core import variables
 from kuberemedy.engine.options import Options
+from kuberemedy.output import metrics
 from kuberemedy.planning import areas, catalogue
 from tests.support import ROOT
 
@@ -24,6 +25,7 @@ def test_the_example_is_what_the_command_prints(cli, monkeypatch, page):
 def test_every_variable_is_documented_and_no_other():
     known = {*variables.names_of(Options)}
     known.update(name for a in areas.every() for name in a.all_variables)
+    known.update(metrics.METRICS)
     named = {name for page in PAGES for name in re.findall(r"kuberemedy_\w+", page.read_text())}
     assert named == {name for name in known if name.startswith(variables.PREFIX)}
 
@@ -32,7 +34,7 @@ def test_every_finding_is_in_the_catalogue_and_no_other():
     # The package's own file names modules, such as run.journal.
     files = set(ROOT.glob("src/kuberemedy/**/*.py")) - {ROOT / "src/kuberemedy/__init__.py"}
     source = "".join(path.read_text() for path in files)
-    prefixes = "|".join(["cluster", "input", "node", "run", *areas.MODULES])
+    prefixes = "|".join(["cluster", "input", "node", "preflight", "run", *areas.MODULES])
     assert set(catalogue.entries()) == set(re.findall(rf'"((?:{prefixes})\.[a-z-]+)"', source))
 
 

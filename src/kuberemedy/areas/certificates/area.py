@@ -10,7 +10,7 @@ from kuberemedy.areas.certificates.model.holder import Fault, Holder
 from kuberemedy.areas.certificates.repair import planner
 from kuberemedy.core import grouping, resuming, storage, variables
 from kuberemedy.core.area import Area, Examination, Needs, Nodes, Observer, Working
-from kuberemedy.core.findings import Finding, Outcome
+from kuberemedy.core.findings import EXPIRY_TABLE, Finding, Outcome, Table
 from kuberemedy.core.plan import Plan
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.wording import count
@@ -26,7 +26,7 @@ class _Options:
 
 
 def examine(snapshot: Snapshot) -> Examination:
-    result, now, nodes = Examination(), snapshot.time, _holders(snapshot)
+    result, now, nodes = Examination(), snapshot.time, holders(snapshot)
     options = variables.read(_Options, snapshot.variables)
     servers, cluster = [each for each in nodes if each.is_server], snapshot.cluster
     is_refused = cluster and not cluster.through and "is not trusted" in (cluster.error or "")
@@ -57,10 +57,28 @@ def examine(snapshot: Snapshot) -> Examination:
     if cluster and cluster.certificate:
         result.findings += _of_the_operator(snapshot)
         result.checked.append("The client certificate in your kubeconfig.")
+    if rows := list(_expiries(snapshot, nodes)):
+        columns = ["host", "path", "expires"]
+        title = "When the certificates expire"
+        result.tables.append(Table(id=EXPIRY_TABLE, title=title, columns=columns, rows=rows))
     return result
 
 
-def _holders(snapshot: Snapshot) -> list[Holder]:
+def _expiries(snapshot: Snapshot, nodes: list[Holder]) -> Iterator[dict[str, str]]:
+    """The first to expire comes first."""
+    own = snapshot.cluster.certificate if snapshot.cluster else ""
+    found = [("", "kubeconfig", each) for each in x509.from_pem(own)[:1]]
+    for node in nodes:
+        found += ((node.host, leaf.path, leaf.chain[0]) for leaf in node.leaves if leaf.chain)
+        for path in node.authorities:
+            found.append((node.host, path, validity.best_of(node.bundle(path), snapshot.time)))
+        for each in x509.from_pem(node.facts.loopback)[:1]:
+            found.append((node.host, "apiserver-loopback-client", each))
+    for host, path, each in sorted(found, key=lambda row: row[2].not_valid_after_utc):
+        yield {"host": host, "path": path, "expires": each.not_valid_after_utc.isoformat()}
+
+
+def holders(snapshot: Snapshot) -> list[Holder]:
     servers = inventory.hosts_with(snapshot.nodes, "control-plane")
     return [
         Holder(

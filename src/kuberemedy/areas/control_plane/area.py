@@ -32,7 +32,8 @@ def probes(snapshot: Snapshot) -> Iterator[Probe]:
     for own, broken in _on_nodes(snapshot):
         server = getattr(health.get(own.host), "api_server", None)
         refuses_logins = own.name == API_SERVER and server and server.status == 401
-        if (own.file or not broken) and (refuses_logins or not own.is_up):
+        is_preflight = "preflight" in snapshot.nodes[own.host].facts
+        if (own.file or not broken) and (refuses_logins or is_preflight or not own.is_up):
             yield own.regeneration
         if own.container and not own.container.doubt:
             asked = [extra for _, extra in next_upgrade.untried(own)]
@@ -46,6 +47,10 @@ def examine(snapshot: Snapshot) -> Examination:
     for own, broken in _in_documents(snapshot.documents):
         _examine_pasted(own, broken, result)
     return result
+
+
+def components(snapshot: Snapshot) -> list[Component]:
+    return [own for own, _ in (*_on_nodes(snapshot), *_in_documents(snapshot.documents))]
 
 
 def _facts(snapshot: Snapshot) -> dict[str, Facts]:

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kuberemedy.areas.node.checks import fields
-from kuberemedy.areas.node.model.facts import Edit, Refusal
-from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing, minor
+from kuberemedy.areas.node.model.facts import Edit, Kubelet, Refusal
+from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing
 from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import refusals, resolvers
+from kuberemedy.kube.preflight import minor
 from kuberemedy.kube.spelling import closest
 
 USUAL_MANIFESTS = "/etc/kubernetes/manifests"
@@ -152,11 +153,14 @@ def _swap(node: Machine) -> Iterator[Fault]:
         )
 
 
+def refuses_cgroup_v1(kubelet: Kubelet, version: int) -> bool:
+    by_default = version >= _REFUSES_CGROUP_V1_SINCE
+    return kubelet.setting("failCgroupV1", str(by_default)).lower() == "true"
+
+
 def _cgroup_v1(node: Machine) -> Iterator[Fault]:
     kubelet = node.kubelet
-    by_default = (minor(kubelet.version) or 0) >= _REFUSES_CGROUP_V1_SINCE
-    refuses = kubelet.setting("failCgroupV1", str(by_default)).lower() == "true"
-    if refuses and not node.facts.has_cgroup_v2:
+    if refuses_cgroup_v1(kubelet, minor(kubelet.version) or 0) and not node.facts.has_cgroup_v2:
         risk = "The node stays on cgroup v1, which Kubernetes is dropping"
         yield _stopping(
             node,

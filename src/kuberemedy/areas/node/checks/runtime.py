@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterator
 
 from kuberemedy.areas.node.model.facts import Containerd
-from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing, minor
+from kuberemedy.areas.node.model.machine import Fault, Machine, Repair, editing
+from kuberemedy.kube.preflight import minor
 
 # From this version on, the kubelet takes the cgroup driver of containerd 2.
 _ASKS_FOR_THE_DRIVER_SINCE = 31

@@ -4,9 +4,10 @@ import statistics
 from collections.abc import Iterator, Mapping
 
 from kuberemedy.areas.node.model.facts import Facts
-from kuberemedy.areas.node.model.machine import Fault, minor
+from kuberemedy.areas.node.model.machine import Fault
 from kuberemedy.core.snapshot import CLOCK_TOLERANCE
 from kuberemedy.core.wording import count, listed
+from kuberemedy.kube.preflight import minor
 
 _MIB = 1 << 20
 # With less than this, writes fail whatever the kubelet's thresholds are.

@@ -53,6 +53,10 @@ class Kubelet:
     ignored: list[Place] = field(default_factory=list)
     known: Vocabulary = field(default_factory=Vocabulary)
     flags: list[str] = field(default_factory=list)
+    # Those of them that stand in kubeadm-flags.env.
+    flags_of_kubeadm: list[str] = field(default_factory=list)
+    # Each as NAME=VALUE. None in an older snapshot.
+    gates: list[Place] | None = None
     # The API servers in its kubeconfig.
     servers: list[Place] = field(default_factory=list)
 

@@ -1,6 +1,5 @@
 """One node with its kubelet, and a fault that it has."""
 
-import re
 from dataclasses import dataclass, field
 
 from kuberemedy.areas.node.model.facts import Containerd, Edit, Facts, Kubelet
@@ -8,12 +7,6 @@ from kuberemedy.core import findings
 from kuberemedy.kube.health_facts import Attempt
 
 _USUAL_SOCKET = "/run/containerd/containerd.sock"
-
-
-def minor(version: str) -> int | None:
-    """Of a version of Kubernetes."""
-    found = re.match(r"v?1\.(\d+)", version)
-    return int(found[1]) if found else None
 
 
 @dataclass(frozen=True)
