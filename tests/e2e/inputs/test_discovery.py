@@ -84,6 +84,7 @@ class TestWithAnApiServer:
             count_logins(lab)
             yield api
 
+    @pytest.mark.full
     def test_a_host_that_was_not_named_is_shown_and_gets_no_login(self, api, cli):
         before = logins(api.lab["worker-c"])
         answer = cli("diagnose", FIREWALL, "--json", "-i", f"{A},{B},{D}", *login(api.lab))

@@ -86,6 +86,7 @@ def test_with_the_printed_rules_the_real_firewall_blocks_no_flow(pair, firewall)
 
 
 @pytest.mark.lab
+@pytest.mark.full
 def test_a_ruleset_for_some_nodes(pair, cli):
     lab, _ = pair
     assert cli("snapshot", "-i", lab.inventory, "--only=firewall", "-o", "saved.json").code == 0

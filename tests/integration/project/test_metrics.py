@@ -82,6 +82,7 @@ def test_another_file_is_not_overwritten(written, cli):
     assert Path("snapshot.json").read_text() == before
 
 
+@pytest.mark.full
 def test_the_playbook_writes_the_file_also_when_the_run_fails():
     def run(file):
         given = {"offline": True, "files": [str(file)], "metrics_file": str(Path.cwd() / "a.prom")}
