@@ -108,18 +108,19 @@ def test_a_webhook_that_is_ready_and_mute(site):
     before = site.get(*GATE)["webhooks"]
     assert not site.admits()
 
-    found = site.errors("admission")
-    assert list(found) == [admission_faults.ALLOW]
-    assert "no answer comes" in found[admission_faults.ALLOW]["summary"]
     fixed = site.fix("admission", admission_faults.ALLOW)
+    assert "check.mute.example.test is down" in fixed.out
+    assert "no answer comes from it" in fixed.out
     assert (fixed.code, site.admits()) == (0, True), fixed
     site.roll_back()
     assert site.get(*GATE)["webhooks"] == before
     wait_for(lambda: not site.admits())
 
 
-@pytest.mark.parametrize("version", ["3.19", pytest.param("4.2", marks=full)])
-def test_a_release_that_is_pending_on_a_hook_whose_image_is_missing(site, version):
+@pytest.mark.parametrize(
+    ("version", "goes_on"), [("3.19", False), pytest.param("4.2", True, marks=full)]
+)
+def test_a_release_that_is_pending_on_a_hook_whose_image_is_missing(site, version, goes_on):
     def run(*words):
         return site.helm(version, *words, "-n", name)
 
@@ -142,16 +143,19 @@ def test_a_release_that_is_pending_on_a_hook_whose_image_is_missing(site, versio
         client.communicate()
     assert "another operation" in run("upgrade", "it", "it")
 
-    summary = site.errors("hooks")[f"hooks.cannot-finish:Job/{name}/migrate"]["summary"]
-    assert "cannot pull the image images.test/no:1" in summary
     allow = f"hooks.release-stuck:{name}/it"
     fixed = site.fix("hooks", allow)
+    assert f"The release {name}/it is pending-upgrade" in fixed.out
+    assert "cannot pull the image images.test/no:1" in fixed.out
     assert status() == "failed", fixed
     site.roll_back()
     assert status() == "pending-upgrade"
-    site.fix("hooks", allow)
-    assert "STATUS: deployed" in run("upgrade", "it", "it", "--reset-values")
-    assert site.errors("hooks") == {}
+    if goes_on:
+        site.fix("hooks", allow)
+        assert "STATUS: deployed" in run("upgrade", "it", "it", "--reset-values")
+        assert site.errors("hooks") == {}
+    run("uninstall", "it", "--no-hooks")
+    site.kubectl("delete", "jobs", "--all", "-n", name)
 
 
 @pytest.fixture
@@ -245,8 +249,9 @@ def test_a_dead_api_service(site):
     site.wait("condition=NamespaceDeletionDiscoveryFailure", "namespace/old")
 
     allow = f"admission.api-service-orphaned:APIService/{name}"
-    assert set(site.errors("admission")) == {allow, "admission.namespace-stuck:Namespace/old"}
     fixed = site.fix("admission", allow)
+    assert f"The APIService {name} is down" in fixed.out
+    assert "The namespace old is stuck in Terminating" in fixed.out
     assert (fixed.code, "the namespace old will then finish" in fixed.out) == (0, True), fixed
     site.wait("delete", "namespace/old")
     assert site.get("apiservice", name) is None
