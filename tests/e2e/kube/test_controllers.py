@@ -249,9 +249,8 @@ def test_a_dead_api_service(site):
     site.wait("condition=NamespaceDeletionDiscoveryFailure", "namespace/old")
 
     allow = f"admission.api-service-orphaned:APIService/{name}"
+    assert set(site.errors("admission")) == {allow, "admission.namespace-stuck:Namespace/old"}
     fixed = site.fix("admission", allow)
-    assert f"The APIService {name} is down" in fixed.out
-    assert "The namespace old is stuck in Terminating" in fixed.out
     assert (fixed.code, "the namespace old will then finish" in fixed.out) == (0, True), fixed
     site.wait("delete", "namespace/old")
     assert site.get("apiservice", name) is None
