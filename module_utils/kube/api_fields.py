@@ -31,7 +31,7 @@ _POLICY_GROUPS = ("admissionregistration.k8s.io", "kyverno.io", "policies.kyvern
 _TEMPLATES = ("spec", "template", "jobTemplate", "infrastructure")
 # The events that say why a pod does not start.
 _REASONS = """FailedCreate FailedScheduling FailedMount FailedAttachVolume FailedCreatePodSandBox
-    NetworkNotReady Unhealthy"""
+    NetworkNotReady Unhealthy ProvisioningFailed"""
 _MESSAGE_LENGTH = 600
 
 

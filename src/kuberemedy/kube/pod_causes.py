@@ -4,16 +4,17 @@ An area adds `KINDS` to what it reads and `log_probes` to its probes, and then a
 """
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from shlex import quote
 from typing import Literal
-from urllib.parse import quote as in_url
+from urllib.parse import quote
 
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.probes import ApiProbe
+from kuberemedy.core.wording import listed
 from kuberemedy.kube import kinds, services, workloads
 from kuberemedy.kube.objects import (
     Json,
@@ -29,7 +30,7 @@ from kuberemedy.kube.shared import api_lookups, redaction
 from kuberemedy.kube.workloads import Workload
 
 _OF_A_SPEC = """nodeName containers.name containers.image initContainers.name initContainers.image
-    volumes.configMap volumes.secret"""
+    volumes.configMap volumes.secret volumes.persistentVolumeClaim schedulerName"""
 KINDS = (
     replace(kinds.POD, fields=(*kinds.POD_STATUS, *kinds.under("spec", _OF_A_SPEC))),
     replace(kinds.NODE, fields=("status.conditions",)),
@@ -56,6 +57,17 @@ _REMEDIES: dict[Topic, str] = {
     "evicted": "Free disk space or memory on the node.",
     "unready": "`kubectl logs {pod}` may show what it waits for.",
 }
+_SPECIAL_REMEDIES = (
+    ("ErrImageNeverPull", "Load the image on the node, or change imagePullPolicy from Never."),
+    ("^waits for the scheduler", "Start that scheduler, or correct the pod's schedulerName."),
+    ("^has a scheduling gate", "Fix the controller that should remove the gate."),
+    ("^waits for a readiness gate", "Fix the controller that sets that condition."),
+    (
+        "^waits for .*PersistentVolumeClaim",
+        "Create or fix the claim, its StorageClass or its driver.",
+    ),
+    ("^keeps ending", "Give the container a command that stays in the foreground."),
+)
 _BY_EVENT: dict[str, tuple[Topic, str]] = {
     "FailedMount": ("volume", "cannot mount a volume"),
     "FailedAttachVolume": ("volume", "cannot attach a volume"),
@@ -156,8 +168,12 @@ def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
 def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
     """Only the first is used."""
 
-    def cause(topic: Topic, what: str, detail: str = "", log: Iterable[str] = ()) -> Cause:
-        remedy = _REMEDIES[topic].format(pod=f"-n {quote(pod.namespace)} {quote(pod.name)}")
+    def cause(
+        topic: Topic, what: str, detail: str = "", log: Iterable[str] = (), container: str = ""
+    ) -> Cause:
+        place = ["-n", pod.namespace, pod.name, *(["-c", container] if container else [])]
+        special = (r for pattern, r in _SPECIAL_REMEDIES if re.search(pattern, f"{what} {detail}"))
+        remedy = next(special, _REMEDIES[topic]).format(pod=shlex.join(place))
         return Cause(topic, f"the pod {pod.name} {what}{_aside(detail)}", remedy, pod, list(log))
 
     node = objects.get(kinds.NODE, "", text(pod.spec, "nodeName"))
@@ -171,8 +187,9 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
     for each in (s for s in _statuses(pod) if _is_down(s) or _is_between_crashes(s, objects)):
         log = log_of(_log_probe(pod, each), objects)
         if found := _of_container(pod, each, log, objects):
-            yield cause(*found, log)
+            yield cause(*found, log, text(each, "name"))
     scheduled = condition(pod.status, "PodScheduled")
+    yield from (cause(*each) for each in _before_scheduling(pod, scheduled, objects))
     if scheduled.get("status") == "false":
         found_none = cause("unscheduled", "has no node that fits", text(scheduled, "message"))
         down = next(filter(None, map(_why_not_ready, objects.of(kinds.NODE))), "")
@@ -184,8 +201,32 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         yield cause("node", f"is not ready, and {down}")
     for each in filter(_is_ill, _statuses(pod)):
         log = log_of(_log_probe(pod, each), objects)
-        what = f"runs, but its container {text(each, 'name')} is not ready"
-        yield cause("unready", what, _event(pod, "Unhealthy", objects), log)
+        name, is_init = text(each, "name"), each in mappings(pod.status, "initContainerStatuses")
+        what = f"runs, but its container {name} is not ready"
+        what = f"waits for its init container {name}" if is_init else what
+        detail = _event(pod, "Unhealthy", objects) or "".join(log[-1:])
+        yield cause("unready", what, detail, log, name)
+    if text(ready := condition(pod.status, "Ready"), "reason") == "ReadinessGatesNotReady":
+        yield cause("unready", "waits for a readiness gate", text(ready, "message"))
+
+
+def _before_scheduling(
+    pod: Object, scheduled: Json, objects: Objects
+) -> Iterator[tuple[Topic, str, str]]:
+    """What keeps a pod off every node, and is no fault of the nodes."""
+    message, scheduler = text(scheduled, "message"), text(pod.spec, "schedulerName")
+    volumes = mappings(pod.spec, "volumes")
+    claims = list(filter(None, (text(v, "persistentVolumeClaim", "claimName") for v in volumes)))
+    if text(scheduled, "reason") == "SchedulingGated":
+        yield "unscheduled", "has a scheduling gate", ""
+    elif claims and "persistentvolumeclaim" in message.lower():
+        places = ({"name": each, "namespace": pod.namespace} for each in claims)
+        own = [Object({"kind": "PersistentVolumeClaim", "metadata": each}) for each in places]
+        why = {each: _event(each, "ProvisioningFailed", objects) for each in own}
+        named = [each for each in own if why[each] or f'"{each.name}"' in message] or own
+        yield "volume", f"waits for {listed(named, last='or')}", why[named[0]] or message
+    elif not (scheduled or text(pod.spec, "nodeName")) and text(pod.status, "phase") == "Pending":
+        yield "unscheduled", f"waits for the scheduler {scheduler}".rstrip(), ""
 
 
 def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, str, str]]:
@@ -229,6 +270,8 @@ def _of_container(
     probe = _event(pod, "Unhealthy", objects, ("Liveness", "Startup"))
     if code in ("0", "137", "143") and probe:
         return "probe", f"is killed again and again, as its container {name} fails a probe", probe
+    if code == "0":
+        return "crash", f"keeps ending: its container {name} exits with code 0", "".join(said[-1:])
     how = f"exits with code {code}" if code else "keeps exiting"
     return "crash", f"crashes: its container {name} {how}", api_lookups.last_error(said)
 
@@ -240,7 +283,7 @@ def _refused(owner: Object, message: str, objects: Objects, follow: bool) -> Cau
     topic: Topic = "admission"
     if re.search("(exceeded|failed) quota", why):
         topic = "quota"
-    elif re.search("service account|no PriorityClass", why):
+    elif re.search("service account|no PriorityClass|RuntimeClass .* not found", why):
         topic = "missing"
     cause = Cause(topic, f"no pod of {owner} can be created{_aside(why)}", _REMEDIES[topic])
     called = _CALLED.search(why) if follow else None
@@ -322,8 +365,8 @@ def _log_probe(pod: Object, status: Json) -> ApiProbe:
     # While a container waits, the kubelet gives the log of its last run by itself.
     is_looping = "running" in mapping(status, "state") and _loops(status)
     previous = "&previous=true" if is_looping else ""
-    place = f"/api/v1/namespaces/{in_url(pod.namespace, '')}/pods/{in_url(pod.name, '')}"
-    query = f"container={in_url(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"
+    place = f"/api/v1/namespaces/{quote(pod.namespace, '')}/pods/{quote(pod.name, '')}"
+    query = f"container={quote(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"
     return ApiProbe("GET", f"{place}/log?{query}{previous}")
 
 
@@ -357,5 +400,6 @@ def _by_owner(objects: Objects, namespace: str) -> dict[str, list[Object]]:
 
 
 def _aside(message: str) -> str:
-    words = " ".join(redaction.of_text(message).split())[:_MESSAGE_LENGTH].rstrip(". ")
+    words = " ".join(redaction.of_text(message).split()).rstrip(". ")
+    words = words if len(words) <= _MESSAGE_LENGTH else f"{words[:_MESSAGE_LENGTH]}..."
     return f" ({words})" if words else ""

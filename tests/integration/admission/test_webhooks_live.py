@@ -272,6 +272,23 @@ def test_a_webhook_that_checks_only_updates_is_tried_with_a_stored_object(
     assert api.get(plural, "kept") == before
 
 
+def test_a_dead_webhook_is_found_behind_its_selector_or_condition(api, run):
+    url = f"https://{api.lab.controller.address}:1/"
+    tests = {
+        "named": "object.metadata.name.startsWith('app-')",
+        "users": "!('system:nodes' in request.userInfo.groups)",
+    }
+    made = [by_url(n, url, matchConditions=[{"name": "a", "expression": tests[n]}]) for n in tests]
+    made[1]["webhooks"][0]["rules"][0]["resources"] = ["configmaps"]
+    opt_in = by_url("opt-in", url, objectSelector={"matchLabels": {"inject": "true"}})
+    api.apply(*made, opt_in)
+    words = "run", "a", "--image=a", "-linject=true", "--dry-run=server"
+    wait_for(lambda: "created" not in api.kubectl(*words, check=False))
+    found = run("diagnose")
+    for name in (*tests, "opt-in"):
+        assert f"[admission.webhook-down:{KIND}/{name}]" in found.out, found
+
+
 @pytest.mark.full
 def test_a_webhook_that_checks_only_scaling_is_tried(api, run, mute_url):
     def scales():

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kuberemedy.areas.admission import area
+from kuberemedy.areas.admission.checks.webhooks import errors
 from kuberemedy.core.snapshot import ClusterState, Snapshot
 from lab import admission_faults
 from lab.api_server import definition
@@ -191,3 +192,29 @@ def test_a_namespace_that_only_waits_for_the_next_retry_is_no_error():
     state = ClusterState(server="api", objects=[namespace], served=served)
     (found,) = area.examine(Snapshot(taken="", cluster=state)).findings
     assert (found.severity, "wait" in found.remedy) == ("warning", True)
+
+
+def test_a_workload_with_a_service_of_its_own_is_not_the_server_of_another_api():
+    spec = {"group": "a.test", "version": "v1", "service": {"namespace": "tools", "name": "gone"}}
+    status = {"conditions": [{"type": "Available", "status": "False"}]}
+    dead = thing("APIService", "a", "apiregistration.k8s.io/v1", spec=spec, status=status)
+    other = workload("tools/graphs", HOOK)
+    assert "may be for Deployment tools/graphs" in said(dead, other)
+    own = thing("Service", "tools/graphs", spec={"selector": HOOK})
+    assert "api-service-orphaned" in said(dead, other, own)
+
+
+def test_a_webhook_that_is_called_by_url_gets_no_advice_about_a_service():
+    cause, remedy = errors.explained('Post "https://192.0.2.1:9443/a": connection refused')
+    assert (cause, "the server at 192.0.2.1:9443" in remedy) == (
+        "nothing listens on its port",
+        True,
+    )
+
+
+def test_a_stuck_namespace_does_not_blame_a_webhook_that_skips_it():
+    namespace = thing("Namespace", "shop", status={"phase": "Terminating"})
+    namespace["metadata"].update(deletionTimestamp="2020-01-01T00:00:00Z", finalizers=["a.test/b"])
+    found = {f.id: f for f in diagnosed("admission", namespace, *admission_faults.objects())}
+    assert found["admission.webhook-down"].severity == "error"
+    assert found["admission.namespace-stuck"].may_follow == []

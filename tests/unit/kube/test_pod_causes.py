@@ -176,3 +176,40 @@ def test_a_controller_that_is_ready_between_two_crashes(lasted, runs_for, is_loo
 def test_the_reason_is_found_above_what_follows_it(reason, after):
     log = "\n".join(["error: an old one", reason, *after * 6])
     assert api_lookups.last_error(api_lookups.last_lines(log)) == reason
+
+
+def waiting(conditions, **spec):
+    made = web(None, "Pending", "", conditions=conditions)
+    made["spec"].update(spec)
+    return made
+
+
+CLAIM = [{"persistentVolumeClaim": {"claimName": "data"}}]
+UNBOUND = [{**UNSCHEDULED[0], "message": "pod has unbound immediate PersistentVolumeClaims"}]
+GATE = [{"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady", "message": "lb"}]
+INIT = [{"name": "wait", "state": {"running": {}}}]
+
+
+@pytest.mark.parametrize(
+    ("bodies", "words", "advice"),
+    [
+        (
+            [
+                waiting(UNBOUND, volumes=CLAIM),
+                event("PersistentVolumeClaim/shop/data", "ProvisioningFailed", '"fast" not found'),
+            ],
+            'waits for PersistentVolumeClaim shop/data ("fast" not found)',
+            "StorageClass",
+        ),
+        ([waiting([], schedulerName="other")], "waits for the scheduler other", "schedulerName"),
+        ([waiting([{**UNSCHEDULED[0], "reason": "SchedulingGated"}])], "gate", "remove the gate"),
+        ([web({"ready": True}, conditions=GATE)], "a readiness gate (lb)", "sets that condition"),
+        ([web(CREATING, "Pending", initContainerStatuses=INIT)], "init container wait", "-c wait"),
+        ([web(crashing(0))], "keeps ending", "foreground"),
+        ([web({"state": {"waiting": {"reason": "ErrImageNeverPull"}}})], "image", "Never"),
+        ([refusal('pod rejected: RuntimeClass "a" not found')], "RuntimeClass", "Create what"),
+    ],
+)
+def test_the_advice_fits_the_cause(bodies, words, advice):
+    cause = cause_of(*bodies)
+    assert (words in cause.text, advice in cause.remedy) == (True, True), cause

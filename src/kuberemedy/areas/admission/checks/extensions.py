@@ -12,7 +12,7 @@ from kuberemedy.areas.admission.model.matching import Webhook
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.kinds import Kind
 from kuberemedy.core.probes import ApiProbe
-from kuberemedy.kube import kinds, workloads
+from kuberemedy.kube import kinds, services, workloads
 from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, mappings, text, texts
 
 _PRODUCT_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance")
@@ -156,11 +156,12 @@ def _faults(kind: Kind, item: Object, service: Json, objects: Objects) -> list[F
 
 def _without_a_service(item: Object, namespace: str, name: str, objects: Objects) -> DeadApi:
     labels = {(key, value) for key, value in item.labels.items() if key in _PRODUCT_LABELS}
+    others = objects.of(kinds.SERVICE, namespace)
     own = [
         each.object
         for each in workloads.every(objects, namespace)
-        # Outside kube-system, whatever runs beside it may be its server.
-        if namespace != "kube-system"
+        # Outside kube-system, whatever has no Service of its own may be its server.
+        if (namespace != "kube-system" and not any(services.selects(s, each) for s in others))
         or name in each.object.name
         or each.object.name in name
         or name in each.labels.values()

@@ -57,7 +57,8 @@ def _holds(
     """Each cause, its remedy, and whether it will stay without help."""
     if dead:
         names = wording.listed(each.item.name for each in dead)
-        yield f"the APIService {names} is down", "Fix the APIService.", True
+        kind, verb = ("APIService", "is") if len(dead) == 1 else ("APIServices", "are")
+        yield f"the {kind} {names} {verb} down", f"Fix the {kind}.", True
     elif failure := _message(namespace, "NamespaceDeletionDiscoveryFailure"):
         remedy = "`kubectl get apiservices` shows the API that is not available."
         remedy = _RETRIES if API_SERVICE.resource in objects.served else remedy

@@ -42,12 +42,13 @@ def probes(objects: Objects) -> list[ApiProbe]:
 
 
 def of(webhook: Webhook, objects: Objects) -> Call:
-    chosen = objects.derived(_chosen).get(_identity(webhook), []) if objects.answers else []
+    chosen = objects.derived(_chosen).get(_identity(webhook), []) if objects.server else []
     answers = ((each, objects.answers.get(probe(each.dry_run).key)) for each in chosen)
     found = [_call(webhook, each, answer) for each, answer in answers if answer]
     # The first are the most like real requests. An empty object can crash a healthy webhook.
     decided = (each for each in found if each.state in ("answers", "fails"))
-    return next(decided, found[0] if found else Call("undecided", "no dry run was sent to it"))
+    why = "no dry run was sent to it" if chosen else "no dry run fits its rules and conditions"
+    return next(decided, found[0] if found else Call("undecided", why))
 
 
 def got_past(dry_run: DryRunRequest, refusal: str) -> bool:
@@ -63,9 +64,10 @@ def _call(webhook: Webhook, candidate: Candidate, answer: DryRun) -> Call:
     is_past = 200 <= answer.status < 300 or any(got_past(dry_run, line) for line in lines)
     for error in (line.partition(f'calling webhook "{webhook.name}": ')[2] for line in lines):
         if error and not is_past and not (dry_run.has_twin and _is_about_another(webhook, error)):
-            return Call("fails", error, dry_run)
+            # The status is the API server's own, and would be taken for the webhook's.
+            return Call("fails", error.removesuffix(" (HTTP 500)"), dry_run)
     if is_past:
-        unsure = Call("undecided", f"its selectors may have skipped {dry_run}")
+        unsure = Call("undecided", f"its selectors or conditions may have skipped {dry_run}")
         return Call("answers") if candidate.is_certain else unsure
     if answer.status == 403 and " cannot " in message:
         return Call("not permitted", "this account may not send the dry run")

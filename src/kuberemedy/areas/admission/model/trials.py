@@ -1,7 +1,9 @@
 """The dry runs that a webhook is asked about."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal, NamedTuple
 
 from kuberemedy.areas.admission.model import kinds as own
@@ -29,6 +31,7 @@ _POD = {
         }
     ]
 }
+_NAME_TEST = re.compile(r"""\.name(?:\.\w+\(|\s*==|\s+in\s*\[)\s*["']\^?([a-z0-9.-]{1,40})""")
 _LABELS = {"app": _NAME}
 _TEMPLATE = {"metadata": {"labels": _LABELS}, "spec": _POD}
 _WORKLOAD = {"selector": {"matchLabels": _LABELS}, "template": _TEMPLATE}
@@ -99,7 +102,7 @@ def through(
     """A request that the webhook is certain to receive."""
     finder = Finder(webhook, objects, namespaces, labels or {})
     found = (each for find in (finder.built_in, finder.last_resorts) for each in find())
-    return next((each.dry_run for each in found), None)
+    return next((each.dry_run for each in found if each.is_certain), None)
 
 
 @dataclass(frozen=True)
@@ -151,10 +154,10 @@ class Finder:
     ) -> Iterator[Candidate]:
         for item in items if self._is_watched(operation, kind, version, part) else ():
             request = replace(Request.about(operation, kind, item), subresource=part)
-            if self.webhook.receives(request, self.objects).holds:
+            if (holds := self.webhook.receives(request, self.objects).holds) is not False:
                 body = item.body if operation == "CREATE" else None
                 dry_run = self._dry_run(operation, Ref.to(item, kind), body)
-                yield Candidate(replace(dry_run, subresource=part), [request])
+                yield Candidate(replace(dry_run, subresource=part), [request], bool(holds))
                 return
 
     def _is_watched(self, operation: Operation, kind: Kind, version: str, part: str = "") -> bool:
@@ -182,8 +185,8 @@ class Finder:
             if text(term, "operator") in ("In", "Exists")
         }
         labels = self.labels or {**asked, **mapping(selector, "matchLabels")}
-        metadata = {} if kind is own.ACCESS_REVIEW else {"name": _NAME, "labels": labels}
-        for namespace in self._places(kind):
+        for name, namespace in product(self._names(), self._places(kind)):
+            metadata = {} if kind is own.ACCESS_REVIEW else {"name": name, "labels": labels}
             body = {
                 "apiVersion": _api_version(kind, version),
                 "kind": kind.kind,
@@ -191,6 +194,13 @@ class Finder:
                 **({"spec": spec} if spec else {}),
             }
             yield Object(body)
+
+    def _names(self) -> list[str]:
+        """A matchCondition may ask for a name, or for its start or end."""
+        tests = (text(each, "expression") for each in self.webhook.conditions)
+        asked = [part for each in tests for part in _NAME_TEST.findall(each)][:3]
+        made = (name for p in asked for name in (f"{p}{_NAME}", f"{_NAME}{p}", p))
+        return [_NAME, *(name for name in made if name == name.strip("-."))]
 
 
 def _api_version(kind: Kind, version: str) -> str:

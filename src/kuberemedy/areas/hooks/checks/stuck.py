@@ -31,6 +31,8 @@ from kuberemedy.kube.objects import Objects, text, texts
 
 _DEFAULT_TIMEOUT = timedelta(minutes=5)
 _OUTAGE = timedelta(minutes=15)
+# A migration may be given a long --timeout.
+_LONGEST_WAIT = timedelta(hours=1)
 _ONCE_DEPLOYED = ("upgrade", "rollback", "uninstall")
 
 
@@ -103,13 +105,22 @@ class Inspector:
             if age > _OUTAGE and not running and not unseen:
                 severity = "error"
                 evidence.append(f"This began {_spelt(age)} ago, and no hook is running.")
+            elif age > _LONGEST_WAIT and running:
+                severity = "error"
+                evidence.append(
+                    f"This began {_spelt(age)} ago, and {listed(running)} has not ended."
+                )
+                remedy = f"When no `helm` command is running for this release: {remedy}"
             elif running or unseen or age < _DEFAULT_TIMEOUT:
                 evidence.append("A `helm` command may still be running.")
                 remedy = f"When no `helm` command is running for this release: {remedy}"
         evidence += [f"{key} was not read. If it exists, it blocks the retry." for key in unread]
-        failed = filter(None, (kinds.find(key, self.cluster) for key in last if key not in running))
-        if cause := pod_causes.of((each for each in failed if each.kind in RUNNERS), self.cluster):
+        ended = filter(None, (kinds.find(key, self.cluster) for key in last if key not in running))
+        failed = [each for each in ended if each.kind in RUNNERS]
+        if cause := pod_causes.of(failed, self.cluster):
             summary, evidence = f"{summary} The cause: {cause}.", [*evidence, *cause.evidence]
+        elif suspended := [each for each in failed if each.spec.get("suspend")]:
+            summary += f" {suspended[0]} has `suspend: true`, so it does not run."
         found = finding("hooks.release-stuck", severity, str(record), summary, remedy, evidence)
         is_readable = self.cluster.server and "hooks" in record.summary
         if record.status.startswith("pending-") and resume.is_helms and is_readable:

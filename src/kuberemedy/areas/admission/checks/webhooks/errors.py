@@ -12,6 +12,8 @@ from kuberemedy.kube.shared import redaction
 
 _START = re.compile(r"failed\s+calling\s+(?:admission\s+)?webhook\s+\\*[\"\u201c]([\w.-]+)")
 _SERVICE = re.compile(r"https://([\w-]+)\.([\w-]+)\.svc")
+_URL = re.compile(r'Post "?https://([\w.:\[\]-]+)')
+_OR_NO_POD = ", or its Service has no ready pod"
 # Another area reads these, and takes out what it does not need.
 _OF_HELM = re.compile(r"\[debug\] |level=DEBUG|(INSTALLATION|UPGRADE) FAILED")
 _OF_A_LOG = re.compile(r"\b[IWEF]\d{4} [\d:.]+ |\w\[\d+\]: ")
@@ -56,7 +58,7 @@ _CAUSES = (
     ),
     (
         "connection refused",
-        "nothing listens on its port, or its Service has no ready pod",
+        f"nothing listens on its port{_OR_NO_POD}",
         f"{_PODS} If they are ready, check the Service's targetPort.",
     ),
     (
@@ -78,7 +80,7 @@ _CAUSES = (
     (
         "could not find the requested resource",
         "it does not serve the path that is called",
-        "Install the webhook configuration of the version that runs.",
+        "Correct the path in clientConfig, or install the configuration of the version that runs.",
     ),
     (r"\bEOF\b|connection reset|tls: ", "it closes the connection", f"Read its log. {_PODS}"),
     ("", "the call fails", _PODS),
@@ -116,12 +118,16 @@ def findings(document: Document, answering: Collection[str]) -> Iterator[Finding
         )
 
 
-def explained(error: str) -> tuple[str, str]:
-    """A clause in which "it" is the webhook, and the remedy."""
-    service = _SERVICE.search(error)
+def explained(error: str, *, has_pods: bool = False) -> tuple[str, str]:
+    """A clause in which "it" is the webhook, and the remedy. `has_pods`: they are seen as ready."""
+    service, url = _SERVICE.search(error), _URL.search(error)
     cause, remedy = next(each[1:] for each in _CAUSES if re.search(each[0], error))
+    if has_pods or (url and not service):
+        cause = cause.removesuffix(_OR_NO_POD)
     if service:
         cause = cause.replace("its Service", f"its Service {service[2]}/{service[1]}")
+    elif url and _PODS in remedy:
+        remedy = f"Check that the server at {url[1]} runs, and that the API server can reach it."
     return cause, remedy.format(namespace=service[2] if service else "NAMESPACE")
 
 

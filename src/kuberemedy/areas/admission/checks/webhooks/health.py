@@ -128,17 +128,22 @@ def _health(webhook: Webhook, vital: list[Impact], objects: Objects, now: dateti
         faults = [each for each in map(_though_it_answers, faults) if each]
     elif not any(fault.state == "down" for fault in faults):
         if call.state == "fails":
-            faults.append(_unanswered(call.detail, faults))
+            faults.append(
+                _unanswered(call.detail, faults, has_pods=objects.has_all(kinds.ENDPOINT_SLICE))
+            )
         else:
             faults += backends.reported_failure(webhook, objects, now)
         if call.state == "undecided" and "calling webhook" in call.detail:
             faults.append(_hidden(webhook.configuration))
+        elif objects.server and webhook.fails_closed and call.state != "fails":
+            is_open = any(fault.state == "unchecked" for fault in faults)
+            faults += [Fault("unchecked", call.detail)] if is_open else []
     if webhook.fails_closed and objects.is_whole and len(backend.workloads) == 1:
         remedy = "Run two or more replicas on different nodes, with a PDB of maxUnavailable: 1."
         faults += (Fault("fragile", c, remedy) for c in _weak_points(backend.workloads[0], objects))
     impacts = impact.received(webhook, [*impact.own_pods(backend), *vital], objects)
     stuck = list(impact.stuck_namespaces(webhook, objects))
-    is_idle = _is_idle(webhook, objects)
+    is_idle = call.state != "fails" and _is_idle(webhook, objects)
     return Health(webhook, backend, faults, impacts, is_idle, stuck, call)
 
 
@@ -150,8 +155,8 @@ def _though_it_answers(fault: Fault) -> Fault | None:
     return fault if is_for_later else None
 
 
-def _unanswered(error: str, faults: list[Fault]) -> Fault:
-    cause, remedy = errors.explained(error)
+def _unanswered(error: str, faults: list[Fault], *, has_pods: bool) -> Fault:
+    cause, remedy = errors.explained(error, has_pods=has_pods)
     if doubt := next((each for each in faults if each.state == "doubt"), None):
         cause, remedy = f"{cause}, and {doubt.cause}", doubt.remedy
     return Fault("down", f"two dry runs failed: {cause} ({error[:300]})", remedy)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from kuberemedy.areas.admission.checks.reporting import finding
@@ -122,7 +123,7 @@ def _blocking(configuration: Configuration, objects: Objects) -> Iterator[Findin
     evidence += next((fault.pod.evidence for fault in faults if fault.pod), [])
     yield _finding(configuration.finding_id, "error", blocking, summary, remedies, evidence)
     for name in configuration.stuck_namespaces:
-        yield finding(
+        stuck = finding(
             STUCK,
             "error",
             f"{configuration.subject}/{name}",
@@ -131,6 +132,7 @@ def _blocking(configuration: Configuration, objects: Objects) -> Iterator[Findin
             f"Fix the webhook. {_KEEP_FINALIZERS}",
             _settings(blocking),
         )
+        yield replace(stuck, may_follow=[configuration.finding_key])
 
 
 def _skipped(down: Sequence[Health]) -> Finding:
