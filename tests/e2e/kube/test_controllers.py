@@ -251,7 +251,7 @@ def test_a_dead_api_service(site):
     allow = f"admission.api-service-orphaned:APIService/{name}"
     assert set(site.errors("admission")) == {allow, "admission.namespace-stuck:Namespace/old"}
     fixed = site.fix("admission", allow)
-    assert (fixed.code, "the namespace old will then finish" in fixed.out) == (0, True), fixed
+    assert (fixed.code, "the namespace old can then finish" in fixed.out) == (0, True), fixed
     site.wait("delete", "namespace/old")
     assert site.get("apiservice", name) is None
     site.roll_back()

@@ -382,7 +382,7 @@ def test_a_dead_api_service_is_deleted_and_what_else_holds_a_namespace_is_named(
     }
     api.kubectl("patch", "ns", "old", "--subresource=status", "-p", json.dumps({"status": status}))
     before, held = api.get("apiservice", name)["spec"], run("fix")
-    assert (held.code, "the namespace old will then finish" in held.out) == (1, True), held
+    assert (held.code, "the namespace old can then finish" in held.out) == (1, True), held
     assert api.get("apiservice", name)
     fixed = cli(
         "fix", "--kubeconfig", api.kubeconfig, "--only=admission", "--yes", "--allow", allow

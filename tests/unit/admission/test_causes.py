@@ -1,5 +1,6 @@
 """Why a webhook, an API or a namespace is stuck, and what each release of Kyverno does."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from lab.api_server import definition
 from tests.support.admission import policies
 from tests.support.admission.authorities import bundle, issue
 from tests.support.admission.policies import thing
-from tests.support.kube.pods import NO_IMAGE, diagnosed, node, owned, pod, workload
+from tests.support.kube.pods import NO_IMAGE, crashing, diagnosed, node, owned, pod, workload
 
 HOOK = {"app": "hook"}
 CALL = (
@@ -218,3 +219,49 @@ def test_a_stuck_namespace_does_not_blame_a_webhook_that_skips_it():
     found = {f.id: f for f in diagnosed("admission", namespace, *admission_faults.objects())}
     assert found["admission.webhook-down"].severity == "error"
     assert found["admission.namespace-stuck"].may_follow == []
+
+
+def terminating(minutes, finalizer):
+    namespace = thing("Namespace", "shop", status={"phase": "Terminating"})
+    since = datetime.now(UTC) - timedelta(minutes=minutes)
+    namespace["metadata"]["deletionTimestamp"] = since.isoformat()
+    held = thing("Service", "shop/db")
+    held["metadata"]["finalizers"] = [finalizer]
+    return namespace, held
+
+
+@pytest.mark.parametrize(
+    ("finalizer", "by_minutes"),
+    [
+        ("nobody.test/cleanup", {0: ["warning"], 3: ["error"]}),
+        ("service.kubernetes.io/load-balancer-cleanup", {0: [], 3: ["warning"], 20: ["error"]}),
+    ],
+)
+def test_how_long_a_namespace_may_take(finalizer, by_minutes):
+    for minutes, expected in by_minutes.items():
+        assert [
+            f.severity for f in diagnosed("admission", *terminating(minutes, finalizer))
+        ] == expected
+
+
+def test_a_controller_with_a_short_name_is_found():
+    operator = workload("tools/pg-operator", HOOK, readyReplicas=0)
+    assert "pg-operator has no ready pod" in said(*terminating(3, "pg.acme.io/a"), operator)
+    assert "no workload seems" in said(*terminating(3, "op.acme.io/a"), operator)
+
+
+def test_a_webhook_does_not_hide_a_finalizer():
+    made = admission_faults.objects()
+    made[3]["webhooks"][0]["rules"] = [policies.rule(["*"], operations=["DELETE"])]
+    found = diagnosed("admission", *terminating(3, "nobody.test/cleanup"), *made)
+    (stuck,) = (each for each in found if each.id == "admission.namespace-stuck")
+    assert stuck.may_follow == [admission_faults.ALLOW]
+    assert "nobody.test/cleanup holds Service db" in stuck.evidence[-1]
+
+
+def test_a_webhook_whose_pod_crashes_is_not_in_a_deadlock():
+    made = webhook()
+    del made[3]["webhooks"][0]["namespaceSelector"]
+    assert "admission.webhook-deadlock" in said(*made)
+    first = diagnosed("admission", *made, owned(pod("gate/hook-a", HOOK, crashing())))[0]
+    assert (first.id, "hook-a crashes" in first.summary) == ("admission.webhook-down", True)

@@ -13,6 +13,7 @@ from kuberemedy.core.snapshot import ClusterState, Document, Snapshot
 from kuberemedy.kube import releases
 from kuberemedy.kube.shared import api_reading
 from tests.support.hooks.made_up import deployment, job, thing, written
+from tests.support.kube.pods import NO_IMAGE, owned, pod, workload
 
 NOW = "2030-01-01T00:00:00+00:00"
 
@@ -111,3 +112,29 @@ def test_what_a_running_hook_or_a_deployed_release_may_use_is_not_removed():
     assert (len(examined(stuck, account).steps), examined(stuck, account, running).steps) == (1, [])
     secret = thing("Secret", "s", "pre-install", 0, "hook-failed", "default")
     assert (len(examined(secret).steps), examined(secret, record(2, "deployed")).steps) == (1, [])
+
+
+def test_a_pending_release_names_the_pod_that_helm_waits_for():
+    web = workload("default/web", {"app": "web"})
+    owner = {"meta.helm.sh/release-name": "it", "meta.helm.sh/release-namespace": "default"}
+    web["metadata"]["annotations"] = owner
+    failing = owned(pod("default/web-1", {"app": "web"}, NO_IMAGE))
+    (finding,) = examined(record(1, "pending-install"), web, failing).findings
+    assert "The cause: the pod web-1 cannot pull the image" in finding.summary
+    assert "Before that: Correct the image" in finding.remedy
+
+
+@pytest.mark.parametrize(("began", "severity"), [("23:30", "warning"), ("22:30", "error")])
+def test_a_hook_that_runs_for_over_an_hour_is_an_outage(began, severity):
+    hook = job("j", "pre-install", namespace="default")
+    pending = record(1, "pending-install", hooks=[hook])
+    pending["helmRecord"]["began"] = f"2029-12-31T{began}:00Z"
+    found = examined(pending, {**hook, "status": {"active": 1}}).findings[0]
+    assert (found.id, found.severity) == ("hooks.release-stuck", severity)
+
+
+def test_a_suspended_hook_is_named():
+    hook = job("j", "pre-install", namespace="default")
+    pending = record(1, "pending-install", hooks=[hook])
+    pending["helmRecord"]["hooks"][0]["last_run"], hook["spec"]["suspend"] = "Running", True
+    assert "Job default/j has `suspend: true`" in examined(pending, hook).findings[0].summary

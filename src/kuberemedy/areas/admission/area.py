@@ -1,5 +1,7 @@
 """Examines webhooks, Kyverno installations, and protection from deletion."""
 
+from dataclasses import replace
+
 from kuberemedy.areas.admission.checks import extensions, namespaces, protection
 from kuberemedy.areas.admission.checks.kyverno import (
     availability,
@@ -104,7 +106,12 @@ def _examine_extensions(snapshot: Snapshot, objects: Objects, result: Examinatio
     dead = list(extensions.dead_apis(objects))
     result.findings += [*(each.finding for each in dead), *extensions.conversions(objects)]
     result.steps += (api_services.step(d, objects) for d in dead if d.is_orphan and objects.server)
-    blamed = {f.subject.rpartition("/")[2] for f in result.findings if f.id == health.STUCK}
+    blamed = set()
+    for place, found in enumerate(result.findings):
+        if found.id == health.STUCK:
+            blamed.add(name := found.subject.rpartition("/")[2])
+            evidence = [*found.evidence, *namespaces.also_holding(name, objects, dead)]
+            result.findings[place] = replace(found, evidence=evidence)
     stuck = namespaces.findings(objects, dead, snapshot.time)
     result.findings += (each for each in stuck if each.subject.partition("/")[2] not in blamed)
     if count := len(extensions.aggregated(objects)):

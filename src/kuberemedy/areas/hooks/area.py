@@ -59,7 +59,10 @@ def examine(snapshot: Snapshot) -> Examination:
 
 def _probes(snapshot: Snapshot) -> Iterator[ApiProbe]:
     cluster = view.of(snapshot).objects
-    return running.probes(cluster, _only_in(Settings.read(snapshot.variables), cluster))
+    settings = Settings.read(snapshot.variables)
+    yield from running.probes(cluster, _only_in(settings, cluster))
+    for record in (each for each in _chosen(records.of(cluster), settings) if each.is_stuck):
+        yield from pod_causes.log_probes(stuck.workloads_of(record, cluster), cluster)
 
 
 def _only_in(settings: Settings, cluster: Objects) -> str | None:

@@ -25,6 +25,8 @@ _BUILT_IN = re.compile(r"([\w.-]+\.)?(kubernetes|k8s)\.io/.*|foregroundDeletion|
 # These words of a finalizer do not name its product.
 _PLAIN = {"finalizer", "finalizers", "cleanup", "controller", "operator", "resources", "example"}
 _MOST_KINDS = 5
+# Pods and load balancers take a while to end.
+_USUAL_MINUTES = 2
 
 
 def probes(objects: Objects) -> Iterator[ApiProbe]:
@@ -34,11 +36,12 @@ def probes(objects: Objects) -> Iterator[ApiProbe]:
 
 def findings(objects: Objects, dead: Sequence[DeadApi], now: datetime) -> Iterator[Finding]:
     for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
-        is_late = is_old(text(namespace.body, "metadata", "deletionTimestamp"), now)
-        holds = list(_holds(namespace, objects, dead))
-        if holds and (is_late or any(is_firm for _, _, is_firm in holds)):
-            holds.sort(key=lambda each: not each[2])
+        since = text(namespace.body, "metadata", "deletionTimestamp")
+        holds = sorted(_holds(namespace, objects, dead), key=lambda each: not each[2])
+        is_firm = any(firm for _, _, firm in holds)
+        if holds and (is_firm or is_old(since, now, _USUAL_MINUTES)):
             # Which controller is missing is a guess, and the deletion may have only just begun.
+            is_late = is_old(since, now, 1) if is_firm else is_old(since, now)
             is_certain = is_late and [remedy for _, remedy, _ in holds] != [_RETRIES]
             severity: Severity = "error" if is_certain or dead else "warning"
             yield finding(
@@ -49,6 +52,13 @@ def findings(objects: Objects, dead: Sequence[DeadApi], now: datetime) -> Iterat
                 " ".join([*dict.fromkeys(remedy for _, remedy, _ in holds), _KEEP]),
                 [f"Also, {cause}." for cause, _, _ in holds[1:]],
             )
+
+
+def also_holding(name: str, objects: Objects, dead: Sequence[DeadApi]) -> list[str]:
+    """For a namespace that a webhook holds: what will still hold it afterwards."""
+    namespace = objects.get(kinds.NAMESPACE, "", name)
+    holds = _holds(namespace, objects, dead) if namespace else ()
+    return [f"Also, {cause}." for cause, _, is_firm in holds if is_firm or "finalizer" in cause]
 
 
 def _holds(
@@ -69,7 +79,11 @@ def _holds(
         held = wording.listed(filter(None, holders), 3) or f"an object ({_remaining(namespace)})"
         yield f"the finalizer {finalizer} holds {held}, and {whose}", remedy, is_firm
     if not by_finalizer and (remaining := _remaining(namespace)):
-        remedy = "A pod stays while its node is down. `kubectl describe` shows what holds the rest."
+        remedy = (
+            "A pod stays until its grace period ends, and while its node is down."
+            " `kubectl describe` shows what holds the rest."
+        )
+        remaining = wording.listed(objects.of(kinds.POD, namespace.name), 3) or remaining
         yield f"objects remain in it ({remaining})", remedy, False
 
 
@@ -105,11 +119,13 @@ def _controller(finalizer: str, objects: Objects) -> tuple[str, str, bool]:
         word for word in domain.split(".")[: -1 if "." in domain else None] if len(word) > 3
     } - _PLAIN
     words |= {word.removesuffix("proj").removesuffix("cd") for word in words if len(word) > 5}
+    # A short word, such as `pg`, counts only as a whole part of a name.
+    short = {word for word in domain.split(".")[:-1] if 1 < len(word) < 4} - {"k8s", "com", "co"}
     own = [
         each
         for each in workloads.every(objects)
         for about in [" ".join([each.object.key, *(text(c, "image") for c in each.containers)])]
-        if any(word in about for word in words)
+        if any(word in about for word in words) or short.intersection(each.object.name.split("-"))
     ]
     down = [w.object for w in own if placement.missing(w) == "all" or not placement.replicas(w)]
     if down:

@@ -25,7 +25,7 @@ def step(dead: DeadApi, objects: Objects) -> Step:
     service, lost = mapping(dead.item.spec, "service"), extensions.terminating(objects)
     # The loss is shown with the step too, for whoever gives --allow at once.
     spaces = f"{wording.plural(len(lost), 'namespace', 'namespaces')} {wording.listed(lost)}"
-    loss = f" The deletion of the {spaces} will then finish, and no rollback restores that."
+    loss = f" The deletion of the {spaces} can then finish, and no rollback restores that."
     loss = loss if lost else ""
     risk = f"It deletes {ref}.{loss}"
     removal = ObjectChange(ref, delete={"spec": {"service": service}})

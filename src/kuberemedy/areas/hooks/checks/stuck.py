@@ -26,13 +26,14 @@ from kuberemedy.core.findings import Severity, logged
 from kuberemedy.core.plan import Unfixed
 from kuberemedy.core.wording import listed, plural
 from kuberemedy.kube import owners, pod_causes
-from kuberemedy.kube.kinds import SECRET
-from kuberemedy.kube.objects import Objects, text, texts
+from kuberemedy.kube.kinds import SECRET, WORKLOADS
+from kuberemedy.kube.objects import Object, Objects, text, texts
 
 _DEFAULT_TIMEOUT = timedelta(minutes=5)
 _OUTAGE = timedelta(minutes=15)
 # A migration may be given a long --timeout.
 _LONGEST_WAIT = timedelta(hours=1)
+_WORKLOADS = {each.kind for each in WORKLOADS}
 _ONCE_DEPLOYED = ("upgrade", "rollback", "uninstall")
 
 
@@ -117,7 +118,10 @@ class Inspector:
         evidence += [f"{key} was not read. If it exists, it blocks the retry." for key in unread]
         ended = filter(None, (kinds.find(key, self.cluster) for key in last if key not in running))
         failed = [each for each in ended if each.kind in RUNNERS]
-        if cause := pod_causes.of(failed, self.cluster):
+        # With --wait, Helm waits for the release's own pods too.
+        own = workloads_of(record, self.cluster)
+        if cause := pod_causes.of(failed, self.cluster) or pod_causes.of(own, self.cluster):
+            remedy += f"\nBefore that: {cause.remedy}"
             summary, evidence = f"{summary} The cause: {cause}.", [*evidence, *cause.evidence]
         elif suspended := [each for each in failed if each.spec.get("suspend")]:
             summary += f" {suspended[0]} has `suspend: true`, so it does not run."
@@ -233,6 +237,10 @@ class Inspector:
                     f"An earlier revision of {listed(beside)} may have created it and still use it."
                 )
         return ""
+
+
+def workloads_of(record: Record, cluster: Objects) -> list[Object]:
+    return [each for each in resuming.objects_of(record, cluster) if each.kind in _WORKLOADS]
 
 
 def _manager(hook: Item, record: Record | None) -> str:

@@ -26,8 +26,12 @@ class Resume:
         return "\n".join(filter(None, (self.command, self.note)))
 
 
+def objects_of(record: Record, cluster: Objects) -> list[Object]:
+    return cluster.derived(_by_release).get((record.namespace, record.name), [])
+
+
 def of(record: Record, cluster: Objects) -> Resume:
-    own = cluster.derived(_by_release).get((record.namespace, record.name), [])
+    own = objects_of(record, cluster)
     helms = _with_helm(record, has_objects=bool(own), is_pending=record.is_pending)
     source = next(filter(None, map(owners.helm_release_of, own)), None)
     tools = (owners.of(each).reconciler for each in own)

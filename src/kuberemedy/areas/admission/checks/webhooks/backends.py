@@ -73,10 +73,10 @@ def is_aggregated(ref: ServiceRef) -> bool:
     return ref.key == "default/kubernetes"
 
 
-def is_old(since: str, now: datetime) -> bool:
-    """Whether a failure is so old that a controller must have retried by now."""
+def is_old(since: str, now: datetime, minutes: int = 15) -> bool:
+    """By default, whether a failure is so old that a controller must have retried by now."""
     try:
-        return now - datetime.fromisoformat(since) > timedelta(minutes=15)
+        return now - datetime.fromisoformat(since) > timedelta(minutes=minutes)
     except (ValueError, TypeError):
         return False
 
@@ -231,16 +231,21 @@ def _endpoints(service: Object, port: Json, backend: Backend, objects: Objects) 
         remedy = f"Scale {pods[0].object} up."
         yield Fault("down" if objects.is_whole else "doubt", cause, remedy, needs_pods=True)
     elif selects_nothing:
-        yield Fault("down", f"{cause} (its selector matches no pod)", restore)
+        wanted = ",".join(f"{k}={text(v)}" for k, v in mapping(service.spec, "selector").items())
+        yield Fault("down", f"{cause} (its selector matches no pod: {wanted})", restore)
     elif endpoints is not None or is_complete or (is_unready and objects.is_whole):
         events = f"kubectl -n {quote(service.namespace)} get events"
         remedy = f"Run `{events}` to see why the webhook's pods are not ready."
         pod = pod_causes.of((each.object for each in pods), objects)
         if no_secret:
-            cause += f" ({no_secret})"
+            cause, remedy = f"{cause} ({no_secret})", "Restore that Secret."
         elif pod:
             cause, remedy = f"{cause}: {pod}", pod.remedy
-        yield Fault("down", cause, remedy, needs_pods=bool(pods), pod=pod)
+        # A new pod would fail just as this one does.
+        is_futile = (
+            pod and pod.pod and pod.topic in ("crash", "image", "memory", "probe", "registry")
+        )
+        yield Fault("down", cause, remedy, needs_pods=bool(pods) and not is_futile, pod=pod)
     else:
         why = objects.why_unknown(kinds.ENDPOINT_SLICE)
         yield Fault("unchecked", f"the EndpointSlice of {service} was not read ({why})")

@@ -91,11 +91,13 @@ def stuck_namespaces(
         # A call that failed may work by now, because the controller is slow to retry.
         since = text(namespace.body, "metadata", "deletionTimestamp")
         culprit = "webhook" if "webhook" in status else "policy"
+        name = re.search(r"""(?:webhook "|Policy ')([^"']+)""", status)
+        who = f"the {culprit} {name[1]}" if name else f"a {culprit}"
         yield finding(
             STUCK,
             "error" if is_denied or is_old(since, now) else "warning",
             f"Namespace/{namespace.name}",
-            f"The namespace {namespace.name} is stuck in Terminating, because a {culprit} blocks"
+            f"The namespace {namespace.name} is stuck in Terminating, because {who} blocks"
             " the deletion of its objects.",
             f"Fix that {culprit}, or make it allow the deletion. {_KEEP_FINALIZERS}",
             [message[:400] for message in messages],
