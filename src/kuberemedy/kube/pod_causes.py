@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
 from typing import Literal
 from urllib.parse import quote
 
@@ -15,7 +14,7 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.wording import listed
-from kuberemedy.kube import kinds, services, workloads
+from kuberemedy.kube import kinds, pod_containers, services, workloads
 from kuberemedy.kube.objects import (
     Json,
     Object,
@@ -23,7 +22,6 @@ from kuberemedy.kube.objects import (
     condition,
     mapping,
     mappings,
-    number,
     text,
 )
 from kuberemedy.kube.shared import api_lookups, redaction
@@ -75,9 +73,7 @@ _BY_EVENT: dict[str, tuple[Topic, str]] = {
     "NetworkNotReady": ("network", "waits for the network plugin"),
 }
 _CALLED = re.compile(r'calling webhook "[^"]+".*?https://([\w-]+)\.([\w-]+)\.svc')
-# After a run this long, the kubelet no longer counts an exit as part of a loop.
-_STEADY = timedelta(minutes=10)
-_MESSAGE_LENGTH, _MOST_LOGS, _LOOP = 300, 2, 3
+_MESSAGE_LENGTH, _MOST_LOGS = 300, 2
 
 
 @dataclass(frozen=True)
@@ -89,6 +85,7 @@ class Cause:
     # None if no pod could be created.
     pod: Object | None = None
     log: list[str] = field(default_factory=list)
+    why_no_log: str = ""
 
     @property
     def is_persistent(self) -> bool:
@@ -97,7 +94,11 @@ class Cause:
 
     @property
     def evidence(self) -> list[str]:
-        return logged(self.log)
+        return (
+            [f"Its log could not be read: {self.why_no_log}"]
+            if self.why_no_log
+            else logged(self.log)
+        )
 
     def __str__(self) -> str:
         return self.text
@@ -125,7 +126,7 @@ def is_ready(pod: Object) -> bool:
 
 def is_between_crashes(pod: Object, objects: Objects) -> bool:
     """Without a readiness probe, a pod that keeps crashing is Ready during each short run."""
-    return any(_is_between_crashes(each, objects) for each in _statuses(pod))
+    return any(pod_containers.is_between_crashes(each, objects) for each in pod_containers.of(pod))
 
 
 def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]:
@@ -134,15 +135,19 @@ def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]
         due = (
             _log_probe(pod, each)
             for pod in pods_of(owner, objects)
-            for each in _statuses(pod)
-            if _is_ill(each) or _is_between_crashes(each, objects)
+            for each in pod_containers.of(pod)
+            if pod_containers.is_ill(each) or pod_containers.is_between_crashes(each, objects)
         )
         yield from list(due)[:_MOST_LOGS]
 
 
 def running_logs(pod: Object) -> list[ApiProbe]:
     """For a pod that should have ended."""
-    return [_log_probe(pod, each) for each in _statuses(pod) if "running" in mapping(each, "state")]
+    return [
+        _log_probe(pod, each)
+        for each in pod_containers.of(pod)
+        if "running" in mapping(each, "state")
+    ]
 
 
 def log_of(probe: ApiProbe, objects: Objects) -> list[str]:
@@ -184,10 +189,16 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         return
     if text(pod.status, "phase") == "Failed" and text(pod.status, "reason"):
         yield cause("evicted", f"was ended: {pod.status['reason']}", text(pod.status, "message"))
-    for each in (s for s in _statuses(pod) if _is_down(s) or _is_between_crashes(s, objects)):
+    for each in (
+        s
+        for s in pod_containers.of(pod)
+        if pod_containers.is_down(s) or pod_containers.is_between_crashes(s, objects)
+    ):
         log = log_of(_log_probe(pod, each), objects)
         if found := _of_container(pod, each, log, objects):
-            yield cause(*found, log, text(each, "name"))
+            answer = objects.answers.get(_log_probe(pod, each).key)
+            failure = answer.message if answer and answer.status != 200 else ""
+            yield replace(cause(*found, log, text(each, "name")), why_no_log=failure)
     scheduled = condition(pod.status, "PodScheduled")
     yield from (cause(*each) for each in _before_scheduling(pod, scheduled, objects))
     if scheduled.get("status") == "false":
@@ -199,7 +210,7 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         yield from (cause(*each) for each in _of_a_pending_pod(pod, objects))
     if node and (down := _why_not_ready(node)):
         yield cause("node", f"is not ready, and {down}")
-    for each in filter(_is_ill, _statuses(pod)):
+    for each in filter(pod_containers.is_ill, pod_containers.of(pod)):
         log = log_of(_log_probe(pod, each), objects)
         name, is_init = text(each, "name"), each in mappings(pod.status, "initContainerStatuses")
         what = f"runs, but its container {name} is not ready"
@@ -233,7 +244,7 @@ def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, st
     if missing := _missing_volume(pod, objects):
         yield "missing", f"mounts the {missing}, which does not exist", ""
     # Once a container has started, the volumes and the network are there.
-    has_started = any(set(mapping(each, "state")) - {"waiting"} for each in _statuses(pod))
+    has_started = any(set(mapping(each, "state")) - {"waiting"} for each in pod_containers.of(pod))
     for reason, (topic, what) in () if has_started else _BY_EVENT.items():
         if message := _event(pod, reason, objects):
             yield "missing" if message.endswith("not found") else topic, what, message
@@ -258,13 +269,15 @@ def _of_container(
     if reason.endswith("Error"):
         topic: Topic = "missing" if re.search("not found$|find key", message) else "crash"
         return topic, f"cannot start its container {name}", message or reason
-    if "running" in mapping(status, "state") and not _loops(status):
+    if "running" in mapping(status, "state") and not pod_containers.loops(status):
         return None
     ended = mapping(status, "state", "terminated") or mapping(status, "lastState", "terminated")
     if text(ended, "reason") == "OOMKilled":
         return "memory", f"runs out of memory in its container {name}", "OOMKilled"
     code = text(ended, "exitCode")
-    if reason != "CrashLoopBackOff" and (not code or (code == "0" and not _loops(status))):
+    if reason != "CrashLoopBackOff" and (
+        not code or (code == "0" and not pod_containers.loops(status))
+    ):
         return None
     said = text(ended, "message").strip().splitlines() or log
     probe = _event(pod, "Unhealthy", objects, ("Liveness", "Startup"))
@@ -319,51 +332,9 @@ def _why_not_ready(node: Object) -> str:
     return f"the node {node.name} is NotReady{_aside(text(ready, 'message'))}" if is_down else ""
 
 
-def _statuses(pod: Object) -> list[Json]:
-    keys = "initContainerStatuses", "containerStatuses"
-    return [each for key in keys for each in mappings(pod.status, key)]
-
-
-def _is_down(status: Json) -> bool:
-    return not status.get("ready") and text(status, "state", "terminated", "exitCode") != "0"
-
-
-def _loops(status: Json) -> bool:
-    """After a reboot, every container starts with one more exit behind it."""
-    return (number(status, "restartCount") or 0) >= _LOOP and _last_run(status) < _STEADY
-
-
-def _is_between_crashes(status: Json, objects: Objects) -> bool:
-    """Its last run was short, and this one has not yet lasted twice as long."""
-    since = _moment(status, "state", "running", "startedAt") if _loops(status) else None
-    longest = 2 * _last_run(status) + timedelta(seconds=5)
-    return bool(since and objects.time and objects.time - since < longest)
-
-
-def _last_run(status: Json) -> timedelta:
-    """Zero if it is not known."""
-    began, ended = (
-        _moment(status, "lastState", "terminated", key) for key in ("startedAt", "finishedAt")
-    )
-    return ended - began if began and ended else timedelta()
-
-
-def _moment(status: Json, *path: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text(status, *path)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        return None
-
-
-def _is_ill(status: Json) -> bool:
-    """It is down, and has a log."""
-    has_run = mapping(status, "lastState") or set(mapping(status, "state")) - {"waiting"}
-    return _is_down(status) and bool(has_run)
-
-
 def _log_probe(pod: Object, status: Json) -> ApiProbe:
     # While a container waits, the kubelet gives the log of its last run by itself.
-    is_looping = "running" in mapping(status, "state") and _loops(status)
+    is_looping = "running" in mapping(status, "state") and pod_containers.loops(status)
     previous = "&previous=true" if is_looping else ""
     place = f"/api/v1/namespaces/{quote(pod.namespace, '')}/pods/{quote(pod.name, '')}"
     query = f"container={quote(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"

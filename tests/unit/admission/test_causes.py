@@ -8,6 +8,7 @@ import pytest
 from kuberemedy.areas.admission import area
 from kuberemedy.areas.admission.checks.webhooks import errors
 from kuberemedy.core.snapshot import ClusterState, Snapshot
+from kuberemedy.planning.analysis import make_plan
 from lab import admission_faults
 from lab.api_server import definition
 from tests.support.admission import policies
@@ -265,3 +266,19 @@ def test_a_webhook_whose_pod_crashes_is_not_in_a_deadlock():
     assert "admission.webhook-deadlock" in said(*made)
     first = diagnosed("admission", *made, owned(pod("gate/hook-a", HOOK, crashing())))[0]
     assert (first.id, "hook-a crashes" in first.summary) == ("admission.webhook-down", True)
+
+
+@pytest.mark.parametrize("resource", ["pods", "*"])
+def test_a_webhook_that_blocks_leases_is_the_cause_of_their_expiry_and_fails_open(resource):
+    made = webhook()
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": [resource], "operations": ["*"]}
+    made[3]["webhooks"][0].update(rules=[rule], namespaceSelector={})
+    made[0]["metadata"]["labels"] = {"kubernetes.io/metadata.name": "gate"}
+    old = {"renewTime": "2020-01-01T00:00:00Z"}
+    lease = thing("Lease", "kube-system/apiserver-a", "coordination.k8s.io/v1", spec=old)
+    state = ClusterState(server="api", objects=[*made, lease], read_at=2e9)
+    plan = make_plan(Snapshot(taken="", cluster=state), ["health", "admission"])
+    (writes,) = (each for each in plan.findings if each.id == "health.writes-failing")
+    is_cause = resource == "*"
+    assert bool(writes.may_follow) == ("fail open" in plan.steps[0].summary) == is_cause
+    assert plan.findings[0].id == "admission.webhook-deadlock" or not is_cause

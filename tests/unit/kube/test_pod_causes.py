@@ -119,6 +119,8 @@ def test_only_the_redacted_end_of_a_log_is_kept():
     cause = cause_of(crashed.body, answers={probe.key: DryRun(**answer)})
     assert "(panic: no database)" in cause.text
     assert (len(cause.log), "hunter2" in str(answer)) == (5, False)
+    unread = cause_of(crashed.body, answers={probe.key: DryRun(status=0, message="timed out")})
+    assert unread.evidence == ["Its log could not be read: timed out"]
 
 
 def test_a_snapshot_keeps_no_output_that_explains_nothing():

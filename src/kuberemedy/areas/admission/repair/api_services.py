@@ -67,7 +67,7 @@ class Remover(ObjectEditor):
             if time.monotonic() > end:
                 raise KuberemedyError(f"the API server still offers {step.change['api']}")
             api.pause(0.5)
-        return f"the API server's list of APIs no longer has {step.change['api']}"
+        return "it is gone from the list at /apis"
 
 
 def _offered(api: server.Server) -> set[str]:

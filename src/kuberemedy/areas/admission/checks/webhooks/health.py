@@ -19,6 +19,7 @@ from kuberemedy.kube.objects import Object, Objects, mapping, text
 
 DEADLOCK = "admission.webhook-deadlock"
 DOWN = "admission.webhook-down"
+LEASES = "admission.webhook-blocks-leases"
 ORPHANED = "admission.webhook-orphaned"
 STUCK = "admission.namespace-stuck"
 # Leader election gives a request 5 seconds, of which the webhook may have only a part.
@@ -92,6 +93,10 @@ class Configuration:
     @property
     def stuck_namespaces(self) -> list[str]:
         return sorted({one.name for each in self.blocking for one in each.stuck_namespaces})
+
+    @property
+    def blocked_leases(self) -> list[str]:
+        return [i.what for each in self.blocking for i in each.impacts_on("leases") if i.is_certain]
 
     @property
     def finding_id(self) -> str:

@@ -10,6 +10,7 @@ from kuberemedy.areas.admission.checks.webhooks import impact, writers
 from kuberemedy.areas.admission.checks.webhooks.backends import Fault, is_old
 from kuberemedy.areas.admission.checks.webhooks.health import (
     DEADLOCK,
+    LEASES,
     SHORT_TIMEOUT,
     STUCK,
     Configuration,
@@ -124,6 +125,12 @@ def _blocking(configuration: Configuration, objects: Objects) -> Iterator[Findin
     evidence += (f"Blocked: {i.what}." for e in blocking for i in e.impacts if i.is_certain)
     evidence += next((fault.pod.evidence for fault in faults if fault.pod), [])
     yield _finding(configuration.finding_id, "error", blocking, summary, remedies, evidence)
+    if objects.server and configuration.blocked_leases:
+        summary = (
+            f"The {_named(blocking)} blocks {wording.listed(configuration.blocked_leases)}, so"
+            " controllers stop and nodes may become NotReady."
+        )
+        yield _finding(LEASES, "error", blocking, summary, ["Fix the webhook, or run `fix`."])
     for name in configuration.stuck_namespaces:
         stuck = finding(
             STUCK,

@@ -34,7 +34,7 @@ def send(dry_run: DryRunRequest) -> tuple[Literal["passes", "blocked", "unclear"
 @dataclass(frozen=True)
 class Check:
     trials: list[DryRunRequest]
-    # Where the persistent setting is, and whether a controller is likely to write the old one back.
+    # Where the persistent setting is, and whether to watch the change for a while.
     advice: str
     is_watched: bool
 

@@ -7,6 +7,7 @@ from kuberemedy.areas.admission.checks.webhooks import writers
 from kuberemedy.areas.admission.checks.webhooks.health import (
     DEADLOCK,
     DOWN,
+    LEASES,
     ORPHANED,
     SHORT_TIMEOUT,
     STUCK,
@@ -41,12 +42,14 @@ class Fix:
 def step(configuration: Configuration, every: Sequence[Configuration], objects: Objects) -> Step:
     webhooks = [each.webhook for each in configuration.blocking]
     tried = [e.call.dry_run or trials.through(e.webhook, objects) for e in configuration.blocking]
+    leases = [f"{LEASES}:{configuration.subject}"] if configuration.blocked_leases else []
     if configuration.finding_id == ORPHANED:
         ref = _ref(webhooks[0])
         risk = f"It deletes {ref}. If the product comes back, its webhooks will get no requests"
         removal = ObjectChange(ref, delete={"kind": ref.kind})
         fix = Fix(f"Save {ref}, and delete it.", [removal], risk, tried)
-    elif configuration.finding_id == DEADLOCK and _has_name_labels(objects):
+    # While Leases are blocked, no controller is left to start the pods.
+    elif configuration.finding_id == DEADLOCK and _has_name_labels(objects) and not leases:
         fix = _excluding(configuration, objects)
     else:
         hanging = [each.webhook for each in configuration.blocking if each.call.hangs]
@@ -54,14 +57,16 @@ def step(configuration: Configuration, every: Sequence[Configuration], objects: 
             webhooks, tried, [each for each in hanging if each.timeout > SHORT_TIMEOUT]
         )
     stuck = [f"{STUCK}:{configuration.subject}/{name}" for name in configuration.stuck_namespaces]
-    return _as_step(fix, configuration.object, [configuration.finding_key, *stuck], objects.uid)
+    return _as_step(
+        fix, configuration.object, [configuration.finding_key, *leases, *stuck], objects.uid
+    )
 
 
 def _as_step(fix: Fix, configuration: Object, finding_keys: list[str], cluster: str) -> Step:
     writer = writers.of(configuration)
-    check = Check(
-        [dry_run for dry_run in fix.trials if dry_run], writer.advice, writer.is_controller
-    )
+    # Leases are renewed every 10 seconds. Until then, the cluster would still look broken.
+    is_watched = writer.is_controller or any(key.startswith(LEASES) for key in finding_keys)
+    check = Check([dry_run for dry_run in fix.trials if dry_run], writer.advice, is_watched)
     return Step(
         id=finding_keys[0],
         area="admission",
