@@ -335,3 +335,9 @@ def test_version_1_of_a_nodes_record_opens(tmp_path, monkeypatch):
     plan = planned({"a": stopped("a", facts={"recoveries": [described]})})
     assert described["is_source"]
     assert (None, "recovery-unfinished") in found(plan)
+
+
+def test_a_survivor_that_the_kubelet_backs_off_from_is_started_first():
+    log = (DATA / "etcd/logs/no-quorum.3.5.log").read_text()
+    assert ways(planned({"a": stopped("a", log=log), "b": OFF, "c": OFF})) == [("a", "restart")]
+    assert planned(without_c() | {"c": stopped("c", log=log)}).steps == []

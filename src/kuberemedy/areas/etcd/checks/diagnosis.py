@@ -63,7 +63,7 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
         of_pod = static_pod.not_in_effect("etcd.manifest-not-in-effect", member, arguments)
         found += running.with_old_settings(member) if member.unit else of_pod
     if member.view or not any(each.is_error for each in found):
-        return [*found, *running.check(member, topology.partition_of(member))]
+        return [*found, *running.check(member, topology)]
     return _with_log(member, found)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod import placeholders
 
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation
+from kuberemedy.areas.etcd.model.logs.troubles import NO_QUORUM
 from kuberemedy.areas.etcd.model.member import Member
-from kuberemedy.areas.etcd.model.partitions import Partition
+from kuberemedy.areas.etcd.model.partitions import Topology
 from kuberemedy.areas.etcd.model.services import K3sMember, ServiceMember
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import Finding
@@ -16,7 +17,8 @@ from kuberemedy.kube.staticpod.problems import Problem
 _NOT_WORKING = "etcd.not-working"
 
 
-def check(member: Member, partition: Partition | None) -> Iterator[Problem]:
+def check(member: Member, topology: Topology) -> Iterator[Problem]:
+    partition = topology.partition_of(member)
     view, log = member.process.view if member.process else None, member.log
     lines = log.lines if log else []
     is_learner = view and any(entry.learner and entry.id == member.id for entry in view.members)
@@ -24,7 +26,8 @@ def check(member: Member, partition: Partition | None) -> Iterator[Problem]:
     if member.pod and not member.pod.host_network:
         yield _unreadable(member, "its pod does not use hostNetwork")
     elif member.view is None and (view is None or (log and log.is_fatal)):
-        yield _down(member)
+        is_waited_for = not any(each.has_quorum for each in topology.partitions)
+        yield _backing_off(member) if is_waited_for and _gave_up_waiting(member) else _down(member)
     elif view and view.healthy is None and not (partition and partition.has_lost_quorum):
         if view.is_silent or (log and log.is_outage):
             summary = "etcd runs, but does not answer its clients"
@@ -61,6 +64,19 @@ def pasted_log(name: str, explanation: Explanation | None) -> Finding:
     may_work = not (explanation.is_fatal or explanation.is_outage)
     found = Problem("etcd.log", subject, explanation.summary, evidence, remedy, is_unread=may_work)
     return found.finding(name)
+
+
+def _gave_up_waiting(member: Member) -> bool:
+    is_able = member.pods and member.facts.kubelet_runs and member.has_wal
+    return bool(is_able and member.log and member.log.cause == NO_QUORUM)
+
+
+def _backing_off(member: Member) -> Problem:
+    """Only a member that runs says who the voters are, and only then can they find each other."""
+    summary = "etcd is not running: it found no quorum, so the kubelet stopped it, and waits."
+    remedy = "`kuberemedy fix` starts it again now, and then looks at the quorum."
+    lines = member.log.lines if member.log else []
+    return Problem(_NOT_WORKING, member.host, summary, lines, remedy, Edit())
 
 
 def _down(member: Member) -> Problem:
