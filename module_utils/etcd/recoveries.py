@@ -1,7 +1,7 @@
 """A node's record of a recovery: a restore, or a new start after a lost quorum.
 
-One node, the source, founds the new cluster. It keeps its record for good, so that a member of the
-old cluster is known if it returns. The others keep theirs until their programs run again.
+One node, the source, founds the new cluster. The records are kept for good, so that a member of
+the old cluster is known if it returns.
 """
 
 import glob
@@ -28,7 +28,7 @@ def _folder() -> str:
 
 
 class Recovery:
-    """The source's `stage` is `begun`, `switched` or `done`. Another node's is always `begun`."""
+    """The source's `stage` is `begun`, `switched` or `done`. Another node's skips the second."""
 
     def __init__(self, name: str) -> None:
         self._path = os.path.join(_folder(), os.path.basename(node_journal.path(name)))

@@ -51,6 +51,12 @@ def _describe(unit: str) -> Facts:
         "unit": unit,
         "unit_files": unit_files,
         "texts": {path: placeholders.redact(read(path), ETCD) for path in paths},
+        "missing": [
+            p
+            for p in services.setting(text, "EnvironmentFile")
+            if p.startswith("/") and not glob.glob(p)
+        ],
+        "user": "".join(services.setting(text, "User")[-1:]),
         "hostname": socket.gethostname(),
         "working_dir": folder,
         "version": version,

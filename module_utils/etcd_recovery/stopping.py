@@ -30,7 +30,7 @@ class Stop(Repair):
         for each in recovery.starters:
             name = each.program.name
             self.work.once(name + " stopped", partial(each.stop, name != components.API_SERVER))
-            verified[name + " is stopped"] = "and stays so through a reboot"
+            verified[name + " is stopped"] = "a reboot does not start it"
         return verified
 
     def undo(self) -> None:
@@ -82,10 +82,9 @@ class Resume(Refresh):
         recovery = Recovery(self.order["id"])
         if any(each.is_held for each in recovery.starters):
             return
-        if recovery.record.get("cluster"):
-            recovery.update(programs=[])
-        else:
-            recovery.remove()
+        # The source's stage waits for the workers.
+        done = {} if "scratch" in recovery.record else dict(self.order["founded"], stage="done")
+        recovery.update(programs=[], **done)
 
     def _start_api_server(self, recovery: Recovery) -> str:
         name = components.API_SERVER

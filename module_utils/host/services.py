@@ -7,7 +7,7 @@ import shlex
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, Tuple
 
-from ..agent.system import NodeError, read, run
+from ..agent.system import NodeError, output_of, read, run
 
 _PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,WantedBy,RequiredBy,NRestarts"
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(\w+)=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""")
@@ -53,14 +53,17 @@ def control(verb: str, *units: str) -> None:
 def definition(unit: str) -> Tuple[str, List[str]]:
     """The text of the unit and its drop-ins, and their paths. Empty if systemd does not say."""
     try:
-        text = run(["systemctl", "cat", unit + ".service"])
+        # It fails after the unit's own text, if a drop-in has been removed since the last reload.
+        text = output_of(["systemctl", "cat", unit + ".service"], seconds=60)
     except NodeError:
         return "", []
     loaded = re.findall(r"(?m)^# (/\S+\.(?:service|conf))$", text)
+    if not loaded:
+        return "", []
     # systemd shows a new drop-in only after a reload. Of two with one name, that in /etc counts.
     own = glob.glob("/etc/systemd/system/{}.service.d/*.conf".format(unit))
     drop_ins = {os.path.basename(path): path for path in [*loaded[1:], *own]}
-    paths = [*loaded[:1], *(drop_ins[name] for name in sorted(drop_ins))]
+    paths = [*loaded[:1], *filter(os.path.exists, (drop_ins[name] for name in sorted(drop_ins)))]
     return "\n".join(map(read, paths)), paths
 
 

@@ -160,6 +160,8 @@ class Snapshot:
     skipped: list[SkippedFile] = field(default_factory=list)
     # The inventory's hosts that are in no group of the cluster, each with its SSH address.
     left_out: dict[str, str] = field(default_factory=dict)
+    # The id of the run that has read it, if that run makes repairs.
+    run: str = ""
 
     @property
     def time(self) -> datetime:

@@ -54,7 +54,8 @@ def _first_reading(folder: RunFolder, paths: list[str], *, for_nodes: bool = Fal
         nodes[host] = replace(node, variables=own)
     files = sources.from_paths(paths, variables, areas.every())
     found = cluster.state(folder, variables, for_nodes=for_nodes)
-    files = replace(files, access=cluster.findings(folder))
+    run = folder.id if folder.request.command.repairs else ""
+    files = replace(files, access=cluster.findings(folder), run=run)
     return replace(files, nodes=nodes, cluster=found, left_out=folder.request.left_out)
 
 

@@ -26,11 +26,10 @@ def permitted(
             reasons[step.id] = "It was read from a file. Run the plan's commands by hand."
         elif step.runs_on == "node" and step.host not in hosts:
             reasons[step.id] = "It is outside the limit."
-        elif lacking := {r.allow: r.reason for r in reversed(step.risks) if r.allow not in allow}:
-            reasons[step.id] = " ".join(
-                f"{reason.rstrip('.')}. It needs --allow {quote(key)}"
-                for key, reason in reversed(lacking.items())
-            )
+        elif lacking := [risk for risk in step.risks if risk.allow not in allow]:
+            why = dict.fromkeys(f"{risk.reason.rstrip('.')}." for risk in lacking)
+            options = dict.fromkeys(f"--allow {quote(risk.allow)}" for risk in lacking)
+            reasons[step.id] = " ".join([*why, "It needs", *options])
     # A group is made whole or not at all.
     needs = {
         s.id: [*s.needs, *(o.id for o in steps if o.group == s.group)] for s in steps if s.group

@@ -54,7 +54,7 @@ class Recovery:
     is_source: bool = False
     # On the source: `begun`, then `switched` to the new data, and at last `done`.
     stage: str = "begun"
-    # The ids of the old clusters, and on the source that of the new one.
+    # The ids of the old clusters, and that of the new one once the node is part of it.
     replaces: list[str] = field(default_factory=list)
     cluster: str = ""
     revision: int = 0

@@ -61,7 +61,8 @@ def test_no_acknowledged_write_is_lost(cluster, run, scenario):
 def test_a_restore_keeps_the_old_data_and_is_not_made_twice(cluster, run):
     path = recoveries.restored(cluster, run)
     cluster.etcdctl("a", "put", "afterwards", "x")
-    assert states(run("restore", path, *allowing(f"etcd.restore:{path}"))) == []
+    answer = run("restore", path, *allowing(f"etcd.restore:{path}"))
+    assert (answer.code, states(answer)) == (1, [])
     assert run("rollback").code == 1
     assert cluster.etcdctl("c", "get", "afterwards")
 

@@ -5,11 +5,11 @@ from kuberemedy.planning.ranking import ranked
 from tests.support.etcd.made_up import down, planned, running
 
 
-def test_a_blocked_peer_port_takes_the_forced_cluster_out_of_the_advice():
+def test_a_blocked_peer_port_takes_the_new_cluster_out_of_the_advice():
     alone = running("a", "abc", {"leader": "", "healthy": False} | down("b", "c"))
     symptoms = planned({"a": alone}).findings
-    assert "--force-new-cluster" in str(ranked(symptoms))
+    assert "continues without them" in str(ranked(symptoms))
     cause = Finding(
         id="firewall.flow-blocked", severity="error", host="a", subject="tcp/2380", summary=""
     )
-    assert "--force-new-cluster" not in str(ranked([cause, *symptoms]))
+    assert "continues without them" not in str(ranked([cause, *symptoms]))

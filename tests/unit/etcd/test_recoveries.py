@@ -36,10 +36,10 @@ SNAPSHOT |= {"written": 1780268400}
 PATH = "/srv/s.db"
 
 
-def planned(nodes, answers=None, **variables):
+def planned(nodes, answers=None, run="", **variables):
     """`answers` has what each function of the probes returns, by its name or by host and name."""
     named = {f"kuberemedy_etcd_{name}": value for name, value in variables.items()}
-    snapshot, nodes = Snapshot(taken=NOW, nodes=nodes, variables=named), dict(nodes)
+    snapshot, nodes = Snapshot(taken=NOW, nodes=nodes, variables=named, run=run), dict(nodes)
     for probe in area.AREA.probes(snapshot):
         name, node = probe.function.rpartition(".")[2], nodes[probe.host]
         said = (answers or {}).get(f"{probe.host} {name}", (answers or {}).get(name, {}))
@@ -179,7 +179,7 @@ def test_lost_members_that_could_form_a_majority_are_each_declared_powered_off()
     plan = planned(survivors("a", "abc") | {"b": OFF}, POSITION)
     wanted = ["etcd.quorum-lost:c1", "etcd.powered-off:b", "etcd.powered-off:c"]
     assert ways(plan) == [("a", "prepare"), ("a", "stop"), ("a", "switch", *wanted)]
-    assert "Before b and c" in switch(plan).cautions[0]
+    assert "Before b or c" in switch(plan).cautions[0]
     made, held = schedule.permitted(plan.steps, wanted[:1], ["a"])
     assert (made, [key in held[0].reason for key in wanted]) == ([], [False, True, True])
 
@@ -190,10 +190,15 @@ def test_the_newest_survivor_is_chosen_and_the_other_is_stopped_before_it_starts
     waves = [[":".join(s.id.split(":")[1:3]) for s in w] for w in schedule.waves(plan.steps, 9)]
     assert waves == [["b:prepare"], ["a:stop", "b:stop"], ["b:switch"]]
     assert [risk.allow for risk in switch(plan).risks] == ["etcd.quorum-lost:c1"]
-    assert switch(plan).effect[:2] == [
-        "b has the newest data: entries up to 12, and a up to 9.",
-        "Any write after revision 70 is lost, with 2 entries that it has not seen committed.",
-    ]
+    assert (
+        switch(plan)
+        .risks[0]
+        .reason.endswith(
+            "b has the newest data: entries up to 12, and a up to 9. Any write that the lost"
+            " members made after revision 70 is lost, with 2 entries that it has not seen"
+            " committed."
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -202,8 +207,8 @@ def test_the_newest_survivor_is_chosen_and_the_other_is_stopped_before_it_starts
         (survivors("a", "abc") | {"b": stopped("b")}, POSITION, "would be a majority"),
         (survivors("a", "abc") | survivors("b", "abc"), POSITION, "would be a majority"),
         (survivors("a", "abc") | {"b": LOCKED}, POSITION, "b answers over SSH"),
-        ({"a": running("a", "abcde", NO_QUORUM | down(*"cde"))}, POSITION, "b runs on a node"),
-        (survivors("ab", "abcde"), {"a log_position": {"committed": 1}}, "WAL on b could not"),
+        ({"a": running("a", "abcde", NO_QUORUM | down(*"cde"))}, POSITION, "b runs on"),
+        (survivors("ab", "abcde"), {"a log_position": {"committed": 1}}, "WAL on b"),
     ],
 )
 def test_no_cluster_is_founded(nodes, answers, reason):
@@ -320,10 +325,15 @@ def test_members_of_the_replaced_cluster_are_recognised_however_much_they_hold(o
     assert ways(plan) == [(name, "join", f"etcd.member-returned:{name}") for name in old]
 
 
-def test_a_restore_that_was_made_is_not_made_again():
-    nodes = {"a": source(stage="done", snapshot={"path": PATH, "sha256": "f"})}
-    plan = planned(nodes, {"inspect": SNAPSHOT}, restore=PATH)
+def test_only_the_run_that_made_a_restore_is_content_with_it():
+    node = source(stage="done", snapshot={"path": PATH, "sha256": "f"}, revision=60)
+    change = NodeChange(change="r.1", run="r", state="confirmed", steps={"etcd:a:finish:r1": ""})
+    nodes = {"a": replace(node, changes=[change])}
+    plan = planned(nodes, {"inspect": SNAPSHOT}, run="r", restore=PATH)
     assert (plan.steps, plan.exit_code) == ([], 0)
+    plan = planned(nodes, {"inspect": SNAPSHOT}, run="later", restore=PATH)
+    assert (ways(plan)[-1][3:], plan.exit_code) == (("etcd.restore-again:c2",), 1)
+    assert "10 writes since" in switch(plan).risks[1].reason
 
 
 def test_version_1_of_a_nodes_record_opens(tmp_path, monkeypatch):
@@ -332,9 +342,9 @@ def test_version_1_of_a_nodes_record_opens(tmp_path, monkeypatch):
     (tmp_path / "etcd-recoveries").mkdir(0o700)
     (tmp_path / "etcd-recoveries" / f"{json.loads(text)['id']}.json").write_text(text)
     (described,) = (each.describe() for each in Recovery.every())
-    plan = planned({"a": stopped("a", facts={"recoveries": [described]})})
-    assert described["is_source"]
-    assert (None, "recovery-unfinished") in found(plan)
+    new = running("b", "b", {"cluster": "11370d892cb29a23"}, facts={"recoveries": [described]})
+    plan = planned({"b": new, "c": stopped("c", wal="591db3b6978e533c")})
+    assert found(plan) == {("c", "member-returned")}
 
 
 def test_a_survivor_that_the_kubelet_backs_off_from_is_started_first():

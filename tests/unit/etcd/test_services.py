@@ -3,6 +3,7 @@
 import pytest
 
 from kuberemedy.core.snapshot import Node
+from tests.support import DATA
 from tests.support.etcd.made_up import (
     FILE,
     WAL,
@@ -171,3 +172,31 @@ def test_a_k3s_server_whose_etcd_is_down_is_an_error():
     node = Node(groups=["etcd"], facts={"etcd": {"k3s": {"store": STORE}}})
     (error,) = planned({"a": node}).errors
     assert "journalctl -u k3s" in error.remedy
+
+
+def beside_two_others(node):
+    others = {name: running(name, "abc", down("a")) for name in "bc"}
+    return planned({"a": node, **others})
+
+
+def test_a_missing_environment_file_is_the_first_error_and_nothing_joins():
+    plan = beside_two_others(service({UNIT: KUBESPRAY}, missing=[ENV], is_started=False))
+    assert (plan.errors[0].key, plan.steps) == (f"etcd.file-missing:{ENV}", [])
+    assert "member add" not in str(plan.findings)
+
+
+def test_a_disabled_service_is_named_and_left_stopped():
+    node = service({UNIT: KUBESPRAY, ENV: variables()}, is_started=False, is_disabled=True)
+    plan = beside_two_others(node)
+    assert ([f.remedy for f in plan.findings], plan.steps) == (
+        ["If that was not meant, run `systemctl enable --now etcd`."], [],
+    )  # fmt: skip
+
+
+def test_data_of_another_user_gets_the_command_and_comes_before_the_lost_quorum():
+    log = (DATA / "etcd/logs/permissions.3.5.log").read_text()
+    log = log.replace("read-only file system", "permission denied").replace("/oak", "/etcd")
+    node = service({UNIT: KUBESPRAY, ENV: variables()}, user="etcd", log=log)
+    alone = running("b", "abc", {"leader": "", "healthy": False} | down("a", "c"))
+    first = planned({"a": node, "b": alone}).errors[0]
+    assert (first.host, "`chown -R etcd: /var/lib/etcd`" in first.remedy) == ("a", True)

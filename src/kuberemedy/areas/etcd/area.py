@@ -84,7 +84,7 @@ def _examine_nodes(snapshot: Snapshot, options: EtcdOptions, result: Examination
         stored = {kubeadm.CONFIG_MAP: topology.real.view.kubeadm} if topology.real else {}
         planner = Planner(context, options.etcd_wait, etcd.unread, paused)
         _examine(members, planner, stored, result, partial(recoveries.with_snapshots, etcd))
-        result.account += _not_checked(topology, members)
+        result.account += _not_checked(etcd)
     whole.plan(of_clusters, paused, result)
     if found.members:
         hosts = list(dict.fromkeys(member.host for member in found.members))
@@ -147,14 +147,15 @@ def _examine(
     result.unmended += unfixed
 
 
-def _not_checked(topology: Topology, members: Sequence[Member]) -> Iterator[Outcome]:
-    real, why = topology.real, {}
+def _not_checked(etcd: Etcd) -> Iterator[Outcome]:
+    real, members, why = etcd.topology.real, etcd.members, {}
+    states = etcd.states(real) if real else {}
     if hosts := listed(
         m.host for m in members if not m.container or (m.unit and m.container.doubt)
     ):
         why[f"etcd's flags on {hosts}"] = "no manifest or unit there shows them"
     for entry in real.listed if real else ():
-        if not any(member.id == entry.id or member.is_at(entry) for member in members):
+        if not states[entry.id].host:
             why[f"etcd member {entry}"] = "its node was not read, so only its peer port was tried"
     by_kubeadm = any("kubeadm.kubernetes.io" in member.text for member in members)
     if by_kubeadm and real and not real.view.kubeadm:

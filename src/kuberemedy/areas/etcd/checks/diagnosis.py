@@ -1,5 +1,6 @@
 """All that is wrong with one member."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,10 +9,13 @@ from kuberemedy.areas.etcd.checks import address, certificates, data, joining, p
 from kuberemedy.areas.etcd.checks.startup.every import faults, upgrade_faults
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Topology
+from kuberemedy.areas.etcd.model.services import ServiceMember
 from kuberemedy.areas.etcd.model.startup.version import Version
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.kube.staticpod import checks as static_pod
 from kuberemedy.kube.staticpod.problems import Problem
+
+_UNFORCE = "Remove it by hand before this member next starts, or it will run as a second cluster."
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,16 @@ def diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
     if member.is_held:
         return list(joining.check(member, topology)) if topology.replaced is not None else []
-    return [_in_own_words(member, each) for each in _diagnose(member, context)]
+    return [_in_own_words(member, _located(member, each)) for each in _diagnose(member, context)]
+
+
+def _located(member: Member, problem: Problem) -> Problem:
+    """A service's settings may be in any of several files."""
+    if not (member.unit and problem.subject.startswith(("--", "ETCD_"))):
+        return problem
+    setting = re.compile(rf"(?m)^[^#\n]*{re.escape(problem.subject)}\b")
+    files = [f"set in {path}" for path, text in member.texts.items() if setting.search(text)]
+    return replace(problem, evidence=[*problem.evidence, *files])
 
 
 def _in_own_words(member: Member, problem: Problem) -> Problem:
@@ -46,12 +59,20 @@ def _in_own_words(member: Member, problem: Problem) -> Problem:
 def _diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
     found = [*static_pod.strays("etcd.manifest-shadowed", member), *in_manifest(member, context)]
-    found += joining.check(member, topology)
+    # Neither of these members has lost its data.
+    is_misled = any(each.id == "etcd.data-elsewhere" for each in found)
+    if not (
+        is_misled
+        or (member.unit and member.container and member.container.doubt and not member.view)
+    ):
+        found += joining.check(member, topology)
     listed = member.stated.members if member.stated else topology.real and topology.real.listed
     if len(listed or ()) > 1:
         # --force-new-cluster is harmless to a sole member, but splits any other cluster.
         found = [
-            replace(each, is_fatal=True, fix=None) if each.id == "etcd.force-new-cluster" else each
+            replace(each, is_fatal=True, fix=None, remedy=_UNFORCE)
+            if each.id == "etcd.force-new-cluster"
+            else each
             for each in found
         ]
     if context.upgrade_target and (member.file or member.stated):
@@ -69,6 +90,15 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
 
 def in_manifest(member: Member, context: Context) -> list[Problem]:
     """What an edit of the manifest, or of the files that it names, could change."""
+    if isinstance(member, ServiceMember) and member.service.missing:
+        path, when = member.service.missing[0], " again" if member.view else ""
+        summary = (
+            f"systemd cannot start {member.unit}{when}: its environment file {path} is missing."
+        )
+        remedy = "Put the file back. Do not start etcd without it: it would start a new cluster."
+        return [
+            Problem("etcd.file-missing", path, summary, [member.file], remedy, is_fatal=not when)
+        ]
     if member.container and (doubt := member.container.doubt):
         place = "its unit" if member.unit else "its manifest"
         summary = f"etcd's arguments could not be read from {place}: {doubt}."

@@ -41,7 +41,11 @@ def _against_the_cluster(member: Member, topology: Topology) -> Iterator[Problem
             " An API server that uses it shows old objects, and what it writes there is lost."
         )
         old = str(partition) if partition else f"its WAL is of cluster {member.store.cluster}"
-        yield must_join("etcd.member-returned", summary, str(real), old)
+        remedy = f"Run `kuberemedy fix` with --allow etcd.member-returned:{host}"
+        if partition and partition.has_quorum:
+            summary += " The old cluster takes writes, so there are two clusters now."
+            remedy += f"\nTo keep the old cluster instead, add -e kuberemedy_etcd_keep={host}"
+        yield replace(must_join("etcd.member-returned", summary, str(real), old), remedy=remedy)
     elif partition and partition is not real:
         summary = (
             f"{host} runs an etcd cluster of its own, so what is written there never reaches the"

@@ -20,17 +20,21 @@ class Unfinished:
     records: Mapping[str, Recovery]
 
     @property
-    def any(self) -> Recovery:
-        return next(iter(self.records.values()))
+    def record(self) -> Recovery:
+        """One that names the new cluster, if any does."""
+        return max(self.records.values(), key=lambda each: each.cluster)
 
     @property
     def source(self) -> str | None:
-        """None if it was not read, so that nobody knows how far the recovery has come."""
+        """None if it was not read."""
         return next((host for host, record in self.records.items() if record.is_source), None)
 
     @property
     def stage(self) -> str:
-        return self.records[self.source].stage if self.source else ""
+        """Empty if nobody knows how far the recovery has come."""
+        if self.source:
+            return self.records[self.source].stage
+        return "done" if any(record.cluster for record in self.records.values()) else ""
 
     @property
     def problem(self) -> Problem:
@@ -44,14 +48,14 @@ class Unfinished:
             )
         remedy = {
             "begun": "`kuberemedy fix` starts the old cluster again. Its data is unchanged.",
-            "": f"Make {self.any.source} readable: only it knows whether the new cluster exists.",
+            "": f"Make {self.record.source} readable: only it knows whether the new cluster exists.",
         }.get(
             self.stage, "`kuberemedy fix` finishes it. Do not start the stopped programs by hand."
         )
         return Problem(
             "etcd.recovery-unfinished",
-            self.any.id,
-            f"{self.any.about} was begun and has not ended, {effect}.",
+            self.record.id,
+            f"{self.record.about} is not finished, {effect}.",
             stopped,
             remedy,
             is_fatal=bool(stopped) or self.stage != "begun",

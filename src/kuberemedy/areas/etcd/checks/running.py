@@ -1,9 +1,12 @@
 """A member that is down or unhealthy, for a reason that its manifest does not show."""
 
+import re
 from collections.abc import Iterator
+from shlex import quote
 
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod import placeholders
 
+from kuberemedy.areas.etcd.model.facts import Service
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation
 from kuberemedy.areas.etcd.model.logs.troubles import NO_QUORUM
 from kuberemedy.areas.etcd.model.member import Member
@@ -11,10 +14,12 @@ from kuberemedy.areas.etcd.model.partitions import Topology
 from kuberemedy.areas.etcd.model.services import K3sMember, ServiceMember
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import Finding
+from kuberemedy.core.wording import listed
 from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
 
 _NOT_WORKING = "etcd.not-working"
+_SANDBOX = re.compile(r"(?m)^(ProtectSystem|ReadOnlyPaths)=")
 
 
 def check(member: Member, topology: Topology) -> Iterator[Problem]:
@@ -102,11 +107,28 @@ def _service_down(member: ServiceMember | K3sMember) -> Problem:
     service = member.service if isinstance(member, ServiceMember) else None
     if log and log.is_fatal:
         why, remedy = log.summary, log.remedy
+        if service and log.cause == "permissions":
+            remedy = _for_permissions(member, service, log)
+    elif service and service.is_disabled and not service.is_started:
+        why = f"its service {unit} is stopped and disabled."
+        remedy = f"If that was not meant, run `systemctl enable --now {unit}`."
     elif service and not service.is_started:
-        why, remedy = f"its service {unit} is stopped.", f"Run `systemctl start {unit}`."
+        why, remedy = f"its service {unit} is stopped.", "`kuberemedy fix` starts it."
         fix = Edit() if member.has_wal else None
     evidence = log.lines if log else []
     return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy, fix)
+
+
+def _for_permissions(member: Member, service: Service, log: Explanation) -> str:
+    said, data = " ".join(log.lines), member.data or ""
+    if "read-only file system" in said:
+        files = listed(path for path, text in service.texts.items() if _SANDBOX.search(text))
+        return f"Add ReadWritePaths={data} to {files}." if files else log.remedy
+    if not service.user:
+        return log.remedy
+    change = f"run `chown -R {quote(service.user)}: {quote(data)}`"
+    how = change if data in said else "let that user read the file in the log"
+    return f"The service runs as {service.user}, so {how}."
 
 
 def with_old_settings(member: Member) -> Iterator[Problem]:

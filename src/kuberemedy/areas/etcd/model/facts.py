@@ -93,13 +93,15 @@ class Service:
     # The unit's file and then its drop-ins. `texts` has those and its environment files, by path.
     unit_files: list[str]
     texts: dict[str, str]
+    # The environment files without which systemd does not start it.
+    missing: list[str] = field(default_factory=list)
+    user: str = ""
     hostname: str = ""
     working_dir: str = "/"
     # Empty unless it starts etcd's own program.
     version: str = ""
     is_started: bool = False
     is_disabled: bool = False
-    is_masked: bool = False
     log: str = ""
 
 

@@ -70,7 +70,8 @@ def wanted(etcd: Etcd) -> Iterator[NodeProbe]:
         if is_filling(partition):
             yield contents(partition)
         if partition.has_lost_quorum:
-            yield from (position(member) for member in etcd.members if member.store and member.wal)
+            holders = [member for member in etcd.members if member.store and member.wal]
+            yield from (ask(member) for member in holders for ask in (position, origin))
     if is_alone_and_damaged(etcd):
         yield snapshot_files(etcd.members[0])
     if etcd.options.etcd_restore:

@@ -58,7 +58,7 @@ def from_nodes(nodes: Mapping[str, Node]) -> Found:
         found.facts[host] = facts
         blank = Member(host=host, facts=facts, selected=node.selected)
         members = _static_pods(blank, found)
-        members += services.of(blank, is_expected=is_for_etcd(node), is_taken=bool(members))
+        members += services.of(blank, inventory.roles(node.groups), is_taken=bool(members))
         taken = [member.process for member in members]
         # Elsewhere, any other etcd belongs to some application.
         members += [

@@ -1,6 +1,7 @@
 """Members that are no static pod: a systemd service, and the etcd inside k3s."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -32,6 +33,8 @@ class ServiceMember(Member):
         doubt = "" if self.service.version else f"it starts etcd through {program}"
         if unknown := re.search(r"%[a-zA-Z]", " ".join([*arguments, *env.values()])):
             doubt = f"it uses the specifier {unknown[0]}"
+        if self.service.missing:
+            doubt = f"{self.service.missing[0]} is missing"
         return Container(
             name=self.unit,
             image="",
@@ -95,8 +98,9 @@ class K3sMember(Member):
         return explain(self.k3s.log)
 
 
-def of(blank: Member, *, is_expected: bool, is_taken: bool) -> list[Member]:
+def of(blank: Member, roles: Set[str], *, is_taken: bool) -> list[Member]:
     """On a node that is meant for etcd. `is_taken` if it has a static pod of etcd."""
+    is_expected = bool(roles & {"etcd", "control-plane"})
     facts, found = blank.facts, list[Member]()
     common: dict[str, Any] = {"host": blank.host, "facts": facts, "selected": blank.selected}
     for service in facts.services if is_expected else ():
@@ -105,7 +109,8 @@ def of(blank: Member, *, is_expected: bool, is_taken: bool) -> list[Member]:
             **common, service=service, file=file, text=service.texts[file], process=process
         )
         # A package may have left a unit that nobody uses.
-        is_in_use = service.is_started or (member.store and not service.is_disabled)
+        is_wanted = "etcd" in roles or not service.is_disabled
+        is_in_use = service.is_started or ((member.store or service.missing) and is_wanted)
         if process or (is_in_use and not is_taken):
             found.append(member)
     if facts.k3s and (facts.k3s.process or (is_expected and not (found or is_taken))):

@@ -59,7 +59,7 @@ def _with_argument(service: Service, change: flags.Change) -> Service:
     name, equals, value = old.partition("=")
     quoted = (form for q in "\"'" for form in (f"{q}{old}{q}", f"{name}{equals}{q}{value}{q}"))
     spelt = "|".join(map(re.escape, [old, *quoted]))
-    word = rf"""(?P<gap>{_GAP}|(?<=[="']))(?:{spelt})(?=[\s"'\\]|\Z)"""
+    word = rf"""(?P<gap>{_GAP}|(?<=["'])|(?<==)(?!["']))(?:{spelt})(?=[\s"'\\]|\Z)"""
 
     def rewritten(found: re.Match[str]) -> str:
         gap = found["gap"] or " "

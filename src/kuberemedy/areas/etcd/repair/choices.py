@@ -249,6 +249,9 @@ def _join_risks(
     if entry and entry.has_started:
         losses.append(f"the member {entry} is removed from the list")
     id = next((each.id for each in problems if each.id in _SETS_DATA_ASIDE), "etcd.data-lost")
-    risk = Risk(f"{id}:{member.host}", f"Before it joins again, {' and '.join(losses)}")
+    reason = f"Before it joins again, {' and '.join(losses)}"
+    if id == "etcd.member-returned":
+        reason += ". Any write that only the old cluster has is lost"
+    risk = Risk(f"{id}:{member.host}", reason)
     # The recovery that has stopped it was allowed.
     return [risk] if losses and not member.is_held else []

@@ -1,5 +1,6 @@
 """Whether a cluster without a quorum may go on from one member, and from which."""
 
+from kuberemedy.areas.etcd.checks.recoveries import age
 from kuberemedy.areas.etcd.model import probes
 from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.member import Member
@@ -26,8 +27,10 @@ def plan(etcd: Etcd, real: Partition, key: str) -> list[Step]:
     emptied = [entry for entry in real.voters if states[entry.id].name == "emptied"]
     survivor, why = _survivor(etcd, [m for m in etcd.members if m.id in {e.id for e in there}])
     revision = (survivor.view.revision if survivor.view else None) or 0
-    reason = f"etcd continues from {survivor.host} alone, and writes that it lacks are lost"
-    risks = [Risk(key, reason)]
+    reason = f"etcd continues from {survivor.host} alone."
+    if renewed := etcd.answer(probes.origin(survivor), probes.Database).renewed:
+        why.append(f"Its newest Lease is {age(renewed, etcd.snapshot.time)}.")
+    risks = [Risk(key, " ".join([reason, *why]))]
     # Together they could bring the old cluster back, beside the new one.
     if len(unseen) + len(emptied) >= real.quorum:
         risks += map(recovery.powered_off, unseen)
@@ -46,7 +49,6 @@ def plan(etcd: Etcd, real: Partition, key: str) -> list[Step]:
             key=key,
             summary=f"Start a new etcd cluster from a copy of the data on {survivor.host}.",
             risks=risks,
-            effect=why,
             powered_off=unseen,
             least_revision=revision,
         ),
@@ -75,7 +77,7 @@ def _survivor(etcd: Etcd, candidates: list[Member]) -> tuple[Member, list[str]]:
     committed, last, _ = newness(best)
     others_have = "".join(f", and {each.host} up to {newness(each)[0]}" for each in others)
     revision = f"revision {best.view.revision}" if best.view and best.view.revision else "that"
-    lost = f"Any write after {revision} is lost"
+    lost = f"Any write that the lost members made after {revision} is lost"
     if last > committed:
         lost += (
             f", with {count(last - committed, 'entry', 'entries')} that it has not seen committed"

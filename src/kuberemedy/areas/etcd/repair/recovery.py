@@ -21,7 +21,7 @@ from kuberemedy.areas.etcd.repair import choices, cluster_steps
 from kuberemedy.core import storage
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import count, listed
 from kuberemedy.kube.staticpod import steps as static_pod
 
 _API_SERVER, _POWERED_OFF = "kube-apiserver", "etcd.powered-off"
@@ -36,7 +36,6 @@ class Start:
     key: str
     summary: str
     risks: list[Risk]
-    effect: list[str] = field(default_factory=list)
     # The members that the operator declares to be so.
     powered_off: list[Listed]
     # Empty if the source's own data is used.
@@ -96,8 +95,8 @@ def begin(etcd: Etcd, source: Member, start: Start) -> list[Step]:
         for host in etcd.facts
         if (programs := _programs(etcd, host))
     ]
-    others = listed(host for host in etcd.hosts if host != source.host)
-    then = f"Then {others} will join it, and" if others else "Then"
+    others = len(etcd.members) > 1
+    then = "Then the other members join it, and" if others else "Then"
     return [
         step(
             source.host,
@@ -122,8 +121,7 @@ def begin(etcd: Etcd, source: Member, start: Start) -> list[Step]:
             mends=[start.key],
             risks=start.risks,
             effect=[
-                *start.effect,
-                f"{then} the control plane and the kubelets will be restarted.",
+                f"{then} any control plane and kubelets are restarted.",
                 "The old data is set aside, and kept. Undo: none, once the new cluster works.",
             ],
             cautions=_cautions(etcd, source, start),
@@ -153,14 +151,17 @@ def cancel(etcd: Etcd, recovery: Unfinished) -> list[Step]:
 
 def finish(etcd: Etcd, recovery: Unfinished, of_members: Sequence[Step]) -> list[Step]:
     """The source's API server goes first, so that the cluster works while the others join."""
-    name, keys = recovery.any.id, [recovery.problem.key]
+    name, keys = recovery.record.id, [recovery.problem.key]
+    founded = {"cluster": recovery.record.cluster, "revision": recovery.record.revision}
     step = partial(cluster_steps.step, etcd, final=_FINAL)
 
     def resuming(host: str, needs: list[str]) -> Step:
         summary = "Restart the control plane and the kubelet, so that they drop their caches."
+        if not etcd.facts[host].is_joined:
+            summary = "End this node's part in the recovery."
         verifies = "any API server on the node is ready, and the other programs run"
         more = {"summary": summary, "verifies": verifies, "needs": needs, "mends": keys}
-        return step(host, "resume", name, {"id": name}, **more)
+        return step(host, "resume", name, {"id": name, "founded": founded}, **more)
 
     waiting = {host: record for host, record in recovery.records.items() if record.is_waiting}
     found = [resuming(host, []) for host, record in waiting.items() if "etcd" not in record.stopped]
@@ -250,13 +251,16 @@ def _cautions(etcd: Etcd, source: Member, start: Start) -> list[str]:
     real, cautions = etcd.topology.real, []
     states = etcd.states(real) if real else {}
     lost = [e for e in (real.listed if real else ()) if states[e.id].name == "unseen"]
-    if names := listed([*lost, *start.powered_off]):
+    if names := listed(sorted(map(str, [*lost, *start.powered_off])), last="or"):
         how = f"move {posixpath.basename(source.file)} out of the manifests' folder"
         how = f"disable the service {source.unit}" if source.unit else how
         cautions.append(
             f"Before {names} is ever powered on again, take it off the network. Then {how} there:"
             " it holds the old cluster. If it returns anyway, `kuberemedy fix` recognises it."
         )
+    if names and len(etcd.members) < 3:
+        left = count(len(etcd.members), "voter")
+        cautions.append(f"The new cluster has {left}, and survives no failure. Add members.")
     if source.version and not source.version.can_bump_revision:
         cautions.append(
             f"etcd {source.version} cannot bump the revision, so restart every other pod that"

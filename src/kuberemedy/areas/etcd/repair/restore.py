@@ -14,9 +14,10 @@ from kuberemedy.core.area import Examination
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Risk, Step, Unfixed
-from kuberemedy.core.wording import amount, listed
+from kuberemedy.core.wording import amount, count, listed
+from kuberemedy.kube.etcd_members import Recovery
 
-_ID, _FOREIGN = "etcd.restore", "etcd.foreign-snapshot"
+_ID, _AGAIN, _FOREIGN = "etcd.restore", "etcd.restore-again", "etcd.foreign-snapshot"
 
 
 def asked_for(path: str) -> Finding:
@@ -29,14 +30,15 @@ def examine(etcd: Etcd, result: Examination) -> bool:
     finding = asked_for(etcd.options.snapshot[1])
     try:
         source, found = _source(etcd)
-        if _is_made(etcd, found):
+        earlier = _earlier(etcd, found)
+        if earlier and _is_this_runs(etcd, earlier):
             summary = f"etcd has been restored from {finding.subject}."
-            remedy = "To restore it once more, copy the file to another name."
-            result.findings.append(
-                replace(finding, severity="info", summary=summary, remedy=remedy)
-            )
+            result.findings.append(replace(finding, severity="info", summary=summary))
             return False
         finding = replace(finding, evidence=list(_described(etcd, source, found)))
+        if earlier:
+            summary = f"etcd came from {finding.subject} already, and has not been restored again."
+            finding = replace(finding, summary=summary)
         result.steps += _steps(etcd, source, found, finding)
     except NoRepairError as why:
         result.unmended.append(Unfixed(host=None, finding=finding.key, reason=str(why)))
@@ -68,10 +70,18 @@ def _source(etcd: Etcd) -> tuple[Member, Database]:
     return source, found[source]
 
 
-def _is_made(etcd: Etcd, found: Database) -> bool:
+def _earlier(etcd: Etcd, found: Database) -> Recovery | None:
+    """The restore from this very file that the running cluster came from."""
     real, named = etcd.topology.real, {"path": etcd.options.snapshot[1], "sha256": found.sha256}
     records = (record for facts in etcd.facts.values() for record in facts.recoveries)
-    return any(r.snapshot == named and real and r.cluster == real.view.cluster for r in records)
+    own = (each for each in records if real and each.cluster == real.view.cluster)
+    return next((each for each in own if each.snapshot == named), None)
+
+
+def _is_this_runs(etcd: Etcd, record: Recovery) -> bool:
+    changes = (change for node in etcd.snapshot.nodes.values() for change in node.changes)
+    steps = (name for each in changes if etcd.snapshot.run in each.runs for name in each.steps)
+    return any(name.endswith(record.id) for name in steps)
 
 
 def _present_uids(etcd: Etcd) -> dict[Member, str]:
@@ -101,6 +111,11 @@ def _steps(etcd: Etcd, source: Member, found: Database, finding: Finding) -> lis
             " stale caches. etcd 3.4.27, 3.5.10 and later can."
         )
     risks = [Risk(finding.key, "Every write since the snapshot is lost"), *_of_origin(etcd, found)]
+    # So that a playbook which is run twice does not undo what has been written since.
+    if (earlier := _earlier(etcd, found)) and etcd.topology.real:
+        since = count((etcd.topology.real.view.revision or 0) - earlier.revision, "write")
+        reason = f"The cluster has had {since} since its last restore from this file"
+        risks.append(Risk(f"{_AGAIN}:{earlier.cluster}", reason))
     for member in etcd.members:
         recovery.require_stoppable(member)
     unseen: dict[str, Listed] = {}

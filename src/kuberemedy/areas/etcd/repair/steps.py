@@ -250,7 +250,7 @@ def _effect(repair: Repair) -> list[str]:
 
 def _cautions(repair: Repair, voters: int) -> list[str]:
     cautions = []
-    if repair.kind in ("join", "seat") and voters == 2:
+    if repair.kind in ("join", "seat") and voters == 2 and not repair.before.is_held:
         cautions.append("With only two voters, all writes will stop if either fails. Add a third.")
     if repair.kind == "move" and "kubeadm" in repair.before.text:
         cautions.append(

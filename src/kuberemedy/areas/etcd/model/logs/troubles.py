@@ -29,8 +29,9 @@ TROUBLES = [
     Cause("quota", r"database space exceeded|exceeded backend quota|NOSPACE|etcdserver: no space",
           "The database is full: it has reached --quota-backend-bytes, so etcd has no space and "
           "refuses writes.",
-          "Compact, defragment one member at a time, and run `etcdctl alarm disarm`. If that frees "
-          "too little, raise --quota-backend-bytes on every member.",
+          "`kuberemedy fix -i INVENTORY` repairs it. By hand: compact, defragment one member at a "
+          "time, and run `etcdctl alarm disarm`. If that frees too little, raise "
+          "--quota-backend-bytes on every member.",
           "--quota-backend-bytes", is_outage=True, recovery=f"{_DISARMED('NOSPACE')}|{TESTED}"),
     # The remedies that are empty are in distributions.py.
     Cause("not-a-member", r"not a member of the etcd cluster.*expect(ed)?:? (?P<own>\S+)",
