@@ -200,3 +200,20 @@ def test_data_of_another_user_gets_the_command_and_comes_before_the_lost_quorum(
     alone = running("b", "abc", {"leader": "", "healthy": False} | down("a", "c"))
     first = planned({"a": node, "b": alone}).errors[0]
     assert (first.host, "`chown -R etcd: /var/lib/etcd`" in first.remedy) == ("a", True)
+
+
+@pytest.mark.parametrize("unit", [{}, {"etcd.service": KUBESPRAY}, {"etcd.service": DEBIAN}])
+def test_an_environment_file_is_checked_as_a_file_and_never_edited(unit):
+    assert planned(texts={"etcd.env": variables(), **unit}).errors == []
+    faulty = variables(quota_backend_bytes="8GB")
+    # Old releases skip a variable that does not parse.
+    assert planned(texts={"etcd.env": faulty, **unit}).exit_code == 3
+    plan = planned(texts={"etcd.env": f"# Environment file for etcd v3.5.16\n{faulty}", **unit})
+    assert [error.key for error in plan.errors] == ["etcd.flag-value:ETCD_QUOTA_BACKEND_BYTES"]
+    assert "by hand" in why_held(plan)
+
+
+def test_a_unit_alone_is_checked_only_if_it_holds_the_settings():
+    assert planned(texts={"etcd.service": KUBESPRAY}).exit_code == 3
+    unit = " ".join(["[Service]\nExecStart=/usr/bin/etcd", *arguments("a", election_timeout="5s")])
+    assert found(planned(texts={"etcd.service": unit}), "error") == {("etcd.service", "flag-value")}

@@ -8,7 +8,7 @@ from functools import partial
 from kuberemedy.areas.etcd import backups
 from kuberemedy.areas.etcd.checks import cluster, next_upgrade, nodes, recoveries, running
 from kuberemedy.areas.etcd.checks.diagnosis import Context, diagnose
-from kuberemedy.areas.etcd.model import probes, reading
+from kuberemedy.areas.etcd.model import pasted_units, probes, reading
 from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.facts import Stated
 from kuberemedy.areas.etcd.model.logs.explanation import explain, looks_like_log, own_lines
@@ -98,7 +98,7 @@ def _examine_nodes(snapshot: Snapshot, options: EtcdOptions, result: Examination
 def _examine_pasted(snapshot: Snapshot, options: EtcdOptions, result: Examination) -> None:
     stated = storage.typed(snapshot.node_facts, Stated, "The file of node facts")
     found = reading.from_documents(snapshot.documents, stated)
-    result.findings += nodes.check(found, set())
+    result.findings += nodes.check(found, set(found.unread))
     configurations = {}
     for document in snapshot.documents:
         if kubeadm.is_configuration(document.text):
@@ -178,12 +178,14 @@ def _obstacles(_: Snapshot, plan: Plan, needs: Needs) -> dict[str, list[str]]:
 
 # Each is redacted as a node would redact it. kubeadm's configuration is an object like any other.
 _FILES = Files(
-    "etcd's static pod manifest, configuration file or log",
+    "etcd's static pod manifest, unit, environment file, configuration file or log",
     (
         FileType(partial(pod_files.is_manifest, Member), Member.redact, "static-pod"),
         FileType(kubeadm.is_configuration),
         FileType(lambda text: bool(pod_files.excerpts(Member, Document("", text)))),
         FileType(reading.is_config_file, Member.redact),
+        FileType(pasted_units.is_unit, Member.redact),
+        FileType(pasted_units.is_environment_file, Member.redact),
         FileType(looks_like_log, lambda text: Member.redact(own_lines(text)), "log"),
     ),
     split=partial(pod_files.split, Member),

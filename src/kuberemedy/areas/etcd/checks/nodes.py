@@ -14,7 +14,7 @@ def check(found: Found, answered: set[str]) -> Iterator[Finding]:
     for host, errors in (*found.broken.items(), *found.ignored.items()):
         yield from (invalid("etcd.manifest-invalid", error).finding(host) for error in errors)
     for host in answered.intersection(found.unread):
-        summary = f"etcd could not be checked on this node: {found.unread[host]}"
+        summary = f"etcd could not be checked here: {found.unread[host]}"
         yield Problem("etcd.unreadable", host, summary, [], "", is_unread=True).finding(host)
     is_down = not any(member.view for member in found.members)
     for host in found.lacking:

@@ -43,12 +43,10 @@ class Unfinished:
         ]
         effect = "so parts of the control plane are stopped"
         if not stopped:
-            effect = (
-                "but has changed nothing" if self.stage == "begun" else "so caches may be stale"
-            )
+            effect = "and nothing is stopped" if self.stage == "begun" else "so caches may be stale"
         remedy = {
             "begun": "`kuberemedy fix` starts the old cluster again. Its data is unchanged.",
-            "": f"Make {self.record.source} readable: only it knows whether the new cluster exists.",
+            "": f"Make {self.record.source} readable: only it knows if the new cluster exists.",
         }.get(
             self.stage, "`kuberemedy fix` finishes it. Do not start the stopped programs by hand."
         )

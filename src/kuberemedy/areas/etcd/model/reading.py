@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kuberemedy.areas.etcd.model import services
+from kuberemedy.areas.etcd.model import pasted_units, services
 from kuberemedy.areas.etcd.model.facts import Facts, Process, Stated
 from kuberemedy.areas.etcd.model.member import Member
+from kuberemedy.areas.etcd.model.startup.settings import Settings
 from kuberemedy.core import storage
 from kuberemedy.core.snapshot import Document, Node
 from kuberemedy.inputs import inventory
@@ -114,6 +115,15 @@ def from_documents(documents: Sequence[Document], stated: Stated) -> Found:
         process = Process([f"--config-file={name}"])
         host = posixpath.basename(name)
         found.members.append(Member(host=host, facts=facts, process=process, stated=stated.etcd))
+    for name, launched in pasted_units.processes({each.name: each.text for each in documents}):
+        facts, host = Facts(addresses=stated.addresses), posixpath.basename(name)
+        if launched is None:
+            found.unread[host] = "its settings are in its environment file. Give that too."
+        # A configuration file that was given is a member already.
+        elif not (configs and Settings(launched.arguments, launched.env, None).config_file):
+            found.members.append(
+                Member(host=host, facts=facts, process=launched, stated=stated.etcd)
+            )
     return found
 
 
