@@ -351,3 +351,9 @@ def test_a_survivor_that_the_kubelet_backs_off_from_is_started_first():
     log = (DATA / "etcd/logs/no-quorum.3.5.log").read_text()
     assert ways(planned({"a": stopped("a", log=log), "b": OFF, "c": OFF})) == [("a", "restart")]
     assert planned(without_c() | {"c": stopped("c", log=log)}).steps == []
+
+
+@pytest.mark.parametrize("source", [running("b", "abc", NO_QUORUM | down("a", "c")), stopped("b")])
+def test_no_restore_leaves_out_members_whose_manifests_were_moved_away(source):
+    moved_away = {name: stopped(name, facts={"manifests": {}}) for name in "ac"}
+    assert "but no manifest or service" in why_held(restoring({"b": source, **moved_away}))

@@ -20,9 +20,7 @@ def plan(etcd: Etcd, real: Partition, key: str) -> list[Step]:
             f"{listed(there)} can be reached, and would be a majority. Start them, or let them"
             " reach each other: that loses nothing."
         )
-    for member in etcd.members:
-        recovery.require_stoppable(member)
-    recovery.require_none_hidden(etcd, real)
+    recovery.require_all_stoppable(etcd)
     unseen = [entry for entry in real.voters if states[entry.id].name == "unseen"]
     emptied = [entry for entry in real.voters if states[entry.id].name == "emptied"]
     survivor, why = _survivor(etcd, [m for m in etcd.members if m.id in {e.id for e in there}])
@@ -34,11 +32,7 @@ def plan(etcd: Etcd, real: Partition, key: str) -> list[Step]:
     # Together they could bring the old cluster back, beside the new one.
     if len(unseen) + len(emptied) >= real.quorum:
         risks += map(recovery.powered_off, unseen)
-        for entry in emptied:
-            host = states[entry.id].host
-            risks.append(
-                Risk(f"etcd.data-lost:{host}", f"{host} is taken to have no etcd data left")
-            )
+        risks += (recovery.emptied(states[entry.id].host) for entry in emptied)
     else:
         unseen = []
     return recovery.begin(

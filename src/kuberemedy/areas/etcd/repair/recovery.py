@@ -16,7 +16,8 @@ from kuberemedy.areas.etcd.model import probes
 from kuberemedy.areas.etcd.model.etcd import Etcd
 from kuberemedy.areas.etcd.model.facts import Listed
 from kuberemedy.areas.etcd.model.member import Member
-from kuberemedy.areas.etcd.model.partitions import Partition
+from kuberemedy.areas.etcd.model.member_states import State
+from kuberemedy.areas.etcd.model.reading import is_for_etcd
 from kuberemedy.areas.etcd.repair import choices, cluster_steps
 from kuberemedy.core import storage
 from kuberemedy.core.errors import NoRepairError
@@ -48,7 +49,36 @@ def powered_off(entry: Listed) -> Risk:
     return Risk(f"{_POWERED_OFF}:{entry}", reason)
 
 
-def require_stoppable(member: Member) -> None:
+def emptied(host: str) -> Risk:
+    return Risk(f"etcd.data-lost:{host}", f"{host} is taken to have no etcd data left")
+
+
+def require_all_stoppable(etcd: Etcd) -> None:
+    """Whatever could bring the old cluster back must be stopped first."""
+    for member in etcd.members:
+        _require_stoppable(member)
+    if alive := etcd.unread_but_alive:
+        raise NoRepairError(f"{listed(alive)} answers over SSH, but could not be read.")
+    partitions = etcd.topology.partitions
+    for partition in partitions:
+        states = etcd.states(partition)
+        for entry in partition.listed:
+            if states[entry.id] == State("running"):
+                raise NoRepairError(
+                    f"{entry} runs on a node that was not read. Add it to the inventory."
+                )
+    for host in (each for each in etcd.facts if each not in etcd.hosts):
+        stores = etcd.facts[host].stores.items()
+        is_meant = is_for_etcd(etcd.snapshot.nodes[host])
+        for wal, store in stores:
+            if any(p.lists(store) for p in partitions) or (is_meant and not partitions):
+                raise NoRepairError(
+                    f"{host} has etcd's data in {wal}, but no manifest or service. Put that back,"
+                    " so that it takes part, or move the data away."
+                )
+
+
+def _require_stoppable(member: Member) -> None:
     try:
         choices.require_editable(member)
         if member.strays or member.is_beside_broken_file:
@@ -56,21 +86,8 @@ def require_stoppable(member: Member) -> None:
         if not member.data or member.settings.value("wal-dir"):
             raise NoRepairError("Its data is inside its container, or it has --wal-dir.")
     except NoRepairError as why:
-        raise NoRepairError(
-            f"etcd on {member.host} cannot take part in a recovery. {why}"
-        ) from None
-
-
-def require_none_hidden(etcd: Etcd, partition: Partition | None) -> None:
-    """Every member that is alive must be stopped first."""
-    if alive := etcd.unread_but_alive:
-        raise NoRepairError(f"{listed(alive)} answers over SSH, but could not be read.")
-    states = etcd.states(partition) if partition else {}
-    for entry in partition.listed if partition else ():
-        if states[entry.id].name == "running" and not states[entry.id].host:
-            raise NoRepairError(
-                f"{entry} runs on a node that was not read. Add it to the inventory."
-            )
+        text = f"etcd on {member.host} cannot take part in a recovery. {why}"
+        raise NoRepairError(text) from None
 
 
 def begin(etcd: Etcd, source: Member, start: Start) -> list[Step]:

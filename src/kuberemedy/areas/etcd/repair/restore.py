@@ -116,14 +116,12 @@ def _steps(etcd: Etcd, source: Member, found: Database, finding: Finding) -> lis
         since = count((etcd.topology.real.view.revision or 0) - earlier.revision, "write")
         reason = f"The cluster has had {since} since its last restore from this file"
         risks.append(Risk(f"{_AGAIN}:{earlier.cluster}", reason))
-    for member in etcd.members:
-        recovery.require_stoppable(member)
+    recovery.require_all_stoppable(etcd)
     unseen: dict[str, Listed] = {}
     for partition in etcd.topology.partitions:
-        recovery.require_none_hidden(etcd, partition)
         states = etcd.states(partition)
         unseen |= {str(e): e for e in partition.listed if states[e.id].name == "unseen"}
-    recovery.require_none_hidden(etcd, None)
+        risks += (recovery.emptied(s.host) for s in states.values() if s.name == "emptied")
     # Members may have other names than their hosts.
     if len(etcd.unread) > len(unseen):
         unseen = {host: Listed(name=host) for host in etcd.unread} | unseen
