@@ -35,14 +35,17 @@ def store(wal_folder: str) -> Optional[Dict[str, Any]]:
     return {"member": identifier(ids.get(1)), "cluster": identifier(ids.get(2))}
 
 
-def log_position(wal_folder: str) -> Dict[str, int]:
-    """The last entry in the WAL, and the last that is known to be committed."""
+def log_position(wal_folder: str, most_bytes: int = -1) -> Dict[str, int]:
+    """The last entry in the WAL, and the last that is known to be committed.
+
+    If only the start of each file is read, the real ones may be later.
+    """
     found = {"last": 0, "committed": 0}
     files = sorted(glob.glob(os.path.join(glob.escape(wal_folder), "*.wal")))
     # The newest file may have only just been begun.
     for path in files[-2:]:
         with open(path, "rb") as file, suppress(IndexError, TypeError, struct.error):
-            for kind, content in _records(file.read()):
+            for kind, content in _records(file.read(most_bytes)):
                 if kind == _ENTRY_RECORD:
                     found["last"] = _fields(content)[3]
                 elif kind == _STATE_RECORD:

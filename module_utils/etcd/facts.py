@@ -81,6 +81,7 @@ def _observe() -> Facts:
         kubeadm={p: views.etcd_section(read(p)) for p in _KUBEADM_FILES if is_small_file(p)},
         sources=_sources("\n".join([text, launches, *configs.values()])),
     )
+    facts["wals"] = {wal: _history(wal, bool(facts["processes"])) for wal in facts["stores"]}
     for path in (*configs, *(path for each in services for path in each["texts"])):
         facts["digests"][path] = manifest_files.digest(read(path))
     for path, found in facts["paths"].items():
@@ -100,10 +101,22 @@ def _describe_process(process: processes.Process) -> Facts:
         "pod_uid": process.pod_uid,
         "unit": process.unit,
         "store": data.store(process.wal_folder),
-        "view": views.view(process),
+        "view": views.compared(process, views.view(process)),
     }
     # A process in a crash loop may have ended while it was read.
     return found if process.is_alive else {}
+
+
+def _history(wal: str, is_running: bool) -> Facts:
+    with suppress(OSError, KeyError, ValueError):
+        files = glob.glob(os.path.join(glob.escape(wal), "*.wal"))
+        return {
+            # The folder above changes only when etcd first makes its WAL there.
+            "begun": os.path.getmtime(os.path.dirname(wal)),
+            "written": max(map(os.path.getmtime, files)),
+            "committed": 0 if is_running else data.log_position(wal, 1 << 20)["committed"],
+        }
+    return {}
 
 
 def _api_server(files: Dict[str, str]) -> Facts:

@@ -2,16 +2,18 @@
 
 import os
 import re
+import signal
 import socket
-from contextlib import suppress
-from typing import List, Optional
+import subprocess
+from contextlib import contextmanager, suppress
+from typing import Iterator, List, Optional
 from urllib.parse import urlsplit
 
-from ..agent.system import NodeError, own_process, read
+from ..agent.system import NodeError, own_process, process_status, read, wait_for
 from ..staticpod import kubelet, processes
 from ..staticpod.program import Program
 from . import data
-from .client import Endpoint
+from .client import Endpoint, EtcdError, identifier
 from .program import ETCD
 
 _DEFAULTS = {
@@ -19,6 +21,7 @@ _DEFAULTS = {
     "listen-client-urls": "http://localhost:2379",
     "listen-peer-urls": "http://localhost:2380",
 }
+_PAUSE_SECONDS = 10
 _DEFAULT_QUOTA = 2 << 30
 _K3S_SERVER = "/var/lib/rancher/k3s/server"
 _SECTIONS = {"client": "client-transport-security", "peer": "peer-transport-security"}
@@ -52,6 +55,14 @@ class Process(processes.Process):
         with suppress(ValueError):
             return max(int(text, 16) if "x" in text else int(float(text)) or _DEFAULT_QUOTA, 0)
         return 0
+
+    @property
+    def member(self) -> str:
+        """Its id. It is asked only if someone has deleted its WAL."""
+        store = data.store(self.wal_folder) or {"member": ""}
+        with suppress(EtcdError):
+            return str(store["member"] or identifier(self.client().status()["header"]["member_id"]))
+        return ""
 
     def keeps_data_in(self, folder: str) -> bool:
         try:
@@ -122,7 +133,7 @@ def in_k3s() -> List[Process]:
 
 def of_member(member: str) -> Process:
     for process in (*running(), *in_k3s()):
-        if (data.store(process.wal_folder) or {}).get("member") == member:
+        if process.member == member:
             return process
     raise NodeError("etcd is no longer running on this node")
 
@@ -130,6 +141,26 @@ def of_member(member: str) -> Process:
 def running() -> List[Process]:
     found = processes.running(ETCD, Process)
     return [each for each in found if each.arguments[:1] not in (["gateway"], ["grpc-proxy"])]
+
+
+@contextmanager
+def paused(process: Process) -> Iterator[None]:
+    """If the block fails, or we are killed in it, the process resumes. Otherwise it never does."""
+
+    def is_paused() -> bool:
+        # A thread that is in the middle of a write stops only after the write.
+        threads = os.listdir("/proc/{}/task".format(process.pid))
+        return all(process_status(process.pid + "/task/" + each)[:1] == ["T"] for each in threads)
+
+    script = 'trap "" HUP INT TERM; read finished || kill -CONT "$0"'
+    with subprocess.Popen(
+        ["sh", "-c", script, process.pid], stdin=subprocess.PIPE, start_new_session=True
+    ) as resumer:
+        process.send(signal.SIGSTOP)
+        if not wait_for(is_paused, _PAUSE_SECONDS):
+            raise NodeError("etcd could not be paused")
+        yield
+        resumer.communicate(b"\n")
 
 
 def _in_config(text: str, flag: str) -> str:

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import subprocess
-from contextlib import contextmanager
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, List
 
-from ..agent.system import NodeError, PausedError, process_status, wait_for
+from ..agent.system import NodeError, PausedError
 from ..staticpod.pod import Pod
 from ..staticpod.restart import Restart
 from . import cluster, data, processes, snapshot, views
@@ -15,8 +13,6 @@ from .processes import Process
 from .program import ETCD
 from .starters import starter_of
 from .work import work_of
-
-_PAUSE_SECONDS = 10
 
 
 class MemberRestart(Restart[Process]):
@@ -140,7 +136,7 @@ class MemberRestart(Restart[Process]):
         if "copied" not in work.progress or (old and "installed" not in work.progress):
             process = self._old_process()
             work.once("copying")
-            with _paused(process):
+            with processes.paused(process):
                 os.makedirs(folder, 0o700, exist_ok=True)
                 # What an interrupted try copied is out of date.
                 data.set_aside(folder, "member", "{}-{}".format(work.name, os.getpid()))
@@ -156,23 +152,3 @@ class MemberRestart(Restart[Process]):
             pod.restart_kubelet()
         for process in old:
             process.send(signal.SIGKILL)
-
-
-@contextmanager
-def _paused(process: Process) -> Iterator[None]:
-    """If the block fails, or we are killed in it, the process resumes. Otherwise it never does."""
-
-    def is_paused() -> bool:
-        # A thread that is in the middle of a write stops only after the write.
-        threads = os.listdir("/proc/{}/task".format(process.pid))
-        return all(process_status(process.pid + "/task/" + each)[:1] == ["T"] for each in threads)
-
-    script = 'trap "" HUP INT TERM; read finished || kill -CONT "$0"'
-    with subprocess.Popen(
-        ["sh", "-c", script, process.pid], stdin=subprocess.PIPE, start_new_session=True
-    ) as resumer:
-        process.send(signal.SIGSTOP)
-        if not wait_for(is_paused, _PAUSE_SECONDS):
-            raise NodeError("etcd could not be paused")
-        yield
-        resumer.communicate(b"\n")

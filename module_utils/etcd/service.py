@@ -56,6 +56,7 @@ def _describe(unit: str) -> Facts:
             for p in services.setting(text, "EnvironmentFile")
             if p.startswith("/") and not glob.glob(p)
         ],
+        "lacks_program": which(words[0]) is None,
         "user": "".join(services.setting(text, "User")[-1:]),
         "hostname": socket.gethostname(),
         "working_dir": folder,

@@ -26,7 +26,7 @@ def take(endpoint: Endpoint, path: str) -> str:
 
 
 def of_database(database: str, path: str) -> None:
-    """From the file of an etcd that has stopped in good order."""
+    """From the file of an etcd that has stopped in good order, or is paused."""
 
     def parts() -> Iterator[bytes]:
         digest = hashlib.sha256()

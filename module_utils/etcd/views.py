@@ -5,7 +5,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from ..staticpod import placeholders
 from .client import EVERY_KEY, Endpoint, EtcdError, NoAnswerError, alarms_in, identifier, under
@@ -21,7 +21,7 @@ _WORKLOADS = (
 )  # fmt: skip
 _KUBEADM_CONFIG = b"/registry/configmaps/kube-system/kubeadm-config"
 _ETCD_SECTION = re.compile(r"^etcd:.*\n(?:[ \t#].*\n|\n)*", re.M)
-_STARTING_SECONDS, _PROMPT_SECONDS = 2, 0.5
+_STARTING_SECONDS, _PROMPT_SECONDS, _PEER_SECONDS = 2, 0.5, 1.5
 
 
 def view(process: Process) -> Message:
@@ -41,6 +41,33 @@ def view(process: Process) -> Message:
     seen["silent"] = {member: why.result() for member, why in asked.items() if why.result()}
     seen["running"] = [member for member in seen["silent"] if serving[member].result()]
     return dict(seen, **state.result())
+
+
+def compared(process: Process, seen: Message) -> Message:
+    """Adds the members whose revision shows that they hold other data than this one.
+
+    Of three reads that the quorum confirms, the second cannot be outside the other two.
+    """
+
+    def revision(url: Optional[str] = None, member: str = seen.get("member", "")) -> int:
+        header = process.client(url).call("/kv/range", {"key": "AA=="}, _PEER_SECONDS)["header"]
+        ids = identifier(header["cluster_id"]), identifier(header["member_id"])
+        if ids != (seen["cluster"], member):
+            raise EtcdError("another member answers")
+        return int(header["revision"])
+
+    def differs(member: Message) -> bool:
+        with suppress(EtcdError, IndexError):
+            return not revision() <= revision(member["client_urls"][0], member["id"]) <= revision()
+        return False
+
+    is_due = seen.get("healthy") and seen.get("member")
+    skipped = {seen.get("member"), *seen.get("silent", ())}
+    others = [each for each in seen["members"] if each["id"] not in skipped] if is_due else []
+    with ThreadPoolExecutor(len(others) + 1) as pool:
+        return dict(
+            seen, differing=[m["id"] for m, d in zip(others, pool.map(differs, others)) if d]
+        )
 
 
 def etcd_section(configuration: str) -> str:

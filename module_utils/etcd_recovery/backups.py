@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import signal
 import time
 from typing import Any, Dict, List
 
@@ -17,8 +18,7 @@ _TIME, _TIMES = "%Y%m%dT%H%M%SZ", "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z"
 def members() -> List[str]:
     """The ids of those that run here. An etcd in any other pod belongs to some application."""
     running = (*processes.running(), *processes.in_k3s())
-    stores = (data.store(each.wal_folder) for each in running if "-" not in each.pod_uid)
-    found = [store["member"] for store in stores if store]
+    found = list(filter(None, (each.member for each in running if "-" not in each.pod_uid)))
     if not found:
         raise NodeError("no member of etcd runs on this node")
     return found
@@ -35,7 +35,10 @@ def save(member: str, folder: str, keep: int) -> Dict[str, Any]:
     cluster = identifier(status["header"].get("cluster_id"))
     stem = os.path.join(folder, re.sub(r"[^\w.-]", "_", process.setting("name")) + "-" + cluster)
     path = "{}-{}.db".format(stem, time.strftime(_TIME, time.gmtime()))
-    snapshot.take(process.client(), path)
+    if data.store(process.wal_folder):
+        snapshot.take(process.client(), path)
+    else:
+        _rescue(process, path)
     is_sound = bool(status.get("leader")) and "CORRUPT" not in alarms_in(status)
     older = sorted(set(glob.glob("{}-{}.db".format(glob.escape(stem), _TIMES))) - {path})
     removed = older[: max(len(older) + 1 - keep, 0)] if is_sound else []
@@ -48,3 +51,12 @@ def save(member: str, folder: str, keep: int) -> Dict[str, Any]:
         "is_sound": is_sound,
         "removed": removed,
     }
+
+
+def _rescue(process: processes.Process, path: str) -> None:
+    """etcd takes no snapshot of a database that has been deleted, but it still has it open."""
+    with processes.paused(process):
+        for opened in glob.glob("/proc/{}/fd/*".format(process.pid)):
+            if re.search(r"/snap/db( \(deleted\))?$", os.readlink(opened)):
+                snapshot.of_database(opened, path)
+        process.send(signal.SIGCONT)

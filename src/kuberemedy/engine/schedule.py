@@ -11,6 +11,7 @@ from kuberemedy.core.plan import Step, Unfixed
 _SECONDS_A_NODE = 10
 # A batch is sized to use this part of the undo timer.
 _SHARE_OF_TIMER = 1 / 3
+_OUTSIDE = "It is outside the limit."
 
 
 def permitted(
@@ -25,7 +26,7 @@ def permitted(
         if step.runs_on == "hand":
             reasons[step.id] = "It was read from a file. Run the plan's commands by hand."
         elif step.runs_on == "node" and step.host not in hosts:
-            reasons[step.id] = "It is outside the limit."
+            reasons[step.id] = _OUTSIDE
         elif lacking := [risk for risk in step.risks if risk.allow not in allow]:
             why = dict.fromkeys(f"{risk.reason.rstrip('.')}." for risk in lacking)
             options = dict.fromkeys(f"--allow {quote(risk.allow)}" for risk in lacking)
@@ -36,10 +37,12 @@ def permitted(
     }
     needs |= {step.id: step.needs for step in steps if not step.group}
     while blocked := [s for s in steps if s.id not in reasons and reasons.keys() & needs[s.id]]:
+        causes = [step for step in steps if step.id in reasons]
         for step in blocked:
-            needed = next(s for s in steps if s.id in reasons and s.id in needs[step.id])
+            needed = next(each for each in causes if each.id in needs[step.id])
+            state = "is outside the limit" if reasons[needed.id] == _OUTSIDE else "is held back"
             where = f" on {needed.host}" if needed.host else ""
-            reasons[step.id] = f"It needs a repair{where} that is held back: {needed.summary}"
+            reasons[step.id] = f"It needs a repair{where} that {state}: {needed.summary}"
     held = [
         Unfixed(host=step.host, finding=finding, reason=reasons[step.id])
         for step in steps

@@ -105,3 +105,25 @@ def test_a_wiped_member_joins_again(cluster, run):
 )
 def test_a_recovery(cluster, run, scenario):
     scenario(cluster, run)
+
+
+def test_the_only_copy_is_not_started_beside_members_that_were_wiped(cluster, run):
+    recoveries.formed(cluster)
+    a, b, c = cluster.lab.nodes.values()
+    for node in (a, b, c):
+        node.run("systemctl stop etcd")
+    for node in (b, c):
+        node.run("rm -r /var/lib/etcd/member; systemctl start --no-block etcd")
+    cluster.wait_for_etcd("b")
+    for number in range(20):
+        cluster.etcdctl("b", "put", f"new/{number}", "x")
+    answer = run("fix")
+    assert (states(answer), ids(answer)) == ([], {"etcd.split-brain"})
+
+    # As the finding says.
+    for node in (b, c):
+        node.run("systemctl stop etcd; mv /var/lib/etcd/member /root/wiped")
+    a.run("systemctl start --no-block etcd")
+    wait_for(lambda: a.run("ss -Hltn 'sport = :2380'"))
+    assert run("fix", *allowing(*allows(run("fix")))).code != 4
+    assert reads_the_key(cluster, "a")

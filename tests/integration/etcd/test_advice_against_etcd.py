@@ -192,6 +192,9 @@ def test_backups_are_verified_and_only_this_members_oldest_are_removed(members, 
     left = node.run(f"ls {folder}").split()
     assert (len(left), "mine.db" in left, "2020010" in str(left)) == (4, True, False)
     assert members.run("b", f"etcdutl snapshot status {row['path']}")
+    members.lab["c"].run("rm -r /var/lib/etcd/member")
+    assert "kuberemedy backup" in remedy(cli, members.lab, "etcd.data-deleted")
+    assert cli(*backup, "--limit", "c").code == 0
     node.run(f"chmod 777 {folder}")
     assert "written by other users" in cli(*backup, "--limit", "b").json["findings"][0]["summary"]
 
@@ -211,3 +214,18 @@ def test_the_etcd_inside_k3s_is_read_through_the_file_that_k3s_writes(cli):
         plan = cli("plan", "-i", lab.inventory, "--only", "etcd", "--json").json
     ((alarm, remedy),) = ((each["subject"], each["remedy"]) for each in plan["findings"])
     assert (alarm, "etcd-arg" in remedy, plan["steps"]) == ("NOSPACE", True, [])
+
+
+def test_members_that_were_restored_from_different_snapshots_are_an_error(members, cli):
+    for name in "abc":
+        members.run(name, "etcdctl put a b; etcdctl snapshot save /run/own.db")
+    assert cli("diagnose", "-i", members.lab.inventory, "--only", "etcd").code == 0
+    for name in "abc":
+        members.stop(name)
+        own = f"--name={name} --initial-advertise-peer-urls={members.url(name, 2380)}"
+        restore = f"snapshot restore /run/own.db {own} --initial-cluster={members.whole}"
+        members.run(name, f"rm -r /var/lib/etcd; etcdutl {restore} --data-dir=/var/lib/etcd")
+    for name in "abc":
+        members.start(name)
+    members.wait_until_healthy(*"abc")
+    assert "kuberemedy restore" in remedy(cli, members.lab, "etcd.data-differs")

@@ -16,6 +16,7 @@ from tests.support import DATA
 from tests.support.etcd.made_up import (
     FILE,
     NOW,
+    WAL,
     down,
     entry,
     found,
@@ -357,3 +358,30 @@ def test_a_survivor_that_the_kubelet_backs_off_from_is_started_first():
 def test_no_restore_leaves_out_members_whose_manifests_were_moved_away(source):
     moved_away = {name: stopped(name, facts={"manifests": {}}) for name in "ac"}
     assert "but no manifest or service" in why_held(restoring({"b": source, **moved_away}))
+
+
+def test_a_copy_of_another_members_data_never_takes_its_place():
+    copy = stopped("c", facts={"stores": {WAL: {"member": "bbbb", "cluster": "c1"}}})
+    plan = planned(without_c() | {"c": copy})
+    assert (found(plan), plan.steps) == ({("c", "data-copied")}, [])
+    assert "Another node answers" in why_held(planned({"a": without_c()["a"], "c": copy}))
+
+
+def test_a_member_that_runs_on_deleted_files_is_an_error_and_is_not_restarted():
+    node = running("a", "a", wal="", quota_backend_bytes="8GB")
+    node.facts["etcd"]["processes"][0]["store"] = None
+    plan = planned({"a": node})
+    assert (found(plan), plan.steps) == ({("a", "data-deleted")}, [])
+
+
+@pytest.mark.parametrize(
+    ("begun", "committed", "is_unclear"), [(1, 90_000, True), (9, 20, True), (1, 1010, False)]
+)
+def test_members_that_were_wiped_and_have_the_old_ids_never_overwrite_a_stopped_one(
+    begun, committed, is_unclear
+):
+    sees, wals = down("c") | {"committed": 1000}, {"wals": {WAL: {"begun": begun}}}
+    anew = {name: running(name, "abc", sees, facts=wals) for name in "ab"}
+    own = {"wals": {WAL: {"written": 5, "committed": committed}}}
+    plan = planned(anew | {"c": stopped("c", quota_backend_bytes="8GB", facts=own)})
+    assert ((None, "split-brain") in found(plan), not plan.steps) == (is_unclear, is_unclear)

@@ -79,7 +79,7 @@ def _examine_nodes(snapshot: Snapshot, options: EtcdOptions, result: Examination
     of_clusters = [(etcd, list(cluster.check(etcd))) for etcd in etcds]
     for etcd, problems in of_clusters:
         topology, members = etcd.topology, etcd.members
-        context = Context(topology, snapshot.time, options.upgrade_target, len(members) > 1)
+        context = Context(topology, snapshot.time, options.upgrade_target)
         result.findings += (problem.finding(None) for problem in problems)
         stored = {kubeadm.CONFIG_MAP: topology.real.view.kubeadm} if topology.real else {}
         planner = Planner(context, options.etcd_wait, etcd.unread, paused)

@@ -39,6 +39,13 @@ def _unclear(topology: Topology) -> Problem:
         f"on {host}, not running: the data of member {store.member} of cluster {store.cluster}"
         for host, store in topology.unclaimed.items()
     ]
+    stopped += (
+        f"the data on {member.host} has the running cluster's ids, but not its history: the"
+        " members that run seem to have been wiped. Do not start it beside them"
+        for member in topology.members
+        if not member.view
+        if any(partition.is_unrelated_to(member) for partition in topology.partitions)
+    )
     return Problem(
         "etcd.split-brain",
         "etcd",
@@ -48,7 +55,7 @@ def _unclear(topology: Topology) -> Problem:
         "kuberemedy changes none of them. Take a snapshot of each, and see which holds your"
         " objects. Name a running member of that cluster with -e kuberemedy_etcd_keep=HOST. `fix`"
         " then sets the others' data aside, and joins them to it. If the real cluster is not"
-        " running, stop the other one and start the real one.",
+        " running, stop the other one, move its data away, and start the real one.",
     )
 
 
@@ -119,6 +126,19 @@ def _views(partition: Partition) -> Iterator[Problem]:
     for alarm in sorted({alarm for view in partition.views for alarm in view.alarms} - {"NOSPACE"}):
         summary = f"etcd has raised the alarm {alarm}, and refuses writes."
         yield Problem("etcd.alarm", alarm, summary, [], _FOR_CORRUPT if alarm == "CORRUPT" else "")
+    if any(view.differing for view in partition.views):
+        yield Problem(
+            "etcd.data-differs",
+            partition.view.cluster,
+            "etcd's members hold different data, so a read gives another answer on each.",
+            [
+                f"on {m.host}: {m.view.keys} keys at revision {m.view.revision}"
+                for m in partition.members
+                if m.view
+            ],
+            "This happens if each is restored from a snapshot of its own. Run `kuberemedy backup`."
+            " Then restore the best of those snapshots with `kuberemedy restore HOST:PATH`.",
+        )
     lists = {m.host: describe(m.view.members) for m in partition.members if m.view}
     if len(set(lists.values())) > 1:
         yield Problem(

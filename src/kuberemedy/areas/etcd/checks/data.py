@@ -50,6 +50,19 @@ def check(member: Member, *, can_rejoin: bool) -> Iterator[Problem]:
             yield Problem("etcd.path-outside-mounts", f"--{flag}", summary, evidence, remedy)
 
 
+def deleted(member: Member) -> Iterator[Problem]:
+    """etcd goes on with the files that it has open."""
+    if member.view and member.process and not (member.process.store or member.store):
+        yield Problem(
+            "etcd.data-deleted",
+            member.host,
+            "etcd still runs, but its data is gone from the disk, so it will not start again.",
+            [f"there is no WAL in {member.wal or member.settings.wal_dir}"],
+            "Do not restart it yet. Run `kuberemedy backup` now. If another member has its data,"
+            " then stop this one, and run `kuberemedy fix`. If none has, restore that backup.",
+        )
+
+
 def _files(settings: Settings, container: Container, flags: list[str]) -> Iterator[Problem]:
     listeners = settings.urls("listen-client-urls") + settings.urls("listen-metrics-urls")
     for flag in flags:

@@ -1,15 +1,21 @@
 """All that is wrong with one member."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from kuberemedy.areas.etcd.checks import address, certificates, data, joining, probes, running
+from kuberemedy.areas.etcd.checks import (
+    address,
+    certificates,
+    data,
+    joining,
+    probes,
+    running,
+    services,
+)
 from kuberemedy.areas.etcd.checks.startup.every import faults, upgrade_faults
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.partitions import Topology
-from kuberemedy.areas.etcd.model.services import ServiceMember
 from kuberemedy.areas.etcd.model.startup.version import Version
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.kube.staticpod import checks as static_pod
@@ -23,24 +29,22 @@ class Context:
     topology: Topology
     now: datetime
     upgrade_target: Version | None = None
-    # More than one node has a member, whether those run or not.
-    has_peers: bool = False
 
 
 def diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
+    if (
+        not member.view
+        and topology.is_unclear
+        and any(p.is_unrelated_to(member) for p in topology.partitions)
+    ):
+        # Any advice to start it could cost its data.
+        return []
     if member.is_held:
         return list(joining.check(member, topology)) if topology.replaced is not None else []
-    return [_in_own_words(member, _located(member, each)) for each in _diagnose(member, context)]
-
-
-def _located(member: Member, problem: Problem) -> Problem:
-    """A service's settings may be in any of several files."""
-    if not (member.unit and problem.subject.startswith(("--", "ETCD_"))):
-        return problem
-    setting = re.compile(rf"(?m)^[^#\n]*{re.escape(problem.subject)}\b")
-    files = [f"set in {path}" for path, text in member.texts.items() if setting.search(text)]
-    return replace(problem, evidence=[*problem.evidence, *files])
+    return [
+        _in_own_words(member, services.located(member, each)) for each in _diagnose(member, context)
+    ]
 
 
 def _in_own_words(member: Member, problem: Problem) -> Problem:
@@ -82,7 +86,7 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
     if member.view or not any(each.is_error for each in found):
         arguments = member.process.arguments if member.process and member.view else None
         of_pod = static_pod.not_in_effect("etcd.manifest-not-in-effect", member, arguments)
-        found += running.with_old_settings(member) if member.unit else of_pod
+        found += services.with_old_settings(member) if member.unit else of_pod
     if member.view or not any(each.is_error for each in found):
         return [*found, *running.check(member, topology)]
     return _with_log(member, found)
@@ -90,15 +94,8 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
 
 def in_manifest(member: Member, context: Context) -> list[Problem]:
     """What an edit of the manifest, or of the files that it names, could change."""
-    if isinstance(member, ServiceMember) and member.service.missing:
-        path, when = member.service.missing[0], " again" if member.view else ""
-        summary = (
-            f"systemd cannot start {member.unit}{when}: its environment file {path} is missing."
-        )
-        remedy = "Put the file back. Do not start etcd without it: it would start a new cluster."
-        return [
-            Problem("etcd.file-missing", path, summary, [member.file], remedy, is_fatal=not when)
-        ]
+    if hopeless := [*data.deleted(member), *services.lacking(member)]:
+        return hopeless
     if member.container and (doubt := member.container.doubt):
         place = "its unit" if member.unit else "its manifest"
         summary = f"etcd's arguments could not be read from {place}: {doubt}."

@@ -1,11 +1,10 @@
 """Whether a member, and the cluster that it is meant for, agree about its membership."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from kuberemedy.areas.etcd.model.facts import Listed, describe
 from kuberemedy.areas.etcd.model.member import Member
-from kuberemedy.areas.etcd.model.partitions import Topology
+from kuberemedy.areas.etcd.model.partitions import Partition, Topology
 from kuberemedy.areas.etcd.model.startup.settings import PEER_URLS
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.kube.go.urls import urls_of
@@ -30,28 +29,18 @@ def _against_the_cluster(member: Member, topology: Topology) -> Iterator[Problem
         remedy = by_hand.join(member, real.listed)
         return Problem(id, host, summary, list(evidence), remedy, is_bootstrap=True)
 
-    if member.is_held:
-        summary = f"A recovery has stopped {host}, which has not joined the new cluster yet."
-        yield replace(
-            must_join("etcd.not-joined", summary, str(real)), remedy="Run `kuberemedy fix`."
-        )
-    elif member.store and member.store.cluster in (topology.replaced or ()):
-        summary = (
-            f"{host} has returned with the data of the old etcd cluster, which a recovery replaced."
-            " An API server that uses it shows old objects, and what it writes there is lost."
-        )
-        old = str(partition) if partition else f"its WAL is of cluster {member.store.cluster}"
-        remedy = f"Run `kuberemedy fix` with --allow etcd.member-returned:{host}"
-        if partition and partition.has_quorum:
-            summary += " The old cluster takes writes, so there are two clusters now."
-            remedy += f"\nTo keep the old cluster instead, add -e kuberemedy_etcd_keep={host}"
-        yield replace(must_join("etcd.member-returned", summary, str(real), old), remedy=remedy)
+    if member.is_held or (member.store and member.store.cluster in (topology.replaced or ())):
+        yield _of_the_old_cluster(member, real, partition)
     elif partition and partition is not real:
         summary = (
             f"{host} runs an etcd cluster of its own, so what is written there never reaches the"
             f" cluster on {real.hosts}, even if both report that they are healthy."
         )
         yield must_join("etcd.split-brain", summary, str(real), str(partition))
+    elif original := _original_of(member, topology):
+        summary = f"{host} has a copy of the data of {original.host}, so both act as that member."
+        remedy = f"Stop etcd on {host}, move {member.data}/member away, and run `kuberemedy fix`."
+        yield Problem("etcd.data-copied", host, summary, [f"both have the id {member.id}"], remedy)
     elif partition or real.lists(member.store):
         own = [each for each in real.listed if each.id == member.id]
         if own and len(real.listed) > 1 and member.file:
@@ -64,6 +53,32 @@ def _against_the_cluster(member: Member, topology: Topology) -> Iterator[Problem
         yield must_join("etcd.data-lost", summary, owner, str(real))
     elif member.has_wal is False:
         yield from _without_wal(member, real.listed)
+
+
+def _of_the_old_cluster(member: Member, real: Partition, own: Partition | None) -> Problem:
+    host, remedy = member.host, "Run `kuberemedy fix`."
+    if member.is_held:
+        summary = f"A recovery has stopped {host}, which has not joined the new cluster yet."
+        return Problem("etcd.not-joined", host, summary, [str(real)], remedy, is_bootstrap=True)
+    id = "etcd.member-returned"
+    summary = (
+        f"{host} has returned with the data of the old etcd cluster, which a recovery replaced."
+        " An API server that uses it shows old objects, and what it writes there is lost."
+    )
+    remedy = f"Run `kuberemedy fix` with --allow {id}:{host}"
+    if own and own.has_quorum:
+        summary += " The old cluster takes writes, so there are two clusters now."
+        remedy += f"\nTo keep the old cluster instead, add -e kuberemedy_etcd_keep={host}"
+    evidence = [str(each) for each in (real, own) if each]
+    return Problem(id, host, summary, evidence, remedy, is_bootstrap=True)
+
+
+def _original_of(member: Member, topology: Topology) -> Member | None:
+    """Another member with the same id, at the address that the cluster lists."""
+    entries = [e for e in (topology.real.listed if topology.real else ()) if e.id == member.id]
+    twins = (each for each in topology.members if each.id == member.id and each is not member)
+    is_listed = any(map(member.is_at, entries))
+    return next((each for each in twins if not is_listed and any(map(each.is_at, entries))), None)
 
 
 def _without_wal(member: Member, listed: Sequence[Listed]) -> Iterator[Problem]:

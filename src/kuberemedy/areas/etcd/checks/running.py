@@ -1,12 +1,8 @@
 """A member that is down or unhealthy, for a reason that its manifest does not show."""
 
-import re
 from collections.abc import Iterator
-from shlex import quote
 
-from ansible_collections.kuberemedy.k8s.plugins.module_utils.staticpod import placeholders
-
-from kuberemedy.areas.etcd.model.facts import Service
+from kuberemedy.areas.etcd.checks import services
 from kuberemedy.areas.etcd.model.logs.explanation import Explanation
 from kuberemedy.areas.etcd.model.logs.troubles import NO_QUORUM
 from kuberemedy.areas.etcd.model.member import Member
@@ -14,12 +10,10 @@ from kuberemedy.areas.etcd.model.partitions import Topology
 from kuberemedy.areas.etcd.model.services import K3sMember, ServiceMember
 from kuberemedy.areas.etcd.repair import by_hand
 from kuberemedy.core.findings import Finding
-from kuberemedy.core.wording import listed
 from kuberemedy.kube.staticpod.pod import Edit
 from kuberemedy.kube.staticpod.problems import Problem
 
 _NOT_WORKING = "etcd.not-working"
-_SANDBOX = re.compile(r"(?m)^(ProtectSystem|ReadOnlyPaths)=")
 
 
 def check(member: Member, topology: Topology) -> Iterator[Problem]:
@@ -87,7 +81,7 @@ def _backing_off(member: Member) -> Problem:
 def _down(member: Member) -> Problem:
     evidence = []
     if isinstance(member, ServiceMember | K3sMember):
-        return _service_down(member)
+        return services.down(member)
     if not member.facts.kubelet_runs:
         why, remedy = "the kubelet is not running.", "Read `journalctl -u kubelet`."
     elif member.log and not member.log.is_warning:
@@ -99,54 +93,6 @@ def _down(member: Member) -> Problem:
         why = "the kubelet has never started it."
         remedy = f"Read `journalctl -u kubelet`, and check that the node can pull {image}."
     return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy)
-
-
-def _service_down(member: ServiceMember | K3sMember) -> Problem:
-    log, unit = member.log, member.unit or "k3s"
-    why, remedy, fix = "its log does not say why.", f"Read `journalctl -u {unit}`.", None
-    service = member.service if isinstance(member, ServiceMember) else None
-    if log and log.is_fatal:
-        why, remedy = log.summary, log.remedy
-        if service and log.cause == "permissions":
-            remedy = _for_permissions(member, service, log)
-    elif service and service.is_disabled and not service.is_started:
-        why = f"its service {unit} is stopped and disabled."
-        remedy = f"If that was not meant, run `systemctl enable --now {unit}`."
-    elif service and not service.is_started:
-        why, remedy = f"its service {unit} is stopped.", "`kuberemedy fix` starts it."
-        fix = Edit() if member.has_wal else None
-    evidence = log.lines if log else []
-    return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy, fix)
-
-
-def _for_permissions(member: Member, service: Service, log: Explanation) -> str:
-    said, data = " ".join(log.lines), member.data or ""
-    if "read-only file system" in said:
-        files = listed(path for path, text in service.texts.items() if _SANDBOX.search(text))
-        return f"Add ReadWritePaths={data} to {files}." if files else log.remedy
-    if not service.user:
-        return log.remedy
-    change = f"run `chown -R {quote(service.user)}: {quote(data)}`"
-    how = change if data in said else "let that user read the file in the log"
-    return f"The service runs as {service.user}, so {how}."
-
-
-def with_old_settings(member: Member) -> Iterator[Problem]:
-    """For a service."""
-    container, process = member.container, member.process
-    if not (container and process and member.view) or container.doubt:
-        return
-    names = {name for name in (*container.env, *process.env) if name.startswith("ETCD_")}
-    wanted = {"arguments": container.arguments, "env": {n: container.env.get(n, "") for n in names}}
-    if not placeholders.matches(process.arguments, process.env, wanted):
-        yield Problem(
-            "etcd.manifest-not-in-effect",
-            member.unit,
-            f"etcd runs with other settings than its service {member.unit} has, until it restarts.",
-            list(member.texts),
-            f"Check the quorum. Then run `systemctl daemon-reload`, and restart {member.unit}.",
-            is_fatal=False,
-        )
 
 
 def _unreadable(member: Member, why: str) -> Problem:

@@ -37,6 +37,8 @@ class View(etcd_members.View):
     silent: dict[str, str] = field(default_factory=dict)
     # Those of them whose client port does answer.
     running: list[str] = field(default_factory=list)
+    # The members whose revision shows that they hold other data.
+    differing: list[str] = field(default_factory=list)
     version: str = ""
     leader: str = ""
     revision: int | None = None
@@ -88,6 +90,15 @@ class DataPathFacts(PathFacts):
 
 
 @dataclass(frozen=True)
+class Wal:
+    # By the node's clock.
+    begun: float = 0
+    written: float = 0
+    # If no etcd runs on the node, an entry that is known to be committed.
+    committed: int = 0
+
+
+@dataclass(frozen=True)
 class Service:
     unit: str
     # The unit's file and then its drop-ins. `texts` has those and its environment files, by path.
@@ -95,6 +106,7 @@ class Service:
     texts: dict[str, str]
     # The environment files without which systemd does not start it.
     missing: list[str] = field(default_factory=list)
+    lacks_program: bool = False
     user: str = ""
     hostname: str = ""
     working_dir: str = "/"
@@ -131,6 +143,7 @@ class Facts(PodFacts):
     configs: dict[str, str] = field(default_factory=dict)
     paths: Mapping[str, DataPathFacts] = field(default_factory=dict)
     kubeadm: dict[str, str] = field(default_factory=dict)
+    wals: dict[str, Wal] = field(default_factory=dict)
     services: list[Service] = field(default_factory=list)
     k3s: K3s | None = None
     api_server: ApiServer = field(default_factory=ApiServer)

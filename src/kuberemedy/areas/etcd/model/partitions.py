@@ -1,7 +1,7 @@
 """Which clusters the members form, and which of them holds the real data."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from kuberemedy.areas.etcd.model.facts import Listed, View
@@ -84,6 +84,17 @@ class Partition:
         answers = entry.has_started and not any(entry.id in view.silent for view in judges)
         return answers and all(view.is_available for view in own)
 
+    def is_unrelated_to(self, stopped: Member) -> bool:
+        """Members that were wiped can start anew with the old ids, and would overwrite its data."""
+        own = stopped.facts.wals.get(stopped.wal or "")
+        if not (own and own.written and self.has_quorum and self.lists(stopped.store)):
+            return False
+        wals = [member.facts.wals.get(member.wal or "") for member in self.members]
+        is_younger = all(wal and wal.begun > own.written for wal in wals)
+        # The nodes are not read at one moment, so only a wide gap counts.
+        known = max(view.committed for view in self.views)
+        return is_younger or bool(known and own.committed > 1.5 * known + 3)
+
     def is_silent(self, entry: Listed) -> bool:
         """Whether any member gets no answer from its peer port."""
         return any(entry.id in view.silent for view in self.views)
@@ -113,6 +124,8 @@ class Topology:
     uncertain: dict[str, Store] = field(default_factory=dict)
     # The clusters that a recovery has replaced by the real one. None if it came from no recovery.
     replaced: Collection[str] | None = None
+    # Whether they run or not.
+    members: Sequence[Member] = ()
 
     @property
     def is_unclear(self) -> bool:
@@ -143,6 +156,12 @@ def clusters(members: Sequence[Member]) -> list[list[Member]]:
 def survey(
     members: Sequence[Member], abandoned: Mapping[str, list[Store]], keep: str | None
 ) -> Topology:
+    return replace(_survey(members, abandoned, keep), members=members)
+
+
+def _survey(
+    members: Sequence[Member], abandoned: Mapping[str, list[Store]], keep: str | None
+) -> Topology:
     partitions = _partitions([member for member in members if member.view])
     stopped = [member for member in members if not member.view]
     in_use = [process.store for member in members for process in member.facts.processes]
@@ -155,6 +174,13 @@ def survey(
     idle = {h: s for h, stores in {**on_disk, **abandoned}.items() for s in unlisted(stores)}
     if not any(partition.view.work for partition in partitions):
         unclaimed = idle | unclaimed
+    unrelated = {
+        m.host: m.store
+        for m in stopped
+        if m.store and any(p.is_unrelated_to(m) for p in partitions)
+    }
+    if unrelated and not keep:
+        return Topology(partitions, None, unclaimed | unrelated)
     if recovered := _recovered(members, partitions, unclaimed, keep):
         return recovered
     if chosen := [

@@ -108,10 +108,20 @@ def _move(member: Member, context: Context, unread: Sequence[str]) -> Repair:
         raise NoRepairError(f"Set --{PEER_URLS} to this node's own address first.")
     if real and real.lists(member.store) and len(real.listed) > 1:
         others = [each for each in real.voters if each.id != member.id]
+        (entry,) = (each for each in real.listed if each.id == member.id)
+        is_elsewhere = all(
+            after.surroundings.is_local(u) is False for u in urls_of(entry.peer_urls)
+        )
+        if is_elsewhere and not real.is_silent(entry):
+            raise NoRepairError(
+                f"Another node answers at {listed(entry.peer_urls)}. Stop it first."
+            )
         if sum(map(real.is_available, others)) < real.quorum - (not real.has_quorum):
             raise NoRepairError("Too few other members work for the list to be changed.")
         return Repair("move", member, after, restart_risks(member, partition))
-    if (real and real is not partition) or (not real and (unread or context.has_peers)):
+    if (real and real is not partition) or (
+        not real and (unread or len(context.topology.members) > 1)
+    ):
         raise NoRepairError("No other member runs that could change the list. Start one first.")
     reason = "It is the only member. It is simpler to give the node its old address again"
     return Repair("move", member, after, [Risk(f"etcd.address-changed:{member.host}", reason)])

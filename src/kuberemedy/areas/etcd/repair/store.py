@@ -20,7 +20,7 @@ _MOST_QUOTA = 8 << 30
 
 def plan(etcd: Etcd, real: Partition, key: str) -> list[Step]:
     """Raises NoRepairError."""
-    if any("CORRUPT" in view.alarms for view in real.views):
+    if any("CORRUPT" in view.alarms or view.differing for view in real.views):
         raise NoRepairError(
             "The members' data differs (CORRUPT). Fix that while it has its history."
         )
