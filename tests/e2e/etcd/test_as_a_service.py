@@ -125,5 +125,5 @@ def test_the_only_copy_is_not_started_beside_members_that_were_wiped(cluster, ru
         node.run("systemctl stop etcd; mv /var/lib/etcd/member /root/wiped")
     a.run("systemctl start --no-block etcd")
     wait_for(lambda: a.run("ss -Hltn 'sport = :2380'"))
-    assert run("fix", *allowing(*allows(run("fix")))).code != 4
-    assert reads_the_key(cluster, "a")
+    assert run("fix", *allowing(*allows(run("fix")))).code == 0
+    assert all(reads_the_key(cluster, name) for name in "abc")

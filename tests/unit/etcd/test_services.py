@@ -217,3 +217,10 @@ def test_a_unit_alone_is_checked_only_if_it_holds_the_settings():
     assert planned(texts={"etcd.service": KUBESPRAY}).exit_code == 3
     unit = " ".join(["[Service]\nExecStart=/usr/bin/etcd", *arguments("a", election_timeout="5s")])
     assert found(planned(texts={"etcd.service": unit}), "error") == {("etcd.service", "flag-value")}
+
+
+def test_a_line_that_systemd_skips_is_named():
+    node = service({UNIT: KUBESPRAY, ENV: variables() + "export ETCD_LOG_LEVEL=debug\n"})
+    assert f"Remove the word `export` in {ENV}." in [
+        f.remedy for f in planned({"a": node}).findings
+    ]

@@ -63,6 +63,7 @@ def _in_own_words(member: Member, problem: Problem) -> Problem:
 def _diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
     found = [*static_pod.strays("etcd.manifest-shadowed", member), *in_manifest(member, context)]
+    found += services.exported(member)
     # Neither of these members has lost its data.
     is_misled = any(each.id == "etcd.data-elsewhere" for each in found)
     if not (

@@ -35,6 +35,16 @@ def lacking(member: Member) -> Iterator[Problem]:
         )
 
 
+def exported(member: Member) -> Iterator[Problem]:
+    for path, text in member.texts.items() if member.unit else ():
+        if names := re.findall(r"(?m)^[ \t]*export[ \t]+(ETCD_\w+)=", text):
+            summary = (
+                f"systemd skips each line that begins with `export`, so etcd lacks {listed(names)}."
+            )
+            remedy = f"Remove the word `export` in {path}."
+            yield Problem("etcd.setting-ignored", path, summary, [], remedy, is_fatal=False)
+
+
 def located(member: Member, problem: Problem) -> Problem:
     """A service's settings may be in any of several files."""
     if not (member.unit and problem.subject.startswith(("--", "ETCD_"))):

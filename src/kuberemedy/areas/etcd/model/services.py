@@ -109,8 +109,8 @@ def of(blank: Member, roles: Set[str], *, is_taken: bool) -> list[Member]:
             **common, service=service, file=file, text=service.texts[file], process=process
         )
         # A package may have left a unit that nobody uses.
-        is_wanted = "etcd" in roles or not service.is_disabled
-        is_in_use = service.is_started or ((member.store or service.missing) and is_wanted)
+        signs = ["etcd" in roles, not service.is_disabled, bool(member.store or service.missing)]
+        is_in_use = service.is_started or sum(signs) > 1
         if process or (is_in_use and not is_taken):
             found.append(member)
     if facts.k3s and (facts.k3s.process or (is_expected and not (found or is_taken))):
