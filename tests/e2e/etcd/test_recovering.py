@@ -84,12 +84,12 @@ def test_the_lost_members_are_recognised_when_they_return_as_a_cluster(cluster, 
 
 def test_after_a_lost_quorum_the_members_that_can_be_reached_join_the_survivor(cluster, run):
     recoveries.formed(cluster)
+    old = members(cluster, "a")[0]
     for name in "bc":
         etcd_faults.wipe(cluster.lab[name])
     wait_for(
         lambda: not cluster.etcdctl("a", "--command-timeout=1s", "get", "x", "-wjson", check=False)
     )
-    old = members(cluster, "a")[0]
 
     answer = run("fix", *allowing(f"etcd.quorum-lost:{old:x}"))
     assert (answer.code, ids(answer)) == (0, set())
