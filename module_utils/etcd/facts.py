@@ -21,6 +21,7 @@ from .recoveries import Recovery
 Facts = Dict[str, Any]
 
 _CONFIG_FILE = re.compile(r"config[-_]file\W+?(?:value\W+?)?(/[\w.@+/-]+)", re.I)
+_MOUNT_POINT = re.compile(r"(?m)^[ \t]*[^#\s]\S*[ \t]+(/[^\s/]\S*?)/?[ \t](?!.*noauto)")
 _ADDRESS_IN_A_URL = re.compile(r"//(?:(\d+(?:\.\d+){3})|\[([\da-fA-F:]+)\]):")
 _KUBELET_KUBECONFIGS = (
     "/etc/kubernetes/kubelet.conf",
@@ -77,6 +78,9 @@ def _observe() -> Facts:
     facts.update(
         pod_facts.describe(ETCD, manifests, paths),
         services=services,
+        unmounted=[
+            path for path in _MOUNT_POINT.findall(read("/etc/fstab")) if _is_unmounted(path)
+        ],
         configs={path: placeholders.redact(config, ETCD) for path, config in configs.items()},
         kubeadm={p: views.etcd_section(read(p)) for p in _KUBEADM_FILES if is_small_file(p)},
         sources=_sources("\n".join([text, launches, *configs.values()])),
@@ -105,6 +109,11 @@ def _describe_process(process: processes.Process) -> Facts:
     }
     # A process in a crash loop may have ended while it was read.
     return found if process.is_alive else {}
+
+
+def _is_unmounted(path: str) -> bool:
+    # `ismount` misses a bind mount within one file system.
+    return " {} ".format(os.path.realpath(path)) not in read("/proc/self/mounts")
 
 
 def _history(wal: str, is_running: bool) -> Facts:

@@ -385,3 +385,17 @@ def test_members_that_were_wiped_and_have_the_old_ids_never_overwrite_a_stopped_
     own = {"wals": {WAL: {"written": 5, "committed": committed}}}
     plan = planned(anew | {"c": stopped("c", quota_backend_bytes="8GB", facts=own)})
     assert ((None, "split-brain") in found(plan), not plan.steps) == (is_unclear, is_unclear)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [{"unmounted": ["/var/lib"]}, {"paths": {"/var/lib/etcd": {"exists": True, "free": 9}}}],
+)
+def test_no_member_joins_on_a_disk_that_is_full_or_not_mounted(facts):
+    plan = planned(without_c() | {"c": stopped("c", wal=None, facts=facts)})
+    assert (plan.errors[0].id, plan.steps) == ("etcd.disk-unusable", [])
+
+
+def test_a_member_whose_disk_is_not_mounted_is_not_lost():
+    nodes = survivors("a", "abc") | {"b": stopped("b", wal=None, facts={"unmounted": ["/var"]})}
+    assert "would be a majority" in why_held(planned(nodes, POSITION))

@@ -3,9 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from shlex import quote
 
 from kuberemedy.areas.etcd.model.member import Member
 from kuberemedy.areas.etcd.model.startup.settings import Settings
+from kuberemedy.core.wording import amount
 from kuberemedy.kube.spelling import unquoted
 from kuberemedy.kube.staticpod.pod import Container, Edit, Mount, depends_on
 from kuberemedy.kube.staticpod.problems import Problem
@@ -13,7 +15,7 @@ from kuberemedy.kube.staticpod.problems import Problem
 _FILES = [
     f"{peer}{name}-file" for peer in ("", "peer-") for name in ("cert", "key", "trusted-ca", "ca")
 ]
-_WAL = "/member/wal"
+_WAL, _WAL_FILE_BYTES = "/member/wal", 64_000_000
 USUAL_DATA = "/var/lib/etcd"
 _SAVE_FIRST = (
     "Take a snapshot first: any edit of the manifest ends the container, and destroys the data."
@@ -50,8 +52,19 @@ def check(member: Member, *, can_rejoin: bool) -> Iterator[Problem]:
             yield Problem("etcd.path-outside-mounts", f"--{flag}", summary, evidence, remedy)
 
 
-def deleted(member: Member) -> Iterator[Problem]:
-    """etcd goes on with the files that it has open."""
+def on_the_disk(member: Member) -> Iterator[Problem]:
+    """Faults with which no other repair could work."""
+    folder = member.facts.paths.get(member.data or "")
+    if disk := member.missing_disk:
+        summary = f"The disk for {disk} is in /etc/fstab but is not mounted, so etcd has no data."
+        remedy = f"Stop etcd, run `mount {quote(disk)}`, and start etcd again."
+        yield Problem("etcd.disk-unusable", disk, summary, [], remedy)
+    elif folder and folder.free is not None and folder.free < _WAL_FILE_BYTES:
+        summary = f"The disk of {member.data} is full, so etcd exits when it needs a new WAL file."
+        remedy = f"Free some space, but delete nothing in {member.data}/member."
+        evidence = [f"free: {amount(folder.free)}"]
+        yield Problem("etcd.disk-unusable", member.data or "", summary, evidence, remedy)
+    # etcd goes on with the files that it has open.
     if member.view and member.process and not (member.process.store or member.store):
         yield Problem(
             "etcd.data-deleted",

@@ -95,7 +95,7 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
 
 def in_manifest(member: Member, context: Context) -> list[Problem]:
     """What an edit of the manifest, or of the files that it names, could change."""
-    if hopeless := [*data.deleted(member), *services.lacking(member)]:
+    if hopeless := [*data.on_the_disk(member), *services.lacking(member)]:
         return hopeless
     if member.container and (doubt := member.container.doubt):
         place = "its unit" if member.unit else "its manifest"

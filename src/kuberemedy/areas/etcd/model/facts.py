@@ -144,6 +144,8 @@ class Facts(PodFacts):
     paths: Mapping[str, DataPathFacts] = field(default_factory=dict)
     kubeadm: dict[str, str] = field(default_factory=dict)
     wals: dict[str, Wal] = field(default_factory=dict)
+    # The mount points in /etc/fstab on which nothing is mounted.
+    unmounted: list[str] = field(default_factory=list)
     services: list[Service] = field(default_factory=list)
     k3s: K3s | None = None
     api_server: ApiServer = field(default_factory=ApiServer)

@@ -112,7 +112,14 @@ class Member(Instance):
     def has_wal(self) -> bool | None:
         if self.stated:
             return self.stated.has_wal
-        return None if depends_on(self.settings.wal_dir) else self.store is not None
+        is_hidden = depends_on(self.settings.wal_dir) or self.missing_disk
+        return None if is_hidden else self.store is not None
+
+    @property
+    def missing_disk(self) -> str:
+        """The mount point, if it has no data because its disk is not mounted."""
+        above = (path for path in self.facts.unmounted if f"{self.wal}/".startswith(f"{path}/"))
+        return "" if self.store else next(above, "")
 
     @property
     def surroundings(self) -> Surroundings:
