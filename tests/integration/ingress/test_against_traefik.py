@@ -23,7 +23,9 @@ from tests.support.ingress.random_traefik import Made
 
 pytestmark = pytest.mark.cluster
 
-SEEDS = range(*map(int, os.environ.get("TRAEFIK_SEEDS", "0:2").split(":")))
+_CHOSEN = os.environ.get("TRAEFIK_SEEDS")
+# 204 has a backend in a namespace that Traefik does not watch.
+SEEDS = range(*map(int, _CHOSEN.split(":"))) if _CHOSEN else (0, 1, 204)
 _API = 18080
 _QUIET = (
     "--global.checkNewVersion=false",

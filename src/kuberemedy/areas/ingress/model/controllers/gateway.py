@@ -375,6 +375,8 @@ class Gateway(Controller):
         route.hops += [*admission, *self._watching(holder.namespace)]
         for target in dict.fromkeys([*targets, *([wanted] if wanted else [])]):
             route.hops += gateway_access.reference_grant(self.objects, holder, target)
+            if target.namespace != holder.namespace:
+                route.hops += self._watching(target.namespace)
         for target in targets if self.traefik else ():
             remedy = "Route to a Service with pods, or use an IngressRouteTCP."
             route.hops += traefik_routes.refused_backend(self.objects, holder, target, remedy)
