@@ -15,6 +15,10 @@ pytestmark = pytest.mark.kubeadm
 
 FOLDER = "/var/lib/backups"
 API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+OPEN_WATCH = """export HOME=/run/home/root KUBECONFIG=/etc/kubernetes/admin.conf
+setsid sh -c 'kubectl get configmaps -w -oname; echo ended' </dev/null >/run/watched 2>/dev/null &
+timeout 30 sh -c 'until grep -qs later /run/watched; do sleep 0.1; done'
+"""
 ONE = {"a": MEMBER, "w": SPARE}
 THREE = {**dict.fromkeys("abc", MEMBER), "w": SPARE}
 
@@ -41,10 +45,12 @@ def test_a_restore_brings_back_the_snapshots_objects_and_ends_old_watches(cli, n
         answer = operator.run("restore", path, "--yes")
         assert (answer.code, "it is of this cluster" in answer.out) == (1, True), answer.out
         assert names(cluster) == {"later"}
+        lab["a"].run(OPEN_WATCH)
         answer = operator.run("restore", path, "--yes", f"--allow=etcd.restore:{path}")
         assert answer.code == 0, answer.out + answer.err
 
         assert names(cluster) == {"kept"}
+        assert lab["a"].run("cat /run/watched").split()[-2:] == ["configmap/later", "ended"]
         version = later["metadata"]["resourceVersion"]
         watch = f"/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={version}"
         assert json.loads(cluster.kubectl("get", "--raw", watch))["object"]["code"] == 410

@@ -399,3 +399,15 @@ def test_no_member_joins_on_a_disk_that_is_full_or_not_mounted(facts):
 def test_a_member_whose_disk_is_not_mounted_is_not_lost():
     nodes = survivors("a", "abc") | {"b": stopped("b", wal=None, facts={"unmounted": ["/var"]})}
     assert "would be a majority" in why_held(planned(nodes, POSITION))
+
+
+def test_a_restore_never_reaches_into_a_second_cluster_of_the_inventory():
+    nodes = {"b": running("b", "b"), "c": running("c", "c", {"cluster": "c2"})}
+    answers = {"b inspect": SNAPSHOT, "b origin": {"uid": "u1"}, "c origin": {"uid": "u2"}}
+    assert "than the data on c" in why_held(planned(nodes, answers, restore=PATH))
+
+
+def test_a_member_whose_data_was_deleted_can_be_restored():
+    node = running("b", "b", wal="")
+    node.facts["etcd"]["processes"][0]["store"] = None
+    assert switch(restoring({"b": node}, uid="")).host == "b"

@@ -43,7 +43,6 @@ def _unclear(topology: Topology) -> Problem:
         f"the data on {member.host} has the running cluster's ids, but not its history: the"
         " members that run seem to have been wiped. Do not start it beside them"
         for member in topology.members
-        if not member.view
         if any(partition.is_unrelated_to(member) for partition in topology.partitions)
     )
     return Problem(

@@ -33,11 +33,7 @@ class Context:
 
 def diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
-    if (
-        not member.view
-        and topology.is_unclear
-        and any(p.is_unrelated_to(member) for p in topology.partitions)
-    ):
+    if topology.is_unclear and any(p.is_unrelated_to(member) for p in topology.partitions):
         # Any advice to start it could cost its data.
         return []
     if member.is_held:
@@ -64,12 +60,9 @@ def _diagnose(member: Member, context: Context) -> list[Problem]:
     topology = context.topology
     found = [*static_pod.strays("etcd.manifest-shadowed", member), *in_manifest(member, context)]
     found += services.exported(member)
-    # Neither of these members has lost its data.
-    is_misled = any(each.id == "etcd.data-elsewhere" for each in found)
-    if not (
-        is_misled
-        or (member.unit and member.container and member.container.doubt and not member.view)
-    ):
+    # Its data is in another folder, or its settings are not known, so it need not have lost any.
+    is_hidden = member.unit and member.container and member.container.doubt and not member.view
+    if not is_hidden and all(each.id != "etcd.data-elsewhere" for each in found):
         found += joining.check(member, topology)
     listed = member.stated.members if member.stated else topology.real and topology.real.listed
     if len(listed or ()) > 1:

@@ -86,7 +86,7 @@ class Partition:
 
     def is_unrelated_to(self, stopped: Member) -> bool:
         """Members that were wiped can start anew with the old ids, and would overwrite its data."""
-        own = stopped.facts.wals.get(stopped.wal or "")
+        own = None if stopped.view else stopped.facts.wals.get(stopped.wal or "")
         if not (own and own.written and self.has_quorum and self.lists(stopped.store)):
             return False
         wals = [member.facts.wals.get(member.wal or "") for member in self.members]

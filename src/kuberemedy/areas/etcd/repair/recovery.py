@@ -94,7 +94,7 @@ def begin(etcd: Etcd, source: Member, start: Start) -> list[Step]:
     """Raises NoRepairError."""
     context = Context(etcd.topology, etcd.snapshot.time)
     for error in (e for e in in_manifest(source, context) if e.is_error and not e.is_bootstrap):
-        if error.id != "etcd.data-elsewhere":
+        if error.id not in ("etcd.data-elsewhere", "etcd.data-deleted"):
             raise NoRepairError(f"etcd would not start on {source.host}. Fix {error.key} first.")
     record = _record(etcd, source, start)
     step = partial(cluster_steps.step, etcd, final=_FINAL, group=f"etcd-recovery-{record['id']}")
@@ -112,17 +112,15 @@ def begin(etcd: Etcd, source: Member, start: Start) -> list[Step]:
         for host in etcd.facts
         if (programs := _programs(etcd, host))
     ]
-    others = len(etcd.members) > 1
-    then = "Then the other members join it, and" if others else "Then"
+    checking = "Check the disk's room, etcd's programs and the lost members."
+    then = "Then the other members join it, and" if len(etcd.members) > 1 else "Then"
     return [
         step(
             source.host,
             "prepare",
             record["id"],
             order,
-            summary="Unpack the snapshot beside etcd's data."
-            if start.snapshot
-            else "Check the disk's room, etcd's programs and the lost members.",
+            summary="Unpack the snapshot beside etcd's data." if start.snapshot else checking,
             verifies="the recovery can begin",
             phase=1,
         ),

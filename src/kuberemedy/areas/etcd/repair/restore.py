@@ -138,10 +138,11 @@ def _steps(etcd: Etcd, source: Member, found: Database, finding: Finding) -> lis
 
 def _of_origin(etcd: Etcd, found: Database) -> list[Risk]:
     present = _present_uids(etcd)
-    if not present or found.uid in present.values():
-        return []
+    others = [member for member, uid in present.items() if uid != found.uid]
     # An API server makes a new kube-system in a store that was wiped.
-    if all(m.view and m.view.work == 0 and not m.view.kubeadm for m in present):
-        reason = "The present data has no workloads, so it cannot show where the snapshot is from"
-        return [Risk(f"{_FOREIGN}:{etcd.options.snapshot[1]}", reason)]
-    raise NoRepairError("The snapshot is of another cluster.")
+    if hosts := listed(m.host for m in others if not m.view or m.view.work != 0 or m.view.kubeadm):
+        raise NoRepairError(f"The snapshot is of another cluster than the data on {hosts}.")
+    if len(others) < len(present) or not present:
+        return []
+    reason = "The present data has no workloads, so it cannot show where the snapshot is from"
+    return [Risk(f"{_FOREIGN}:{etcd.options.snapshot[1]}", reason)]
