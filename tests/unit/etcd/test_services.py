@@ -57,6 +57,8 @@ def edit(node):
     [
         ("ETCD_QUOTA_BACKEND_BYTES=8GB\n", "ETCD_QUOTA_BACKEND_BYTES=8589934592\n"),
         ('ETCD_QUOTA_BACKEND_BYTES="8GB"\r\n', 'ETCD_QUOTA_BACKEND_BYTES="8589934592"\r\n'),
+        ("ETCD_ELECTION_TIMEOUT=5000  # ms\n", "ETCD_ELECTION_TIMEOUT=5000\n"),
+        ("ETCD_ELECTION_TIMEOUT=5s # slow disks\n", "ETCD_ELECTION_TIMEOUT=5000\n"),
         ("ETCD_ELECTION_TIMEOUT=5s", "ETCD_ELECTION_TIMEOUT=5000"),
         (
             "ETCD_ELECTION_TIMEOUT=4s\n#ETCD_ELECTION_TIMEOUT=5s\nETCD_ELECTION_TIMEOUT=5s\n",
@@ -183,6 +185,13 @@ def test_a_missing_environment_file_is_the_first_error_and_nothing_joins():
     plan = beside_two_others(service({UNIT: KUBESPRAY}, missing=[ENV], is_started=False))
     assert (plan.errors[0].key, plan.steps) == (f"etcd.file-missing:{ENV}", [])
     assert "member add" not in str(plan.findings)
+
+
+def test_a_mistyped_data_folder_is_told_from_lost_data():
+    plan = beside_two_others(service({UNIT: KUBESPRAY, ENV: variables(data_dir="/var/lib/etdc")}))
+    (error,) = [each for each in plan.errors if each.host == "a"]
+    assert "has no WAL, but /var/lib/etcd has one of a" in error.summary
+    assert ways(plan) == [("a", "join", "etcd.data-lost:a")]
 
 
 def test_a_disabled_service_is_named_and_left_stopped():

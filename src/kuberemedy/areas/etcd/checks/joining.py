@@ -109,7 +109,17 @@ def _without_wal(member: Member, listed: Sequence[Listed]) -> Iterator[Problem]:
         why = "--initial-cluster does not list all the cluster's members, so it cannot join"
     elif is_new and not entry.name:
         why = "--initial-cluster-state is new, so it will start a cluster of its own"
-    if why:
+    if id == "etcd.data-lost" and entry and (folder := _folder_with(entry, member)):
+        yield Problem(
+            id,
+            member.host,
+            f"{settings.named('data-dir')} has no WAL, but {folder} has one of {settings.name}.",
+            [*settings.quoted("data-dir"), describe(listed)],
+            f"If {settings.data_dir} is a slip, and etcd last ran on {folder}, go back to that."
+            f" If that data is older, join the member again:\n{by_hand.join(member, listed)}",
+            is_bootstrap=True,
+        )
+    elif why:
         yield Problem(
             id,
             member.host,
@@ -119,6 +129,12 @@ def _without_wal(member: Member, listed: Sequence[Listed]) -> Iterator[Problem]:
             depends_on="whether it has a WAL" if member.has_wal is None else "",
             is_bootstrap=True,
         )
+
+
+def _folder_with(entry: Listed, member: Member) -> str:
+    """It is never started there: with an old WAL, a member forgets its votes."""
+    wals = (wal for wal, store in member.facts.stores.items() if store.member == entry.id)
+    return next(wals, "").removesuffix("/member/wal")
 
 
 def _with_wal(member: Member, listed: Sequence[Listed]) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 """Values that etcd refuses, and values that it accepts though they were not meant."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -39,6 +40,12 @@ def check(settings: Settings, surroundings: Surroundings) -> Iterator[Problem]:
 
 def _refused(settings: Settings, one: Given, why: str, *, is_overridden: bool) -> Problem:
     meant = values.intended(one.flag, one.value, settings.version)
+    # systemd knows no comment after a value.
+    bare = re.split(r"\s+#", one.value)[0]
+    if bare != one.value:
+        why = "the comment is part of the value"
+        is_refused = values.why_refused(one.flag, bare, settings.version)
+        meant = values.intended(one.flag, bare, settings.version) if is_refused else bare
     remedy = f"Write {one.spelt}={meant}." if meant else "Correct the value."
     fix = settings.edit(one.flag, meant) if meant else None
     subject, name = settings.subject(one.flag), settings.named(one.flag)
