@@ -1,14 +1,16 @@
-"""A backup and a restore under real API servers, judged by kubectl."""
+"""Backups, restores and lost members under real API servers, judged by kubectl."""
 
 import json
 import re
+import time
 
 import pytest
 
 from lab import Lab, kubelets
+from lab.etcd_faults import unplug
 from lab.kubeadm import Kubeadm
 from tests.support import wait_for
-from tests.support.etcd.real import MEMBER, SPARE, dying_at
+from tests.support.etcd.real import MEMBER, SPARE, dying_at, members
 from tests.support.operator import Operator
 
 pytestmark = pytest.mark.kubeadm
@@ -26,6 +28,13 @@ THREE = {**dict.fromkeys("abc", MEMBER), "w": SPARE}
 def names(cluster):
     listed = cluster.kubectl("get", "configmaps", "-ojsonpath={.items[*].metadata.name}")
     return set(listed.split()) - {"kube-root-ca.crt"}
+
+
+def assert_watches_are_over(cluster, later):
+    assert cluster.lab["a"].run("cat /run/watched").split()[-2:] == ["configmap/later", "ended"]
+    version = later["metadata"]["resourceVersion"]
+    watch = f"/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={version}"
+    assert json.loads(cluster.kubectl("get", "--raw", watch))["object"]["code"] == 410
 
 
 @pytest.mark.parametrize(
@@ -50,10 +59,7 @@ def test_a_restore_brings_back_the_snapshots_objects_and_ends_old_watches(cli, n
         assert answer.code == 0, answer.out + answer.err
 
         assert names(cluster) == {"kept"}
-        assert lab["a"].run("cat /run/watched").split()[-2:] == ["configmap/later", "ended"]
-        version = later["metadata"]["resourceVersion"]
-        watch = f"/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={version}"
-        assert json.loads(cluster.kubectl("get", "--raw", watch))["object"]["code"] == 410
+        assert_watches_are_over(cluster, later)
         assert operator.runs_a_pod_on("w")
         operator.waits_until_healthy()
 
@@ -88,7 +94,7 @@ def test_no_other_repair_starts_what_a_restore_has_stopped(cli):
 
 
 @pytest.mark.full
-def test_a_removed_member_is_taken_out_of_every_api_servers_flags(cli):
+def test_a_removed_member_leaves_the_flags_and_a_lost_quorum_ends_old_watches(cli):
     with Lab(dict.fromkeys("abc", MEMBER)) as lab:
         cluster = Kubeadm(lab, api_servers=2)
         operator = Operator(cli, cluster)
@@ -101,11 +107,21 @@ def test_a_removed_member_is_taken_out_of_every_api_servers_flags(cli):
             lambda: all(urls[2] in lab[n].run("cat /proc/[0-9]*/cmdline || :") for n in "ab"), 120
         )
         operator.waits_until_healthy()
-        lab.switch.run("ip link set port13 down")
+        unplug(lab, "c")
 
         only = "--only=etcd,control-plane", "--timeout=6"
         answer = operator.run("fix", "--yes", *only, "--allow=etcd.member-unreachable:c")
         for name in "ab":
             flag = f"--etcd-servers={','.join(urls[:2])}\n"
             assert flag in lab[name].run(f"cat {API_SERVER}"), answer.out + answer.err
+        later = json.loads(cluster.kubectl("create", "configmap", "later", "-ojson"))
+
+        lab["a"].run(OPEN_WATCH)
+        old = members(cluster, "a")[0]
+        unplug(lab, "b")
+        time.sleep(3)  # Until a has no leader.
+        answer = operator.run("fix", "--yes", *only, f"--allow=etcd.quorum-lost:{old:x}")
+        assert members(cluster, "a")[1] == {"a": False}, answer.out + answer.err
+        assert names(cluster) == {"later"}
+        assert_watches_are_over(cluster, later)
         assert cluster.kubectl("create", "configmap", "afterwards")
