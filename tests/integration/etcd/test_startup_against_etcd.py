@@ -39,7 +39,7 @@ def test_etcd_starts_just_when_no_fault_is_found_and_each_fix_works(box, series)
         found = case.faults(etcd.version)
         fatal = [fault for fault in found if fault.is_fatal]
         if fatal and all(fault.fix for fault in fatal):
-            fixed = case.edited([fault.fix for fault in found if fault.fix])
+            fixed = case.edited([fault.fix for fault in found if fault.fix], etcd.version)
             wrong += disagreement(etcd, fixed, counts, "fixed")
             # A value that could not be read may hide a fault, but none may outlast its fix.
             left = {fault.summary for fault in fixed.faults(etcd.version)}

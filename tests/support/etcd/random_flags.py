@@ -10,6 +10,7 @@ from operator import or_
 import yaml
 
 from kuberemedy.areas.etcd.checks.startup.every import faults
+from kuberemedy.areas.etcd.model.startup import config_file
 from kuberemedy.areas.etcd.model.startup.settings import Settings, Surroundings
 from kuberemedy.areas.etcd.model.startup.version import Version
 from kuberemedy.kube.staticpod.editing import edited
@@ -71,7 +72,7 @@ class Case:
         around = Surroundings(self.has_wal, [OWN, SECOND], lambda path: path in FILES)
         return faults(self.settings(version), around)
 
-    def edited(self, edits):
+    def edited(self, edits, version):
         """Through a manifest, as a repair would make them."""
         container = {
             "name": "etcd",
@@ -82,9 +83,12 @@ class Case:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "etcd"}}
         pod["spec"] = {"containers": [container]}
         text = yaml.safe_dump(pod, default_style='"', width=1000)
-        text = edited("etcd.yaml", text, reduce(or_, edits))
+        edit, config = reduce(or_, edits), self.config
+        if edit.keys:
+            config = config_file.edited(config, CONFIG, edit.keys, self.settings(version).kinds)
+        text = edited("etcd.yaml", text, replace(edit, keys={}))
         (after,) = read_manifest("etcd.yaml", text).containers
-        return replace(self, arguments=after.arguments, env=after.env)
+        return replace(self, arguments=after.arguments, env=after.env, config=config)
 
 
 class RealEtcd:

@@ -43,7 +43,7 @@ def test_every_field_has_been_thought_of():
     """One that names a file or a program must be disarmed in foreign.py. Then list it here."""
     assert set(Snapshot.__annotations__) == {
         *("taken", "nodes", "documents", "variables", "node_facts", "cluster", "files", "charts"),
-        *("access", "left_out", "skipped"),
+        *("access", "left_out", "skipped", "run"),
     }
     assert set(Plan.__annotations__) == {
         *("steps", "unmended", "areas", "variables", "hosts", "files", "server")
