@@ -73,6 +73,7 @@ def test_with_the_api_server_down_the_kubelet_is_restarted_and_the_cluster_comes
     wait_for(lambda: cluster.kubectl("get", "nodes", check=False), 240)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("cluster", [{"stuck_kubelets": True}], indirect=True, ids=["stuck"])
 def test_a_stray_is_moved_away_under_a_kubelet_that_ignores_changes(cli, cluster):
     run, node = real.command(cli, cluster.lab), cluster.lab["a"]
