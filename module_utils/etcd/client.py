@@ -167,6 +167,11 @@ def identifier(number: Any) -> str:
     return "{:x}".format(int(number)) if number and int(number) else ""
 
 
+def decimal(member: str) -> str:
+    """An id as the gateway takes it."""
+    return str(int(member, 16))
+
+
 def alarms_in(status: Message) -> List[str]:
     return sorted(set(re.findall(r"alarm:(\w+)", " ".join(status.get("errors", [])))))
 

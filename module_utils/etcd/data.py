@@ -12,6 +12,7 @@ from typing import Any, Dict, Iterator, Optional, Tuple
 from ..agent.system import NodeError, sync_folder
 from .client import identifier
 
+USUAL_FOLDER = "/var/lib/etcd"
 # In the name of every folder of data that was set aside.
 ASIDE = ".kuberemedy-"
 

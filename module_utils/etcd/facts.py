@@ -28,7 +28,6 @@ _KUBELET_KUBECONFIGS = (
     "/var/lib/rancher/*/agent/kubelet.kubeconfig",
 )
 _CONTROL_PLANE = re.compile(r"image.*\bkube-(apiserver|controller-manager|scheduler)")
-_USUAL_DATA = "/var/lib/etcd"
 _KUBEADM_FILES = ("/etc/kubernetes/kubeadm-config.yaml",)
 # etcd makes an empty database before it looks at its list of members.
 _PAGES_OF_AN_EMPTY_DATABASE = 8
@@ -159,7 +158,7 @@ def _sources(text: str) -> Dict[str, str]:
 def _stores(paths: Set[str], manifests: str) -> Facts:
     """By WAL folder."""
     folders = {each for path in paths for each in (path, os.path.join(path, "member", "wal"))}
-    for volume in {_USUAL_DATA, *pod_facts.volumes(manifests)} - {"/", "/proc", "/sys"}:
+    for volume in {data.USUAL_FOLDER, *pod_facts.volumes(manifests)} - {"/", "/proc", "/sys"}:
         folders.update(data.wal_folders(volume))
     found = {os.path.normpath(folder): data.store(folder) for folder in sorted(folders)}
     return {folder: store for folder, store in found.items() if store}

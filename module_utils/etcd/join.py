@@ -7,7 +7,7 @@ from typing import Any, Dict, List, Optional
 
 from ..agent.system import NodeError, PausedError
 from . import data, snapshot, views
-from .client import EtcdError
+from .client import EtcdError, decimal
 from .cluster import Cluster, healthy_endpoint, name_of, retry, voters
 from .processes import Process
 from .restart import MemberRestart
@@ -138,7 +138,7 @@ class Join(MemberRestart):
         def remove() -> None:
             for member in self._cluster.members():
                 if member["id"] in ids:
-                    self._cluster.change("remove", {"ID": str(int(member["id"], 16))})
+                    self._cluster.change("remove", {"ID": decimal(member["id"])})
 
         retry(remove, _RETRY_SECONDS)
 
@@ -170,7 +170,7 @@ class Join(MemberRestart):
 
     def _promote(self, own: str) -> None:
         if own not in (member["id"] for member in voters(self._cluster.members())):
-            self._cluster.change("promote", {"ID": str(int(own, 16))})
+            self._cluster.change("promote", {"ID": decimal(own)})
 
     def _remove_learner(self) -> bool:
         """Returns whether the node has lost an entry that it had in the list before the join."""

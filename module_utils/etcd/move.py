@@ -6,7 +6,7 @@ from typing import Any, Dict, List
 from ..agent.system import NodeError, read, write
 from ..host import openssl
 from ..staticpod.pod import Pod
-from .client import EtcdError
+from .client import EtcdError, decimal
 from .cluster import Cluster, retry
 from .processes import Process
 from .restart import MemberRestart
@@ -75,7 +75,7 @@ class Move(MemberRestart):
     def _list_at(self, urls: List[str]) -> None:
         def update() -> None:
             if self._listed_urls() != urls:
-                own = str(int(self.order["store"]["member"], 16))
+                own = decimal(self.order["store"]["member"])
                 self._cluster.change("update", {"ID": own, "peerURLs": urls})
 
         retry(update, _RETRY_SECONDS)

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import uuid
-from typing import Any, Dict, List, Sequence, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from ..agent.system import NodeError, output_of, process_ids, read, run, wait_for, which
 from ..etcd.program import ETCD
@@ -25,9 +25,15 @@ class Programs:
     def __init__(self, order: Dict[str, Any]) -> None:
         self._image = order["image"] if which("ctr") else ""
         self._server, self._seconds = order["program"] or "etcd", order["wait"]
+        # Each time that it is asked, a container may start.
+        self._restorer: Optional[Tuple[str, bool]] = None
 
     def restorer(self) -> Tuple[str, bool]:
         """The program that restores a snapshot, and whether it can bump the revision."""
+        self._restorer = self._restorer or self._find_restorer()
+        return self._restorer
+
+    def _find_restorer(self) -> Tuple[str, bool]:
         said = ""
         for name in _RESTORERS:
             try:

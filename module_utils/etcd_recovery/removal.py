@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Dict, List
 
 from ..agent.system import NodeError, wait_for
-from ..etcd.client import EtcdError, alarms_in
+from ..etcd.client import EtcdError, alarms_in, decimal
 from ..etcd.cluster import listening, name_of, retry, voters
 from .member import ThroughMember
 
@@ -46,7 +46,7 @@ class Removal(ThroughMember):
     def _remove(self) -> None:
         if self._urls():
             self._require_silent(0)
-            gone = str(int(self.order["gone"], 16))
+            gone = decimal(self.order["gone"])
             self.own.call("/cluster/member/remove", {"ID": gone}, seconds=15)
         if self._urls():
             raise EtcdError("the cluster still lists the member")

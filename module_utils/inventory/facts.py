@@ -15,7 +15,6 @@ from . import members
 
 Facts = Dict[str, Any]
 
-_USUAL_DATA = "/var/lib/etcd"
 _EMBEDDED_DATA = "/var/lib/rancher/*/server/db/etcd"
 # Those of Kubespray, Debian and Red Hat, for an etcd that systemd runs.
 _ETCD_SETTINGS = ("/etc/etcd.env", "/etc/default/etcd", "/etc/etcd/etcd.conf")
@@ -50,7 +49,7 @@ def _etcd(manifests: List[str]) -> Facts:
     is_service = is_enabled("etcd")
     settings = "\n".join([*manifests, *map(read, _ETCD_SETTINGS if is_service else ())])
     embedded = glob.glob(_EMBEDDED_DATA)
-    volumes = [*_values("data-dir", settings), *_values("path", settings), _USUAL_DATA]
+    volumes = [*_values("data-dir", settings), *_values("path", settings), data.USUAL_FOLDER]
     wals = (wal for each in volumes if each.strip("/") for wal in data.wal_folders(each))
     folders = [
         *(os.path.join(process.data_folder, "member") for process in running),

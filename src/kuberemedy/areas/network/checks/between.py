@@ -195,7 +195,7 @@ def _between(
             "Kubernetes expects every port to be open between pods. Allow the whole pod range in"
             " the security group or the router, and restrict pods with NetworkPolicies."
         )
-    if silent := [r for r in failed if r.neighbour in ("FAILED", "INCOMPLETE") and r.gateway]:
+    if silent := [r for r in failed if r.has_silent_hop and r.gateway]:
         hop = silent[0]
         evidence.append(f"{hop.gateway} does not answer the ARP requests of {hop.sender}.")
         remedy = (

@@ -252,8 +252,7 @@ def _is_stale(results: Results, other: Host, result: Result) -> bool:
     """A gateway that is no node may be a router. Not if it is silent, or if others go direct."""
     hosts = results.cluster.hosts.values()
     ways = (host.route_to(result.destination)[0] for host in hosts)
-    is_silent = result.neighbour in ("FAILED", "INCOMPLETE")
-    return is_silent or (_is_direct(results, result) and any(map(other.holding, ways)))
+    return result.has_silent_hop or (_is_direct(results, result) and any(map(other.holding, ways)))
 
 
 def _uses_routes(results: Results, result: Result) -> bool:

@@ -72,6 +72,10 @@ class Result(Path):
         return f"{self.service} from {start} to {end}"
 
     @property
+    def has_silent_hop(self) -> bool:
+        return self.neighbour in ("FAILED", "INCOMPLETE")
+
+    @property
     def service(self) -> str:
         return f"{'udp' if self.kind in ('dns', 'upstream') else 'tcp'}/{self.port}"
 
