@@ -15,7 +15,8 @@ from tests.support.operator import Operator
 
 pytestmark = pytest.mark.kubeadm
 
-FOLDER = "/var/lib/backups"
+# One of the folders in which a damaged member's snapshots are looked for.
+FOLDER = "/var/lib/kuberemedy/backups"
 API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 OPEN_WATCH = """export HOME=/run/home/root KUBECONFIG=/etc/kubernetes/admin.conf
 setsid sh -c 'kubectl get configmaps -w -oname; echo ended' </dev/null >/run/watched 2>/dev/null &
