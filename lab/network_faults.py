@@ -64,7 +64,8 @@ class Network:
 
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
-        self.cluster = cluster = Kubeadm(lab, kube_proxy=True)
+        servers = sum("kube_control_plane" in groups for groups in lab.groups.values())
+        self.cluster = cluster = Kubeadm(lab, api_servers=servers, kube_proxy=True)
         self.blocks = {
             name: cluster.kubectl("get", f"node/{name}", "-ojsonpath={.spec.podCIDR}")[
                 : -len(".0/24")

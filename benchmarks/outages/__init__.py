@@ -1,0 +1,1 @@
+"""Outages made on real kubeadm clusters, and what kuberemedy does about each."""
