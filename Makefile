@@ -12,11 +12,15 @@ $(error There are no tests for AREA=$(AREA). The areas are: $(AREAS))
 endif
 TESTS := $(foreach area,$(AREA),$(wildcard $(addsuffix /$(area),tests/unit tests/integration tests/e2e)))
 
-.PHONY: demo dist docs test test-full test-helm test-systemd quick lint compiled system-packages programs clean
+.PHONY: demo demo-kubeadm dist docs test test-full test-helm test-systemd quick lint compiled system-packages programs clean
 
 demo: .venv/runtime ## Break a throw-away lab, and fix it
 	@$(MAKE) --no-print-directory system-packages
 	@$(AS_ROOT) python -m lab.demo
+
+demo-kubeadm: .venv/runtime ## The same on a real kubeadm cluster
+	@$(MAKE) --no-print-directory system-packages programs
+	@$(AS_ROOT) python -m lab.demo kubeadm
 
 # By default pytest leaves out the sweeps and variants that are marked `full`.
 test-full: PYTEST += -m "not systemd"

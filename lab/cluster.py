@@ -117,6 +117,19 @@ class Lab:
         path.write_text(json.dumps(content, indent=1))
         return path
 
+    def environment(self) -> dict[str, str]:
+        """With these variables kuberemedy reaches the nodes by address, with no inventory."""
+        return {
+            "KUBEREMEDY_HOME": str(self.folder / "state"),
+            "ANSIBLE_PRIVATE_KEY_FILE": str(self.folder / "key"),
+            "ANSIBLE_SSH_COMMON_ARGS": f"-F {self.folder}/ssh_config",
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.folder),
+            **{
+                f"ANSIBLE_{p.upper()}_EXECUTABLE": f"{self.folder}/{p}"
+                for p in ("ssh", "sftp", "scp")
+            },
+        }
+
     def add_outsider(self, name: str, number: int) -> Box:
         """A machine on the bridge, with an sshd, that is no node of the cluster."""
         box = self._plugged(name, number)

@@ -150,7 +150,16 @@ def test_missing_programs_are_named(monkeypatch, tmp_path):
 @pytest.mark.lab
 def test_the_demo(capfd):
     assert demo.main() == 0
-    assert "port 10250: open" in capfd.readouterr().out
+    lines = capfd.readouterr().out.splitlines()
+    assert "After: control-a to worker-b's kubelet works; pod to pod works." in lines
+    assert len(lines) <= 40
+
+
+@pytest.mark.kubeadm
+@pytest.mark.full
+def test_the_demo_on_kubeadm(capfd):
+    assert demo.main("kubeadm") == 0
+    assert "After: kubectl get nodes works" in capfd.readouterr().out
 
 
 def test_the_demo_without_namespaces_says_why_and_diagnoses_the_example(monkeypatch, capfd):
