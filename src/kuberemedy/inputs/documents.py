@@ -12,6 +12,7 @@ from kuberemedy.inputs import pastes
 
 STANDARD_INPUT = "standard input"
 _LIST_END = re.compile(r"\nkind: List\n(metadata:.*\n(  .*\n)*)?\s*\Z")
+_JSON_LIST = re.compile(r'\{\n +"(?:kind": "\w+List"|apiVersion": "v1",\n +"items")')
 _OWN_FORMAT = re.compile(r'\s*\{.*?"format":\s*"(kuberemedy\.\w+)"', re.DOTALL)
 
 
@@ -56,5 +57,7 @@ def is_own_format(text: str) -> bool:
 
 
 def is_kubectl_list(text: str) -> bool:
-    """Whether all of it is the output of `kubectl get -o yaml`, which may be too long to search."""
+    """Whether all of it is the output of `kubectl get`, which may be too long to search."""
+    if _JSON_LIST.match(text):
+        return text.find("\n}") == len(text.rstrip()) - 2
     return text.startswith("apiVersion: v1\nitems:\n") and bool(_LIST_END.search(text[-200:]))

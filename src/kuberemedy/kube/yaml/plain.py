@@ -1,6 +1,8 @@
 """Reads YAML straight into dictionaries. For a cluster's dump, Nodes take five times as long."""
 
 import gc
+import json
+import re
 from copy import deepcopy
 from functools import lru_cache
 from typing import Any
@@ -22,7 +24,7 @@ class _UnusualError(Exception):
 def documents(text: str) -> list[tuple[Any, int]] | None:
     """Each with its first line. None if it needs a remark or an error, as the Reader gives."""
     if text.lstrip("#\r\n \t").startswith(("{", "[", "\ufeff")):
-        return None
+        return _of_json(text)
     found, was_collecting = [], gc.isenabled()
     # Nothing here makes a cycle, and looking for one would take a third of the time.
     gc.disable()
@@ -40,6 +42,40 @@ def documents(text: str) -> list[tuple[Any, int]] | None:
         if was_collecting:
             gc.enable()
     return found
+
+
+def _of_json(text: str) -> list[tuple[Any, int]] | None:
+    try:
+        # The Reader replaces lone surrogates, whether they are escaped or not.
+        if text[0] not in "{[" or re.search(r"\\u[dD]|[\ud800-\udfff]", text):
+            return None
+        found = json.loads(
+            text,
+            object_pairs_hook=_without_repeats,
+            parse_int=_resolved,
+            parse_float=_fraction,
+            parse_constant=_resolved,
+        )
+    except (_UnusualError, ValueError, RecursionError):
+        return None
+    level = [found]
+    for _ in range(limits.DEPTH):
+        inner = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [x for items in inner for x in items if type(x) in (dict, list)]):
+            return [(found, 1)]
+    return None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(made := dict(pairs)) < len(pairs):
+        raise _UnusualError
+    return made
+
+
+def _fraction(written: str) -> object:
+    if type(made := _resolved(written)) is int:
+        raise _UnusualError
+    return made
 
 
 class _Builder:
