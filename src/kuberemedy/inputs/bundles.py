@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kuberemedy.core.errors import InputError
 from kuberemedy.core.snapshot import Document, SkippedFile
 from kuberemedy.kube import manifests
 from kuberemedy.kube.objects import Json, mappings, text, texts
@@ -20,6 +21,8 @@ _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-sch
 _RESOURCES = re.compile(r"(?:^|/)cluster-resources/(.+)")
 _POD_LOG = re.compile(r"pods/logs/([^/]+/[^/]+?)(?:/([^/]+?))?(?:-previous)?\.log")
 _HIDDEN = "***HIDDEN***"
+# It is put in without quotes, and YAML takes a value that begins with `*` for an alias.
+_BARE_HIDDEN = re.compile(r"(?<!\S)(?=\*{3}HIDDEN)")
 # Older releases wrote these as arrays, with no kind.
 _KINDS = {
     "nodes": ("v1", "Node"),
@@ -153,9 +156,22 @@ class Bundles:
             self.skipped.append(SkippedFile(name, "it holds no API objects"))
         elif topic in _KINDS and inside.endswith(".json"):
             return self._add_objects(name, topic, content)
+        elif _HIDDEN in content and manifests.kinds_in(content):
+            self._add_redacted(name, content)
         else:
             return False
         return True
+
+    def _add_redacted(self, name: str, content: str) -> None:
+        if not name.endswith(".json"):
+            content = _BARE_HIDDEN.sub("_", content)
+        try:
+            manifests.read(content, name)
+        except InputError:
+            why = "troubleshoot's redaction has made it invalid; give these objects unredacted"
+            self.skipped.append(SkippedFile(name, why, True))
+        else:
+            self.documents.append(Document(name, content))
 
     def _add_objects(self, name: str, topic: str, content: str) -> bool:
         try:

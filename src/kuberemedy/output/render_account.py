@@ -1,13 +1,19 @@
 """What was and was not checked, as lines of text."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import Outcome, Report
+from kuberemedy.core.wording import count
 
 _MOST_FILES = 5
+# With more files than this, the input is a bundle, and its long path is given only once.
+_BUNDLE_FILES = 20
+_PART = re.compile(r", (?=list \d+$|log of )")
 
 
 def in_full(report: Report) -> Iterator[str]:
@@ -18,9 +24,9 @@ def in_full(report: Report) -> Iterator[str]:
 
 def in_brief(report: Report) -> Iterator[str]:
     """At most three lines."""
-    account = report.account
+    bundle, account = _in_a_bundle(report.account)
     places = [
-        f"{preposition} {_named(names, 4)}"
+        f"{preposition} {bundle if bundle and kind == 'file' else _named(names, 4)}"
         for kind, preposition in (("host", "on"), ("cluster", "at"), ("file", "in"))
         if (names := _checked(account, kind))
     ]
@@ -38,6 +44,31 @@ def is_of_a_whole_cluster(report: Report) -> bool:
 def is_empty(report: Report) -> bool:
     """Whether something was given, and no area checked any of it."""
     return bool(report.account) and not _checked(report.account, "area")
+
+
+def _in_a_bundle(account: list[Outcome]) -> tuple[str, list[Outcome]]:
+    """The bundle, if the files are one. Then those that ended alike are only counted."""
+    files = [each for each in account if each.kind == "file"]
+    if len(files) <= _BUNDLE_FILES or not (bundle := _folder_of([each.name for each in files])):
+        return "", account
+    counted = [
+        replace(same[0], name=count(len(same), _noun(same[0].name, bundle)))
+        if same[1:]
+        else replace(same[0], name=same[0].name.removeprefix(bundle).lstrip("/, "))
+        for same in grouping.by(files, lambda each: (each.state, each.reason))
+    ]
+    return bundle, [*(each for each in account if each.kind != "file"), *counted]
+
+
+def _folder_of(names: Sequence[str]) -> str:
+    """Or the one file that they all are parts of."""
+    with suppress(ValueError):  # Some are absolute, and some are not.
+        return os.path.commonpath([_PART.split(name)[0] for name in names])
+    return ""
+
+
+def _noun(name: str, folder: str) -> str:
+    return "part" if _PART.match(name, len(folder)) else "file"
 
 
 def _is_live(account: Sequence[Outcome]) -> bool:
@@ -65,10 +96,8 @@ def _by_reason(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 def _named(names: Sequence[str], most: int) -> str:
     """A bundle has hundreds of files, with long paths."""
-    if len(names) > max(most, _MOST_FILES):
-        with suppress(ValueError):  # Some are absolute, and some are not.
-            if folder := os.path.commonpath([os.path.dirname(name) for name in names]):
-                return f"{len(names)} files of {folder}"
+    if len(names) > max(most, _MOST_FILES) and (folder := _folder_of(names)):
+        return f"{len(names)} {_noun(names[0], folder)}s of {folder}"
     return grouping.hosts(names, most)
 
 

@@ -151,3 +151,17 @@ def test_a_support_bundle(diagnosed):
     assert bundle({"pods-errors.json": '{"shop": "forbidden"}'}) == (3, ["input.not-judged"])
     hidden = pod("etcd", True, command=["etcd", "--listen-peer-urls=https://***HIDDEN***:2380"])
     assert bundle({"pods/kube-system.json": listing("Pod", hidden)}) == (3, ["input.not-judged"])
+    engine = "- apiVersion: longhorn.io/v1\n  kind: Engine\n  spec:\n    at: ***HIDDEN***:10000\n"
+    assert bundle({"custom-resources/engines/a.yaml": engine}) == (0, "")
+    broken = {"custom-resources/engines/a.yaml": f"{engine}   b: ["}
+    assert bundle(broken) == (3, ["input.not-judged"])
+
+
+def test_a_bundles_path_is_printed_once_and_its_files_are_counted(cli):
+    lists = {f"b/ns-{n}/events.json": listing("Event") for n in range(30)}
+    Path("b.tar").write_bytes(tarred({"b/nodes.json": listing("Node", node("True")), **lists}))
+    Path("dump").write_text(dump("shop", ready=True) + listing("Event") * 30)
+    for given, path, idle in (("b.tar", "b.tar/b", "30 files"), ("dump", "dump", "31 parts")):
+        checked, nothing, *_ = cli("diagnose", given).out.splitlines()
+        assert checked == f"Checked: health, in {path}."
+        assert nothing == f"Nothing to check: {idle} (it holds nothing that kuberemedy checks)."
