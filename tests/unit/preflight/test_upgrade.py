@@ -119,13 +119,13 @@ def test_etcd_under_the_release_that_kubeadm_installs(cli):
     def found(now, flag, version):
         return [severity for _, severity in of_file(cli, ETCD.format(now, flag), version)]
 
-    assert found("3.5.21", "--name=a", "1.34") == found("3.5.16", "--enable-v2=true", "1.33") == []
+    assert found("3.5.26", "--name=a", "1.34") == found("3.5.16", "--enable-v2=true", "1.33") == []
     assert (
-        found("3.5.21", "--enable-v2=true", "1.34")
+        found("3.5.26", "--enable-v2=true", "1.34")
         == found("3.4.23", "--name=a", "1.34")
         == ["error"]
     )
-    assert found("3.5.16", "--name=a", "1.34") == ["warning"]
+    assert found("3.5.16", "--name=a", "1.34") == found("3.5.25", "--name=a", "1.34") == ["warning"]
 
 
 def test_a_kubelets_flags_and_gates():

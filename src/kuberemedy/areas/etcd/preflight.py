@@ -19,7 +19,6 @@ from kuberemedy.kube.staticpod import flags
 
 # kubeadm writes these itself, and writes their successors for an etcd that lacks them.
 _KUBEADMS = ("experimental-initial-corrupt-check", "experimental-watch-progress-notify-interval")
-_SAFE_FOR_3_6 = Version(3, 5, 20)
 
 
 def upgrade(snapshot: Snapshot, target: Target) -> Examination:
@@ -49,16 +48,16 @@ def upgrade(snapshot: Snapshot, target: Target) -> Examination:
 
 
 def _faults(member: Member, new: Version, stored: list[str]) -> Iterator[Fault]:
-    now = member.version
+    now, safe = member.version, releases.SAFE_FOR_3_6
     if now and new <= now:
         return
-    if now and now.series == _SAFE_FOR_3_6.series != new.series and now < _SAFE_FOR_3_6:
+    if now and now.series == safe.series != new.series and now < safe:
         yield Fault(
             "preflight.etcd-refuses",
             f"etcd/{now}",
-            f'etcd {new} may exit with "too many learner members" on the data of etcd {now}.',
-            [f"before {_SAFE_FOR_3_6}, etcd did not store that a learner was promoted"],
-            f"First upgrade every member to etcd {_SAFE_FOR_3_6} or a later 3.5.",
+            f"etcd {new} may exit on the data of etcd {now}.",
+            [f"before {safe}, a removed member or a promoted learner can stay in etcd's data"],
+            f"First upgrade every member to etcd {safe} or a later 3.5.",
             is_error=False,
         )
     extra: dict[str, str] = {}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kuberemedy.areas.etcd.model.startup.releases import SAFE_FOR_3_6
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -194,7 +196,8 @@ _NETWORK = [
 ]
 
 _BY_3_5 = (
-    "Go back to the image that ran before. Run 3.5.26 or later on every member, and then upgrade."
+    f"Go back to the image that ran before. Run {SAFE_FOR_3_6} or later on every member, and then "
+    "upgrade."
 )
 _ONE_STEP = (
     "Move one minor version at a time, and downwards only by etcd's downgrade procedure, or by "

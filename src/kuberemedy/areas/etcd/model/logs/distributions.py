@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kuberemedy.areas.etcd.model.startup.releases import SAFE_FOR_3_6
+
 _FLAG_CAUSES = ("unknown-flag", "flag-syntax", "flag-value", "flags-conflict", "config-file")
 
 
@@ -94,8 +96,8 @@ class Distribution:
             f"{self.config}. If it must keep the new one, and other servers work: {self.rejoin}\n"
             f"If it is the only server: {self.reset}",
             "removed-peer": f"On the removed server, run `{self.stop}`. {self.rejoin}",
-            "learners": f"{older} Upgrade every server to one with etcd 3.5.26 or later, and only "
-            "then to one with 3.6.",
+            "learners": f"{older} Upgrade every server to one with etcd {SAFE_FOR_3_6} or later, "
+            "and only then to one with 3.6.",
             "downgrade": f"{older} To go back to an older one, install it and restore a snapshot "
             f"from before the upgrade: {self.restore}",
             "terminated": f"If that was not meant, {self.stops_log} shows what stopped it. "

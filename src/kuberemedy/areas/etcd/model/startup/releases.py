@@ -10,6 +10,8 @@ from kuberemedy.areas.etcd.model.startup.version import Version
 _FIRST = Version(3, 0, 0)
 _LAST_PATCH = {0: 17, 1: 20, 2: 32, 3: 27, 4: 45, 5: 33, 6: 14, 7: 1}
 NEWEST = Version(3, 7, _LAST_PATCH[7])
+# etcd's upgrade guide: older releases can leave lists of members on which 3.6 exits.
+SAFE_FOR_3_6 = Version(3, 5, 26)
 
 # The flags that 3.6 turns into feature gates.
 GATES = {
