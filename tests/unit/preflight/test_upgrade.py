@@ -12,6 +12,7 @@ from tests.support import DATA
 from tests.support.certificates import Pair
 
 SERVER = (DATA / "control_plane/kube-apiserver.yaml").read_text()
+CONTAINERD, CRI_O = "/run/containerd/containerd.sock", "/run/crio/crio.sock"
 ETCD = """apiVersion: v1
 kind: Pod
 metadata: {{name: etcd, namespace: kube-system}}
@@ -46,7 +47,8 @@ def of_node(version, kubelet=(), containerd="1.7.28", cluster=None, **facts):
     given = {"name": "n", "version": "v1.33.4", "config": "", "is_json": False, "kubeconfig": ""}
     given |= {"started": 9, "settings": {}, "refusals": [], "gates": [], **dict(kubelet)}
     runtime = {"config": "", "started": 9, "version": containerd}
-    seen = {"disks": [], "kubelet": given, "containerd": runtime, **facts}
+    sockets = {path: {"path": path, "problem": ""} for path in (CONTAINERD, CRI_O)}
+    seen = {"disks": [], "kubelet": given, "containerd": runtime, "sockets": sockets, **facts}
     nodes = {"n": Node(groups=["kube_node"], facts={"node": seen})}
     found = reported(Snapshot(taken="", nodes=nodes, cluster=cluster), version, "node")
     return [each for each in found if each[0] != f"preflight.not-judged:{version}"]
@@ -141,6 +143,18 @@ def test_a_flag_that_kubeadm_removes_by_itself_is_a_warning():
     flags = ["--pod-infra-container-image"]
     by_hand, by_kubeadm = ({"flags": flags, "flags_of_kubeadm": each} for each in ([], flags))
     assert [of_node("1.35", each)[0][1] for each in (by_hand, by_kubeadm)] == ["error", "warning"]
+
+
+def test_a_containerd_that_the_kubelet_does_not_use_may_be_old():
+    kubelet = {"settings": {"containerRuntimeEndpoint": {"text": f"unix://{CRI_O}"}}}
+    assert of_node("1.34", kubelet, containerd="1.5.9") == []
+
+
+def test_a_kubelet_before_1_25_may_be_only_two_versions_behind():
+    assert of_node("1.28", {"version": "v1.25.0"}) == []
+    assert of_node("1.27", {"version": "v1.24.0"}) == [
+        ("preflight.version-skew:kubelet/v1.24.0", "error")
+    ]
 
 
 def test_cgroups_the_runtime_and_old_parts():

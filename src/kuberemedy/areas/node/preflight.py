@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from kuberemedy.areas.node.checks.kubelet import refuses_cgroup_v1
 from kuberemedy.areas.node.model.facts import Facts, Kubelet
+from kuberemedy.areas.node.model.machine import Machine
 from kuberemedy.core import grouping, storage
 from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Fault, Finding
 from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.kube.preflight import Target, minor
+from kuberemedy.kube.health_facts import Attempt
+from kuberemedy.kube.preflight import Target, allowed_lag, minor
 
 # By minor version of Kubernetes, the oldest containerd that containerd's RELEASES.md supports.
 _OLDEST_CONTAINERD = {26: (1, 6), 35: (1, 7), 36: (2, 2)}
@@ -29,7 +31,7 @@ def upgrade(snapshot: Snapshot, target: Target) -> Examination:
             result.findings.append(Finding.not_checked("preflight.not-judged", host, host, summary))
         if kubelet := facts.kubelet:
             faults = [*_arguments(kubelet, target), *_skew(kubelet, target)]
-            faults += [*_cgroups(facts, kubelet, target), *_runtime(facts, target)]
+            faults += [*_cgroups(facts, kubelet, target), *_runtime(facts, kubelet, target)]
             result.findings += (each.finding(host) for each in faults)
             checked.append(host)
     if checked:
@@ -56,12 +58,12 @@ def _arguments(kubelet: Kubelet, target: Target) -> Iterator[Fault]:
 
 
 def _skew(kubelet: Kubelet, target: Target) -> Iterator[Fault]:
-    if (own := minor(kubelet.version)) and own < target.minor - 3:
+    if (own := minor(kubelet.version)) and own < target.minor - allowed_lag(own):
         yield Fault(
             "preflight.version-skew",
             f"kubelet/{kubelet.version}",
-            f"The kubelet {kubelet.version} will be more than three minor versions behind an API"
-            f" server of {target}, so the two may not understand each other.",
+            f"The kubelet {kubelet.version} will be more than {allowed_lag(own)} minor versions"
+            f" behind an API server of {target}, so the two may not understand each other.",
             [],
             "First upgrade this kubelet to the version that the control plane has now.",
         )
@@ -79,8 +81,9 @@ def _cgroups(facts: Facts, kubelet: Kubelet, target: Target) -> Iterator[Fault]:
         )
 
 
-def _runtime(facts: Facts, target: Target) -> Iterator[Fault]:
-    version = facts.containerd.version if facts.containerd else ""
+def _runtime(facts: Facts, kubelet: Kubelet, target: Target) -> Iterator[Fault]:
+    used = Machine("", facts, kubelet, Attempt()).containerd
+    version = used.version if used else ""
     least = max((v for first, v in _OLDEST_CONTAINERD.items() if first <= target.minor), default=())
     if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < least:
         yield Fault(

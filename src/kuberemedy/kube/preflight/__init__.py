@@ -23,6 +23,11 @@ def minor(version: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def allowed_lag(kubelet: int) -> int:
+    """By how many minor versions a kubelet may be behind the API server."""
+    return 3 if kubelet >= 25 else 2
+
+
 @cache
 def _releases() -> dict[int, dict[str, str]]:
     table = tomllib.loads(Path(__file__).with_name("releases.toml").read_text())

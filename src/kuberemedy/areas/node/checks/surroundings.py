@@ -7,7 +7,7 @@ from kuberemedy.areas.node.model.facts import Facts
 from kuberemedy.areas.node.model.machine import Fault
 from kuberemedy.core.snapshot import CLOCK_TOLERANCE
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube.preflight import minor
+from kuberemedy.kube.preflight import allowed_lag, minor
 
 _MIB = 1 << 20
 # With less than this, writes fail whatever the kubelet's thresholds are.
@@ -83,8 +83,7 @@ def versions(kubelet: str, api_servers: list[str]) -> Iterator[Fault]:
     if own is None or not theirs:
         return
     newest, newest_name = theirs[-1]
-    # A kubelet may be three minor versions behind. Before 1.25 it was two.
-    if own < newest - (3 if own >= 25 else 2):
+    if own < newest - allowed_lag(own):
         state = f"is too old for the API server {newest_name}"
         remedy = "Drain the node, and upgrade its kubelet."
     elif own > newest:
