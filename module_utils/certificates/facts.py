@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Dict, Iterator, List
 
 from ..agent.system import NodeError, own_process, read, started_at, which
-from ..host import components, logs, tls
+from ..host import components, logs, openssl, tls
 from ..kube import own_api_server
 from ..kube.api_reading import UnreachableError
 from ..staticpod import kubelet
@@ -87,9 +87,7 @@ def observe() -> Facts:
 
 
 def _file(path: str) -> Facts:
-    stem, ending = os.path.splitext(path)
-    key = {".crt": stem + ".key", ".pem": stem + "-key.pem"}[ending]
-    pair = pairs.of_files(path, path if path.endswith("-current.pem") else key)
+    pair = pairs.of_files(path, path if path.endswith("-current.pem") else openssl.key_of(path))
     return {"pem": pair.certificate, "key": pair.key_state(), "changed": os.stat(path).st_mtime}
 
 
@@ -134,8 +132,9 @@ def _named_by_manifests() -> List[str]:
 
 
 def _rotates() -> bool:
-    files = ("/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet-config.yaml")
-    text = "\n".join(map(read, [kubelet.flag("config"), *files]))
-    flags = read("/proc/{}/cmdline".format(kubelet.pid()))
-    is_flagged = re.search(r"--rotate-certificates(?!=false)", flags)
-    return bool(is_flagged or re.search(r"""(?m)^\s*"?rotateCertificates"?: *true""", text))
+    arguments = kubelet.running_arguments()
+    usual = ["/etc/kubernetes/kubelet-config.yaml", kubelet.USUAL_CONFIG]
+    text = "\n".join(map(read, kubelet.config_files(arguments) or usual))
+    stated = re.findall(r"""(?m)^\s*"?rotateCertificates"?: *(\w+)""", text)
+    stated += re.findall(r"(?m)^--rotate-certificates=?(.*)", "\n".join(arguments))
+    return stated[-1:] in (["true"], [""])

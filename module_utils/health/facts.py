@@ -14,12 +14,11 @@ from ..staticpod import kubelet
 
 Facts = Dict[str, Any]
 
-_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 # Each overrides those after it.
 _KUBELET_SETTINGS = (
     "/var/lib/kubelet/kubeadm-flags.env",
     "/etc/kubernetes/kubelet.env",
-    _KUBELET_CONFIG,
+    kubelet.USUAL_CONFIG,
     "/var/lib/kubelet/instance-config.yaml",
 )
 _ENDPOINT = re.compile(
@@ -68,7 +67,7 @@ def _kubelet() -> Facts:
 
 def _runtime() -> Facts:
     flagged = kubelet.flag("container-runtime-endpoint").replace("unix://", "")
-    files = [kubelet.flag("config"), *_KUBELET_SETTINGS]
+    files = [*kubelet.config_files(kubelet.running_arguments())[::-1], *_KUBELET_SETTINGS]
     stated = [flagged] if flagged else _ENDPOINT.findall("\n".join(map(read, files)))
     usual = runtime.USUAL_SOCKETS
     for path in stated[:1] or _existing(*usual) or usual[:1]:

@@ -3,7 +3,6 @@
 Of a log, only lines about our own queries and about an exit leave the node.
 """
 
-import glob
 import os
 import re
 from contextlib import suppress
@@ -22,9 +21,8 @@ _FIELD = r"""\b{}["']?[ \t]*:(\s*\[[^\]]*|(?:\s*\n[ \t]*-.*)+|[^\n,}}]*)"""
 
 def of_the_kubelet() -> Dict[str, Any]:
     """What it gives to new pods."""
-    drop_ins = kubelet.flag("config-dir")
-    files = sorted(glob.glob(drop_ins + "/**/*.conf", recursive=True)) if drop_ins else []
-    files.insert(0, kubelet.flag("config") if kubelet.pid() else "/var/lib/kubelet/config.yaml")
+    arguments = kubelet.running_arguments()
+    files = kubelet.config_files(arguments) if kubelet.pid() else [kubelet.USUAL_CONFIG]
     flags = {"clusterDomain": "cluster-domain", "clusterDNS": "cluster-dns"}
     return settings_in("\n".join(map(read, files)), {k: kubelet.flag(v) for k, v in flags.items()})
 

@@ -71,7 +71,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
     edited += (p["file"] for key in own if key.endswith(("_places", "_off")) for p in own[key])
     named = [p for key in ("clientCAFile", "tlsCertFile", "tlsPrivateKeyFile") for p in stated(key)]
     named += filter(None, map(setup.flag, ("kubeconfig", "bootstrap-kubeconfig")))
-    named += [_USUAL_CA, "/var/lib/kubelet/config.yaml"]
+    named += [_USUAL_CA, kubelet.USUAL_CONFIG]
     return {
         "exists": {path: os.path.exists(os.path.join(base, path)) for path in named},
         "containerd": own or None,

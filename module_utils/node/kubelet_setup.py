@@ -1,6 +1,5 @@
 """How the kubelet would start now, and what it would refuse. The installed kubelet is asked."""
 
-import glob
 import os
 import re
 from typing import Any, Callable, Dict, List
@@ -56,9 +55,7 @@ class Setup:
         self.program = words[0] if is_kubelet else ""
         self.arguments = words[1:]
         self.flag_files = [*unit_files, *variable_files]
-        drop_ins = self.flag("config-dir")
-        found = glob.glob(drop_ins + "/**/*.conf", recursive=True) if drop_ins else []
-        self.config_files = list(filter(None, [self.flag("config"), *sorted(found)]))
+        self.config_files = kubelet.config_files(self.arguments)
 
     def flag(self, name: str) -> str:
         return kubelet.flag_in(self.arguments, name)

@@ -9,6 +9,7 @@ from typing import Any, Dict, List, Mapping, Optional
 
 from ..agent.system import NodeError, own_process, read, run
 
+USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 _LOGS = "/var/log/pods"
 _LOG_BYTES = 64 * 1024
 _PROGRAMS = ("kubelet", "kubelite", "hyperkube", "k3s", "k3s-server", "k3s-agent")
@@ -27,7 +28,7 @@ def kubeconfigs() -> List[str]:
 
 
 def is_joined() -> bool:
-    signs = ("/var/lib/kubelet/config.yaml", "/var/lib/kubelet/pods/*")
+    signs = (USUAL_CONFIG, "/var/lib/kubelet/pods/*")
     return bool(kubeconfigs()) or any(map(glob.glob, signs))
 
 
@@ -35,8 +36,12 @@ def pid() -> Optional[str]:
     return own_process(*_PROGRAMS)
 
 
+def running_arguments() -> List[str]:
+    return read("/proc/{}/cmdline".format(pid())).split("\0")
+
+
 def flag(name: str) -> str:
-    return flag_in(read("/proc/{}/cmdline".format(pid())).split("\0"), name)
+    return flag_in(running_arguments(), name)
 
 
 def flag_in(arguments: List[str], name: str) -> str:
@@ -47,6 +52,16 @@ def flag_in(arguments: List[str], name: str) -> str:
         if written.replace("_", "-") in ("-" + name, "--" + name):
             value = rest if has_value else following
     return value
+
+
+def config_files(arguments: List[str], working_dir: str = "") -> List[str]:
+    """The configuration and its drop-ins. Each overrides those before it."""
+    config, drop_ins = flag_in(arguments, "config"), flag_in(arguments, "config-dir")
+    files = [os.path.join(working_dir, config)] if config else []
+    if drop_ins:
+        pattern = glob.escape(os.path.join(working_dir, drop_ins)) + "/**/*.conf"
+        files += sorted(glob.glob(pattern, recursive=True), key=lambda path: path.split("/"))
+    return files
 
 
 def node_name() -> str:

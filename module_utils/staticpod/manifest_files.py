@@ -1,6 +1,5 @@
 """The kubelet's folder of static pod manifests: finding it, reading it, replacing a file in it."""
 
-import glob
 import hashlib
 import os
 import re
@@ -69,22 +68,13 @@ def manifests_folder() -> str:
 
 def configured_folder(arguments: List[str], working_dir: str) -> Optional[str]:
     """The flag overrides the drop-ins, and they override the configuration file."""
-
-    def path_in(name: str) -> Optional[str]:
-        value = kubelet.flag_in(arguments, name)
-        return os.path.normpath(os.path.join(working_dir, value)) if value else None
-
-    config, drop_ins = path_in("config"), path_in("config-dir")
-    files = [config] if config else []
-    if drop_ins:
-        found = glob.glob(glob.escape(drop_ins) + "/**/*.conf", recursive=True)
-        files += sorted(found, key=lambda path: path.split("/"))
     folder = None
-    for file in files:
+    for file in kubelet.config_files(arguments, working_dir):
         for spellings in _STATIC_POD_PATH.findall(re.sub(r"(?m)(^|\s)#.*", "", read(file))):
             value, base = "".join(spellings), os.path.dirname(file)
             folder = os.path.normpath(os.path.join(base, value)) if value else None
-    return path_in("pod-manifest-path") or folder
+    flagged = kubelet.flag_in(arguments, "pod-manifest-path")
+    return os.path.normpath(os.path.join(working_dir, flagged)) if flagged else folder
 
 
 def read_folder(folder: str) -> Dict[str, str]:
