@@ -33,10 +33,11 @@ _SETTINGS = {
     "staticPodPath": "pod-manifest-path",
     "tlsCertFile": "tls-cert-file",
     "tlsPrivateKeyFile": "tls-private-key-file",
-    "nodefs.available": "",
 }
 _FLAGS = {"nodeIP": "node-ip", "hostnameOverride": "hostname-override"}
 _KEY = r"""(?:^|[{{,])\s*["']?{}["']?\s*:\s*["']?([^\s"',}}]*)"""
+# A section's name, or a value in it. Under some sections, that value is no threshold.
+_EVICTION = r"""(?:\b(?=eviction[A-Z])|nodefs\.available["']?\s*:\s*["']?)([^\s"',:}]*)"""
 # The kubelet checks this port after all other settings, and exits. No kubeconfig can be there.
 _NEVER_START = ["--healthz-port=-1", "--kubeconfig=/dev/null/none", "--bootstrap-kubeconfig="]
 _OUR_PORT = re.compile(r"invalid configuration: [hH]ealthzPort .*?inclusive(, )?")
@@ -65,14 +66,20 @@ class Setup:
         found = {}
         for key, flag in dict(_SETTINGS, **_FLAGS).items():
             stated = places.find(_KEY.format(re.escape(key)), self.config_files)
-            if flag and "--" + flag in self.arguments and flag.startswith(("fail", "rotate")):
+            if "--" + flag in self.arguments and flag.startswith(("fail", "rotate")):
                 stated.append({"text": "true"})
-            elif flag and any(each.partition("=")[0] == "--" + flag for each in self.arguments):
+            elif any(each.partition("=")[0] == "--" + flag for each in self.arguments):
                 value = self.flag(flag)
                 written = r"--{}[= ]({})".format(flag, re.escape(value))
                 stated += places.find(written, self.flag_files) or [{"text": value}]
             if stated:
                 found[key] = stated[-1]
+        section = ""
+        for place in places.find(_EVICTION, self.config_files):
+            if place["text"].startswith("eviction"):
+                section = place["text"]
+            elif section in ("evictionHard", "evictionSoft"):
+                found["nodefs.available"] = place
         return found
 
     def dry_run(self) -> Facts:

@@ -42,3 +42,17 @@ def test_a_drop_in_overrides_the_configuration(start):
 def test_a_flag_overrides_the_files(start, stated, flag, rotates):
     start(SETTINGS.format("a", stated), flags=[f"--rotate-certificates{flag}"])
     assert certs._rotates() is rotates
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "evictionHard: {nodefs.available: 5%}",
+        '{"evictionHard": {"imagefs.available": "1%", "nodefs.available": "5%"}}',
+        "evictionHard:\n  nodefs.available: 5%\nevictionMinimumReclaim:\n  nodefs.available: 9Gi",
+        "evictionSoft:\n  nodefs.available: 5%\nevictionSoftGracePeriod:\n  nodefs.available: 2m",
+    ],
+)
+def test_the_disks_threshold_is_no_grace_period_or_amount_to_reclaim(start, config):
+    start(config)
+    assert Setup().settings()["nodefs.available"]["text"] == "5%"
