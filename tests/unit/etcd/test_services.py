@@ -2,6 +2,7 @@
 
 import pytest
 
+from kuberemedy.areas.etcd.model.startup import config_file
 from kuberemedy.core.snapshot import Node
 from tests.support import DATA
 from tests.support.etcd.made_up import (
@@ -233,3 +234,13 @@ def test_a_line_that_systemd_skips_is_named():
     assert f"Remove the word `export` in {ENV}." in [
         f.remedy for f in planned({"a": node}).findings
     ]
+
+
+@pytest.mark.parametrize("written", ["8e9", "8589934592"])
+def test_a_number_in_a_config_file_is_edited_however_it_is_written(written):
+    key, kinds = "quota-backend-bytes", {"quota-backend-bytes": "int"}
+    assert config_file.edited(f"{key}: {written}\n", "etcd.yml", {key: "9"}, kinds) == f"{key}: 9\n"
+
+
+def test_a_quoted_number_in_a_config_file_is_text():
+    assert config_file.parse("max-wals: '1e1'", {"max-wals": "uint"}).mistyped

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-import yaml
-
-from kuberemedy.core import limits
 from kuberemedy.core.errors import InputError
 from kuberemedy.kube.edits import Edit
 from kuberemedy.kube.go.flags import Given
 from kuberemedy.kube.go.values import TRUE
 from kuberemedy.kube.yaml import editing
+from kuberemedy.kube.yaml.tree import Reader, YamlError
 
 _SECTIONS = {"client-transport-security": "", "peer-transport-security": "peer-"}
 _IN_SECTIONS = (
@@ -43,12 +42,10 @@ class ConfigFile:
 
 def parse(text: str, kinds: Mapping[str, str]) -> ConfigFile:
     try:
-        limits.check_yaml(text, "it")
-        content = next(yaml.safe_load_all(text), None) or {}
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        return ConfigFile(error=f"{line}{error.problem}")
-    except (yaml.YAMLError, ValueError, InputError) as error:
+        content = _content(text)
+    except YamlError as error:
+        return ConfigFile(error=f"line {error.line}: {error.cause}" if error.line else error.cause)
+    except InputError as error:
         return ConfigFile(error=str(error).partition("\n")[0])
     if not isinstance(content, dict):
         return ConfigFile(error="it is not a mapping of keys to values")
@@ -68,12 +65,16 @@ def parse(text: str, kinds: Mapping[str, str]) -> ConfigFile:
 def edited(text: str, name: str, flags: Mapping[str, str | None], kinds: Mapping[str, str]) -> str:
     """Raises InputError unless the rest of the file stays as it is."""
     for flag, value in flags.items():
-        content = next(yaml.safe_load_all(text), None) or {}
-        keys = {each: (key, old) for key, each, old in _entries(content, ConfigFile())}
+        keys = {each: (key, old) for key, each, old in _entries(_content(text), ConfigFile())}
         key, old = keys.get(flag) or (_key_of(flag), None)
         new = None if value is None else _typed(flag, kinds, value)
         text = editing.edited(text, name, 0, [Edit([*key.split(".")], old, new)])
     return text
+
+
+def _content(text: str) -> Any:
+    root = next(iter(Reader(text, "it")), None)
+    return (root and root.plain()) or {}
 
 
 def _key_of(flag: str) -> str:
@@ -128,11 +129,6 @@ def _as_flag_value(flag: str, kinds: Mapping[str, str], value: object) -> str | 
     if kind in ("string", "urls"):
         is_text = not isinstance(value, int | float | list | dict)
         return str(value) if is_text else _Needs("one string, in quotes if it looks like a number")
-    # PyYAML takes 8e9 for a string, and Go for a number.
-    if isinstance(value, str) and re.fullmatch(r"[0-9.]{1,9}[eE]\+?[0-9]{1,2}", value):
-        value = float(value) if value.count(".") < 2 and value[0] != "." else value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
     if isinstance(value, bool) or not isinstance(value, int):
         return _Needs("a number of nanoseconds" if kind == "duration" else "a plain whole number")
     return f"{value}ns" if kind == "duration" else str(value)
