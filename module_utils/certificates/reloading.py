@@ -28,16 +28,11 @@ def verify(worked: List[str], restarted: List[str]) -> Dict[str, str]:
     """What worked before its restart must work again."""
     verified = {}
     for name in (each for each in worked if each in restarted):
-        if not wait_for(partial(works, name), _START_SECONDS):
+        if not wait_for(partial(components.is_healthy, name), _START_SECONDS):
             last = "".join(logs.last_lines(logs.of_pod(name))[:1])
             raise NodeError("{} does not work after its restart: {}".format(name, last))
         verified["{} has restarted".format(name)] = "it passes its own health check"
     return verified
-
-
-def works(name: str) -> bool:
-    running = components.running(name) if name in components.PORTS else []
-    return any(not components.why_unhealthy(name, each) for each in running)
 
 
 def _are_back(names: List[str], seconds: float) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Dict, List
 
 from ..agent import private
 from ..agent.system import NodeError, read, write
-from ..host import openssl
+from ..host import components, openssl
 from ..host.file_work import BACKUPS
 from ..host.kubelet_watch import Watch
 from ..host.repair import Repair, Step, StepKind
@@ -59,7 +59,7 @@ class Signing(Repair):
 class Renewal(_OnLeaves):
     def perform(self) -> Dict[str, str]:
         order, work, watch = self.order, self.work, Watch()
-        worked = work.once("worked", lambda: list(filter(reloading.works, order["restart"])))
+        worked = work.once("worked", lambda: list(filter(components.is_healthy, order["restart"])))
         # All are made before any is installed, so that a failure changes nothing.
         due = [leaf for leaf in self.leaves if "installed " + leaf.path not in work.progress]
         made = {leaf.path: self._new_pair(leaf) for leaf in due if not leaf.order["copies"]}

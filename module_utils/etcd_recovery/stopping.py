@@ -90,14 +90,10 @@ class Resume(Refresh):
         name = components.API_SERVER
         for each in (each for each in recovery.starters if each.program.name == name):
             each.start()
-            if not wait_for(partial(_is_ready, name), self.order["wait"]):
+            if not wait_for(partial(components.is_healthy, name), self.order["wait"]):
                 said = "".join(logs.last_lines(logs.of_pod(name))[:1])
                 return "the API server is not ready: " + said
         return ""
-
-
-def _is_ready(name: str) -> bool:
-    return any(not components.why_unhealthy(name, each) for each in components.running(name))
 
 
 def _cancel(recovery: Recovery, seconds: float, is_whole: bool) -> None:

@@ -35,6 +35,10 @@ def address_of(name: str, arguments: List[str]) -> str:
     return "https://{}:{}".format("[{}]".format(host) if ":" in host else host, port)
 
 
+def is_healthy(name: str) -> bool:
+    return name in PORTS and any(not why_unhealthy(name, each) for each in running(name))
+
+
 def why_unhealthy(name: str, process: Process) -> str:
     address = address_of(name, process.arguments)
     if address.endswith(":0"):

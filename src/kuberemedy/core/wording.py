@@ -29,6 +29,10 @@ def listed(items: Iterable[object], most: int | None = None, *, last: str = "and
     return f"{', '.join(words[:-1])} {last} {words[-1]}"
 
 
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
+
+
 def first_lines(lines: Iterable[str], most: int) -> list[str]:
     """At most so many lines, and then one that says how many were left out."""
     every = list(lines)

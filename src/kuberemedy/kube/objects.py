@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -53,6 +53,13 @@ def texts(value: object, *path: str) -> list[str]:
 def number(value: object, *path: str) -> int | None:
     found = text(value, *path)
     return int(found) if found.isascii() and found.isdigit() and len(found) < 20 else None
+
+
+def moment(value: object, *path: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text(value, *path)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -110,11 +117,8 @@ class Object:
 
     def age(self, now: float) -> float:
         """In seconds. It is infinite if the object does not say when it was made."""
-        try:
-            made = datetime.fromisoformat(text(self.body, "metadata", "creationTimestamp"))
-        except ValueError:
-            return float("inf")
-        return now - made.timestamp()
+        made = moment(self.body, "metadata", "creationTimestamp")
+        return now - made.timestamp() if made else float("inf")
 
     @property
     def spec(self) -> Json:

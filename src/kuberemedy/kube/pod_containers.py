@@ -1,8 +1,8 @@
 """What the status of a pod's container shows."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
+from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, moment, number, text
 
 _LOOP = 3
 # After a run this long, the kubelet no longer counts an exit as part of a loop.
@@ -25,7 +25,7 @@ def loops(status: Json) -> bool:
 
 def is_between_crashes(status: Json, objects: Objects) -> bool:
     """Its last run was short, and this one has not yet lasted twice as long."""
-    since = _moment(status, "state", "running", "startedAt") if loops(status) else None
+    since = moment(status, "state", "running", "startedAt") if loops(status) else None
     longest = 2 * _last_run(status) + timedelta(seconds=5)
     return bool(since and objects.time and objects.time - since < longest)
 
@@ -33,16 +33,9 @@ def is_between_crashes(status: Json, objects: Objects) -> bool:
 def _last_run(status: Json) -> timedelta:
     """Zero if it is not known."""
     began, ended = (
-        _moment(status, "lastState", "terminated", key) for key in ("startedAt", "finishedAt")
+        moment(status, "lastState", "terminated", key) for key in ("startedAt", "finishedAt")
     )
     return ended - began if began and ended else timedelta()
-
-
-def _moment(status: Json, *path: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text(status, *path)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        return None
 
 
 def is_ill(status: Json) -> bool:

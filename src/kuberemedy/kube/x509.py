@@ -118,6 +118,11 @@ def why_invalid(certificate: Certificate, now: datetime) -> str:
     return ""
 
 
+def best_of(bundle: Sequence[Certificate], now: datetime) -> Certificate:
+    """A bundle works for as long as any CA in it is valid."""
+    return max(bundle, key=lambda each: (not why_invalid(each, now), each.not_valid_after_utc))
+
+
 def is_expiring(certificate: Certificate, now: datetime) -> bool:
     """In its last 30 days. A short-lived one is renewed later, so in its last quarter."""
     lifetime = certificate.not_valid_after_utc - certificate.not_valid_before_utc

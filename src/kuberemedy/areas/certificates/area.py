@@ -71,7 +71,7 @@ def _expiries(snapshot: Snapshot, nodes: list[Holder]) -> Iterator[dict[str, str
     for node in nodes:
         found += ((node.host, leaf.path, leaf.chain[0]) for leaf in node.leaves if leaf.chain)
         for path in node.authorities:
-            found.append((node.host, path, validity.best_of(node.bundle(path), snapshot.time)))
+            found.append((node.host, path, x509.best_of(node.bundle(path), snapshot.time)))
         for each in x509.from_pem(node.facts.loopback)[:1]:
             found.append((node.host, "apiserver-loopback-client", each))
     for host, path, each in sorted(found, key=lambda row: row[2].not_valid_after_utc):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from kuberemedy.areas.certificates.area import holders
-from kuberemedy.areas.certificates.checks.validity import best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Holder
 from kuberemedy.core import grouping
@@ -30,7 +29,7 @@ def upgrade(snapshot: Snapshot, _: Target) -> Examination:
 def _of_the_cas(node: Holder, snapshot: Snapshot) -> Iterator[Fault]:
     """`kubeadm upgrade` renews the certificates, and many clusters rely on that."""
     for path in (p for p in node.authorities if p in (uses.CA, uses.ETCD_CA, uses.FRONT_PROXY_CA)):
-        ca = best_of(node.bundle(path), snapshot.time)
+        ca = x509.best_of(node.bundle(path), snapshot.time)
         signed = [leaf.chain[0] for leaf in node.leaves if leaf.use.ca == path and leaf.chain]
         if signed and node.facts.files[path].key == "missing":
             first = min(signed, key=lambda each: each.not_valid_after_utc)

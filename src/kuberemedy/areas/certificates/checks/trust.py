@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import datetime
 from ipaddress import ip_network
 
-from kuberemedy.areas.certificates.checks.validity import best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Fault, Holder, Leaf, host_of
 from kuberemedy.areas.certificates.repair import by_hand
@@ -125,8 +124,8 @@ def _of_the_server(node: Holder, leaf: Leaf, now: datetime) -> Iterator[Fault]:
     if not (config and real and (trusted := x509.from_pem(config.ca))):
         return
     served = x509.from_pem(config.served)
-    is_stale = x509.is_expired(best_of(trusted, now), now) and not x509.is_expired(
-        best_of(real, now), now
+    is_stale = x509.is_expired(x509.best_of(trusted, now), now) and not x509.is_expired(
+        x509.best_of(real, now), now
     )
     is_other = not x509.share_a_key(trusted, real) and bool(
         served and x509.trust_path(served, real)

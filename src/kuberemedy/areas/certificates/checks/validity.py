@@ -10,7 +10,6 @@ from kuberemedy.areas.certificates.repair import by_hand
 from kuberemedy.core import grouping
 from kuberemedy.core.wording import count
 from kuberemedy.kube import x509
-from kuberemedy.kube.x509 import Certificate
 
 NOT_EXPIRED = "It has not expired yet"
 
@@ -27,13 +26,8 @@ def check(node: Holder, now: datetime) -> Iterator[Fault]:
     yield from _self_signed(node, now)
 
 
-def best_of(bundle: Sequence[Certificate], now: datetime) -> Certificate:
-    """A bundle works for as long as any CA in it is valid."""
-    return max(bundle, key=lambda each: (not x509.why_invalid(each, now), each.not_valid_after_utc))
-
-
 def _of_a_ca(node: Holder, path: str, now: datetime) -> Iterator[Fault]:
-    ca = best_of(node.bundle(path), now)
+    ca = x509.best_of(node.bundle(path), now)
     if x509.is_expiring(ca, now):
         is_over = x509.is_expired(ca, now)
         state = (

@@ -8,7 +8,6 @@ from typing import Any
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from kuberemedy.areas.certificates.checks.validity import best_of
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Holder, Leaf
 from kuberemedy.core.errors import NoRepairError
@@ -87,6 +86,6 @@ def _trusts_another_ca(node: Holder, leaf: Leaf, now: datetime) -> bool:
     if not trusted:
         return False
     if x509.share_a_key(trusted, node.bundle(uses.CA)):
-        return x509.is_expired(best_of(trusted, now), now)
+        return x509.is_expired(x509.best_of(trusted, now), now)
     presented = served or node.bundle(uses.API_SERVER)
     return not (presented and x509.trust_path(presented, trusted))

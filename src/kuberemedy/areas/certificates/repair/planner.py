@@ -7,14 +7,14 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from kuberemedy.areas.certificates.checks.validity import NOT_EXPIRED, best_of
+from kuberemedy.areas.certificates.checks.validity import NOT_EXPIRED
 from kuberemedy.areas.certificates.model import uses
 from kuberemedy.areas.certificates.model.holder import Fault, Holder, Leaf
 from kuberemedy.areas.certificates.repair import by_hand, orders
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
 from kuberemedy.core.snapshot import CLOCK_TOLERANCE
-from kuberemedy.core.wording import count, listed
+from kuberemedy.core.wording import count, listed, sentence
 from kuberemedy.kube import x509
 
 SECONDS = 900
@@ -76,7 +76,9 @@ class Planner:
 
     def _steps(self, node: Holder, faults: list[Fault], *, awaits_api: bool) -> list[Step]:
         for ca in (uses.CA, uses.ETCD_CA, *(leaf.use.ca for f in faults for leaf in f.renew)):
-            if node.bundle(ca) and x509.why_invalid(best_of(node.bundle(ca), self.now), self.now):
+            if node.bundle(ca) and x509.why_invalid(
+                x509.best_of(node.bundle(ca), self.now), self.now
+            ):
                 raise NoRepairError(
                     f"The CA {ca} is not valid, so nothing was renewed. Fix it first."
                 )
@@ -244,8 +246,7 @@ def _summary(
     what = listed(names) if len(names) < 4 else count(len(names), "certificate")
     parts = [f"{'install the new' if is_remote else 'renew'} {what}"] if names else []
     parts += [f"set {each.remove[0]} aside" for each in faults if each.remove]
-    sentence = ", and ".join([*parts, f"restart {listed(restart)}"] if restart else parts)
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return sentence(", and ".join([*parts, f"restart {listed(restart)}"] if restart else parts))
 
 
 def _cautions(leaves: Sequence[Leaf]) -> list[str]:

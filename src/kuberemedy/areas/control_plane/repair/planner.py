@@ -13,7 +13,7 @@ from kuberemedy.areas.control_plane.checks.diagnosis import MISSING
 from kuberemedy.areas.control_plane.model.component import API_SERVER, KINDS, Component
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Unfixed, Verification
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import listed, sentence
 from kuberemedy.kube.go.urls import Url
 from kuberemedy.kube.staticpod import pod_files
 from kuberemedy.kube.staticpod import steps as static_pod
@@ -186,5 +186,4 @@ def _summary(own: Component, after: Component) -> str:
         parts.append(f"move {listed(map(posixpath.basename, own.strays))} out of the folder")
     if own.as_written.text != after.text:
         parts.append(f"edit {posixpath.basename(own.file)}")
-    sentence = listed([*parts, f"{'restart' if own.is_up else 'start'} {own.name}"])
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return sentence(listed([*parts, f"{'restart' if own.is_up else 'start'} {own.name}"]))

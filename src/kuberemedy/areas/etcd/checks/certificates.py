@@ -34,8 +34,7 @@ def check(member: Member, now: datetime, peers: list[Member]) -> Iterator[Proble
 def _expiry(
     member: Member, flag: str, bundle: list[x509.Certificate], now: datetime, remedy: str
 ) -> Iterator[Problem]:
-    """A bundle works for as long as any CA in it is valid."""
-    best = max(bundle, key=lambda c: (not x509.why_invalid(c, now), c.not_valid_after_utc))
+    best = x509.best_of(bundle, now)
     invalid = x509.why_invalid(best, now)
     if invalid:
         state = f"{invalid}, so new connections to etcd fail"

@@ -17,7 +17,7 @@ from kuberemedy.core import resuming, storage
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Step, Verification
 from kuberemedy.core.snapshot import NodeChange
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import listed, sentence
 from kuberemedy.kube import reissuing, x509
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod import steps as static_pod
@@ -228,10 +228,14 @@ def _summary(repair: Repair, real: Partition | None) -> str:
         "found": "start etcd as a new cluster",
         "seat": "start etcd as the voter that the cluster is waiting for",
     }
-    sentence = listed(
-        [*parts, starts.get(repair.kind, "restart etcd" if parts or before.view else "start etcd")]
+    return sentence(
+        listed(
+            [
+                *parts,
+                starts.get(repair.kind, "restart etcd" if parts or before.view else "start etcd"),
+            ]
+        )
     )
-    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def _effect(repair: Repair) -> list[str]:

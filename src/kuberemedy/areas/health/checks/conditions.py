@@ -10,7 +10,7 @@ from kuberemedy.core.findings import Finding, logged
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
 from kuberemedy.kube.health_facts import Facts
-from kuberemedy.kube.objects import Object, condition, mappings, number, text
+from kuberemedy.kube.objects import Object, condition, mappings, moment, number, text
 
 NODE = replace(kinds.NODE, fields=("spec.unschedulable", "status.addresses", "status.conditions"))
 LEASE = Kind(
@@ -133,7 +133,5 @@ def not_writing(leases: Sequence[Object], now: float) -> Iterator[Finding]:
 
 
 def _renewed(lease: Object) -> float | None:
-    try:
-        return datetime.fromisoformat(text(lease.spec, "renewTime")).timestamp()
-    except ValueError:
-        return None
+    renewed = moment(lease.spec, "renewTime")
+    return renewed.timestamp() if renewed else None

@@ -8,7 +8,7 @@ from kuberemedy.areas.node.model.machine import Fault, Machine, Repair
 from kuberemedy.core import storage
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, Step, Verification
-from kuberemedy.core.wording import listed
+from kuberemedy.core.wording import listed, sentence
 from kuberemedy.kube import kubeadm
 
 SECONDS = 900
@@ -153,8 +153,7 @@ def _summary(node: Machine, repairs: Sequence[Repair], units: list[str], enabled
     for verb, is_running in (("restart", True), ("start", False)):
         if named := [unit for unit in units if bool(runs.get(unit)) == is_running]:
             parts.append(f"{verb} {listed(named)}")
-    sentence = listed(parts)
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return sentence(listed(parts))
 
 
 def _diff(edit: Edit) -> list[str]:
