@@ -1,6 +1,5 @@
 """kubeadm's stored configuration, and the manifests that kubeadm would write from it."""
 
-import base64
 import glob
 import re
 import tempfile
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ..agent.system import NodeError, own_process, read, run
 from ..etcd import processes as etcd
+from ..etcd import views
 from ..etcd.client import EtcdError
 from ..kube import api_relay, own_api_server, redaction
 from ..kube.api_reading import UnreachableError
@@ -17,9 +17,6 @@ from ..kube.api_reading import UnreachableError
 # Kubespray upgrades from this file.
 _FILE = "/etc/kubernetes/kubeadm-config.yaml"
 _CONFIG_MAP = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
-_KEY = b"/registry/configmaps/kube-system/kubeadm-config"
-# In protobuf: the entry's name, and then its value's length, seven bits in each byte.
-_ENTRY = re.compile(rb"\x14ClusterConfiguration\x12([\x80-\xff]*[\x00-\x7f])")
 _SECTION = re.compile(r"(?m)^(?:apiServer|controllerManager|scheduler):.*\n(?:[ \t].*\n)*")
 _VARIABLES = re.compile(r"(?m)^( +)extraEnvs:.*\n(?:\1[ -].*\n)*")
 _OF_THIS_NODE = """
@@ -75,10 +72,7 @@ def _from_the_api_server() -> str:
 def _from_etcd() -> str:
     for process in etcd.running():
         with suppress(EtcdError):
-            stored = process.client().keys((_KEY, b""), serializable=True).get("kvs", [{}])[0]
-            value = base64.b64decode(stored.get("value", ""))
-            found = _ENTRY.search(value)
-            if found:
-                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
-                return value[found.end() :][:length].decode()
+            stored = views.kubeadm_configuration(process.client())
+            if stored:
+                return stored
     return ""

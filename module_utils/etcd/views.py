@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Dict, List, Optional
 
 from ..staticpod import placeholders
+from . import data
 from .client import EVERY_KEY, Endpoint, EtcdError, NoAnswerError, alarms_in, identifier, under
 from .processes import Process
 from .program import ETCD
@@ -20,6 +21,8 @@ _WORKLOADS = (
     "apiextensions.k8s.io/customresourcedefinitions",
 )  # fmt: skip
 _KUBEADM_CONFIG = b"/registry/configmaps/kube-system/kubeadm-config"
+# In protobuf, this entry's name is followed by the length of its text.
+_ENTRY = b"\x14ClusterConfiguration\x12"
 _ETCD_SECTION = re.compile(r"^etcd:.*\n(?:[ \t#].*\n|\n)*", re.M)
 _STARTING_SECONDS, _PROMPT_SECONDS, _PEER_SECONDS = 2, 0.5, 1.5
 
@@ -68,6 +71,14 @@ def compared(process: Process, seen: Message) -> Message:
         return dict(
             seen, differing=[m["id"] for m, d in zip(others, pool.map(differs, others)) if d]
         )
+
+
+def kubeadm_configuration(client: Endpoint) -> str:
+    """Empty if the ConfigMap is not there, or is encrypted."""
+    stored = client.keys((_KUBEADM_CONFIG, b""), serializable=True).get("kvs", [{}])[0]
+    entry = base64.b64decode(stored.get("value", "")).partition(_ENTRY)[2]
+    length, rest = data.varint(entry) if entry else (0, b"")
+    return rest[:length].decode("utf-8", "replace")
 
 
 def etcd_section(configuration: str) -> str:
@@ -149,7 +160,5 @@ def _contents(client: Endpoint) -> Message:
     keys = count(EVERY_KEY)
     of_api_server = count(under(b"/registry/")) + count(under(b"compact_rev_key"))
     work = sum(count(under("/registry/{}/".format(kind).encode())) for kind in _WORKLOADS)
-    stored = client.keys((_KUBEADM_CONFIG, b""), serializable=True).get("kvs", [{}])[0]
-    # The ConfigMap is protobuf, which holds its text unchanged.
-    text = base64.b64decode(stored.get("value", "")).decode("utf-8", "replace")
+    text = kubeadm_configuration(client)
     return {"keys": keys, "work": work + keys - of_api_server, "kubeadm": etcd_section(text)}
