@@ -41,9 +41,9 @@ def _name(name: str) -> str:
 
 def _usages(old: Certificate) -> list[str]:
     listed = [each.value for each in old.extensions if isinstance(each.value, ExtendedKeyUsage)]
-    return [name for oid, name in _USAGES.items() if not listed or oid in listed[0]] or [
-        "clientAuth"
-    ]
+    allows_all = not listed or ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE in listed[0]
+    kept = [name for oid, name in _USAGES.items() if allows_all or oid in listed[0]]
+    return kept or ["clientAuth"]
 
 
 def public_key(old: Certificate) -> str:

@@ -8,18 +8,20 @@ from cryptography import x509 as library
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from kuberemedy.kube import x509
+from kuberemedy.kube import reissuing, x509
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
 
 
-def issued(name, issuer=None, days=(-10, 300), names=()):
+def issued(name, issuer=None, days=(-10, 300), names=(), usage=None):
     key, subject = ec.generate_private_key(ec.SECP256R1()), library.Name.from_rfc4514_string(name)
     signer, by = (issuer[0], issuer[1].subject) if issuer else (key, subject)
     span = (NOW + timedelta(days=each) for each in days)
     builder = library.CertificateBuilder(by, subject, key.public_key(), 1, *span)
     if names:
         builder = builder.add_extension(library.SubjectAlternativeName(names), False)
+    if usage:
+        builder = builder.add_extension(library.ExtendedKeyUsage([usage]), False)
     return key, builder.sign(signer, hashes.SHA256())
 
 
@@ -63,3 +65,8 @@ def test_a_damaged_certificate_in_a_bundle_is_skipped():
     assert x509.from_pem(bundle) == [certificate]
     assert x509.from_base64(x509.to_base64([certificate])) == [certificate]
     assert x509.from_base64("A") == []
+
+
+def test_a_certificate_for_any_use_is_renewed_for_servers_too():
+    _, old = issued("CN=a", usage=library.ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE)
+    assert reissuing.like(old, [])["usages"] == ["serverAuth", "clientAuth"]
