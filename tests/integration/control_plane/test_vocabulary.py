@@ -4,6 +4,7 @@ import tomllib
 import pytest
 from ansible_collections.kuberemedy.k8s.plugins.module_utils.host import refusals
 
+from kuberemedy.kube.preflight import removals
 from lab import programs
 from lab.control_plane_faults import PROGRAMS
 from tests.support import ROOT
@@ -23,4 +24,4 @@ def test_the_names_for_pasted_manifests_are_the_real_programs(name):
     assert real == {*table["common"]["flags"].split(), *table[name]["flags"].split()}, (
         "run scripts/write-vocabulary"
     )
-    assert real.isdisjoint(table["removed"])
+    assert real.isdisjoint(flag for flag, since in removals(name).items() if since <= 33)

@@ -189,3 +189,14 @@ def test_certificates_that_the_upgrade_leaves_to_expire(days, key, warnings):
     node = Node(groups=["masters"], facts={"certificates": {"files": files, "kubeconfigs": {}}})
     found = reported(Snapshot(taken=storage.now(), nodes={"a": node}), "1.34", "certificates")
     assert found == [("preflight.not-renewed:/etc/kubernetes/pki/ca.crt", "warning")] * warnings
+
+
+@pytest.mark.parametrize(
+    ("flag", "before", "after"),
+    [("--insecure-port", "1.23", "1.24"), ("--cloud-provider", "1.32", "1.33")],
+)
+def test_preflight_and_a_diagnosis_know_the_same_removed_flags(cli, flag, before, after):
+    old = server(before, f"{flag}=0")
+    assert (f"preflight.flag-removed:kube-apiserver/{flag}", "error") in of_file(cli, old, after)
+    Path("manifest.yaml").write_text(server(after, f"{flag}=0"))
+    assert f"removed in {after}" in cli("diagnose", "manifest.yaml").out

@@ -14,7 +14,22 @@ from kuberemedy.kube.preflight.programs import COMPONENTS, Programs
 
 _PLUGIN_FLAGS = ("enable-admission-plugins", "disable-admission-plugins")
 # From the release notes, of versions whose programs were not at hand. So it is not complete.
-_ANNOUNCED = {35: {"kubelet": "pod-infra-container-image"}}
+_ANNOUNCED = {
+    19: {"kube-apiserver": "basic-auth-file"},
+    22: {"kube-apiserver": "kubelet-https"},
+    24: {
+        "kube-apiserver": "address insecure-bind-address insecure-port port",
+        "kube-controller-manager": "address port",
+        "kube-scheduler": "address port",
+    },
+    25: {
+        "kube-controller-manager": "experimental-cluster-signing-duration",
+        "plugins": "PodSecurityPolicy",
+    },
+    26: dict.fromkeys(COMPONENTS, "logtostderr"),
+    27: {"kube-controller-manager": "pod-eviction-timeout"},
+    35: {"kubelet": "pod-infra-container-image"},
+}
 
 
 def minor(version: str) -> int | None:
@@ -32,6 +47,12 @@ def allowed_lag(kubelet: int) -> int:
 def _releases() -> dict[int, dict[str, str]]:
     table = tomllib.loads(Path(__file__).with_name("releases.toml").read_text())
     return {int(number): release for number, release in table.items()}
+
+
+def removals(key: str) -> dict[str, int]:
+    """A program's flags, or `plugins`, `gates` or `locked`, each with the version that ended it."""
+    every = {**_ANNOUNCED, **_releases()}
+    return {name: number for number, each in every.items() for name in each.get(key, "").split()}
 
 
 def known_versions() -> range:
@@ -128,9 +149,7 @@ class Target:
     def _removed(self, key: str, what: str) -> set[str]:
         if self.minor not in known_versions():
             self.unjudged[what] = None
-        every = {**_ANNOUNCED, **_releases()}
-        due = (each for number, each in every.items() if number <= self.minor)
-        return {name for each in due for name in each.get(key, "").split()}
+        return {name for name, since in removals(key).items() if since <= self.minor}
 
     def _having(self, program: str) -> Programs | None:
         return self.programs if self.programs and program in self.programs else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from kuberemedy.areas.control_plane.model.component import Component
 from kuberemedy.areas.control_plane.model.facts import Answer
-from kuberemedy.kube import refusals
+from kuberemedy.kube import preflight, refusals
 from kuberemedy.kube.refusals import Refusal, Vocabulary
 from kuberemedy.kube.staticpod import flags
 
@@ -26,13 +26,14 @@ def answer(own: Component) -> tuple[Answer, list[str]]:
     """What is certainly refused, and the names that only the real program could judge."""
     assert own.container is not None
     tag, known = re.search(r":v1\.(\d+)", own.container.image), known_flags(own)
+    removed = preflight.removals(own.name) | preflight.removals("plugins")
     # By name, whether this version has lost it. With no version in the image's tag, that is open.
-    is_gone = {name: int(tag[1]) >= since for name, since in _table()["removed"].items() if tag}
+    is_gone = {name: int(tag[1]) >= since for name, since in removed.items() if tag}
     found, unknown, choices = [], [], {}
     for name in _unlisted_flags(own, known):
         is_typo = "experimental-" not in name and refusals.of_flag(name, known, ()).replacement
         if is_gone.get(name[2:], is_typo):
-            since = _table()["removed"].get(name[2:])
+            since = removed.get(name[2:])
             why = f"it was removed in 1.{since}" if since else "no version accepts it in that form"
             found.append(Refusal(kind="flag", name=name, message=why))
         elif name[2:] not in is_gone:
