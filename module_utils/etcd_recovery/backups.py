@@ -5,14 +5,16 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from typing import Any, Dict, List
 
-from ..agent import private
-from ..agent.system import NodeError
+from ..agent import node_journal, private
+from ..agent.system import NodeError, read
 from ..etcd import data, processes, snapshot
 from ..etcd.client import alarms_in, identifier
 
 _TIME, _TIMES = "%Y%m%dT%H%M%SZ", "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z"
+_FOLDERS = os.path.join(node_journal.FOLDER, "etcd-backup-folders")
 
 
 def members() -> List[str]:
@@ -39,6 +41,7 @@ def save(member: str, folder: str, keep: int) -> Dict[str, Any]:
         snapshot.take(process.client(), path)
     else:
         _rescue(process, path)
+    _remember(folder)
     is_sound = bool(status.get("leader")) and "CORRUPT" not in alarms_in(status)
     older = sorted(set(glob.glob("{}-{}.db".format(glob.escape(stem), _TIMES))) - {path})
     removed = older[: max(len(older) + 1 - keep, 0)] if is_sound else []
@@ -51,6 +54,20 @@ def save(member: str, folder: str, keep: int) -> Dict[str, Any]:
         "is_sound": is_sound,
         "removed": removed,
     }
+
+
+def folders() -> List[str]:
+    """Those that backups on this node have gone to."""
+    return read(_FOLDERS).splitlines()
+
+
+def _remember(folder: str) -> None:
+    """The backup is good without this."""
+    if folder not in folders():
+        with suppress(OSError, NodeError):
+            private.make_folder(node_journal.FOLDER)
+            with open(_FOLDERS, "ab") as file:
+                file.write(os.fsencode(folder) + b"\n")
 
 
 def _rescue(process: processes.Process, path: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterator, List
 from ..agent.system import NodeError
 from ..etcd import data, processes, snapshot
 from ..etcd.client import Endpoint, EtcdError, under
+from . import backups
 from .programs import Programs
 
 Message = Dict[str, Any]
@@ -98,16 +99,18 @@ def inspect(path: str, programs: Message) -> Message:
 
 
 def snapshots() -> Message:
-    """In the usual places. Only a restore checks a file's hash."""
-    found: List[Message] = []
+    """Where backups went, and in the usual places. Only a restore checks a file's hash."""
+    written = {}
     give_up = time.monotonic() + _SECONDS
-    for path in (path for place in _PLACES for path in _files(place, _DEPTH)):
+    places = [*map(os.path.normpath, backups.folders()), *_PLACES]
+    for path in (path for place in places for path in _files(place, _DEPTH)):
         if time.monotonic() > give_up:
             break
         with suppress(OSError):
             if snapshot.looks_like_one(path):
-                found.append({"path": path, "written": os.path.getmtime(path)})
-    return {"files": sorted(found, key=lambda each: each["written"], reverse=True)[:10]}
+                written[path] = os.path.getmtime(path)
+    newest = sorted(written, key=lambda path: written[path], reverse=True)[:10]
+    return {"files": [{"path": path, "written": written[path]} for path in newest]}
 
 
 def _has_history(client: Endpoint) -> bool:

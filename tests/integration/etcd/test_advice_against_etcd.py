@@ -11,12 +11,14 @@ from kuberemedy.areas.etcd.model.facts import Listed
 from kuberemedy.areas.etcd.model.logs.explanation import explain
 from kuberemedy.areas.etcd.repair import by_hand
 from lab import Lab, programs
-from tests.support import wait_for
+from lab.boxes import PYTHON
+from tests.support import ROOT, wait_for
 from tests.support.etcd.made_up import manifest, planned
 
 pytestmark = pytest.mark.cluster
 
 DESTRUCTIVE = re.compile("force-new-cluster|member remove")
+LIST_SNAPSHOTS = "from module_utils.etcd_recovery import probes; print(probes.snapshots())"
 BLOCK = "INPUT ! -i lo -p tcp --dport 2380 -j REJECT --reject-with tcp-reset"
 
 
@@ -192,6 +194,8 @@ def test_backups_are_verified_and_only_this_members_oldest_are_removed(members, 
     left = node.run(f"ls {folder}").split()
     assert (len(left), "mine.db" in left, "2020010" in str(left)) == (4, True, False)
     assert members.run("b", f"etcdutl snapshot status {row['path']}")
+    listed = node.run(f"PYTHONPATH={ROOT} {PYTHON} -Bc '{LIST_SNAPSHOTS}'")
+    assert listed.count(row["path"]) == 1
     members.lab["c"].run("rm -r /var/lib/etcd/member")
     assert "kuberemedy backup" in remedy(cli, members.lab, "etcd.data-deleted")
     assert cli(*backup, "--limit", "c").code == 0
