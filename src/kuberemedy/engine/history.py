@@ -58,11 +58,6 @@ class Change:
     def is_rollback_refused(self) -> bool:
         return self.detail.startswith(NOT_ROLLED_BACK)
 
-    @property
-    def is_blocked_by_an_edit(self) -> bool:
-        """Journals and nodes store only the sentence, and each such sentence has this word."""
-        return self.is_open and "someone" in self.detail
-
     def as_recorded(self, state: ChangeState, detail: str = "") -> NodeChange:
         run = self.id.partition(".")[0]
         return NodeChange(change=self.id, run=run, state=state, detail=detail, steps=self.steps)

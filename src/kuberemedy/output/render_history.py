@@ -162,9 +162,9 @@ def _remaining(run: Run) -> Iterator[str]:
         yield from (f"    {hosts}  {line}" for hosts, line in grouping.texts(steps))
     if more := len(run.remaining[_MOST_RUNS:]):
         yield f"  and {count(more, 'earlier run')}, which `kuberemedy status` lists"
-    if any(change.is_blocked_by_an_edit for change in run.changes):
-        yield "Take back the other edit, or undo the change by hand. Then run the rollback again."
     is_stuck = run.state == "finished" and any(change.is_open for change in run.changes)
+    if is_stuck:
+        yield "If another edit is in the way, take it back, and run the rollback again."
     if not (is_stuck or run.damage):
         yield f"`kuberemedy rollback {run.remaining[0].id}` undoes the latest."
     elif earlier := [each.id for each in run.remaining if each.id < run.id]:
