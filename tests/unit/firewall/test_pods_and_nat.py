@@ -2,6 +2,8 @@
 
 import pytest
 
+from kuberemedy.areas.firewall.figures import illustrate
+from kuberemedy.core.snapshot import Snapshot
 from tests.support import added, errors, fleet, node, planned, table
 
 PODS, SERVICES = "10.244.0.0/16", "10.96.0.0/12"
@@ -285,3 +287,11 @@ def test_the_routes_show_the_address_that_carries_the_pods_ipv6(rules, subjects)
 def test_with_no_such_address_a_block_of_neighbour_discovery_is_undecided():
     (found,) = planned(dual_stack([":INPUT DROP [0:0]"], is_routed=False)).findings
     assert (found.subject, found.unchecked) == ("pod-to-pod/v6", True)
+
+
+def test_the_figures_have_the_flows_of_the_pods_second_ip_version():
+    nodes = dual_stack([":FORWARD DROP [0:0]"])
+    assert "pod-to-pod/v6" in {subject for _, subject in errors(planned(nodes))}
+    drawn = illustrate(Snapshot(taken="", nodes=nodes))
+    assert any("blocked" in row for grid in drawn.grids for row in grid.cells)
+    assert drawn.paths

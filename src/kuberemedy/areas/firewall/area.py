@@ -47,8 +47,7 @@ def examine(snapshot: Snapshot, tried: Sequence[Connection] = ()) -> Examination
     result = Examination()
     if snapshot.nodes:
         result = _examine_fleet(snapshot, settings, Bans(snapshot.nodes), tried)
-    documents = [document for document in snapshot.documents if looks_like_dump(document.text)]
-    nodes = pasted.read_nodes(documents) if documents else []
+    nodes = pasted.read_nodes(snapshot.documents)
     for node in nodes:
         _examine_pasted(node, settings, result, f"{node.name}: " if len(nodes) > 1 else "")
     return result
@@ -58,10 +57,7 @@ def _examine_fleet(
     snapshot: Snapshot, settings: Settings, bans: Bans, tried: Sequence[Connection]
 ) -> Examination:
     result = Examination()
-    nodes = read_nodes(bans.nodes, snapshot.cluster)
-    found = detection.detect(nodes, settings)
-    if (dual_stack := detection.with_second_family(nodes, found)) != nodes:
-        nodes, found = dual_stack, detection.detect(dual_stack, settings)
+    nodes, found = detection.of_fleet(read_nodes(bans.nodes, snapshot.cluster), settings)
     needed = required.of(nodes, found, settings)
     addresses = Addresses.of(nodes, found, settings)
     equivalence = Equivalence(nodes, found, needed, settings)
@@ -118,9 +114,8 @@ def _unchecked_pod_traffic(
         own = {family: peers[family] for family in analysis.node.address}
         return list(pod_traffic.unchecked(analysis.node, analysis.checks, found, own))
 
-    for node, analysis in analyses.items():
-        if node.roles & {"control-plane", "worker"}:
-            yield from (on_node(node, each) for each in of_examined(analysis))
+    for node in flows.with_kubelet(list(analyses)):
+        yield from (on_node(node, each) for each in of_examined(analyses[node]))
 
 
 def _without_pod_flows(name: str, found: Network) -> Iterator[Outcome]:

@@ -21,7 +21,6 @@ from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
 from kuberemedy.areas.firewall.model.cluster.segments import Role, host_of
 from kuberemedy.areas.firewall.model.packets import where
 from kuberemedy.areas.firewall.model.ranges import Ranges
-from kuberemedy.areas.firewall.model.readers import looks_like_dump
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
 from kuberemedy.areas.firewall.model.trace import RuleRef
 from kuberemedy.areas.firewall.settings import Settings
@@ -77,8 +76,7 @@ def illustrate(snapshot: Snapshot) -> Figures:
     settings = Settings.read(snapshot.variables)
     nodes = read_nodes(snapshot.nodes, snapshot.cluster)
     result = _of_fleet(nodes, settings) if nodes else Figures()
-    documents = [document for document in snapshot.documents if looks_like_dump(document.text)]
-    for node in pasted.read_nodes(documents) if documents else ():
+    for node in pasted.read_nodes(snapshot.documents):
         result |= _of_pasted(node, settings)
     return result
 
@@ -102,8 +100,8 @@ def _of_pasted(node: Node, settings: Settings) -> Figures:
     return Figures(grids=[grid], paths=paths)
 
 
-def _of_fleet(nodes: Sequence[Node], settings: Settings) -> Figures:
-    found = detection.detect(nodes, settings)
+def _of_fleet(nodes: list[Node], settings: Settings) -> Figures:
+    nodes, found = detection.of_fleet(nodes, settings)
     needed = required.of(nodes, found, settings)
     classes = [[node] for node in nodes]
     if len(nodes) > _MOST_NODES:

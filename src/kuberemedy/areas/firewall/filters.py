@@ -92,7 +92,7 @@ def required_flows(
             "to": [node.name for node in flow.receivers],
             "to_pods": flow.is_to_pods,
         }
-        for flow in required.of(members, detection.detect(members, settings), settings)
+        for flow in required.of(*detection.of_fleet(members, settings), settings)
         if flow.severity == "error" and flow.receivers
     ]
 

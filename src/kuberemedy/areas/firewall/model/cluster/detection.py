@@ -46,7 +46,14 @@ def detect(nodes: Sequence[Node], settings: Settings) -> Network:
     return network
 
 
-def with_second_family(nodes: Sequence[Node], network: Network) -> list[Node]:
+def of_fleet(nodes: list[Node], settings: Settings) -> tuple[list[Node], Network]:
+    """Live nodes, each with its address in every IP version that pods use, and their network."""
+    network = detect(nodes, settings)
+    dual_stack = _with_second_family(nodes, network)
+    return dual_stack, network if dual_stack == nodes else detect(dual_stack, settings)
+
+
+def _with_second_family(nodes: Sequence[Node], network: Network) -> list[Node]:
     """The nodes, with the address that carries their pods' other IP version, where one shows it.
 
     That is the address of the node's tunnel, or the one that other nodes route its pods to.

@@ -25,7 +25,13 @@ from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP, UDP
 from kuberemedy.areas.firewall.model.packets import union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
-from kuberemedy.areas.firewall.model.readers import Dump, combine, read_dumps, repeats_a_table
+from kuberemedy.areas.firewall.model.readers import (
+    Dump,
+    combine,
+    looks_like_dump,
+    read_dumps,
+    repeats_a_table,
+)
 from kuberemedy.areas.firewall.model.ruleset import NATIVE, Place, Rule, Ruleset, Table
 from kuberemedy.areas.firewall.model.state import Host
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
@@ -52,7 +58,9 @@ _KIND_OF_FILE = re.compile(
 
 def read_nodes(documents: Sequence[Document]) -> list[Node]:
     """All files belong to one host if they can. Otherwise prompts and file names sort them."""
-    dumps = read_dumps((document.name, document.text) for document in documents)
+    dumps = read_dumps((each.name, each.text) for each in documents if looks_like_dump(each.text))
+    if not dumps:
+        return []
     prompts = {host for dump in dumps for host in dump.hosts}
     is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.shown])
     groups: dict[str, list[Dump]] = {}
