@@ -174,3 +174,10 @@ def test_a_load_balancer_over_ipv6():
     rules = table("-A INPUT -s fd00::50/128 -p tcp --dport 6443 -j DROP")
     plan = planned({"a": one(1, "kube_control_plane", rules), "b": one(2, "kube_node")})
     assert errors(plan) == [("a", "load-balancer/tcp/6443/v6")]
+
+
+def test_a_load_balancers_connections_are_looked_for_at_the_port_of_k3s():
+    processes = {"k3s-server": {"https-listen-port": "7443"}}
+    nodes = fleet(api_endpoints=endpoint(BALANCER), processes=processes)
+    sent = api_endpoints.probes(Snapshot(taken="", nodes=nodes))
+    assert [each.parameters["port"] for each in sent if "among" in each.parameters] == [7443]

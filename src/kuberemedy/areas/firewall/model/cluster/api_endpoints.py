@@ -4,7 +4,7 @@ Each is a load balancer outside the cluster, or an address and port on some node
 that moves between them, or a proxy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -66,9 +66,10 @@ class Front:
         return any(self.host in r.get("clients", ()) for n in servers for r in n.probes.values())
 
 
-def api_port(node: Node, settings: Settings) -> int:
-    flag = node.flag("secure-port", "kube-apiserver") or node.flag("https-listen-port", *K3S)
-    return settings.api_port or fields.port(flag or "6443")
+def api_port(processes: Mapping[str, Mapping[str, str]], settings: Settings) -> int:
+    flags = [("kube-apiserver", "secure-port"), *((name, "https-listen-port") for name in K3S)]
+    values = (processes.get(program, {}).get(flag) for program, flag in flags)
+    return settings.api_port or fields.port(next(filter(None, values), "6443"))
 
 
 def fronts(nodes: Sequence[Node], family: int) -> list[Front]:
@@ -110,9 +111,7 @@ def probes(snapshot: Snapshot) -> Iterator[NodeProbe]:
     for (address, port), hosts in outside.items():
         yield from (_handshake(host, address, port) for host in hosts[:_USERS_TRIED])
     for host in servers if outside else ():
-        settings = Settings.read(snapshot.variables)
-        flags = facts[host].get("processes", {}).get("kube-apiserver", {})
-        port = settings.api_port or fields.port(flags.get("secure-port", "6443"))
+        port = api_port(facts[host].get("processes", {}), Settings.read(snapshot.variables))
         yield NodeProbe(host, _CLIENTS, {"port": port, "among": sorted({a for a, _ in outside})})
 
 

@@ -258,7 +258,9 @@ def _control_plane(nodes: Sequence[Node], settings: Settings, family: int) -> It
     kubelets = with_kubelet(nodes)
     servers = [node for node in nodes if "control-plane" in node.roles]
 
-    for ports, group in _by_port(servers, lambda node: api_endpoints.api_port(node, settings)):
+    for ports, group in _by_port(
+        servers, lambda n: api_endpoints.api_port(n.facts.processes, settings)
+    ):
         bound = _bound(group, family, lambda n: n.flag("advertise-address", "kube-apiserver", *K3S))
         yield Flow("api-server", TCP, ports, kubelets, group, with_itself=True, bound=bound)
     for ports, group in _by_port(kubelets, lambda node: node.flag("port", "kubelet") or 10250):
