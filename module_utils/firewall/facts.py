@@ -33,6 +33,7 @@ def observe() -> Dict[str, Any]:
     except NodeError as error:
         facts["problems"].append(str(error))
     flannel = re.findall(r"FLANNEL_(?:IPV6_)?NETWORK=(\S+)", read("/run/flannel/subnet.env"))
+    login = (ssh_connection() or "").split()
     facts.update(
         firewalld=firewalld_facts.observe(),
         saved=saved_rules.observe(),
@@ -40,7 +41,8 @@ def observe() -> Dict[str, Any]:
         listening=_listening_ports(),
         processes=programs.running(),
         api_endpoints=programs.api_endpoints(),
-        ssh_client=(ssh_connection() or "").partition(" ")[0],
+        ssh_client="".join(login[:1]),
+        ssh_server=login[2:4],
         routes_by_source=_routes_by_source(),
         pods=sorted(pod_addresses()),
         files=[path for path in _MARKER_FILES if os.path.exists(path)],

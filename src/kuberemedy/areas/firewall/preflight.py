@@ -6,28 +6,38 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kuberemedy.areas.firewall.checks.evidence import cite, on_node
-from kuberemedy.areas.firewall.model.cluster import detection, required
+from kuberemedy.areas.firewall.model import fields, ranges
+from kuberemedy.areas.firewall.model.cluster import detection, pod_addresses, required, segments
 from kuberemedy.areas.firewall.model.cluster.checks import Check, check
 from kuberemedy.areas.firewall.model.cluster.equivalence import Equivalence
 from kuberemedy.areas.firewall.model.cluster.facts import SavedFiles
 from kuberemedy.areas.firewall.model.cluster.fleet import Fleet
+from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow, with_kubelet
+from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
 from kuberemedy.areas.firewall.model.persistence import firewalld_boot, managed_rules, saved_files
 from kuberemedy.areas.firewall.model.persistence.managed_rules import Replacement
-from kuberemedy.areas.firewall.model.readers import combine, read_dumps
+from kuberemedy.areas.firewall.model.readers import combine, looks_like_dump, read_dumps
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
 from kuberemedy.areas.firewall.repair import preflight_rules
 from kuberemedy.areas.firewall.repair.need import Addresses
-from kuberemedy.areas.firewall.settings import ExtraFlow, Settings
+from kuberemedy.areas.firewall.settings import Settings
 from kuberemedy.core import grouping, storage
 from kuberemedy.core.area import Examination
 from kuberemedy.core.errors import InputError
-from kuberemedy.core.findings import Finding
+from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.snapshot import Document, Snapshot
+from kuberemedy.core.wording import listed
 
 _NOT_JUDGED = "preflight.not-judged"
-_SSH, _SSH_PORT = "ssh-login", 22
+_OUTWARD = "pods-to-outside"
+# Each stands for any public address. No packet is sent to it.
+_PUBLIC = pod_addresses.by_family(["1.2.3.4", "2a00::1"])
+_ON_REQUEST = {
+    "nodeports": "kuberemedy_open_nodeports_to=NETWORK",
+    "pods-to-kubelet": "kuberemedy_open_kubelet_to_pods=true",
+}
 _MAY_FLUSH = (
     "The rules of kube-proxy and the network plugin come back if the new firewall flushes them."
     " Until then, Services may fail and NetworkPolicy is not enforced. So take one node at a time."
@@ -54,7 +64,7 @@ class _Change:
                 raise InputError("it is not installed there. Install it, and do not start it")
             if firewalld.problems:
                 raise InputError(firewalld.problems[0])
-            return firewalld_boot.loaded(firewalld_boot.stored_on(node), running, node.address)
+            return firewalld_boot.loaded(firewalld_boot.stored_on(node), running, (4, 6))
         if self.service == "ufw":
             return managed_rules.replaced(running, list(self._of_ufw(node, running)))
         return self._of_files(running)
@@ -76,12 +86,13 @@ class _Change:
 
     @cached_property
     def ruleset(self) -> Ruleset:
+        advice = "Give the file that iptables-restore or nft -f will load."
+        for each in self.files:
+            if not looks_like_dump(each.text):
+                raise InputError(f"{each.name} is not a ruleset. {advice}")
         new = combine(read_dumps((each.name, each.text) for each in self.files))
         if self.files and (new.gaps or not new.tables):
-            raise InputError(
-                f"{self} is not a whole ruleset. Give the file that iptables-restore or nft -f will"
-                f" load. {' '.join(new.gaps[:1])}"
-            )
+            raise InputError(f"{self} is not a whole ruleset. {advice} {' '.join(new.gaps[:1])}")
         return new
 
     def _of_files(self, running: Ruleset) -> Ruleset:
@@ -99,17 +110,14 @@ class _Change:
 def examine(snapshot: Snapshot, service: str | None, files: Sequence[Document]) -> Examination:
     result, change = Examination(), _Change(service, files, snapshot)
     _ = change.ruleset  # A bad file is refused, and not reported once for each node.
-    nodes = read_nodes(snapshot.nodes, snapshot.cluster)
-    settings = _with_ssh(Settings.read(snapshot.variables), nodes)
-    nodes = detection.with_second_family(nodes, detection.detect(nodes, settings))
-    network = detection.detect(nodes, settings)
-    needed, addresses = (
-        required.of(nodes, network, settings),
-        Addresses.of(nodes, network, settings),
-    )
+    settings = Settings.read(snapshot.variables)
+    nodes, network = detection.of_fleet(read_nodes(snapshot.nodes, snapshot.cluster), settings)
+    needed = [*required.of(nodes, network, settings), *_outward(nodes, network)]
+    addresses = Addresses.of(nodes, network, settings)
     classes = Equivalence(nodes, network, needed, settings).classes()
     fleet = Fleet(classes, network, needed)
-    checked = []
+    checked: list[str] = []
+    with_login: list[str] = []
     for shared in (each for each in nodes if each.ruleset and snapshot.nodes[each.name].selected):
         node = shared.in_full()
         assert node.ruleset is not None
@@ -121,48 +129,59 @@ def examine(snapshot: Snapshot, service: str | None, files: Sequence[Document]) 
                 Finding.not_checked(_NOT_JUDGED, node.name, str(change), summary)
             )
             continue
-        found = _of_node(node, later, fleet.segments(shared), change, addresses)
+        login = _login(node)
+        found = _of_node(node, later, [*fleet.segments(shared), *login], change, addresses)
         result.findings += (on_node(later, each) for each in found)
         checked.append(node.name)
+        with_login += [node.name] if login else []
     if checked and service != "ufw":
         result.assumptions.append(_MAY_FLUSH)
-    if checked:
-        result.checked.append(
-            f"The flows and your SSH login through {change}, on {grouping.hosts(checked)}."
-        )
+    for what, names in (("The cluster's flows", checked), ("Your SSH login", with_login)):
+        result.checked += [f"{what} through {change}, on {grouping.hosts(names)}."] if names else []
+    if unseen := [name for name in checked if name not in with_login]:
+        reason = "no login from another machine was seen"
+        name = f"your SSH login to {grouping.hosts(unseen)}"
+        result.account.append(Outcome("part", name, "not-checked", reason))
     return result
 
 
-def _with_ssh(settings: Settings, nodes: Sequence[Node]) -> Settings:
+def _outward(nodes: Sequence[Node], network: Network) -> Iterator[Flow]:
+    """A diagnosis takes this block as deliberate. Before a change, it is a loss to warn of."""
+    problem = "Pods cannot reach anything outside the cluster, such as the DNS servers of CoreDNS"
+    for family in network.pods:
+        senders = [node for node in with_kubelet(nodes) if family in node.address]
+        flow = Flow(_OUTWARD, fields.TCP, ranges.of(443), senders, (), "pod-to-node", family)
+        yield replace(flow, severity="warning", problem=problem, shared=_PUBLIC[family])
+
+
+def _login(node: Node) -> list[Segment]:
     """A new firewall may also lock out whoever turns it on."""
-    by_client = grouping.index(
-        (node.facts.ssh_client, node.name)
-        for node in nodes
-        if node.facts.ssh_client and _SSH_PORT in node.facts.listening
-    )
-    flows = [
-        ExtraFlow(
-            name=f"{_SSH}-{number}" if number else _SSH,
-            ports=_SSH_PORT,
-            sources=client,
-            destinations=hosts,
-        )
-        for number, (client, hosts) in enumerate(by_client.items())
-    ]
-    own = {each.name for each in settings.extra_flows}
-    return replace(
-        settings, extra_flows=[*settings.extra_flows, *(f for f in flows if f.name not in own)]
-    )
+    if not (node.facts.ssh_client and node.facts.ssh_server):
+        return []
+    address, port = node.facts.ssh_server
+    # A link-local address ends with its device.
+    client, server = (each.partition("%")[0] for each in (node.facts.ssh_client, address))
+    family, sources = fields.network(client)
+    own = fields.address(server)
+    problem = f"You cannot log in from {client}. Allow your other addresses too"
+    flow = Flow("ssh-login", fields.TCP, fields.ports(port), (), [node], family=family)
+    flow = replace(flow, problem=problem, named_groups=("named", "named"))
+    found = segments.from_outside(flow, node, sources, own)
+    if found and family == 6:
+        flow = Flow(NEIGHBOURS, fields.ICMPV6, (), (), [node], family=6)
+        peer = next(segments.routed(node, found[0].host, sources))
+        found += segments.neighbours(flow, found[0].host, ranges.of(own), peer)
+    return found
 
 
 def _of_node(
-    node: Node, later: Node, segments: Sequence[Segment], change: _Change, known: Addresses
+    node: Node, later: Node, every: Sequence[Segment], change: _Change, known: Addresses
 ) -> Iterator[Finding]:
     assert node.ruleset is not None
     assert later.ruleset is not None
     pairs = [
         (check(node.ruleset, same), check(later.ruleset, same))
-        for same in grouping.by(segments, lambda each: each.flow)
+        for same in grouping.by(every, lambda each: each.flow)
     ]
     # The diagnosis names what is blocked already.
     working = [after for now, after in pairs if not now.blockages]
@@ -173,7 +192,8 @@ def _of_node(
         rules = preflight_rules.for_files(later, news, [after for _, after in pairs], known)
     # A rule may need the zone that an earlier one makes.
     for each in sorted(news, key=lambda one: [*rules, one.flow].index(one.flow)):
-        yield _blocked(later, each, change, rules.get(each.flow, []))
+        remedy = "\n".join(rules.get(each.flow, [])) or _if_needed(each.flow, change, known)
+        yield _blocked(later, each, change, remedy)
     for now, after in pairs:
         is_open = after.uncertainties and not (after.blockages or now.uncertainties)
         if is_open and after.flow.severity == "error":
@@ -185,13 +205,20 @@ def _of_node(
             )
 
 
-def _blocked(node: Node, checked: Check, change: _Change, rules: list[str]) -> Finding:
+def _if_needed(flow: Flow, change: _Change, known: Addresses) -> str:
+    """For an optional flow, which gets no rules unasked."""
+    if flow.name in _ON_REQUEST:
+        return f"If you need it, run again with -e {_ON_REQUEST[flow.name]} to get the rules."
+    if flow.name != _OUTWARD:
+        return "If you need this flow, allow it first."
+    pods = fields.cidrs(known.pods[flow.family], flow.family)
+    if change.service == "ufw":
+        return "\n".join(["If they need it, run:", *(f"ufw route allow from {n}" for n in pods)])
+    return f"If they need it, accept forwarded packets from {listed(pods, 8)}, and their replies."
+
+
+def _blocked(node: Node, checked: Check, change: _Change, remedy: str) -> Finding:
     flow = checked.flow
-    effect = f"Then: {flow.summary}"
-    if flow.name.startswith(_SSH):
-        effect = (
-            f"Then you cannot log in from {node.facts.ssh_client}. Allow your other addresses too."
-        )
     # The rules that stand for firewalld's configuration are our own, and would only confuse.
     places = (
         () if change.service == "firewalld" else dict.fromkeys(b.place for b in checked.blockages)
@@ -202,6 +229,6 @@ def _blocked(node: Node, checked: Check, change: _Change, rules: list[str]) -> F
         host=node.name,
         subject=flow.subject,
         summary=f"{change} will block {flow.name} ({flow.service}).",
-        evidence=[effect, *(cite(node, place) for place in places)],
-        remedy="\n".join(rules) or "If you need this flow, allow it first.",
+        evidence=[f"Then: {flow.summary}", *(cite(node, place) for place in places)],
+        remedy=remedy,
     )

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 from kuberemedy.areas.firewall.checks.evidence import cite, finding, on_node
-from kuberemedy.areas.firewall.model import fields, ranges
+from kuberemedy.areas.firewall.model import fields
 from kuberemedy.areas.firewall.model.cluster import api_endpoints, segments
 from kuberemedy.areas.firewall.model.cluster.api_endpoints import Front
 from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, check
 from kuberemedy.areas.firewall.model.cluster.flows import BALANCER, ENDPOINT, Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
-from kuberemedy.areas.firewall.model.cluster.segments import Endpoint
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.ruleset import Ruleset
 from kuberemedy.areas.firewall.settings import Settings
@@ -139,12 +137,5 @@ def _failing_elsewhere(front: Front, servers: Mapping[Node, Flow]) -> Iterator[F
 
 
 def _blocked(node: Node, flow: Flow, ruleset: Ruleset, sources: Ranges) -> list[Blockage]:
-    host = segments.host_of(node, flow.family)
-    others = ranges.subtract(sources, host.local_sources)
-    here, flow = Endpoint(ranges.of(flow.address_of(node))), replace(flow, outside=others)
-    found = [
-        segment
-        for clients in segments.routed(node, host, others)
-        for segment in segments.connection(flow, "receiver", host, clients, here)
-    ]
+    found = segments.from_outside(flow, node, sources, flow.address_of(node))
     return check(ruleset, found).blockages if found else []

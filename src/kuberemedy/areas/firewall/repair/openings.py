@@ -13,6 +13,7 @@ from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS
 from kuberemedy.areas.firewall.model.cluster.segments import Segment
 from kuberemedy.areas.firewall.model.conditions import Header
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, SPORT, SRC
+from kuberemedy.areas.firewall.model.firewalld.rich_rules import Match
 from kuberemedy.areas.firewall.model.packets import Field, PacketSet, union
 from kuberemedy.areas.firewall.model.placeholders import Placeholder
 from kuberemedy.areas.firewall.model.ranges import Ranges
@@ -91,6 +92,11 @@ class Opening:
         words += ["port", self.ports] if is_reply else []
         words += ["to", self.short(self.destination)] if self.destination else []
         return " ".join(words)
+
+    def rich_match(self) -> Match:
+        if not self.is_plain or not (self.source or self.destination or self.protocol):
+            raise CannotRepairError("No rich rule of firewalld can match only this flow.")
+        return Match(self.family, self.source, self.destination, self.protocol, self.ports)
 
     def iptables_matches(self) -> str:
         name = "" if self.protocol is None else fields.protocol_name(self.protocol)

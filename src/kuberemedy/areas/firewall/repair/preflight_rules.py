@@ -11,7 +11,6 @@ from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, chec
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.firewalld.config import Policy, Zone
-from kuberemedy.areas.firewall.model.firewalld.rich_rules import Match
 from kuberemedy.areas.firewall.model.persistence import firewalld_boot
 from kuberemedy.areas.firewall.repair import commands, openings, ufw
 from kuberemedy.areas.firewall.repair.need import Addresses
@@ -87,6 +86,8 @@ def for_firewalld(
             config.stored, found[each.flow] = before, _no_rule(each.flow, str(refusal))
         else:
             found[each.flow] = lines or _covered(each.flow)
+    optional = (each for each in blocked if each not in needed and not config.blockages(each))
+    found |= {each.flow: _covered(each.flow) for each in optional}
     return found
 
 
@@ -99,22 +100,22 @@ class _Firewalld:
         is_running = node.facts.firewalld.state == "running"
         self._command = "firewall-cmd --permanent" if is_running else "firewall-offline-cmd"
 
-    def open(self, first: Check) -> list[str]:
+    def blockages(self, first: Check) -> list[Blockage]:
         assert self._node.ruleset is not None
+        rules = firewalld_boot.loaded(self.stored, self._node.ruleset, [first.flow.family])
+        return check(rules, first.segments).blockages
+
+    def open(self, first: Check) -> list[str]:
         options: list[str] = []
         for _ in range(_MOST_ROUNDS):
-            rules = firewalld_boot.loaded(self.stored, self._node.ruleset, self._node.address)
-            if not (blockages := check(rules, first.segments).blockages):
+            if not (blockages := self.blockages(first)):
                 return [f"{self._command} {each}" for each in options]
             if _is_forwarded(blockages[0]) and _PODS not in self.stored.zones:
                 options += self._zone_for_pods()
                 continue
             same = [each for each in blockages if _cause(each) == _cause(blockages[0])]
             for opening in openings.needed(same, self._known):
-                if not opening.is_plain:
-                    raise CannotRepairError("No rich rule of firewalld can match only this flow.")
-                parts = opening.source, opening.destination, opening.protocol, opening.ports
-                options += self._add(Match(opening.family, *parts).rule("accept"), same[0])
+                options += self._add(opening.rich_match().rule("accept"), same[0])
         raise CannotRepairError(_DENIED)
 
     def _zone_for_pods(self) -> Iterator[str]:

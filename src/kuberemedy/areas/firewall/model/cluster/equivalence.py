@@ -158,6 +158,7 @@ class Equivalence:
             routes6="",
             listening=[],
             pods=[],
+            ssh_server=[],
             processes={name: {} for name in sorted(facts.processes)},
             saved=saved,
         )

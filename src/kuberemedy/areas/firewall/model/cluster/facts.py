@@ -53,8 +53,9 @@ class Facts:
     listening: list[int] = field(default_factory=list)
     processes: dict[str, dict[str, str]] = field(default_factory=dict)
     api_endpoints: list[ApiEndpoint] = field(default_factory=list)
-    # The address that the operator's SSH connection came from.
+    # The address that the operator's SSH connection came from, and its address and port here.
     ssh_client: str = ""
+    ssh_server: list[str] = field(default_factory=list)
     pods: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     saved: list[SavedFiles] = field(default_factory=list)

@@ -152,6 +152,15 @@ def connection(
         yield Segment(flow, role, hooks, later, host, "later", (SPORT, IN, OUT))
 
 
+def from_outside(flow: Flow, node: Node, sources: Ranges, own: int) -> list[Segment]:
+    """The flow to one of the node's addresses, from those sources that are not the node's own."""
+    host = host_of(node, flow.family)
+    flow = replace(flow, outside=ranges.subtract(sources, host.local_sources))
+    ways = routed(node, host, sources)
+    here = Endpoint(ranges.of(own))
+    return [each for way in ways for each in connection(flow, "receiver", host, way, here)]
+
+
 def over_loopback(flow: Flow, host: Host, own: Ranges) -> Iterator[Segment]:
     host = replace(host, local_sources=own, local_destinations=own)
     yield from connection(flow, "receiver", host, Endpoint(own, fields.LO), Endpoint(own))

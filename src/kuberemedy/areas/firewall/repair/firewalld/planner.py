@@ -13,7 +13,6 @@ from kuberemedy.areas.firewall.model.fields import IN, SRC
 from kuberemedy.areas.firewall.model.firewalld import layout, pod_access
 from kuberemedy.areas.firewall.model.firewalld.config import Configuration, DirectItem
 from kuberemedy.areas.firewall.model.firewalld.layout import LOWEST_PRIORITY, TRUSTED, Owner
-from kuberemedy.areas.firewall.model.firewalld.rich_rules import Match
 from kuberemedy.areas.firewall.model.packets import PacketSet, union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers.rules import make_rule
@@ -136,7 +135,9 @@ class FirewalldPlanner:
                 f"No rich rule can come before the rule that blocks the flow in {owner}."
             )
         own = [
-            pod_zone.edit("rich_rule", _match(o).rule("accept", priority), owner.name, owner.kind)
+            pod_zone.edit(
+                "rich_rule", o.rich_match().rule("accept", priority), owner.name, owner.kind
+            )
             for o in openings
         ]
         edits, moved = self._split(block, owner, openings, own)
@@ -167,7 +168,7 @@ class FirewalldPlanner:
         moved: list[Edit] = []
         zone = self._pod_zone(block)
         for opening, edit in zip(openings, edits, strict=True):
-            match = _match(opening)
+            match = opening.rich_match()
             matched = everything_matched(opening.rule(block.table), block.family)
             sources = matched.values(SRC[block.family])
             kept += [edit] if ranges.subtract(sources, bound) else []
@@ -289,11 +290,3 @@ def _direct(block: Block, chain: str, priority: int, text: str) -> Edit:
     place = {"ipv": f"ipv{block.family}", "table": block.table.name, "chain": chain}
     value = {**place, "priority": priority, "args": iptables_syntax.words(text)}
     return {"op": "add", "what": "direct_rule", "value": value}
-
-
-def _match(opening: Opening) -> Match:
-    if not opening.is_plain or not (opening.source or opening.destination or opening.protocol):
-        raise CannotRepairError("No rich rule of firewalld can match only this flow.")
-    return Match(
-        opening.family, opening.source, opening.destination, opening.protocol, opening.ports
-    )
