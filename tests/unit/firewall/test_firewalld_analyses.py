@@ -9,6 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kuberemedy.areas.firewall import firewalld_filters
+from kuberemedy.areas.firewall.model import fields, ranges
+from kuberemedy.areas.firewall.model.firewalld import pod_access, stored_rules
+from kuberemedy.areas.firewall.model.firewalld.config import Configuration, Policy, Zone
+from kuberemedy.areas.firewall.model.packets import where
 from kuberemedy.core.errors import InputError
 from tests.support.firewall.firewalld import edit, rule
 
@@ -89,7 +93,7 @@ def test_drift_sees_through_spellings():
     assert "eth0" in [each["value"] for each in firewalld_filters.drift(facts, interfaces=True)]
 
 
-ranges = st.tuples(st.integers(1, 30), st.integers(0, 8)).map(lambda r: f"{r[0]}-{sum(r)}/tcp")
+spans = st.tuples(st.integers(1, 30), st.integers(0, 8)).map(lambda r: f"{r[0]}-{sum(r)}/tcp")
 
 
 def numbers(document):
@@ -105,7 +109,7 @@ def zone_with(ports):
     return document
 
 
-@given(st.lists(ranges, max_size=4), ranges, st.sampled_from(["add", "remove"]))
+@given(st.lists(spans, max_size=4), spans, st.sampled_from(["add", "remove"]))
 def test_port_edits_are_set_operations_with_exact_inverses(ports, port, op):
     document = zone_with(ports)
     before, asked = numbers(document), numbers(zone_with([port]))
@@ -138,3 +142,15 @@ def test_adding_and_removing_restores_every_byte(document):
 def test_an_empty_root_element_can_be_added_to():
     added = xml.edited(b"<zone target='DROP'/>\n", edit("source", "ipset:nodes"))
     assert added == b"""<zone target='DROP'><source ipset="nodes"/></zone>\n"""
+
+
+@pytest.mark.parametrize(("kind", "verdict"), [(135, "accept"), (128, "drop")])
+def test_a_stored_policy_lets_neighbour_discovery_into_a_zone_that_drops(kind, verdict):
+    accept = 'rule family="ipv6" icmp-type name="neighbour-solicitation" accept'
+    policy = Policy(ingress_zones=["ANY"], egress_zones=["HOST"], rich_rules=[accept])
+    stored = Configuration("nftables", "drop", {"drop": Zone(target="DROP")}, {"ipv6": policy})
+    sent = where(fields.PROTOCOL, ranges.of(fields.ICMPV6)) & pod_access.NEW
+    sent &= where(fields.ICMP_TYPE, ranges.of(kind << 8))
+    sent &= where(fields.IN, fields.interfaces("eth0"))
+    table = stored_rules.filter_tables(stored, 6, "stored")[0]
+    assert [each.verdict for each in pod_access.outcomes_in(table, sent, 6, "INPUT")] == [verdict]

@@ -53,7 +53,7 @@ def _commands(checks: Sequence[Check], network: str) -> Iterator[str]:
     served = (
         each.flow for each in checks if any(segment.role == "receiver" for segment in each.segments)
     )
-    needed = [Match(family, network, protocol=rich_rules.ICMP[family])]
+    needed = [Match(family, network, protocol=fields.ICMP_OF[family])]
     needed += (
         Match(family, network, protocol=flow.protocol, ports=span)
         for flow in served

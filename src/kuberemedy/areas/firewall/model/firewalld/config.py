@@ -39,6 +39,13 @@ class Zone(Allowances):
 
 
 @dataclass(frozen=True)
+class ListedZone(Zone):
+    """As firewall-cmd prints it. A node does not report ICMP blocks."""
+
+    blocks_icmp: bool = False
+
+
+@dataclass(frozen=True)
 class Policy(Allowances):
     target: str = "CONTINUE"
     priority: int = -1

@@ -11,7 +11,6 @@ from kuberemedy.areas.firewall.model.packets import ALL, NONE, Field, PacketSet,
 from kuberemedy.areas.firewall.model.ranges import Ranges
 
 CLOSING_PRIORITY = 32000
-ICMP = {4: fields.ICMP, 6: fields.ICMPV6}
 # The messages that can begin an exchange. firewalld accepts errors as related, before any zone.
 _ICMP_TYPES = {
     4: {
@@ -88,7 +87,7 @@ def closing_rule(network: str, family: int, priority: int = CLOSING_PRIORITY) ->
 
 def expressible(family: int) -> PacketSet:
     """All packets, except those of protocols that this IP version does not use."""
-    other = ICMP[6 if family == 4 else 4]
+    other = fields.ICMP_OF[6 if family == 4 else 4]
     return ~where(PROTOCOL, ranges.of(0, other))
 
 
@@ -147,7 +146,7 @@ def _of_protocol(match: Match, box: dict[Field, Ranges]) -> Iterator[Match]:
         yield from (replace(match, ports=fields.ports_text((span,))) for span in box[DPORT])
     elif match.protocol in _WITH_PORTS and SPORT in box:
         yield from (replace(match, source_ports=fields.ports_text((span,))) for span in box[SPORT])
-    elif match.protocol == ICMP[match.family] and ICMP_TYPE in box:
+    elif match.protocol == fields.ICMP_OF[match.family] and ICMP_TYPE in box:
         kinds = _ICMP_TYPES[match.family]
         named = (each for each in kinds if ranges.intersect(_codes(each), box[ICMP_TYPE]))
         yield from (replace(match, icmp_type=each) for each in named)

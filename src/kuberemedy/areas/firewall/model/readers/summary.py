@@ -1,4 +1,4 @@
-"""What the readers of ufw's and firewalld's summaries share."""
+"""Builds the table that ufw's status or firewalld's configuration stands for."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,36 +22,36 @@ class Summary(NamedTuple):
 class SummaryTable:
     """The filter table that a summary stands for. No rule's text is the node's own."""
 
-    def __init__(self, source: str, family: int, program: str, policies: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: str, family: int, program: str | None, policies: Mapping[str, str]
+    ) -> None:
         self._draft = TableDraft(source, Heading("filter", family, program))
         for chain, policy in policies.items():
             self._draft.declare(chain, policy, 1)
 
     def add(self, chain: str, text: str, number: int = 1) -> None:
-        self._declare(chain)
+        self.declare(chain)
         self._draft.add(chain, text.strip(), number, None, exact=False)
 
-    def call(self, chain: str, called: str, match: str = "", how: str = "-j") -> None:
-        self._declare(called)
-        self.add(chain, f"{match} {how} {called}")
+    def call(self, chain: str, called: str) -> None:
+        self.declare(called)
+        self.add(chain, f"-j {called}")
 
-    def add_hidden(
-        self, chain: str, what: str, target: str, doubt: str, match: str = "", how: str = "-j"
-    ) -> None:
+    def add_hidden(self, chain: str, what: str, target: str, doubt: str, match: str = "") -> None:
         """A rule that also tests something that the summary names, or has, but does not show."""
-        self._declare(chain)
-        known = make_rule(f"{match} {how} {target}".strip(), self._draft.rules, self._draft.source)
+        self.declare(chain)
+        known = make_rule(f"{match} {target}".strip(), self._draft.rules, self._draft.source)
 
         def interpret() -> Meaning:
             tests, action, _ = known.meaning
             return Meaning((*tests, Undecidable(what, doubt)), action)
 
-        text = f"{match} ({what}) {how} {target}".strip()
+        text = f"{match} ({what}) {target}".strip()
         self._draft.rules[chain].append(Rule(text, interpret, exact=False))
 
     def finish(self) -> Table:
         return self._draft.finish()
 
-    def _declare(self, chain: str) -> None:
+    def declare(self, chain: str) -> None:
         if chain not in self._draft.rules:
             self._draft.declare(chain, None, 1)

@@ -145,7 +145,7 @@ def _table(
     ufw = "ufw" if family == 4 else "ufw6"
     bases = {way.upper(): "ACCEPT" if each == "allow" else "DROP" for way, each in policies.items()}
     table = SummaryTable(source, family, "ufw", bases)
-    table.add_hidden("FORWARD", "the network plugin's rules", "ACCEPT", _PLUGINS)
+    table.add_hidden("FORWARD", "the network plugin's rules", "-j ACCEPT", _PLUGINS)
     for way, policy in policies.items():
         before, user = f"{ufw}-before-{way}", f"{ufw}-user-{way}"
         table.call(way.upper(), before)
@@ -168,7 +168,7 @@ def _table(
             target = _TARGETS.get(row.action, "ACCEPT")
             if profile:
                 doubt = "its ports are not known (`ufw status verbose` prints them)"
-                table.add_hidden(chain, f"the profile {profile}", target, doubt, match)
+                table.add_hidden(chain, f"the profile {profile}", f"-j {target}", doubt, match)
             else:
                 table.add(chain, f"{match} -j {target}", row.number)
     return table
