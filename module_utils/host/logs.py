@@ -17,9 +17,10 @@ _OF_A_WORKLOAD = re.compile(
     r"(?:&(?:Container|Pod)\w*\{|\b(?:cmd|\w*[cC]ommand|args|env|output)=|\bExec(?:Sync)? for ).*"
 )
 _ERROR = re.compile(r"(?i)(?:^|\s)[EF]\d{4} |\b(?:error|fatal|panic)\b")
-# How these programs say why they exit. The reason follows.
+# How these programs say why they exit. The reason follows, or begins with what failed.
 _FATAL = re.compile(
-    r'"command failed" err=|"Failed to (?:run kubelet|start ContainerManager)" err='
+    r'"(?:command failed|Failed to (?:run kubelet|start ContainerManager))"(?: err=|,"err":)'
+    r'|(?="(?:Failed to start cAdvisor|Error starting controllers)"(?: err=|,"err":))'
     r"|(?:^|\s)F\d{4} [^\]]*\] |(?:^|\]: )(?:Error|panic|containerd): |level=fatal msg="
 )
 WRONG_NODE_NAME = r"can only access node lease with the same name|is not allowed to modify node"
@@ -78,7 +79,8 @@ def why_it_exited(log: List[str]) -> str:
             reason = recent[index][found.end() :].strip()
             # klog writes a long reason on the lines that follow.
             reason = "".join(recent[index + 1 : index + 2]) if reason == "<" else reason
-            reason = re.sub(r'^"(.*)"$', r"\1", reason.strip()).replace('\\"', '"')
+            reason = re.sub(r'(?<!\\)"(?: err=| error=|,"err":)"', ": ", reason.strip())
+            reason = re.sub(r'^"(.*)"\}?$', r"\1", reason).replace('\\"', '"')
             return "".join(safe([reason]))
     return ""
 

@@ -116,7 +116,11 @@ def test_a_route_needs_a_listener_of_its_protocol():
     assert "TCPRoute lab/shell gets no traffic" in errors(world, [])
     listener["protocol"], world.find("TCPRoute")["kind"] = "TLS", "TLSRoute"
     assert "expects TLS with SNI, which SSH never sends" in errors(world, [])
-    for each in (world.find("Service", "shell")["spec"], world.find("EndpointSlice")):
+    holders = (world.find("Service", "shell")["spec"], world.find("EndpointSlice"))
+    for each in holders:
+        each["ports"][0]["name"] = "mysql"
+    assert "expects TLS with SNI, which MySQL never sends" in errors(world, [])
+    for each in holders:
         each["ports"][0]["name"] = "https"
     assert errors(world, []) == errors(world, "tcp/443=lab/shell:2222") == ""
 

@@ -171,7 +171,8 @@ AREA = Area(
     nodes=Nodes((Observer("health"),)),
     kinds=(LEASE, NODE, *system_pods.KINDS),
     files=Files(
-        "Node objects; a log of the kubelet or the control plane; an error from kubectl",
+        "Node objects; a log of the kubelet, containerd, CoreDNS or the control plane; an error"
+        " from kubectl",
         (
             FileType(lambda text: NODE.kind in manifests.kinds_in(text)),
             FileType(logs.is_log, logs.redacted, "log"),

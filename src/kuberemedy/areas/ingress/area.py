@@ -76,6 +76,8 @@ def _examined(snapshot: Snapshot) -> tuple[Examination, list[Path]]:
     if not exposures:
         result.findings += existing.unread_config_maps(objects, found.controllers)
         result.findings += existing.unattached_routes(objects, found.controllers)
+    if not (found.controllers or objects.server):
+        result.findings += existing.lone_routes(objects)
     result.findings += existing.unresolved_ports(listed, paths)
     served = {target.service for path in paths for target in path.targets}
     result.findings += reporting.http_ingresses(objects, served)

@@ -8,9 +8,11 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAMP = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+)"
 _CRI = re.compile(rf"{_STAMP} std(?:out|err) ([FP]) ?(.*)")
 # The month is in the user's language. Only syslog's form of the date is safe without a process id.
+# People cut off the date and the host.
 _SYSLOG = r"\S{2,6} +\d\d? \d\d:[\d:.]+"
 _JOURNAL = re.compile(
-    rf"(?:{_SYSLOG}|(?:\w{{3}} [\d-]+ [\d:]+ )?\S+|\[[ \d.]+\]) \S+ ([\w.-]+)\[\d+\]: (.*)"
+    rf"(?:(?:{_SYSLOG}|(?:\w{{3}} [\d-]+ [\d:]+ )?\S+|\[[ \d.]+\]) \S+ |{_SYSLOG} )?"
+    r"([\w.-]+)\[\d+\]: (.*)"
     rf"|{_SYSLOG} \S+ ([\w.-]+): (.*)"
 )
 # A quotation, `kubectl logs --prefix`, Compose, `--timestamps`, and `kubectl describe`.

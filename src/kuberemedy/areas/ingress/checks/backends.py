@@ -24,6 +24,8 @@ _BY_NAME = {
     "mqtt": "MQTT", "mysql": "MySQL", "rdp": "RDP", "postgres": "PostgreSQL", "amqp": "AMQP",
     "postgresql": "PostgreSQL", "vnc": "VNC", "redis": "Redis", "mongodb": "MongoDB",
 }  # fmt: skip
+# Their servers speak first, so a client cannot begin with TLS.
+PLAIN_AT_FIRST = ("SSH", "MySQL")
 _WEB = {"http", "https", "http2", "h2c", "grpc", "web", "ws", "wss", "ui", "metrics", "dashboard"}
 # As in redis-commander, which is a web page.
 _FRONT_ENDS = {"admin", "api", "commander", "console", "exporter", "express", "insight", "webui"}
@@ -42,6 +44,12 @@ def speaks(port: Json | None, *numbers: object) -> str:
     named = (_BY_NAME[word] for word in sorted(words) if word in _BY_NAME)
     given = [text(port, "targetPort"), text(port, "port"), *map(str, numbers)]
     return next(named, "") or next((_BY_NUMBER[n] for n in given if n in _BY_NUMBER), "")
+
+
+def never_tls(source: object, protocol: str) -> Hop:
+    message = f"{source} expects TLS with SNI, which {protocol} never sends first"
+    remedy = "Remove the route's tls section, and match HostSNI(`*`)."
+    return hops.broken("tls", "ingress.sni-without-tls", message, remedy)
 
 
 class Backend:

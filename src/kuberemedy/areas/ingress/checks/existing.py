@@ -5,17 +5,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from kuberemedy.areas.ingress.checks import backends
 from kuberemedy.areas.ingress.checks.backends import Backend
 from kuberemedy.areas.ingress.checks.paths import Path
 from kuberemedy.areas.ingress.checks.reporting import finding, of_hop, of_path
 from kuberemedy.areas.ingress.model import fronts, hops
+from kuberemedy.areas.ingress.model.controllers import traefik
 from kuberemedy.areas.ingress.model.controllers.base import NGINX_FLAGS, Controller
 from kuberemedy.areas.ingress.model.controllers.gateway import Gateway, parent_key
 from kuberemedy.areas.ingress.model.controllers.nginx import GRAMMAR, Entry, Nginx
 from kuberemedy.areas.ingress.model.controllers.traefik import Traefik
 from kuberemedy.areas.ingress.model.exposures import is_port
 from kuberemedy.areas.ingress.model.hops import Hop, State
-from kuberemedy.areas.ingress.model.kinds import GATEWAY, GATEWAY_ROUTES, TLS_ROUTE
+from kuberemedy.areas.ingress.model.kinds import (
+    GATEWAY,
+    GATEWAY_ROUTES,
+    OLD_TRAEFIK_ROUTES,
+    TLS_ROUTE,
+    TRAEFIK_ROUTES,
+)
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import kinds, manifests
@@ -84,6 +92,19 @@ def unattached_routes(objects: Objects, controllers: Sequence[Controller]) -> It
             message = f"{route} gets no traffic, because {hops.listed(faults)}"
             remedy = f"In its parentRefs, name a listener with the protocol {route.kind[:3]}."
             yield finding("ingress.listener-missing", "broken", route.key, message, remedy)
+
+
+def lone_routes(objects: Objects) -> Iterator[Finding]:
+    """What is wrong with an IngressRouteTCP under any Traefik, for files that hold none."""
+    for route in (*objects.of(TRAEFIK_ROUTES["TCP"]), *objects.of(OLD_TRAEFIK_ROUTES["TCP"])):
+        for rule in mappings(route.spec, "routes"):
+            if traefik.needs_sni(route, rule):
+                yield of_hop(traefik.no_sni(route, rule), route.key)
+            for each in mappings(rule, "services") if "tls" in route.spec else ():
+                target = traefik.target_of(route, each)
+                port = target.port_in(objects, "TCP") or {"name": target.port}
+                if (protocol := backends.speaks(port, target.port)) in backends.PLAIN_AT_FIRST:
+                    yield of_hop(backends.never_tls(route, protocol), route.key)
 
 
 def unsupported(controllers: Sequence[str]) -> Finding:

@@ -267,10 +267,8 @@ class Path:
             yield hops.broken(
                 "tls", "ingress.entry-invalid", message, "Remove `tls` from the backend."
             )
-        if self.speaks == "SSH" and any(hop.name == "tls" for hop in route.hops):
-            message = f"{source} expects TLS with SNI, which SSH never sends"
-            remedy = "Remove the route's tls section, and match HostSNI(`*`)."
-            yield hops.broken("tls", "ingress.sni-without-tls", message, remedy)
+        if self.speaks in backends.PLAIN_AT_FIRST and any(hop.name == "tls" for hop in route.hops):
+            yield backends.never_tls(source, self.speaks)
 
 
 def _node_ssh(controller: Controller, front: Front) -> Iterator[Hop]:

@@ -1,4 +1,4 @@
-"""Explains a pasted `failed calling webhook` error."""
+"""Explains a pasted error of an admission webhook or a conversion webhook."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -10,7 +10,10 @@ from kuberemedy.core.snapshot import Document
 from kuberemedy.kube import manifests
 from kuberemedy.kube.shared import redaction
 
-_START = re.compile(r"failed\s+calling\s+(?:admission\s+)?webhook\s+\\*[\"\u201c]([\w.-]+)")
+_START = re.compile(
+    r"failed\s+calling\s+(?:admission\s+)?webhook\s+\\*[\"\u201c]([\w.-]+)"
+    r"|conversion\s+webhook\s+for\s+([\w.-]+)/\w+,\s+Kind=(\w+)\s+failed"
+)
 _SERVICE = re.compile(r"https://([\w-]+)\.([\w-]+)\.svc")
 _URL = re.compile(r'Post "?https://([\w.:\[\]-]+)')
 _OR_NO_POD = ", or its Service has no ready pod"
@@ -18,13 +21,10 @@ _OR_NO_POD = ", or its Service has no ready pod"
 _OF_HELM = re.compile(r"\[debug\] |level=DEBUG|(INSTALLATION|UPGRADE) FAILED")
 _OF_A_LOG = re.compile(r"\b[IWEF]\d{4} [\d:.]+ |\w\[\d+\]: ")
 _PODS = "`kubectl -n {namespace} get pods` shows the state of the webhook's pods."
+_GONE = "If the product was uninstalled, save its webhook configuration and delete it."
 # A pattern, the cause, and the remedy. The first that matches wins.
 _CAUSES = (
-    (
-        r'service "[^"]+" not found',
-        "its Service does not exist",
-        "If the product was uninstalled, save its webhook configuration and delete it.",
-    ),
+    (r'service "[^"]+" not found', "its Service does not exist", _GONE),
     ("no endpoints available", "its Service has no ready pod", _PODS),
     (
         "no service port",
@@ -104,6 +104,9 @@ def findings(document: Document, answering: Collection[str]) -> Iterator[Finding
     """`answering` has the webhooks that have just answered a dry run."""
     for name, error in _errors(document.text).items():
         cause, remedy = explained(error)
+        if error.startswith("conversion"):
+            yield _of_a_conversion(name, error, cause, remedy)
+            continue
         summary = f"The API server cannot call the webhook {name}, so it refuses the request"
         remedy += " `kuberemedy fix --kubeconfig FILE` finds the webhook, and can unblock requests."
         if name in answering:
@@ -116,6 +119,18 @@ def findings(document: Document, answering: Collection[str]) -> Iterator[Finding
             remedy,
             [redaction.of_text(error)],
         )
+
+
+def _of_a_conversion(kind: str, error: str, cause: str, remedy: str) -> Finding:
+    summary = (
+        f"The API server cannot call the conversion webhook of {kind}, so those objects cannot be"
+        f" read or deleted: {cause}."
+    )
+    # It has no configuration of its own that could be deleted.
+    remedy = "Install the product again, or restore that Service." if remedy == _GONE else remedy
+    remedy += " Do not set the CRD's conversion strategy to None: that converts nothing."
+    evidence = [redaction.of_text(error)]
+    return finding("admission.conversion-down", "error", kind, summary, remedy, evidence)
 
 
 def explained(error: str, *, has_pods: bool = False) -> tuple[str, str]:
@@ -141,5 +156,6 @@ def _errors(content: str) -> dict[str, str]:
             if is_whole or not line.strip() or _OF_A_LOG.search(line) or _START.search(line):
                 break
             first += f" {line}"
-        found[start[1]] = " ".join(re.sub(r"\\+\"|[\u201c\u201d]", '"', first).split())
+        name = start[1] or f"{start[3]}.{start[2]}"
+        found[name] = " ".join(re.sub(r"\\+\"|[\u201c\u201d]", '"', first).split())
     return found

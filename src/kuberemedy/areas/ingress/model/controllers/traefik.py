@@ -126,7 +126,7 @@ class Traefik(Controller):
             chosen, key=lambda pair: (not self._is_selected(pair[0]), pair not in plain)
         )
         route.holder, route.source = holder, str(holder)
-        route.targets = [_target(holder, each) for each in mappings(rule, "services")]
+        route.targets = [target_of(holder, each) for each in mappings(rule, "services")]
         parts = traefik_routes.Rule(
             self.objects, self.object, self.version, self.static, holder, rule
         )
@@ -293,12 +293,8 @@ class Traefik(Controller):
         yield Hop("route", f"{holder} routes to {hops.listed(targets)}")
         for name in dict.fromkeys([holder.namespace, *(each.namespace for each in targets)]):
             yield from self._watching(name)
-        if _needs_sni(holder, rule):
-            match = text(rule, "match")
-            message = f"{holder} matches {match}, but without TLS a client sends no host name (SNI)"
-            remedy = "Match HostSNI(`*`), and give the route its own entry point."
-            is_simple = len(mappings(holder.spec, "routes")) == 1 and "&&" not in match
-            yield Hop("route", message, "broken", "ingress.sni-without-tls", remedy, not is_simple)
+        if needs_sni(holder, rule):
+            yield no_sni(holder, rule)
         elif "tls" in holder.spec:
             yield Hop("tls", f"{holder} accepts only TLS connections, and routes them by SNI")
         if not may_cross and any(each.namespace != holder.namespace for each in targets):
@@ -311,14 +307,14 @@ class Traefik(Controller):
         for index, rule in enumerate(mappings(holder.spec, "routes")):
             path: list[Part] = ["spec", "routes", {"#": index}]
             for position, each in enumerate(mappings(rule, "services")):
-                found = _target(holder, each)
+                found = target_of(holder, each)
                 if found.service != goal.target.service:
                     continue
                 if not self.is_same(found, goal.target, protocol):
                     port = self.port_number(goal.target, protocol)
                     place = [*path, "services", {"#": position}, "port"]
                     made += edits.setting(holder.body, place, port)
-                if _needs_sni(holder, rule):
+                if needs_sni(holder, rule):
                     made += edits.setting(holder.body, [*path, "match"], _EVERY_NAME)
         return self.change(holder, self._kind_of(holder, protocol), made)
 
@@ -326,22 +322,30 @@ class Traefik(Controller):
         return next(kind for kind in self._kinds(protocol) if kind.group == route.group)
 
 
-def _needs_sni(holder: Object, rule: Json) -> bool:
+def needs_sni(holder: Object, rule: Json) -> bool:
     names_a_host = re.search(r"""Host(SNI|SNIRegexp)?\((?![`"]\*[`"])""", text(rule, "match"))
     return bool(names_a_host) and "tls" not in holder.spec
+
+
+def no_sni(holder: Object, rule: Json) -> Hop:
+    match = text(rule, "match")
+    message = f"{holder} matches {match}, but without TLS a client sends no host name (SNI)"
+    remedy = "Match HostSNI(`*`), and give the route its own entry point."
+    is_simple = len(mappings(holder.spec, "routes")) == 1 and "&&" not in match
+    return Hop("route", message, "broken", "ingress.sni-without-tls", remedy, not is_simple)
 
 
 def _address(listen: Port) -> str:
     return f":{listen.number}/{listen.protocol.lower()}"
 
 
-def _target(holder: Object, service: Json) -> Target:
+def target_of(holder: Object, service: Json) -> Target:
     namespace = text(service, "namespace") or holder.namespace
     return Target(namespace, text(service, "name"), text(service, "port"))
 
 
 def _services(holder: Object, rule: Json) -> list[str]:
-    return [_target(holder, each).service for each in mappings(rule, "services")]
+    return [target_of(holder, each).service for each in mappings(rule, "services")]
 
 
 def _is_catch_all(rule: Json) -> bool:
