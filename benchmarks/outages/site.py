@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lab import Lab, firewalld, firewalls, ingress_pods, network_faults, programs
-from lab.api_server import ADMIN, inside
+from lab.api_server import ADMIN
 from lab.boxes import Box
 from lab.ingress import named
 from lab.network_faults import Network
@@ -123,7 +123,6 @@ class Site:
 
 @contextmanager
 def built(control_planes: int) -> Iterator[Site]:
-    """While it lasts, this thread is on the lab's network, and on no other."""
     groups = {f"control-{letter}": _CONTROL for letter in "abc"[:control_planes]}
-    with Lab({**groups, **dict.fromkeys(WORKERS, _WORKER)}) as lab, inside(lab.controller):
+    with Lab({**groups, **dict.fromkeys(WORKERS, _WORKER)}) as lab:
         yield Site(lab)

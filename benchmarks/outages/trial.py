@@ -49,9 +49,10 @@ class Operator:
 
     def run(self, *words: str) -> tuple[int, dict[str, Any]]:
         lab, start = self._site.lab, time.monotonic()
-        command = [Path(sys.executable).with_name("kuberemedy"), *words, "--json"]
+        # On the lab's network, since it tries the exposed port from where it runs.
+        command = [*lab.controller.entry("net"), sys.executable, "-m", "kuberemedy", *words]
         done = subprocess.run(
-            [*map(str, command), "-i", str(lab.inventory), "--expose", EXPOSURE],
+            [*command, "--json", "-i", str(lab.inventory), "--expose", EXPOSURE],
             env={**os.environ, "KUBEREMEDY_HOME": self._home},
             stdin=subprocess.DEVNULL,
             capture_output=True,
