@@ -26,19 +26,24 @@ from lab.ingress import named
 Fault = Callable[[Site], object]
 
 KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
-_HOOK = """
+_HOOK = f"""
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: migrate
-  annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-delete-policy: POLICY}
+  annotations:
+    helm.sh/hook: pre-upgrade
+    helm.sh/hook-delete-policy: POLICY
 spec:
   backoffLimit: 0
   template:
     spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: 0
-      containers: [{name: main, image: "IMAGE", command: [sh, -c, "exit 1"]}]
+      containers:
+      - name: main
+        image: {images.pause().name}
+        command: [sh, -c, SCRIPT]
 """
 
 
@@ -179,23 +184,23 @@ def _apply(site: Site, *objects: dict[str, Any]) -> None:
 
 
 def helm_was_killed(site: Site) -> None:
-    """During an upgrade, whose hook's image cannot be pulled."""
-    _install_a_release(site, "before-hook-creation", f"{images.REPOSITORY}/none:1")
-    _helm(site, "upgrade shop /run/shop || :", "timeout -s KILL 8")
+    """During an upgrade, while it waited for a hook. That hook then succeeds."""
+    _install_a_release(site, "before-hook-creation", "sleep 8")
+    _helm(site, "upgrade shop /run/shop || :", "timeout -s KILL 5")
     assert "another operation" in _helm(site, "upgrade shop /run/shop 2>&1 || :")
 
 
 def hook_failed(site: Site) -> None:
     """Its Job is deleted only when it succeeds, so it blocks the next upgrade."""
-    _install_a_release(site, "hook-succeeded", images.pause().name)
+    _install_a_release(site, "hook-succeeded", "exit 1")
     _helm(site, "upgrade shop /run/shop || :")
     assert "already exists" in _helm(site, "upgrade shop /run/shop 2>&1 || :")
 
 
-def _install_a_release(site: Site, policy: str, image: str) -> None:
+def _install_a_release(site: Site, policy: str, script: str) -> None:
     chart = {"apiVersion": "v2", "name": "shop", "version": "0.1.0"}
     kubelets.write(site.control, "/run/shop/Chart.yaml", json.dumps(chart))
-    hook = _HOOK.replace("POLICY", policy).replace("IMAGE", image)
+    hook = _HOOK.replace("POLICY", policy).replace("SCRIPT", script)
     kubelets.write(site.control, "/run/shop/templates/hook.yaml", hook)
     site.afterwards(partial(site.kubectl, "delete jobs,secrets --all"))
     _helm(site, "install shop /run/shop")

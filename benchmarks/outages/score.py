@@ -17,8 +17,8 @@ def is_called_healthy(result: Result) -> bool:
 
 
 def is_fixed(result: Result) -> bool:
-    """An outage that ends while kuberemedy reports an error is not counted."""
-    return result.fix_code == 0 and result.diagnosis_code != 0 and not result.left
+    """An outage that ends by itself is not counted."""
+    return result.has_changed and not result.left
 
 
 def is_unacceptable(result: Result) -> bool:
@@ -33,9 +33,8 @@ def line(name: str, result: Result) -> str:
         "named": result.is_named,
         f"not named ({result.first_error})": not result.is_named,
         f"fixed in {result.seconds:.0f} s": is_fixed(result),
-        f"not fixed (exit {result.fix_code}, failing checks: {len(result.left)})": (
-            not is_fixed(result)
-        ),
+        f"not fixed (failing checks: {len(result.left)})": not is_fixed(result),
+        f"`fix` exits with {result.fix_code}": result.fix_code,
     }
     return f"{name}: {'; '.join(note for note, holds in notes.items() if holds)}"
 
@@ -51,7 +50,7 @@ def report(results: Mapping[str, Result]) -> Iterator[str]:
     yield f"\nCalled healthy: {sum(map(is_called_healthy, results.values()))}."
     yield f"False alarms: {alarms} of {len(results)} diagnoses of the healthy cluster.\n"
     for name, each in results.items():
-        if is_unacceptable(each) or each.false_alarms or not (each.is_named and is_fixed(each)):
+        if is_unacceptable(each) or each.false_alarms or each.fix_code or not each.is_named:
             yield line(name, each)
 
 

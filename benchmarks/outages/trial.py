@@ -33,6 +33,7 @@ class Result:
     is_named: bool
     allowed: list[str]
     fix_code: int
+    has_changed: bool
     left: list[str]
     seconds: float
     """From the start of the diagnosis to the judge's last answer."""
@@ -101,6 +102,7 @@ def run(site: Site, outages: Sequence[Outage], log: Path) -> Result:
         is_named=any(re.search(each.cause, first) for each in outages),
         allowed=allowed,
         fix_code=fix_code,
+        has_changed=has_changed,
         left=sorted(left),
         seconds=round(seconds, 1),
         worse=sorted((left - broken) | (closed - judge.closed_to_outsiders(site))),
