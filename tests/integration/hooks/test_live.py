@@ -72,12 +72,13 @@ def test_an_interrupted_upgrade_is_freed_and_no_secret_is_kept(shop, api, cli, h
     assert "hooks.retry-blocked" in {each["id"] for each in held.json["findings"]}
     fixed = shop.run("fix", "--yes", "--json", *shop.allow)
     assert [each["state"] for each in fixed.json["changes"]] == ["confirmed"] * 2, fixed
-    assert fixed.code == 0
+    # The release is still pending.
+    assert fixed.code == 3
     assert cli("rollback", *shop.access, "--yes").code == 0
     assert api.get("job", "migrate", "-n", shop.namespace)["spec"]["suspend"] is True
     login = api.get("secret", "login", "-n", shop.namespace)["data"]["p"]
     assert base64.b64decode(login).decode() == PASSWORD
-    assert shop.run("fix", "--yes", *shop.allow).code == 0
+    assert shop.run("fix", "--yes", *shop.allow).code == 3
     shop.resume(fixed.json["findings"])
     files = [tmp_path / "saved", tmp_path / "plan", *(home / "runs").rglob("*.json*")]
     kept = [*(path.read_text() for path in files), *map(str, (*answers, held, fixed))]

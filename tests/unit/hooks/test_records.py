@@ -131,6 +131,7 @@ def test_a_hook_that_runs_for_over_an_hour_is_an_outage(began, severity):
     pending["helmRecord"]["began"] = f"2029-12-31T{began}:00Z"
     found = examined(pending, {**hook, "status": {"active": 1}}).findings[0]
     assert (found.id, found.severity) == ("hooks.release-stuck", severity)
+    assert found.unchecked == (severity == "warning" and "is pending" in found.summary)
 
 
 def test_a_suspended_hook_is_named():

@@ -133,7 +133,9 @@ class Inspector:
             self.result.steps.append(pending.step(record, found.key, self.cluster, then, at_work))
             command = f"kuberemedy fix --allow {shlex.quote(found.key)}"
             remedy += f"\nOr, to undo nothing: `{command}` marks it as failed. Then run: {then}"
-        self.result.findings.append(replace(found, remedy=remedy, unchecked=bool(unread)))
+        # Helm holds no lock, so a client at work looks like one that was killed.
+        is_in_doubt = bool(unread) or (record.is_pending and severity != "error")
+        self.result.findings.append(replace(found, remedy=remedy, unchecked=is_in_doubt))
 
     def _cannot_finish(self, key: Key) -> bool:
         cause = pod_causes.of(filter(None, [kinds.find(key, self.cluster)]), self.cluster)
