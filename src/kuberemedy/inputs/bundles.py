@@ -14,6 +14,7 @@ _START = re.compile(r"^==== START logs for container (\S+) of pod (\S+) ====\n",
 # Each list begins a line. With `-o yaml`, `---` stands before all but the first.
 _LIST_START = re.compile(r"^(?:\{$|apiVersion: \S+\nitems:)", re.MULTILINE)
 _FIRST_LIST = re.compile(r'\{\s+"kind": "NodeList"|apiVersion: v1\nitems:')
+_IN_A_LIST = re.compile(r'^ *"?(?:kind|items)"?[^\S\n]*:', re.MULTILINE)
 _LOG_ERROR = re.compile(r"(?:Request log|Create log request) error: (.*)")
 _KUBELET_ERROR = re.compile(r":10250\b|\berror on the server\b|tls: |no route to host")
 _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
@@ -114,7 +115,9 @@ class Bundles:
 
     def _add_lists(self, name: str, content: str, begin: int, end: int) -> None:
         starts = [each.start() for each in _LIST_START.finditer(content, begin, end)]
-        if content.find("==== START", begin, end) >= 0:
+        # A prompt may stand before the first list, but not the rest of another.
+        is_headless = _IN_A_LIST.search(content, begin, starts[0] if starts else end)
+        if is_headless or content.find("==== START", begin, end) >= 0:
             self._add_damage(name)
         for start, stop in zip(starts, [*starts[1:], end], strict=False):
             piece = content[start:stop]
@@ -123,7 +126,7 @@ class Bundles:
             last = r"\}" if piece[0] == "{" else r"kind: \w*List\nmetadata:.*(?:\n  .*)*"
             if whole := re.search(f"^{last}$", piece, re.MULTILINE):
                 self.documents.append(Document(label, piece[: whole.end()] + "\n"))
-            else:
+            if not whole or _IN_A_LIST.search(piece, whole.end()):
                 self._add_damage(name)
 
     def _add_damage(self, name: str) -> None:

@@ -134,6 +134,10 @@ def test_a_dump_as_people_save_it(diagnosed):
     assert diagnosed(text.replace("\n", "  \r")) == diagnosed(text)
     assert diagnosed(text.replace("START logs", "START\xa0logs")) == (3, ["input.not-judged"])
     assert diagnosed(dump("shop", True).partition("==== END")[0]) == (3, ["input.not-judged"])
+    edited = dump("shop", ready=True).replace("\n}\n{\n", "\n}\n{ \xa0x\n", 1)
+    assert diagnosed(edited) == (3, ["input.not-judged"])
+    headless = listing("Node", node("False"))[2:] + dump("shop", ready=True)
+    assert diagnosed(headless) == (3, ["input.not-judged"])
     unreachable = "Request log error: dial tcp 10.0.0.2:10250: i/o timeout\n"
     assert diagnosed(dump("shop", ready=True, log=unreachable)) == (3, ["input.not-judged"])
 
