@@ -44,7 +44,8 @@ def changes(
     for same in grouping.by(made, lambda change: (headline(change), *change.steps.values())):
         mark, words = headline(same[0])
         yield f"{mark} {grouping.hosts(change.host for change in same)}  {words}"
-        yield from (f"    {summary}" for summary in same[0].steps.values())
+        undid = "Undid: " if same[0].state == "rolled-back" else ""
+        yield from (f"    {undid}{summary}" for summary in same[0].steps.values())
         if with_verification and same[0].state == "confirmed":
             yield from (f"    {line}" for line in _verification(same, verbose))
 

@@ -116,6 +116,15 @@ def test_a_plan_gives_the_remedy_of_an_error_that_it_has_no_step_for():
     assert ("Fix: Open it." in shown, "Fix: Do it by hand." in shown) == (False, True)
 
 
+def test_a_step_that_was_rolled_back_does_not_read_as_if_it_had_been_made():
+    run = fixed(step("one"))
+    undone = [replace(each, state="rolled-back", in_place=None) for each in run.changes]
+    assert "Undid" not in text(run)
+    assert "rolled back\n    Undid: Open the port." in text(
+        replace(run, command="rollback", changes=undone)
+    )
+
+
 def test_a_caution_of_one_host_is_not_lost_among_hosts_with_the_same_change():
     steps = [step("one"), step("two"), step("three", cautions=["It is not persistent."])]
     shown = text(Plan(findings=[ERROR], steps=steps))
