@@ -1,10 +1,11 @@
 """Groups what is the same on several hosts, so that it is shown once."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Step, Unfixed
+from kuberemedy.core.wording import count, listed
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -43,6 +44,17 @@ def hosts(names: Iterable[str | None], most: int = MOST_HOSTS) -> str:
     named = [name for name in dict.fromkeys(names) if name] or ["cluster"]
     shown = ", ".join(named[:most])
     return f"{shown} and {len(named) - most} more" if len(named) > most else shown
+
+
+def places(every: Sequence[Step]) -> str:
+    """For example "2 hosts and API objects". The controller's steps have a label for a host."""
+    nodes = {step.host for step in every if step.runs_on != "controller"}
+    named = {
+        count(len(nodes), "host"): bool(nodes),
+        "API objects": any(step.is_of_a_cluster for step in every),
+        "files": any(step.is_of_files for step in every),
+    }
+    return listed(name for name, is_there in named.items() if is_there)
 
 
 def texts(pairs: Iterable[tuple[str | None, str]]) -> list[tuple[str, str]]:

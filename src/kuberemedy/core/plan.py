@@ -87,6 +87,15 @@ class Step:
     # The names of files from earlier phases. The node finds their text in step["received"].
     receives: list[str] = field(default_factory=list)
 
+    @property
+    def is_of_a_cluster(self) -> bool:
+        """It changes API objects, and neither a node nor a file."""
+        return self.runs_on == "controller" and "cluster" in self.precondition
+
+    @property
+    def is_of_files(self) -> bool:
+        return self.runs_on == "controller" and not self.is_of_a_cluster
+
 
 @dataclass(frozen=True, kw_only=True)
 class Unfixed:

@@ -135,7 +135,7 @@ class _Inverse:
 def _undo_of(folder: RunFolder) -> tuple[Undo, list[str]]:
     events = folder.journal.events()
     found = (leftovers.find(folder, change) for _, change in history.changes_in(events))
-    ours = [left for left in found if left and leftovers.is_of_a_cluster(left.step)]
+    ours = [left for left in found if left and left.step.is_of_a_cluster]
     changes = {history.change_of(e) for e in events if e.data.get("undo") in [o.undo for o in ours]}
     undo = Undo(
         run=folder.id,

@@ -76,16 +76,12 @@ def made_again_by(run: RunFolder, step: Step) -> str | None:
     return None
 
 
-def is_of_a_cluster(step: Step) -> bool:
-    return "cluster" in step.precondition
-
-
 def targets_of(run: RunFolder) -> list[str]:
     return [target for event in run.journal.events() for target in event.data.get("targets", ())]
 
 
 def is_within(run: RunFolder, step: Step, targets: list[str]) -> bool:
-    kind = "cluster " if is_of_a_cluster(step) else "file "
+    kind = "cluster " if step.is_of_a_cluster else "file "
     return lock.overlap((each for each in targets_of(run) if each.startswith(kind)), targets)
 
 

@@ -54,7 +54,7 @@ def areas_with_objects() -> list[str]:
     for run in history.runs():
         folder = RunFolder(run.id)
         for change in (each for each in run.changes if each.is_open):
-            if (left := leftovers.find(folder, change.id)) and leftovers.is_of_a_cluster(left.step):
+            if (left := leftovers.find(folder, change.id)) and left.step.is_of_a_cluster:
                 found.add(left.step.area)
     return [name for name in areas.names() if name in found]
 
@@ -69,7 +69,7 @@ def look(runs: Iterable[Run], nodes: Mapping[str, Node], inventory: list[str]) -
             left = leftovers.find(folder, change.id)
             if left is None:
                 seen = replace(_on_node(change, nodes.get(change.host), is_here), is_on_a_node=True)
-            elif silent_server and leftovers.is_of_a_cluster(left.step):
+            elif silent_server and left.step.is_of_a_cluster:
                 seen = silent_server
             else:
                 try:
@@ -98,7 +98,7 @@ def described(change: Change, sightings: Sightings) -> Change:
 
 def from_here(left: Leftover, is_here: bool = True) -> Seen:
     """For a change that the controller made. Raises NoAnswerError."""
-    is_of_a_cluster = leftovers.is_of_a_cluster(left.step)
+    is_of_a_cluster = left.step.is_of_a_cluster
     if is_of_a_cluster and not server.if_any():
         why = "no API server answers" if is_here else "that needs --kubeconfig or -i"
         return Seen(error=why, is_elsewhere=not is_here)

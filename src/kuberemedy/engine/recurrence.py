@@ -41,7 +41,7 @@ class Diagnoser:
         if area is None:
             return None
         plan, left = self._first_plan(run_id), leftovers.find(RunFolder(run_id), change.id)
-        files = plan.files if plan and left and not leftovers.is_of_a_cluster(left.step) else []
+        files = plan.files if plan and left and not left.step.is_of_a_cluster else []
         variables = plan.variables if plan else {}
         key = json.dumps([area, bool(left), files, variables], sort_keys=True)
         if key not in self._findings:
@@ -66,7 +66,7 @@ class Diagnoser:
         variables = plan.variables if plan else {}
         if files:
             return sources.from_paths(files, variables, areas.every())
-        if self._read is None or (left and not leftovers.is_of_a_cluster(left.step)):
+        if self._read is None or (left and not left.step.is_of_a_cluster):
             return None
         now = self._read()
         if left and (now.cluster is None or now.cluster.error):

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from kuberemedy.core import storage
+from kuberemedy.core import grouping, storage
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.plan import Plan, Step, Unfixed
 from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.core.wording import count, listed
+from kuberemedy.core.wording import listed
 from kuberemedy.engine import (
     approval,
     cluster,
@@ -128,13 +128,10 @@ def _in_cluster(folder: RunFolder) -> list[str]:
 
 def _is_approved(folder: RunFolder, plan: Plan, steps: list[Step], progress: Progress) -> bool:
     """Takes the lock and asks. If the answer is yes, it stores what must outlast the run."""
-    edits_files = any(s.runs_on == "controller" and not leftovers.is_of_a_cluster(s) for s in steps)
-    files = folder.request.options.files if edits_files else []
+    files = folder.request.options.files if any(step.is_of_files for step in steps) else []
     targets = [*_in_cluster(folder), *lock.file_targets(files)]
     lock.take(folder, targets, holds=True)
-    message = (
-        f"planned changes on {count(len({s.host for s in steps}), 'host')}, as run {folder.id}"
-    )
+    message = f"planned changes on {grouping.places(steps)}, as run {folder.id}"
     folder.journal.write(EventKind.PLANNED, message, steps=storage.plain(steps), targets=targets)
     proposal = replace(plan, steps=steps, unmended=[*plan.unmended, *progress.held])
     if folder.request.check or not approval.is_given(folder, proposal):

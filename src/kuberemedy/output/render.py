@@ -86,9 +86,8 @@ def _plan(plan: Plan, verbose: bool) -> Iterator[str]:
     yield from _unfixed(plan.unmended)
     yield from _footer(plan, verbose)
     if plan.steps:
-        steps, hosts = grouping.steps(plan.steps), {step.host for step in plan.steps}
-        size = f"{count(len(steps), 'step')} on {count(len(hosts), 'host')}"
-        yield f"{tally(plan)} The plan has {size}."
+        size = count(len(grouping.steps(plan.steps)), "step")
+        yield f"{tally(plan)} The plan has {size} on {grouping.places(plan.steps)}."
     else:
         yield f"{tally(plan)} There is nothing to apply."
 

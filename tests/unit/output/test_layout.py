@@ -125,6 +125,14 @@ def test_a_step_that_was_rolled_back_does_not_read_as_if_it_had_been_made():
     )
 
 
+def test_api_objects_and_files_are_not_counted_as_hosts():
+    on_object = step("cluster", runs_on="controller", precondition={"cluster": "uid"})
+    on_file = step("values.yaml", runs_on="controller")
+    assert text(Plan(findings=[], steps=[on_object])).endswith("1 step on API objects.")
+    shown = text(Plan(findings=[], steps=[step("one"), on_object, on_file]))
+    assert shown.endswith("on 1 host, API objects and files.")
+
+
 def test_a_caution_of_one_host_is_not_lost_among_hosts_with_the_same_change():
     steps = [step("one"), step("two"), step("three", cautions=["It is not persistent."])]
     shown = text(Plan(findings=[ERROR], steps=steps))
