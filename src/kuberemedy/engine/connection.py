@@ -24,7 +24,7 @@ def connected(folder: RunFolder, channel: Channel) -> Iterator[None]:
     watched: Json = {
         "tell": lambda message: folder.journal.write(EventKind.WAITING, message),
         "is_cancelled": lambda: folder.has(CANCEL) or not history.is_driven(folder),
-        "kinds": lambda: [kind for area in areas.every() for kind in area.kinds],
+        "kinds": areas.kinds,
     }
 
     def guarded(send: api_reading.Send) -> api_reading.Send:

@@ -147,7 +147,7 @@ def _undo_of(folder: RunFolder) -> tuple[Undo, list[str]]:
 
 
 def _add_copies(undo: Undo, paths: list[Path]) -> Iterator[str]:
-    kinds = [kind for area in areas.every() for kind in area.kinds]
+    kinds = areas.kinds()
     for path in paths:
         if (copy := saved.without_secrets(path, kinds)) is None:
             yield f"! {path} may hold a secret, so it is not in {UNDO}. Keep it, for a rollback."

@@ -1,9 +1,9 @@
 """What a run has read so far, as a snapshot and as a plan."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kuberemedy.core.plan import Plan
-from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.snapshot import ClusterState, Snapshot
 from kuberemedy.engine import (
     cluster,
     lock,
@@ -12,18 +12,41 @@ from kuberemedy.engine import (
 from kuberemedy.engine.folder import RunFolder
 from kuberemedy.engine.journal import EventKind
 from kuberemedy.inputs import foreign, inventory, redaction, sources
+from kuberemedy.kube.objects import Json
 from kuberemedy.planning import analysis, areas
 
 # Names in the run's folder: the latest plan, the saved plan that `apply` was given, the latest
 # snapshot without its secrets, and the cluster as the lock knows it.
 PLAN, APPROVED, SNAPSHOT, CLUSTER = "plan", "approved", "snapshot", "cluster-target"
+_HANDED_ON = "read-for-probes"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    count: int
+    cluster: ClusterState
 
 
 def to_probe(folder: RunFolder) -> list[str]:
     """The nodes that have probes to run, now that they have been read."""
-    return probing.prepare(
-        folder, _count(folder), lambda: _first_reading(folder, [], for_nodes=True)
-    )
+    reading = _count(folder)
+
+    def read() -> Snapshot:
+        seen = _first_reading(folder, [])
+        if seen.cluster and seen.cluster.context:
+            folder.put(_HANDED_ON, _Reading(reading, seen.cluster))
+        return seen
+
+    return probing.prepare(folder, reading, read)
+
+
+def _cluster(folder: RunFolder, variables: Json) -> ClusterState | None:
+    """What the kubeconfig read for the probes also serves the snapshot that follows them."""
+    kept = folder.find(_HANDED_ON, _Reading)
+    folder.file(_HANDED_ON).unlink(missing_ok=True)
+    if kept and kept.count == _count(folder):
+        return kept.cluster
+    return cluster.state(folder, variables)
 
 
 def _count(folder: RunFolder) -> int:
@@ -35,7 +58,7 @@ def snapshot(folder: RunFolder) -> Snapshot:
     return probing.with_results(folder, _first_reading(folder, folder.request.options.files))
 
 
-def _first_reading(folder: RunFolder, paths: list[str], *, for_nodes: bool = False) -> Snapshot:
+def _first_reading(folder: RunFolder, paths: list[str]) -> Snapshot:
     nodes = cluster.examined(folder, folder.nodes())
     names = [name for area in areas.every() for name in area.variables]
     # A play's own variables reach only its own hosts, so theirs outrank the others'.
@@ -53,7 +76,7 @@ def _first_reading(folder: RunFolder, paths: list[str], *, for_nodes: bool = Fal
         own = {name: value for name, value in node.variables.items() if name not in names}
         nodes[host] = replace(node, variables=own)
     files = sources.from_paths(paths, variables, areas.every())
-    found = cluster.state(folder, variables, for_nodes=for_nodes)
+    found = _cluster(folder, variables)
     run = folder.id if folder.request.command.repairs else ""
     files = replace(files, access=cluster.findings(folder), run=run)
     return replace(files, nodes=nodes, cluster=found, left_out=folder.request.left_out)

@@ -197,7 +197,7 @@ def _status(folder: RunFolder) -> Report:
 def _save_snapshot(folder: RunFolder) -> Report:
     snapshot, path = readings.snapshot(folder), folder.request.options.snapshot_file or ""
     redaction.redacted(snapshot, areas.every()).save(path)
-    kinds = (kind for area in areas.every() for kind in area.kinds)
+    kinds = areas.kinds()
     unread = [*analysis.node_findings(snapshot.nodes), *view.findings(snapshot.cluster, kinds)]
     findings = [*unread, *cluster.findings(folder)]
     return Report(findings=findings, checked=[f"The snapshot is in {path}."])

@@ -127,7 +127,7 @@ def _add_files(
             account.findings.append(_not_judged(each.name, each.reason))
     if not snapshot.documents:
         return
-    wanted = {(k.group, k.kind): k for area in areas.every() for k in area.kinds}
+    wanted = {(k.group, k.kind): k for k in areas.kinds()}
     read = {(k.group, k.kind) for name in busy for k in areas.load(name).kinds}
     by_file: dict[str, list[Object]] = {}
     for item in view.of(snapshot).files.every() if _reads_manifests(asked) else ():

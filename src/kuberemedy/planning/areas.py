@@ -5,6 +5,7 @@ from importlib import import_module
 
 from kuberemedy.core.area import Area
 from kuberemedy.core.errors import InputError
+from kuberemedy.core.kinds import Kind
 
 # In the order in which they are fixed. Each module has an `AREA`.
 MODULES = {
@@ -39,3 +40,7 @@ def load(name: str) -> Area:
 
 def every(only: Iterable[str] = ()) -> list[Area]:
     return [load(name) for name in names(only)]
+
+
+def kinds(only: Iterable[str] = ()) -> list[Kind]:
+    return [kind for area in every(only) for kind in area.kinds]
