@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from kuberemedy.areas.admission.checks.reporting import finding
-from kuberemedy.areas.admission.checks.webhooks import backends, errors, impact
+from kuberemedy.areas.admission.checks.webhooks import backends, errors
 from kuberemedy.areas.admission.checks.webhooks.backends import Backend, Fault
 from kuberemedy.areas.admission.model.kinds import API_SERVICE
 from kuberemedy.areas.admission.model.matching import Webhook
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.kinds import Kind
 from kuberemedy.core.probes import ApiProbe
-from kuberemedy.kube import kinds, services, workloads
-from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, mappings, text, texts
+from kuberemedy.kube import definitions, kinds, services, workloads
+from kuberemedy.kube.objects import Json, Object, Objects, condition, mapping, text, texts
 
 _PRODUCT_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance")
 
@@ -80,7 +80,7 @@ def probes(objects: Objects) -> Iterator[ApiProbe]:
 
 def conversions(objects: Objects) -> Iterator[Finding]:
     for item, ref in _converted(objects):
-        versions = {*_served(item), *texts(item.status, "storedVersions")}
+        versions = {*definitions.served(item), *texts(item.status, "storedVersions")}
         faults = _faults(kinds.DEFINITION, item, ref, objects) if ref else []
         down = [*(each for each in faults if each.state == "down"), *_unconverted(item, objects)]
         if down and len(versions) > 1 and objects.is_whole:
@@ -104,10 +104,6 @@ def servers(objects: Objects) -> Iterator[Object]:
         )
 
 
-def terminating(objects: Objects) -> list[str]:
-    return sorted(each.name for each in objects.of(kinds.NAMESPACE) if impact.is_terminating(each))
-
-
 def _converted(objects: Objects) -> list[tuple[Object, Json]]:
     """Each with its Service, which is empty if the webhook is called by URL."""
     return [
@@ -117,13 +113,9 @@ def _converted(objects: Objects) -> list[tuple[Object, Json]]:
     ]
 
 
-def _served(definition: Object) -> list[str]:
-    return [text(v, "name") for v in mappings(definition.spec, "versions") if v.get("served")]
-
-
 def _listings(definition: Object) -> list[ApiProbe]:
-    group, plural = text(definition.spec, "group"), text(definition.spec, "names", "plural")
-    paths = ("/".join(quote(p, "") for p in (group, v, plural)) for v in _served(definition))
+    kind, versions = definitions.kind_of(definition), definitions.served(definition)
+    paths = ("/".join(quote(p, "") for p in (kind.group, v, kind.plural)) for v in versions)
     return [ApiProbe("GET", f"/apis/{path}?limit=1") for path in paths]
 
 

@@ -7,16 +7,16 @@ from urllib.parse import quote
 
 from kuberemedy.areas.admission.checks.extensions import DeadApi
 from kuberemedy.areas.admission.checks.reporting import finding
-from kuberemedy.areas.admission.checks.webhooks import impact
 from kuberemedy.areas.admission.checks.webhooks.backends import is_old
 from kuberemedy.areas.admission.checks.webhooks.health import STUCK
 from kuberemedy.areas.admission.model import placement
 from kuberemedy.areas.admission.model.kinds import API_SERVICE
+from kuberemedy.areas.admission.model.terminating import terminating
 from kuberemedy.core import grouping, wording
 from kuberemedy.core.findings import Finding, Severity
 from kuberemedy.core.probes import ApiProbe
-from kuberemedy.kube import kinds, pod_causes, workloads
-from kuberemedy.kube.objects import Object, Objects, condition, mappings, text, texts
+from kuberemedy.kube import definitions, kinds, pod_causes, workloads
+from kuberemedy.kube.objects import Object, Objects, condition, text, texts
 from kuberemedy.kube.shared import api_reading
 
 _KEEP = "Do not remove a finalizer: that skips the cleanup for which it is there."
@@ -30,12 +30,12 @@ _USUAL_MINUTES = 2
 
 
 def probes(objects: Objects) -> Iterator[ApiProbe]:
-    for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
+    for namespace in terminating(objects):
         yield from _listings(namespace, objects).values()
 
 
 def findings(objects: Objects, dead: Sequence[DeadApi], now: datetime) -> Iterator[Finding]:
-    for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
+    for namespace in terminating(objects):
         since = text(namespace.body, "metadata", "deletionTimestamp")
         holds = sorted(_holds(namespace, objects, dead), key=lambda each: not each[2])
         is_firm = any(firm for _, _, firm in holds)
@@ -150,12 +150,13 @@ def _listings(namespace: Object, objects: Objects) -> dict[str, ApiProbe]:
     for resource in re.findall(r"([\w.-]+) has \d+", _remaining(namespace))[:_MOST_KINDS]:
         plural, _, group = resource.partition(".")
         definition = objects.get(kinds.DEFINITION, "", resource)
-        spec = definition.spec if definition else {}
-        served = (text(each, "name") for each in mappings(spec, "versions") if each.get("served"))
-        base = api_reading.base_path(f"{group}/{quote(next(served, 'v1'), '')}".lstrip("/"))
+        version = next(iter(definitions.served(definition)), "v1")
+        base = api_reading.base_path(f"{group}/{quote(version, '')}".lstrip("/"))
         if resource.rstrip(".") not in objects.served:
             path = f"{base}/namespaces/{quote(namespace.name, '')}/{plural}?limit=100"
-            found[text(spec, "names", "kind") or plural] = ApiProbe("GET", path)
+            found[(definition and definitions.kind_of(definition).kind) or plural] = ApiProbe(
+                "GET", path
+            )
     return found
 
 

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 
 from kuberemedy.areas.admission.model import kinds as own
 from kuberemedy.areas.admission.model.matching import Request, Webhook, webhooks_of
+from kuberemedy.areas.admission.model.terminating import is_terminating
 from kuberemedy.core import grouping
 from kuberemedy.core.kinds import Kind
-from kuberemedy.kube import kinds
+from kuberemedy.kube import definitions, kinds
 from kuberemedy.kube.edits import Ref
 from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, text
 
@@ -209,8 +210,7 @@ def _api_version(kind: Kind, version: str) -> str:
 
 def _active(objects: Objects) -> list[str]:
     """`default` comes first, since the role for dry runs is bound there."""
-    every = objects.of(kinds.NAMESPACE)
-    active = (each.name for each in every if text(each.status, "phase") != "Terminating")
+    active = (each.name for each in objects.of(kinds.NAMESPACE) if not is_terminating(each))
     return sorted(active, key=lambda name: name != "default")
 
 
@@ -219,9 +219,5 @@ def _closed_by_name(objects: Objects) -> dict[str, list[Webhook]]:
 
 
 def _custom_kinds(objects: Objects) -> list[tuple[Kind, str]]:
-    found: list[tuple[Kind, str]] = []
-    for spec in (each.spec for each in objects.of(kinds.DEFINITION)):
-        names = text(spec, "names", "kind"), text(spec, "names", "plural"), text(spec, "group")
-        kind = Kind(*names, namespaced=text(spec, "scope") != "Cluster")
-        found += [(kind, text(v, "name")) for v in mappings(spec, "versions") if v.get("served")]
-    return found
+    every = objects.of(kinds.DEFINITION)
+    return [(definitions.kind_of(d), version) for d in every for version in definitions.served(d)]

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from kuberemedy.areas.admission.checks import extensions
 from kuberemedy.areas.admission.checks.extensions import DeadApi
-from kuberemedy.areas.admission.checks.webhooks import impact, writers
+from kuberemedy.areas.admission.checks.webhooks import writers
 from kuberemedy.areas.admission.model.kinds import API_SERVICE
+from kuberemedy.areas.admission.model.terminating import is_terminating, terminating
 from kuberemedy.core import storage, wording
 from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.plan import Risk, Step, Verification
@@ -22,7 +22,8 @@ _SECONDS = 15
 
 def step(dead: DeadApi, objects: Objects) -> Step:
     ref, key = Ref.to(dead.item, API_SERVICE), dead.finding.key
-    service, lost = mapping(dead.item.spec, "service"), extensions.terminating(objects)
+    service = mapping(dead.item.spec, "service")
+    lost = sorted(each.name for each in terminating(objects))
     # The loss is shown with the step too, for whoever gives --allow at once.
     spaces = f"{wording.plural(len(lost), 'namespace', 'namespaces')} {wording.listed(lost)}"
     loss = f" The deletion of the {spaces} can then finish, and no rollback restores that."
@@ -56,7 +57,7 @@ class Remover(ObjectEditor):
         if any(Object(each).name == called.get("name") for each in api.labelled(service, "")):
             raise KuberemedyError("its Service exists again")
         every = map(Object, api.labelled(Ref("v1", "Namespace", "namespaces", "", ""), ""))
-        now = {each.name for each in every if impact.is_terminating(each)}
+        now = {each.name for each in every if is_terminating(each)}
         if unlisted := sorted(now - set(step.precondition["terminating"])):
             raise KuberemedyError(f"the namespace {unlisted[0]} is now being deleted too")
         return inverse

@@ -10,8 +10,9 @@ from kuberemedy.areas.admission.model.kyverno.setup import Setup
 from kuberemedy.core import wording
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.kinds import Kind
+from kuberemedy.kube import definitions
 from kuberemedy.kube.kinds import DEFINITION
-from kuberemedy.kube.objects import Objects, mappings, text
+from kuberemedy.kube.objects import Objects
 
 # The kinds that the admission controller watches: from which release, and in which version.
 _WATCHED = (
@@ -94,8 +95,7 @@ def _serves(objects: Objects, kind: Kind, version: str) -> bool | None:
         return bool(preferred) and ("alpha" not in preferred or "alpha" in version)
     # CRDs come only from files. A live cluster says what it serves, and these CRDs are megabytes.
     if definition := objects.get(DEFINITION, "", kind.resource):
-        versions = mappings(definition.spec, "versions")
-        return any(text(v, "name") == version and v.get("served") is not False for v in versions)
+        return version in definitions.served(definition)
     # Files that hold the oldest CRD are assumed to hold them all.
     return False if objects.is_whole and objects.get(DEFINITION, "", own.POLICY.resource) else None
 

@@ -9,6 +9,7 @@ from kuberemedy.areas.admission.model import kinds as own
 from kuberemedy.areas.admission.model import placement
 from kuberemedy.areas.admission.model.matching import Request, User, Webhook
 from kuberemedy.areas.admission.model.matching.requests import Operation
+from kuberemedy.areas.admission.model.terminating import terminating
 from kuberemedy.kube import kinds, pod_roles, workloads
 from kuberemedy.kube.objects import Object, Objects, mappings, text, texts
 from kuberemedy.kube.workloads import Workload
@@ -90,14 +91,9 @@ def received(webhook: Webhook, impacts: list[Impact], objects: Objects) -> list[
     return list(found.values())
 
 
-def is_terminating(namespace: Object) -> bool:
-    deleted_at = text(namespace.body, "metadata", "deletionTimestamp")
-    return bool(deleted_at) or text(namespace.status, "phase") == "Terminating"
-
-
 def stuck_namespaces(webhook: Webhook, objects: Objects) -> Iterator[Object]:
     """The terminating namespaces that cannot be emptied while the webhook is down."""
-    for namespace in filter(is_terminating, objects.of(kinds.NAMESPACE)):
+    for namespace in terminating(objects):
         user = User.service_account("kube-system", "namespace-controller")
         items = [(kind, item) for kind in NAMESPACED for item in objects.of(kind, namespace.name)]
         requests = [Request.about("DELETE", kind, item, user) for kind, item in items]

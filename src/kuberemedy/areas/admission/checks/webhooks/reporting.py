@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from kuberemedy.areas.admission.checks.reporting import finding
-from kuberemedy.areas.admission.checks.webhooks import impact, writers
+from kuberemedy.areas.admission.checks.webhooks import writers
 from kuberemedy.areas.admission.checks.webhooks.backends import Fault, is_old
 from kuberemedy.areas.admission.checks.webhooks.health import (
     DEADLOCK,
@@ -16,9 +16,9 @@ from kuberemedy.areas.admission.checks.webhooks.health import (
     Configuration,
     Health,
 )
+from kuberemedy.areas.admission.model.terminating import terminating
 from kuberemedy.core import wording
 from kuberemedy.core.findings import Finding, Severity
-from kuberemedy.kube import kinds
 from kuberemedy.kube.objects import Objects, mappings, text, texts
 
 _EXCLUDE = (
@@ -78,7 +78,7 @@ def stuck_namespaces(
     every = [each for configuration in configurations for each in configuration.webhooks]
     reported = [namespace for each in every if each.blocks for namespace in each.stuck_namespaces]
     calls = [f'calling webhook "{e.webhook.name}"' for e in every if e.webhook.fails_closed]
-    for namespace in filter(impact.is_terminating, objects.of(kinds.NAMESPACE)):
+    for namespace in terminating(objects):
         messages = [
             text(each, "message")
             for each in mappings(namespace.status, "conditions")

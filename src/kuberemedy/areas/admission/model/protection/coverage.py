@@ -14,9 +14,10 @@ from kuberemedy.areas.admission.model.protection.claims import Claim
 from kuberemedy.areas.admission.model.protection.dry_runs import DryRunResult, SafePaths
 from kuberemedy.areas.admission.model.protection.guards import API_SERVER, Guard, native_guards
 from kuberemedy.areas.admission.model.protection.targets import CORE, Catalogue, Target
+from kuberemedy.areas.admission.model.terminating import is_terminating
 from kuberemedy.core.snapshot import DryRun
 from kuberemedy.kube import kinds
-from kuberemedy.kube.objects import Objects, text
+from kuberemedy.kube.objects import Objects
 
 NOTHING, UNKNOWN = "nothing", "unknown"
 MOST_TRIED = 100
@@ -165,8 +166,7 @@ class Coverage:
 
     def _is_absent(self, target: Target) -> bool:
         objects = self.objects
-        home = objects.get(kinds.NAMESPACE, "", target.namespace)
-        if home and text(home.body, "metadata", "deletionTimestamp"):
+        if is_terminating(objects.get(kinds.NAMESPACE, "", target.namespace)):
             return True
         if not target.is_one or objects.get(target.kind, target.namespace, target.name):
             return False

@@ -7,8 +7,8 @@ from urllib.parse import quote, urlencode
 from kuberemedy.areas.admission.model import kinds as own
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.kinds import Kind
-from kuberemedy.kube import kinds
-from kuberemedy.kube.objects import Object, Objects, mappings, text
+from kuberemedy.kube import definitions, kinds
+from kuberemedy.kube.objects import Object, Objects
 from kuberemedy.kube.shared import api_reading
 
 ANY = "*"
@@ -122,11 +122,8 @@ class Catalogue:
     def __init__(self, objects: Objects) -> None:
         self.versions = dict.fromkeys(_BUILT_IN, "v1")
         for definition in objects.of(kinds.DEFINITION):
-            spec = definition.spec
-            names = text(spec, "names", "kind"), text(spec, "names", "plural"), text(spec, "group")
-            served = (text(v, "name") for v in mappings(spec, "versions") if v.get("served"))
-            if all(map(NAME.fullmatch, names)):
-                kind = Kind(*names, namespaced=text(spec, "scope") != "Cluster")
+            kind, served = definitions.kind_of(definition), definitions.served(definition)
+            if all(map(NAME.fullmatch, (kind.kind, kind.plural, kind.group))):
                 self.versions.setdefault(kind, next(filter(NAME.fullmatch, served), ""))
 
     def target(self, kind: Kind, namespace: str, name: str) -> Target:

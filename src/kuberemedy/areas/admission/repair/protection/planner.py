@@ -9,6 +9,7 @@ from kuberemedy.areas.admission.model.protection import manifests, targets
 from kuberemedy.areas.admission.model.protection.coverage import Row
 from kuberemedy.areas.admission.model.protection.dry_runs import SafePaths
 from kuberemedy.areas.admission.model.protection.targets import CORE, Catalogue, Target
+from kuberemedy.areas.admission.model.terminating import is_terminating
 from kuberemedy.areas.admission.repair.protection import executor
 from kuberemedy.core import grouping, storage, wording
 from kuberemedy.core.area import Examination
@@ -17,7 +18,7 @@ from kuberemedy.core.kinds import Kind
 from kuberemedy.core.plan import Step, Unfixed, Verification
 from kuberemedy.kube import edits, kinds
 from kuberemedy.kube.edits import ObjectChange, Ref
-from kuberemedy.kube.objects import Json, Object, Objects, mappings, text
+from kuberemedy.kube.objects import Json, Object, Objects, mappings
 
 _CORE = frozenset(map(Catalogue(Objects()).parse, CORE))
 # Besides what the manifest sets, these must stay unset: each could make the policy miss.
@@ -191,7 +192,7 @@ def _must_be_refused(target: Target, objects: Objects) -> bool:
     item = objects.get(target.kind, target.namespace, target.name)
     home = objects.get(kinds.NAMESPACE, "", target.namespace)
     is_lifted = item and item.labels.get(manifests.LIFT) == "true"
-    return not (is_lifted or (home and text(home.body, "metadata", "deletionTimestamp")))
+    return not (is_lifted or is_terminating(home))
 
 
 def _control_objects(listed: Sequence[Target], objects: Objects) -> list[Target]:

@@ -7,7 +7,7 @@ from kuberemedy.areas.ingress.model import hops
 from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.areas.ingress.model.kinds import GATEWAY_GROUP
-from kuberemedy.kube import kinds, pod_causes, selectors
+from kuberemedy.kube import definitions, kinds, pod_causes, selectors
 from kuberemedy.kube.objects import Objects, mapping, mappings, number, text, texts
 
 Version = tuple[int, ...]
@@ -65,11 +65,7 @@ def unserved(needed: Mapping[str, str], objects: Objects) -> list[str]:
     return [
         f"{name.partition('.')[0]} {needed[name]}"
         for name, each in found.items()
-        if (each or is_complete)
-        and not any(
-            text(version, "name") == needed[name] and version.get("served") is not False
-            for version in mappings(each.spec if each else {}, "versions")
-        )
+        if (each or is_complete) and needed[name] not in definitions.served(each)
     ]
 
 
