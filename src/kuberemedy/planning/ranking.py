@@ -18,12 +18,14 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
         name: [key for key in errors if any(is_like(key, each) for each in entries[name].causes())]
         for name in {finding.id for finding in found} & entries.keys()
     }
-    roots = {key for keys in causes.values() for key in keys}
+    roots = {key for keys in (*causes.values(), *(f.may_follow for f in found)) for key in keys}
 
     def rank(finding: Finding) -> tuple[int, bool, int, bool]:
         is_outage = finding.id in entries and entries[finding.id].is_outage
         is_pressing = is_outage or finding.key in roots
-        depth = _depth(finding.id, causes, errors)
+        named = {errors[key] for key in finding.may_follow if key in errors}
+        depth = max((1 + _depth(each, causes, errors) for each in named), default=0)
+        depth = max(depth, _depth(finding.id, causes, errors))
         return _URGENCY[finding.severity], not is_pressing, depth, not finding.unchecked
 
     local = {key for key, name in errors.items() if name in entries and entries[name].is_local}
@@ -40,9 +42,10 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explained(symptom: Finding, causes: list[str]) -> Finding:
-    return replace(
-        symptom, may_follow=causes, remedy=symptom.remedy.partition(LAST_RESORT)[0].rstrip()
-    )
+    """It keeps the causes that its own area has named."""
+    causes = list(dict.fromkeys([*symptom.may_follow, *causes]))
+    remedy = symptom.remedy.partition(LAST_RESORT)[0].rstrip()
+    return replace(symptom, may_follow=causes, remedy=remedy)
 
 
 def _depth(name: str, causes: Mapping[str, list[str]], errors: Mapping[str, str]) -> int:

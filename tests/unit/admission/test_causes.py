@@ -222,6 +222,28 @@ def test_a_stuck_namespace_does_not_blame_a_webhook_that_skips_it():
     assert found["admission.namespace-stuck"].may_follow == []
 
 
+@pytest.mark.parametrize(
+    ("remaining", "is_cause"),
+    [
+        ("widgets.example.test has 1 resource instances", True),
+        ("conversion webhook for example.test/v1, Kind=Widget failed: no", True),
+        ("conversion webhook for example.test/v1, Kind=WidgetSet failed: no", False),
+        ("old-widgets.example.test has 1 resource instances", False),
+    ],
+)
+def test_a_stuck_namespace_blames_only_the_conversion_of_a_kind_that_it_holds(remaining, is_cause):
+    made = definition("example.test", "Widget", ["v1", "v2"], is_wide=False)
+    called = {"clientConfig": {"service": {"namespace": "gone", "name": "hook"}}}
+    made["spec"]["conversion"] = {"strategy": "Webhook", "webhook": called}
+    namespace, held = terminating(60, "a.test/b")
+    left = {"type": "NamespaceContentRemaining", "status": "True", "message": remaining}
+    namespace["status"]["conditions"] = [left]
+    found = {f.id: f for f in diagnosed("admission", namespace, held, made)}
+    causes = [found["admission.conversion-down"].key] if is_cause else []
+    assert found["admission.namespace-stuck"].may_follow == causes
+    assert not is_cause or next(iter(found)) == "admission.conversion-down"
+
+
 def terminating(minutes, finalizer):
     namespace = thing("Namespace", "shop", status={"phase": "Terminating"})
     since = datetime.now(UTC) - timedelta(minutes=minutes)

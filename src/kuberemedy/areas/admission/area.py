@@ -103,8 +103,8 @@ def _examine_webhooks(snapshot: Snapshot, objects: Objects, result: Examination)
 
 
 def _examine_extensions(snapshot: Snapshot, objects: Objects, result: Examination) -> None:
-    dead = list(extensions.dead_apis(objects))
-    result.findings += [*(each.finding for each in dead), *extensions.conversions(objects)]
+    dead, conversions = list(extensions.dead_apis(objects)), list(extensions.conversions(objects))
+    result.findings += [*(each.finding for each in dead), *conversions]
     result.steps += (api_services.step(d, objects) for d in dead if d.is_orphan and objects.server)
     blamed = set()
     for place, found in enumerate(result.findings):
@@ -114,6 +114,10 @@ def _examine_extensions(snapshot: Snapshot, objects: Objects, result: Examinatio
             result.findings[place] = replace(found, evidence=evidence)
     stuck = namespaces.findings(objects, dead, snapshot.time)
     result.findings += (each for each in stuck if each.subject.partition("/")[2] not in blamed)
+    for place, found in enumerate(result.findings):
+        if found.id == health.STUCK:
+            keys = namespaces.unconverted(found.subject.rpartition("/")[2], objects, conversions)
+            result.findings[place] = replace(found, may_follow=[*found.may_follow, *keys])
     if count := len(extensions.aggregated(objects)):
         result.checked.append(f"Aggregated APIs ({count}).")
 

@@ -16,7 +16,7 @@ from kuberemedy.core import grouping, wording
 from kuberemedy.core.findings import Finding, Severity
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import definitions, kinds, pod_causes, workloads
-from kuberemedy.kube.objects import Object, Objects, condition, text, texts
+from kuberemedy.kube.objects import Object, Objects, condition, mappings, text, texts
 from kuberemedy.kube.shared import api_reading
 
 _KEEP = "Do not remove a finalizer: that skips the cleanup for which it is there."
@@ -59,6 +59,22 @@ def also_holding(name: str, objects: Objects, dead: Sequence[DeadApi]) -> list[s
     namespace = objects.get(kinds.NAMESPACE, "", name)
     holds = _holds(namespace, objects, dead) if namespace else ()
     return [f"Also, {cause}." for cause, _, is_firm in holds if is_firm or "finalizer" in cause]
+
+
+def unconverted(name: str, objects: Objects, conversions: Sequence[Finding]) -> list[str]:
+    """The keys of those findings that are about a kind which is still in the namespace."""
+    namespace = objects.get(kinds.NAMESPACE, "", name)
+    status = mappings(namespace.status, "conditions") if namespace else ()
+    said = " ".join(text(each, "message") for each in status)
+    keys = []
+    for each in conversions:
+        if definition := objects.get(kinds.DEFINITION, "", each.subject.partition("/")[2]):
+            kind = definitions.kind_of(definition)
+            group, resource = re.escape(kind.group), re.escape(kind.resource)
+            named = rf"(?<![\w.-])(?:{resource} has |{group}/\w+, Kind={re.escape(kind.kind)}\b)"
+            if re.search(named, said) or objects.of(kind, name):
+                keys.append(each.key)
+    return keys
 
 
 def _holds(
@@ -154,9 +170,8 @@ def _listings(namespace: Object, objects: Objects) -> dict[str, ApiProbe]:
         base = api_reading.base_path(f"{group}/{quote(version, '')}".lstrip("/"))
         if resource.rstrip(".") not in objects.served:
             path = f"{base}/namespaces/{quote(namespace.name, '')}/{plural}?limit=100"
-            found[(definition and definitions.kind_of(definition).kind) or plural] = ApiProbe(
-                "GET", path
-            )
+            kind = definitions.kind_of(definition).kind if definition else ""
+            found[kind or plural] = ApiProbe("GET", path)
     return found
 
 
