@@ -9,7 +9,7 @@ from kuberemedy.planning import areas, catalogue
 
 _PATHS = (
     *("files", "plan", "output", "inventory", "kubeconfig"),
-    *("node_facts", "values", "programs", "ruleset"),
+    *("node_facts", "values", "programs", "ruleset", "private_key", "vault_password_file"),
 )
 
 

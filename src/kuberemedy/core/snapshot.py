@@ -17,6 +17,7 @@ CLOCK_TOLERANCE = 60
 ChangeState = Literal[
     "refused", "armed", "confirmed", "undone", "rolled-back", "undo-failed", "unknown", "superseded"
 ]
+UNSETTLED = ("armed", "undo-failed", "unknown")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from kuberemedy.core import storage
 from kuberemedy.core.errors import ExitCode, InputError
 from kuberemedy.core.findings import Finding, Report
 from kuberemedy.core.plan import NOT_VERIFIED, Step, Unfixed
-from kuberemedy.core.snapshot import ChangeState, Node, NodeChange
+from kuberemedy.core.snapshot import UNSETTLED, ChangeState, Node, NodeChange
 from kuberemedy.engine import damage
 from kuberemedy.engine.damage import DAMAGED, NEWER
 from kuberemedy.engine.folder import RunFolder
@@ -22,7 +22,6 @@ ALREADY_GONE = "it was already gone"
 NEVER_SENT = "it never reached the node"
 NOT_ROLLED_BACK = "not rolled back"
 IN_PLACE = ("armed", "confirmed", "undo-failed", "unknown")
-_UNFINISHED = ("armed", "undo-failed", "unknown")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +119,7 @@ class Run(Report):
             # A rollback that is refused leaves all as it was: no undo has failed.
             has_failed = self.state != "cancelled" and states & {"undo-failed", "unknown"}
             return ExitCode.UNDO_FAILED if has_failed else ExitCode.ERRORS
-        if states.intersection(_UNFINISHED):
+        if states.intersection(UNSETTLED):
             return ExitCode.UNDO_FAILED
         if "undone" in states and not self.is_rollback:
             return ExitCode.UNDONE
@@ -140,7 +139,7 @@ class Status(Report):
         states = {change.state for run in self.runs for change in run.changes}
         if "undo-failed" in states:
             return ExitCode.UNDO_FAILED
-        is_unfinished = states.intersection(_UNFINISHED) and not self.errors
+        is_unfinished = states.intersection(UNSETTLED) and not self.errors
         return ExitCode.UNCHECKED if is_unfinished else super().exit_code
 
 

@@ -12,6 +12,7 @@ from shlex import quote
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import LOG_HEADING, Finding, Report, Table
 from kuberemedy.core.plan import Plan, Step, Unfixed
+from kuberemedy.core.snapshot import UNSETTLED
 from kuberemedy.core.wording import count, first_lines, listed
 from kuberemedy.engine.history import Run, Status
 from kuberemedy.output import render_account, render_history
@@ -133,7 +134,7 @@ def _aftermath(made: Sequence[Step], verbose: bool) -> Iterator[str]:
 
 def _how_to_undo(run: Run, made: Sequence[Step]) -> str:
     command = f"`kuberemedy rollback {run.id}`"
-    if any(change.state in render_history.UNSETTLED for change in run.changes):
+    if any(change.state in UNSETTLED for change in run.changes):
         return "See `kuberemedy status -i INVENTORY`."
     if not made and any(change.state == "confirmed" for change in run.changes):
         return "This run finished an earlier run's change. `kuberemedy status` lists it."

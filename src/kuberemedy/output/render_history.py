@@ -11,7 +11,6 @@ from kuberemedy.engine.history import NOT_ROLLED_BACK, Change, Run, Status
 # A mark, and the words that follow the host's name.
 Headline = tuple[str, str]
 
-UNSETTLED = ("armed", "unknown", "undo-failed")
 _STATES: dict[str, Headline] = {
     "confirmed": ("✓", "fixed"),
     "rolled-back": ("✓", "rolled back"),

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from kuberemedy.core import grouping
 from kuberemedy.core.area import Area, Examination, file_types
 from kuberemedy.core.errors import InputError
 from kuberemedy.core.findings import Finding, Outcome
@@ -129,9 +130,8 @@ def _add_files(
         return
     wanted = {(k.group, k.kind): k for k in areas.kinds()}
     read = {(k.group, k.kind) for name in busy for k in areas.load(name).kinds}
-    by_file: dict[str, list[Object]] = {}
-    for item in view.of(snapshot).files.every() if _reads_manifests(asked) else ():
-        by_file.setdefault(item.origin.file if item.origin else "", []).append(item)
+    items = view.of(snapshot).files.every() if _reads_manifests(asked) else ()
+    by_file = grouping.index((item.origin.file if item.origin else "", item) for item in items)
     for document in snapshot.documents:
         objects = by_file.get(document.name, [])
         typos = [text for item in objects if (text := _typo(item, wanted))]

@@ -7,7 +7,7 @@ from shlex import quote
 from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Finding, Report
 from kuberemedy.core.plan import Plan
-from kuberemedy.core.snapshot import Node, NodeChange, Snapshot
+from kuberemedy.core.snapshot import UNSETTLED, Node, NodeChange, Snapshot
 from kuberemedy.core.traffic import Shared
 from kuberemedy.inputs import pastes
 from kuberemedy.kube import manifests, view
@@ -89,7 +89,7 @@ def node_findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
             remedy = "Move the file out of its folder. Other repairs work even if you do not."
             yield Finding.not_checked("node.journal-damaged", name, change_id, summary, remedy)
         for change in node.changes:
-            if change.state in ("armed", "undo-failed", "unknown"):
+            if change.state in UNSETTLED:
                 yield _unfinished(name, change)
 
 

@@ -33,10 +33,7 @@ def linked(plan: Plan, obstacles: Mapping[str, Collection[str]]) -> Plan:
     """A step needs the steps that fix its obstacles. If one has none, the step is dropped."""
     if not obstacles:
         return plan
-    fixers: dict[str, list[Step]] = {}
-    for step in plan.steps:
-        for key in step.mends:
-            fixers.setdefault(key, []).append(step)
+    fixers = grouping.index((key, step) for step in plan.steps for key in step.mends)
     errors = {same[0].key: same for same in grouping.by(plan.errors, lambda error: error.key)}
     entries = catalogue.entries()
     steps: list[Step] = []
