@@ -190,21 +190,24 @@ def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     chosen = None if folder.request.caller else folder.find(rollback.CHOSEN, Run)
     warnings = render_history.warnings(chosen) if chosen and waves else []
     return {
-        "waves": [_as_tasks(folder.request, name, wave) for name, wave in waves.items()],
+        # Each host's loop sends every item back, so the items are only names.
+        "waves": list(waves),
+        "tasks": {name: _as_tasks(folder.request, wave) for name, wave in waves.items()},
         "observe": assign(stages.to_read_after(folder, waves.values())),
         "notices": [terminal.printable(line) for line in warnings],
     }
 
 
-def _as_tasks(request: Request, name: str, wave: Wave) -> dict[str, Any]:
+def _as_tasks(request: Request, wave: Wave) -> dict[str, Any]:
     """For each call, the nodes that each host of the play calls. Claims go one at a time."""
     calls = {c.value: request.assign(hosts) for c, hosts in wave.calls.items() if c != Call.CLAIM}
+    callers = sorted(set().union(*calls.values()), key=request.play_hosts.index)
     return {
-        "name": name,
         "on_controller": wave.is_on_controller,
         "title": terminal.printable(wave.title),
         "claim": [host for host in wave.claims if host in request.hosts],
-        "callers": sorted(set().union(*calls.values())),
+        "callers": callers,
+        "last_visited": callers[-1] if callers else request.play_hosts[0],
         **calls,
     }
 

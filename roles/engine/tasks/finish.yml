@@ -21,9 +21,10 @@
       ansible.builtin.debug:
         msg: "{{ engine_end.lines }}"
 
-# A task with run_once would fail the first host, whichever host is broken.
+# With failures, run_once would fail the first host, whichever host is broken.
 - name: Fail the hosts that are not fixed
   ansible.builtin.fail:
     msg: "{{ engine_end.failures[inventory_hostname] | join(' ') }}"
+  run_once: "{{ not engine_end.failures }}"
   when: inventory_hostname in engine_end.failures
   any_errors_fatal: true

@@ -4,6 +4,8 @@
 
 - name: Observe
   ansible.builtin.import_tasks: observe.yml
+  vars:
+    engine_reading: "{{ engine_round.observe }}"
 
 - name: Probe
   ansible.builtin.import_tasks: probe.yml

@@ -12,6 +12,7 @@
     call: try
     host: "{{ engine_host }}"
   delegate_to: "{{ engine_host }}"
-  loop: "{{ engine_relay.probing[inventory_hostname] | default([]) }}"
+  run_once: "{{ not engine_relay.probing }}"
+  loop: "{{ engine_relay.probing.get(inventory_hostname, []) }}"
   loop_control:
     loop_var: engine_host

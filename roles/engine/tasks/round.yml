@@ -1,6 +1,8 @@
 ---
 - name: Observe
   ansible.builtin.import_tasks: observe.yml
+  vars:
+    engine_reading: "{{ engine_round.observe }}"
 
 - name: Probe
   ansible.builtin.import_tasks: probe.yml
@@ -21,15 +23,15 @@
 
 - name: Make the changes, in waves
   ansible.builtin.include_tasks: wave.yml
+  run_once: "{{ not engine_plan.waves }}"
   loop: "{{ engine_plan.waves }}"
   loop_control:
     loop_var: engine_wave
-    label: "{{ engine_wave.name }}"
 
 - name: Read the nodes on which the changes show
   ansible.builtin.import_tasks: observe.yml
   vars:
-    engine_reading: "{{ engine_plan }}"
+    engine_reading: "{{ engine_plan.observe }}"
 
 - name: Probe again
   ansible.builtin.import_tasks: probe.yml
@@ -43,4 +45,5 @@
 
 - name: Begin another round
   ansible.builtin.include_tasks: round.yml
+  run_once: "{{ not engine_round.again }}"
   when: engine_round.again
