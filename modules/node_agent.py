@@ -38,6 +38,7 @@ import sys
 sys.path = [folder for folder in sys.path if folder]
 
 import base64
+import gc
 import importlib
 import json
 import syslog
@@ -58,9 +59,12 @@ class _Sources:
     The undo timer outlives Ansible's temporary files, and still has this code.
     """
 
-    def __init__(self, packed: str) -> None:
-        texts: Dict[str, str] = json.loads(zlib.decompress(base64.b64decode(packed)))
+    def __init__(self, packed: Dict[str, str]) -> None:
+        self._packed = {_PACKAGE + "." + name: text for name, text in packed.items()}
         self._texts, self._packages = {_PACKAGE: ""}, {_PACKAGE}
+
+    def _unpack(self, packed: str) -> None:
+        texts: Dict[str, str] = json.loads(zlib.decompress(base64.b64decode(packed)))
         for path, text in texts.items():
             name = _PACKAGE + "." + path[: -len(".py")].replace("/", ".")
             if name.endswith(".__init__"):
@@ -69,6 +73,8 @@ class _Sources:
             self._texts[name] = text
 
     def find_spec(self, name: str, *_: object) -> Optional[ModuleSpec]:
+        if name in self._packed and name not in self._texts:
+            self._unpack(self._packed[name])
         if name not in self._texts:
             return None
         return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
@@ -91,6 +97,8 @@ def main() -> None:
         syslog.openlog("ansible-kuberemedy.k8s.node_agent")
         syslog.syslog(syslog.LOG_INFO, "Invoked to {}".format(request["operation"]))
     print(json.dumps({"answer": envelope.pack(agent.answer(request))}))
+    if sys.version_info >= (3, 7):
+        gc.freeze()  # Or Python spends a tenth of the call on freeing memory as it exits.
 
 
 if __name__ == "__main__":

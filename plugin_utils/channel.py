@@ -27,8 +27,8 @@ _AGENT = "kuberemedy.k8s.node_agent"
 _TIMEOUT = "kuberemedy_timeout"
 _RESET_SECONDS = 1
 
-# Read before Ansible forks, so that no task reads the files again.
-node_code.packages()
+# Made before Ansible forks, so that no task has to make it again.
+_CODE = {name: node_code.packed(name) for name in node_code.with_imports(node_code.packages())}
 
 
 class ModuleChannel:
@@ -54,11 +54,11 @@ class ModuleChannel:
             sent = node_code.with_imports(names)
             answer = self.call_module(
                 _AGENT,
-                {**request, "not_sent": sorted(node_code.packages().keys() - sent)},
+                {**request, "not_sent": sorted(_CODE.keys() - sent)},
                 seconds=seconds,
                 new_connection=new_connection,
                 is_logged=request["operation"] != "api",
-                sources=node_code.packed(sent),
+                sources={name: _CODE[name] for name in sorted(sent)},
             )
             if "needs" not in answer:
                 return answer
@@ -90,7 +90,7 @@ class ModuleChannel:
         seconds: float,
         new_connection: bool = False,
         is_logged: bool = False,
-        **more: str,
+        **more: object,
     ) -> Message:
         arguments = {"request": envelope.pack(request), **more}
         patience = Patience(seconds=seconds, timeout=self._timeout, now=time.monotonic())

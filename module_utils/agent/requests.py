@@ -42,10 +42,10 @@ def _observe(request: Message) -> Message:
     calls: List[Any] = [
         partial(node_areas.observer(n), **parameters.get(n, {})) for n in request["areas"]
     ]
-    calls.append(
-        partial(imported("kube.api_relay").observe, request["api"]) if "api" in request else dict
-    )
-    *facts, api = _side_by_side(lambda call: call(), calls)["results"]
+    if "api" in request:
+        calls.append(partial(imported("kube.api_relay").observe, request["api"]))
+    facts = _side_by_side(lambda call: call(), calls)["results"]
+    api = facts.pop() if "api" in request else {}
     return {
         **lock,
         "clock": time.time(),
@@ -78,6 +78,8 @@ def _probe(request: Message) -> Message:
 
 
 def _side_by_side(run: Callable[[Any], Any], orders: List[Any]) -> Message:
+    if len(orders) < 2:
+        return {"results": list(map(run, orders))}
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any, Dict
 
 from ...agent.system import NodeError, is_enabled, run
-from . import dry_run, files, items
+from . import items
 from .daemon import Daemon
 
 
@@ -30,6 +30,8 @@ def observe() -> Dict[str, Any]:
 
 
 def _read_permanent(facts: Dict[str, Any], daemon: Daemon) -> None:
+    from . import dry_run, files  # A node without firewalld need not compile these.
+
     permanent, damaged = files.configuration()
     facts.update(
         enabled=is_enabled("firewalld"),

@@ -218,7 +218,7 @@ def wants(request: Request, *, for_nodes: bool = False) -> list[Json]:
 
 
 def _uses_the_api(request: Request) -> bool:
-    return request.command.undoes or bool(wants(request))
+    return request.command.undoes or any(area.kinds for area in areas.every(request.options.only))
 
 
 def _compares(request: Request) -> bool:

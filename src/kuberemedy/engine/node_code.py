@@ -52,9 +52,9 @@ def with_imports(names: Iterable[str]) -> set[str]:
     return found
 
 
-def packed(names: Iterable[str]) -> str:
-    files = {path: text for name in sorted(names) for path, text in packages()[name].items()}
-    return str(envelope.pack(files))
+def packed(package: str) -> str:
+    """Each by itself, so that a node unpacks only those that it imports."""
+    return str(envelope.pack(packages()[package]))
 
 
 @cache

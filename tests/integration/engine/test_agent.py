@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from kuberemedy.core import storage
+from kuberemedy.engine import node_code
 from module_utils.agent import envelope
 from tests.support import (
     BASICS,
@@ -24,10 +25,7 @@ from tests.support import (
 pytestmark = pytest.mark.kernel
 
 MODULE = (ROOT / "modules/node_agent.py").read_text()
-NODE_SIDE = ROOT / "module_utils"
-SOURCES = envelope.pack(
-    {str(path.relative_to(NODE_SIDE)): path.read_text() for path in NODE_SIDE.rglob("*.py")}
-)
+SOURCES = {name: node_code.packed(name) for name in node_code.packages()}
 LOG = '-A INPUT -m comment --comment "{{ 7*7 }} $(id) \\"quoted\\"" -j LOG'
 FAULT = table(*BASICS, LOG, f"[771:61000] {DROP_ALL}", f"[5:300] {KUBELET_ACCEPT}")
 RUN = "20260101-000000-0000"
