@@ -33,6 +33,12 @@ def failed(output):
     return re.findall(r"^(\S+) +: ok=.* failed=[1-9]", output, re.MULTILINE)
 
 
+def skipped_by(output, task):
+    """The hosts, for each time that the task ran."""
+    runs = re.findall(rf"^TASK \[.*{task}\].*\n((?:.+\n)*)", output, re.MULTILINE)
+    return [re.findall(r"^skipping: \[(\S+)\]", each, re.MULTILINE) for each in runs]
+
+
 @pytest.mark.parametrize(
     ("strategy", "role"),
     [
@@ -97,3 +103,21 @@ def test_the_recap_names_the_host_that_failed_and_the_play_ends_for_all(lab):
     code, output = play(lab.inventory, roles=["kuberemedy.k8s.firewall"], tasks=later)
     assert (code, failed(output), "the play went on" in output) == (2, ["worker-c"], False), output
     assert re.search(r"fatal: \[worker-c\].*10250", output), output
+    # Each visit costs a process, and the firewall has no probes.
+    assert skipped_by(output, "Run the probes on the nodes") == [["control-a"], ["control-a"]]
+
+
+@pytest.mark.lab
+@pytest.mark.full
+@pytest.mark.parametrize("order", ["inventory", "reverse_inventory"])
+def test_a_wave_reaches_its_nodes_in_any_order_of_the_play_and_visits_none_after_them(lab, order):
+    for name in ("worker-b", "worker-c"):
+        lab[name].listen(faults.KUBELET)
+        lab[name].run("iptables -A INPUT -i lo -j ACCEPT")
+        lab[name].run("iptables -A INPUT -p tcp --dport 22 -j ACCEPT; iptables -P INPUT DROP")
+        lab[name].run("iptables -I INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT")
+    code, output = play(lab.inventory, order=order, roles=["kuberemedy.k8s.firewall"])
+    reached = [lab["control-a"].connect(lab[n].address, 10250) for n in ("worker-b", "worker-c")]
+    assert (code, reached) == (0, ["open", "open"]), output
+    first_wave = skipped_by(output, "Call the wave's nodes")[0]
+    assert ("worker-c" in first_wave) == (order == "reverse_inventory"), output
