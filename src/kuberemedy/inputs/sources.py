@@ -277,6 +277,5 @@ def _is_bulk(path: Path) -> bool:
     """A large binary file, such as a copy of etcd's data, must not count towards the limits."""
     with suppress(OSError):
         if path.stat().st_size > limits.MIB:
-            with path.open("rb") as file:
-                return "\0" in decode(file.read(4096))
+            return "\0" in decode(skipping.head_of(path, _SNIFFED_BYTES))
     return False

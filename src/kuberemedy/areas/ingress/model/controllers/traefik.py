@@ -12,6 +12,7 @@ from kuberemedy.areas.ingress.model.controllers import (
     traefik_settings,
 )
 from kuberemedy.areas.ingress.model.controllers.base import Controller, Goal, Route, Value
+from kuberemedy.areas.ingress.model.controllers.traefik_routes import CRD
 from kuberemedy.areas.ingress.model.exposures import Port, Target
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.areas.ingress.model.kinds import OLD_TRAEFIK_ROUTES, TRAEFIK_ROUTES
@@ -20,7 +21,6 @@ from kuberemedy.kube import edits
 from kuberemedy.kube.edits import ObjectChange, Part
 from kuberemedy.kube.objects import Json, Object, mappings, text, texts
 
-_CRD = "providers.kubernetescrd"
 _CLASS = "kubernetes.io/ingress.class"
 _EVERY_NAME = "HostSNI(`*`)"
 _BUILT_IN = ("web", "websecure", "traefik", "metrics", "http", "https")
@@ -44,7 +44,7 @@ class Traefik(Controller):
     def faults(self) -> Iterator[Hop]:
         yield from super().faults()
         yield from self.binding()
-        needed = traefik_needs.own_kinds(self.version) if self.static.has(_CRD) else {}
+        needed = traefik_needs.own_kinds(self.version) if self.static.has(CRD) else {}
         if lacking := traefik_needs.unserved(needed, self.objects):
             message = (
                 f"{self.object} reads none of its own routes, because the cluster does not serve"
@@ -108,8 +108,8 @@ class Traefik(Controller):
         if not self.static.source:
             return route
         route.hops += self.new_binding(listen)
-        if not self.static.has(_CRD):
-            message = f"{self.object} lacks --{_CRD}, so it reads no IngressRouteTCP"
+        if not self.static.has(CRD):
+            message = f"{self.object} lacks --{CRD}, so it reads no IngressRouteTCP"
             remedy = "Enable that provider, or choose a Gateway that this Traefik serves."
             route.hops.append(hops.broken("provider", "ingress.provider-off", message, remedy))
         route.hops += self._catch_alls(listen, wanted)
@@ -183,14 +183,14 @@ class Traefik(Controller):
         spec = {"entryPoints": [name], "routes": [rule]}
         own_name = f"{target.name}-{self.port_name(goal.public)}"
         made = base.new_object(version, kind, target.namespace, own_name, spec)
-        if made.create and (its_class := self.static.values.get(f"{_CRD}.ingressclass")):
+        if made.create and (its_class := self.static.values.get(f"{CRD}.ingressclass")):
             made.create["metadata"]["annotations"] = {_CLASS: its_class}
         if made.create and (labels := self._labels_to_be_selected()):
             made.create["metadata"]["labels"] = labels
         return [made, *changes]
 
     def _labels_to_be_selected(self) -> dict[str, str]:
-        selector = self.static.values.get(f"{_CRD}.labelselector", "")
+        selector = self.static.values.get(f"{CRD}.labelselector", "")
         return dict(re.findall(r"([\w./-]+)\s*(?:==?|\sin\s*\()\s*([\w.-]+)", selector))
 
     def closing(self, listen: Port, route: Route, *, keep_flag: bool) -> list[ObjectChange]:
@@ -224,7 +224,7 @@ class Traefik(Controller):
         return self.static.name_of(name or "")
 
     def _is_selected(self, route: Object) -> bool:
-        selector = self.static.values.get(f"{_CRD}.labelselector", "")
+        selector = self.static.values.get(f"{CRD}.labelselector", "")
         return traefik_needs.selects(selector, route.labels)
 
     def _kinds(self, protocol: str) -> list[Kind]:
@@ -232,7 +232,7 @@ class Traefik(Controller):
         return [new] if self.version >= (3, 0) else [new, old] if self.version >= (2, 10) else [old]
 
     def _routes(self, protocol: str) -> list[Object]:
-        its_class = self.static.values.get(f"{_CRD}.ingressclass")
+        its_class = self.static.values.get(f"{CRD}.ingressclass")
         classes = [its_class] if its_class else ["", "traefik"]
         return [
             each
@@ -284,7 +284,7 @@ class Traefik(Controller):
         yield from self._watching(wanted.namespace) if wanted else ()
 
     def _watching(self, name: str) -> Iterator[Hop]:
-        setting = f"{_CRD}.namespaces"
+        setting = f"{CRD}.namespaces"
         return self.watches(name, self.static.values.get(setting, ""), f"--{setting}")
 
     def _rule(
@@ -299,7 +299,7 @@ class Traefik(Controller):
             yield Hop("tls", f"{holder} accepts only TLS connections, and routes them by SNI")
         if not may_cross and any(each.namespace != holder.namespace for each in targets):
             message = f"{holder} names a Service in another namespace, which {self.object} forbids"
-            remedy = f"Move the route to that namespace, or set --{_CRD}.allowCrossNamespace."
+            remedy = f"Move the route to that namespace, or set --{CRD}.allowCrossNamespace."
             yield hops.broken("route", "ingress.reference-not-allowed", message, remedy)
 
     def _corrected(self, holder: Object, goal: Goal) -> list[ObjectChange]:
