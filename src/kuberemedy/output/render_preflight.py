@@ -18,5 +18,6 @@ def lines(report: Report, *, verbose: bool = False) -> list[str]:
     for hosts in grouping.by(rules, lambda host: tuple(rules[host])):
         text += ["", f"Add these first, in this order, on {grouping.hosts(hosts, len(hosts))}:"]
         text += (f"  {line}" for remedy in rules[hosts[0]] for line in remedy.split("\n"))
-    checked = [] if verbose else [f"Checked: {each}" for each in report.checked]
+    checked = [] if verbose else [f"  {each}" for each in report.checked]
+    checked = ["Checked for this change:", *checked] if checked else []
     return [*text, *([""] if rules else []), *checked, tally]

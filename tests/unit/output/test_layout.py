@@ -7,7 +7,7 @@ import pytest
 from kuberemedy.core.findings import Finding, Outcome, Report
 from kuberemedy.core.plan import Plan, Risk, Step, Verification
 from kuberemedy.engine.history import Change, Run, Status
-from kuberemedy.output import render
+from kuberemedy.output import render, render_preflight
 
 ERROR = Finding(
     id="a.broken",
@@ -168,3 +168,10 @@ def test_a_run_that_finished_an_earlier_change_does_not_say_that_nothing_changed
 def test_status_still_has_the_details_of_a_fix():
     status = Status(findings=[], runs=[fixed(step("one"))])
     assert ("snippet" in text(status), "snippet" in text(status, verbose=True)) == (False, True)
+
+
+def test_preflight_lists_its_own_checks_under_one_heading():
+    report = Report(findings=[], checked=["The flags, for 1.34.", "With a table."], account=ACCOUNT)
+    lines = render_preflight.lines(report)
+    assert lines[-4:-1] == ["Checked for this change:", "  The flags, for 1.34.", "  With a table."]
+    assert sum(line.startswith("Checked: ") for line in lines) == 1
