@@ -16,7 +16,7 @@ options:
     description: What to do on the node.
     type: str
     required: true
-    choices: [identify, observe, try, claim, apply, probe, settle]
+    choices: [identify, observe, try, claim, apply, probe, conclude]
   host:
     description: The node that the task is delegated to.
     type: str

@@ -144,14 +144,13 @@ def keep(folder: RunFolder, host: str, seen: Json | None) -> None:
         folder.put(f"relay-{host}", storage.typed(seen, Relay, "What the node read"))
 
 
-def state(folder: RunFolder, variables: Json, *, for_nodes: bool = False) -> ClusterState | None:
-    """`for_nodes`: a kubeconfig reads only the few kinds that the nodes' probes depend on."""
+def state(folder: RunFolder, variables: Json) -> ClusterState | None:
     request, way = folder.request, route_of(folder)
     if not wants(request):
         return None
     found: ClusterState | None = None
     if way.context:
-        found = _read(way.context, wants(request, for_nodes=for_nodes))
+        found = _read(way.context, wants(request))
         found = replace(found, is_needed=way.is_trusted or _is_asked_for(request, variables))
         if found.uid:
             # The uid may show that the kubeconfig only shares its CA with this cluster.
@@ -179,7 +178,7 @@ def findings(folder: RunFolder) -> list[Finding]:
 
 def held_back(folder: RunFolder, steps: Iterable[Step]) -> dict[str, str]:
     """By step id, why the step may not be made."""
-    on_objects = [s.id for s in steps if s.runs_on == "controller" and "cluster" in s.precondition]
+    on_objects = [step.id for step in steps if step.is_of_a_cluster]
     is_barred = on_objects and not route_of(folder).is_trusted
     return dict.fromkeys(on_objects, f"{identity.NEEDS_KUBECONFIG}.") if is_barred else {}
 
@@ -211,10 +210,8 @@ def relay(folder: RunFolder) -> str | None:
     return node.through if (node := relay_of(folder)) else None
 
 
-def wants(request: Request, *, for_nodes: bool = False) -> list[Json]:
-    chosen = (area for area in areas.every(request.options.only) if area.nodes or not for_nodes)
-    wanted = (kind for area in chosen for kind in area.kinds)
-    return list(storage.plain(kinds.merged(wanted)))
+def wants(request: Request) -> list[Json]:
+    return list(storage.plain(kinds.merged(areas.kinds(request.options.only))))
 
 
 def _uses_the_api(request: Request) -> bool:
