@@ -8,6 +8,7 @@ from typing import Any, Dict, List
 
 from ..agent.pods import pod_addresses
 from ..agent.system import NodeError, TimedOutError, read, run, ssh_connection, which
+from ..host import sockets
 from . import programs, saved_rules
 from .firewalld import facts as firewalld_facts
 from .iptables import tools
@@ -17,7 +18,6 @@ from .nft.kernel import Table
 _MARKER_FILES = ("/etc/kubernetes/manifests/etcd.yaml", "/opt/puppetlabs/puppet/bin/puppet")
 # If another program writes rules without a pause, iptables-nft-save never ends.
 _SAVE_SECONDS = {"nft": 10, "legacy": 60}
-_LISTENING = "0A"
 _IPTABLES_EXTENSION = re.compile(r'\{"xt":|\bxt[_ ]|managed by iptables-nft')
 _MEETS_NATIVE_RULE = re.compile(r"Parsing nftables rule failed|incompatible")
 
@@ -38,7 +38,7 @@ def observe() -> Dict[str, Any]:
         firewalld=firewalld_facts.observe(),
         saved=saved_rules.observe(),
         flannel_networks=flannel,
-        listening=_listening_ports(),
+        listening=sorted(set(sockets.listening().values())),
         processes=programs.running(),
         api_endpoints=programs.api_endpoints(),
         ssh_client="".join(login[:1]),
@@ -115,12 +115,6 @@ def _saved_table(tool: str, name: str) -> str:
         return run([tool + "-save", "--counters", "--table", name], with_warnings=True)
     except NodeError:
         return "# Table `{}' is incompatible, use 'nft' tool.\n".format(name)
-
-
-def _listening_ports() -> List[int]:
-    rows = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
-    columns = (row.split() for row in rows)
-    return sorted({int(row[1].rpartition(":")[2], 16) for row in columns if row[3] == _LISTENING})
 
 
 def _routes_by_source() -> bool:

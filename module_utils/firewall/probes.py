@@ -4,20 +4,19 @@ import socket
 import time
 from typing import Any, Dict, List
 
-from ..agent.system import read
-from ..host.sockets import address_in_proc
+from ..host import sockets
 
 _HANDSHAKE_SECONDS = 3
 
 
-def handshake(address: str, port: int, patience: float = 0) -> Dict[str, Any]:
+def handshake(address: str, port: int, seconds: float = 0) -> Dict[str, Any]:
     """A load balancer accepts connections even with no backend. Only a backend speaks TLS."""
     import ssl
 
     context = ssl.create_default_context()
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + seconds
     while True:
         try:
             with socket.create_connection((address, port), _HANDSHAKE_SECONDS) as plain:
@@ -34,7 +33,4 @@ def handshake(address: str, port: int, patience: float = 0) -> Dict[str, Any]:
 
 def clients(port: int, among: List[str]) -> Dict[str, Any]:
     """Those of the addresses that have a connection to this port of the node."""
-    rows = (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()
-    ends = (row.split()[1:3] for row in rows)
-    peers = {far.partition(":")[0] for near, far in ends if near.endswith(":{:04X}".format(port))}
-    return {"clients": sorted({address_in_proc(each) for each in peers}.intersection(among))}
+    return {"clients": sorted(sockets.clients(port).intersection(among))}
