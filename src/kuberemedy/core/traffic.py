@@ -1,10 +1,14 @@
 """What areas tell each other about packets: one sends them, and another knows the rules."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from kuberemedy.core.findings import Finding
+
+# Other containers and virtual machines are attached to these devices, but no pods.
+OTHER_ENGINE = re.compile(r"docker|br-[\da-f]{12}|(cni-)?podman|nerdctl|virbr|lx[cd]br")
 
 
 @dataclass(frozen=True)

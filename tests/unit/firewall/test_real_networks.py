@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from kuberemedy.areas.firewall.model.cluster.routes import Routing
 from kuberemedy.core.snapshot import ClusterState, Snapshot
 from kuberemedy.planning.analysis import make_plan
 from tests.support import (
@@ -419,3 +420,11 @@ def test_nodes_with_other_routes_to_pods_get_their_own_analysis(compared):
         nodes[f"w{n}"] = node(n, "kube_node", rules=rules, **calico(way)(n, 1))
     plan, count = compared(nodes)
     assert (errors(plan), count) == ([("w3", "pod-to-pod"), ("w5", "pod-to-pod")], 3)
+
+
+@pytest.mark.parametrize(("name", "counts"), [("br-0123456789ab", False), ("br-ex", True)])
+def test_only_dockers_own_names_rule_a_bridge_out(name, counts):
+    links = (
+        f"7: {name}: <UP> mtu 1500 \\    link/ether 02:00:00:00:00:01 \\    bridge stp_state 0\n"
+    )
+    assert Routing.read("", "", "", links).has_bridge_for_cluster == counts

@@ -6,10 +6,11 @@ from itertools import product
 
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.cluster import ranges_of
-from kuberemedy.areas.network.model.hosts import OTHER_ENGINE, PLUGIN_DEVICE, Host, is_in
+from kuberemedy.areas.network.model.hosts import PLUGIN_DEVICE, Host, is_in
 from kuberemedy.areas.network.model.paths import subnet_of
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results, tunnel_address
 from kuberemedy.core import grouping
+from kuberemedy.core.traffic import OTHER_ENGINE
 from kuberemedy.core.wording import count, listed
 
 _CUT_OFF = "so pods on the two nodes cannot reach each other"

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from kuberemedy.areas.network.model.facts import Facts, Namespace, Wiring
 from kuberemedy.areas.network.model.hosts import (
-    OTHER_ENGINE,
     PLUGIN_DEVICE,
     Host,
     Network,
@@ -18,6 +17,7 @@ from kuberemedy.areas.network.model.hosts import (
 from kuberemedy.core import storage, variables
 from kuberemedy.core.kinds import Kind
 from kuberemedy.core.snapshot import Snapshot
+from kuberemedy.core.traffic import OTHER_ENGINE
 from kuberemedy.inputs import inventory
 from kuberemedy.kube import health_facts, kinds, services, view
 from kuberemedy.kube.objects import Object, Objects, mappings, number, text, texts

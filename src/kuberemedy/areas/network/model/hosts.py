@@ -14,8 +14,6 @@ from kuberemedy.kube.objects import Object
 Network = IPv4Network | IPv6Network
 
 PLUGIN_DEVICE = re.compile(r"cali|flannel|tunl0|vxlan.*calico|wireguard\.cali|cilium|lxc|cni0")
-# Other containers and virtual machines are attached to these, but no pods.
-OTHER_ENGINE = re.compile(r"docker|br-[\da-f]{12}|(cni-)?podman|nerdctl|virbr|lx[cd]br")
 _TUNNELS = ("vxlan", "geneve", "ipip", "wireguard")
 _LINK = re.compile(r"(?m)^\d+:\s+([^\s:@]+)(.*)")
 _KIND = re.compile(r"\\\s+(vxlan|geneve|ipip|wireguard|bridge|veth|dummy)\b([^\\]*)")

@@ -9,13 +9,13 @@ from kuberemedy.areas.firewall.model.cluster import services
 from kuberemedy.areas.firewall.model.cluster.nodes import K3S, Node
 from kuberemedy.areas.firewall.model.cluster.routes import (
     IPVS_DEVICE,
-    OTHER_ENGINES,
     Route,
     overlap,
 )
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers.nft import render
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
+from kuberemedy.core.traffic import OTHER_ENGINE
 
 ByFamily = dict[int, Ranges]
 
@@ -122,7 +122,7 @@ def off_the_wire(node: Node, family: int, routes: Iterable[Route]) -> list[Route
     """Those whose device is neither the node's main device nor another container engine's."""
     main = node.main_device(family)
     on_others = (route for route in routes if route.device not in (None, main))
-    return [route for route in on_others if not str(route.device).startswith(OTHER_ENGINES)]
+    return [route for route in on_others if not OTHER_ENGINE.match(str(route.device))]
 
 
 def _is_plugins(chain: str) -> bool:

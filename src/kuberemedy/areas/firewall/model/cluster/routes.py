@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.ranges import Ranges
+from kuberemedy.core.traffic import OTHER_ENGINE
 
 _ADDRESS = re.compile(
     r"^\d+:\s+(?P<device>\S+)\s+inet6?\s+(?P<address>[\da-f.:]+)(?:\s+peer\s+[\da-f.:]+)?"
@@ -31,8 +32,6 @@ _KIND = re.compile(
 _LINK = re.compile(r"^\d+:\s+([^\s:@]+)\S*\s(.*)", re.MULTILINE)
 # kube-proxy's IPVS mode puts every Service's address on this device.
 IPVS_DEVICE = "kube-ipvs0"
-# Other containers and virtual machines are attached to these devices, but no pods.
-OTHER_ENGINES = ("docker", "br-", "podman", "cni-podman", "nerdctl", "virbr", "lxcbr", "lxdbr")
 
 
 class Address(NamedTuple):
@@ -101,9 +100,7 @@ class Routing:
     def has_bridge_for_cluster(self) -> bool:
         """Whether a node's or a pod's packets can cross a bridge."""
         bridges = (name for name, text in self.links.items() if re.search(r"\\\s+bridge ", text))
-        # Docker names its bridges br-..., but so do people.
-        others = tuple(stem for stem in OTHER_ENGINES if stem != "br-")
-        return not self.links or any(not name.startswith(others) for name in bridges)
+        return not self.links or not all(map(OTHER_ENGINE.match, bridges))
 
     def holds(self, value: int, family: int) -> bool:
         """Whether the address is the node's own, and not a Service's."""
