@@ -18,6 +18,7 @@ from kuberemedy.areas.firewall.model.cluster import (
     detection,
     flows,
     pasted,
+    pasted_hosts,
     required,
 )
 from kuberemedy.areas.firewall.model.cluster.bans import Bans
@@ -47,7 +48,7 @@ def examine(snapshot: Snapshot, tried: Sequence[Connection] = ()) -> Examination
     result = Examination()
     if snapshot.nodes:
         result = _examine_fleet(snapshot, settings, Bans(snapshot.nodes), tried)
-    nodes = pasted.read_nodes(snapshot.documents)
+    nodes = pasted_hosts.read_nodes(snapshot.documents)
     for node in nodes:
         _examine_pasted(node, settings, result, f"{node.name}: " if len(nodes) > 1 else "")
     return result

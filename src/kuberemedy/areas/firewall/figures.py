@@ -10,6 +10,7 @@ from kuberemedy.areas.firewall.model.cluster import (
     digests,
     network,
     pasted,
+    pasted_hosts,
     required,
 )
 from kuberemedy.areas.firewall.model.cluster.checks import Blockage, Check, check_flows, walked
@@ -76,7 +77,7 @@ def illustrate(snapshot: Snapshot) -> Figures:
     settings = Settings.read(snapshot.variables)
     nodes = read_nodes(snapshot.nodes, snapshot.cluster)
     result = _of_fleet(nodes, settings) if nodes else Figures()
-    for node in pasted.read_nodes(snapshot.documents):
+    for node in pasted_hosts.read_nodes(snapshot.documents):
         result |= _of_pasted(node, settings)
     return result
 
@@ -192,8 +193,7 @@ class _Pairing:
 
     def _passage(self, sender: Node, receiver: Node) -> Passage:
         flow = self._flow
-        is_with_others = flow.kind in ("node", "node-to-pod") and not flow.with_itself
-        if is_with_others if sender is receiver else flow.stays_on_the_node:
+        if flow.is_with_others if sender is receiver else flow.stays_on_the_node:
             return "none"
         both = (
             self._gates["sender"][sender].passage(self._addresses(receiver, "receiver")),

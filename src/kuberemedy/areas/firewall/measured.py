@@ -1,4 +1,4 @@
-"""The rules beside real connections: what they predict for one, and what one has proved."""
+"""The rules beside real connections: what they predict for one, and what one has shown."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -57,8 +57,7 @@ def _at(node: Node, tried: Connection, source: str) -> Prediction:
         value = fields.address(address)
         if node.routing.device_of(value, family):
             return Endpoint(ranges.of(value))
-        route = node.routing.route_to(value, family)
-        return Endpoint(ranges.of(value), segments.devices(route.device if route else None))
+        return segments.behind_its_route(node, value, family)
 
     ports = ranges.of(tried.port) if tried.port else ()
     flow = Flow(tried.title, tried.protocol, ports, (), (), family=family)

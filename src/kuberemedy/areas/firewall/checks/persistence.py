@@ -60,7 +60,9 @@ def _by_firewalld(node: Node, running: Ruleset, passing: Sequence[Check]) -> Ite
     elif firewalld.state == "stopped" and firewalld.enabled:
         name = "firewall.firewalld-will-block"
         when = "firewalld is enabled and will block it when it starts"
-        remedy = "Disable firewalld. Or start it at a quiet time, and run `kuberemedy fix` at once."
+        remedy = (
+            "Disable firewalld, or add the rules from `kuberemedy preflight --turn-on firewalld`."
+        )
     else:
         return
     families = {each.flow.family for each in passing}

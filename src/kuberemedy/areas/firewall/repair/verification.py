@@ -5,19 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import describe, fields, marks, ranges
-from kuberemedy.areas.firewall.model.cluster import fleet, pod_chains, segments
+from kuberemedy.areas.firewall.model.cluster import pod_chains, pod_paths, segments
 from kuberemedy.areas.firewall.model.cluster.checks import (
     PASS_OR_BLOCK,
     Blockage,
     Check,
     is_denied_by_policy,
 )
-from kuberemedy.areas.firewall.model.cluster.flows import (
-    ENDPOINT,
-    NEIGHBOURS,
-    OVERLAYS,
-    Flow,
-)
+from kuberemedy.areas.firewall.model.cluster.flows import ENDPOINT, NEIGHBOURS, OVERLAYS, Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint
@@ -207,8 +202,7 @@ class Verifier:
         peers = self._peers[checked, segment.role]
         for other in self._others(node, flow, is_receiver):
             needs = self._needs(node, other, flow, is_receiver)
-            is_with_others = flow.kind in ("node", "node-to-pod") and not flow.with_itself
-            if needs is None or (other is node and is_with_others):
+            if needs is None or (other is node and flow.is_with_others):
                 continue
             pair = (other, node) if is_receiver else (node, other)
             for source, target in self._ends(flow, *pair):
@@ -297,7 +291,7 @@ class Verifier:
         for target in targets:
             if flow.is_to_pods and not flow.is_from_pods:
                 route = sender.routing.route_to(target.address, family)
-                yield End(sender, fleet.source_by(sender, route, family)), target
+                yield End(sender, pod_paths.source_by(sender, route, family)), target
             elif not flow.is_between_nodes:
                 yield from ((pod, target) for pod in self._pods(sender, family) if pod != target)
             elif sender is receiver:
@@ -336,7 +330,7 @@ def _endpoint(node: Node, end: End, family: int, kind: str) -> Endpoint | None:
     route = node.routing.route_to(end.address, family)
     if kind == "pod-to-pod" and (route is None or route.is_default or route.device is None):
         return None
-    return Endpoint(ranges.of(end.address), segments.devices(route.device if route else None))
+    return segments.behind_its_route(node, end.address, family)
 
 
 def _probe(

@@ -77,12 +77,21 @@ def changes_sources(ruleset: Ruleset) -> bool:
 
 def new_source(ruleset: Ruleset, segment: Segment) -> Ranges | None:
     """What source NAT surely gives some of the packets. It is empty for a masquerade."""
-    outcomes = Walk(ruleset, segment.host).follow(segment.packets, ["POSTROUTING"]).outcomes
+    outcomes = _on_leaving(ruleset, segment)
     kept = union(each.packets for each in outcomes if not each.state.snat)
     for each in outcomes:
         if each.state.snat and each.packets - kept.ignoring(segment.unstated):
             return _named_source(each, segment.flow.family)
     return None
+
+
+def keeps_source(ruleset: Ruleset, segment: Segment) -> bool:
+    # If the answer depends on an ipset that could not be read, masquerading is the more likely.
+    return not any(each.packets for each in _on_leaving(ruleset, segment) if each.state.snat)
+
+
+def _on_leaving(ruleset: Ruleset, segment: Segment) -> list[Outcome]:
+    return Walk(ruleset, segment.host).follow(segment.packets, ["POSTROUTING"]).outcomes
 
 
 def _named_source(outcome: Outcome, family: int) -> Ranges:

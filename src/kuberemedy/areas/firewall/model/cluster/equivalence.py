@@ -14,8 +14,14 @@ from typing import NamedTuple
 import msgspec
 
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster import counters, fleet, segments, services
-from kuberemedy.areas.firewall.model.cluster.flows import Flow, stated_networks
+from kuberemedy.areas.firewall.model.cluster import (
+    counters,
+    diversions,
+    pod_paths,
+    segments,
+    services,
+)
+from kuberemedy.areas.firewall.model.cluster.flows import Flow, stated_networks, uses_ipvs
 from kuberemedy.areas.firewall.model.cluster.network import Network, local_pods
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.partitions import AddressPartition, named_by
@@ -170,7 +176,7 @@ class Equivalence:
             tuple(node in ends for ends in self._ends),
             tuple(self._routes[node]),
             tuple((family, node.main_device(family)) for family in node.address),
-            fleet.layout_of(node, self._network, self._flows),
+            _layout(node, self._network, self._flows),
             any(name.startswith("cali") for name in links),
         )
 
@@ -205,6 +211,33 @@ class Equivalence:
             to_nodes = where(DST[family], segments.addresses_of(flow.receivers, family))
             return packets & (to_nodes | where(DPORT, flow.ports))
         return packets & where(DPORT, flow.ports) if flow.ports else packets
+
+
+def _layout(node: Node, network: Network, flows: Sequence[Flow]) -> Hashable:
+    """What decides a node's segments, apart from its addresses and its routes to other nodes."""
+    routing, found = node.routing, list[Hashable]()
+    for family, address in node.address.items():
+        found.append(pod_paths.of(node, network, family) if family in network.pods else None)
+        found += (routing.arrival_device(address, family), uses_ipvs(node, family))
+        found.append(network.has_rules_per_pod and segments.own_pods(node, network, family))
+    for flow in (each for each in flows if each.family in node.address):
+        if flow.kind == "node-to-pod" and node in flow.senders:
+            found += (to.devices for _, to in pod_paths.to_other_pods(node, network, flow))
+        if flow.kind == "pod-to-service":
+            found.append(services.samples(node, flow.family))
+        if flow.kind == "node" and (flow.bound or flow.shared):
+            targets = flow.targets
+            ways = segments.ways_to(node, targets, flow.family)
+            found += ((way.to is targets or way.to, way.device) for way in ways)
+            found.append(routing.device_of(flow.address_of(node), flow.family))
+            found.append(ranges.intersect(flow.shared, routing.local(flow.family)))
+        if flow.balancers:
+            found.append(flow.ports[0][0] in node.facts.listening)
+    if node.ruleset and (named := diversions.ports_named(node.ruleset)):
+        sampled = ranges.of(*(s.port for f in node.address for s in services.samples(node, f)))
+        ports = ranges.union([named, sampled, *(f.ports for f in flows if f.kind != "nodeport")])
+        found.append(ranges.intersect(ports, ranges.of(*node.facts.listening)))
+    return tuple(found)
 
 
 def _rulesets(node: Node) -> Iterator[Ruleset]:

@@ -1,31 +1,15 @@
 """The segments of live nodes, from their real addresses and routes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster import (
-    diversions,
-    pod_paths,
-    pod_segments,
-    services,
-)
-from kuberemedy.areas.firewall.model.cluster.flows import (
-    NEIGHBOURS,
-    Flow,
-    uses_ipvs,
-)
-from kuberemedy.areas.firewall.model.cluster.network import (
-    Network,
-    devices_to_other_pods,
-    has_ebpf,
-    local_pods,
-    local_routes,
-)
+from kuberemedy.areas.firewall.model.cluster import diversions, pod_paths, pod_segments
+from kuberemedy.areas.firewall.model.cluster.flows import NEIGHBOURS, Flow
+from kuberemedy.areas.firewall.model.cluster.network import Network, local_routes
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
-from kuberemedy.areas.firewall.model.cluster.routes import Route
 from kuberemedy.areas.firewall.model.cluster.segments import (
     FEW,
     Endpoint,
@@ -45,9 +29,7 @@ from kuberemedy.areas.firewall.model.cluster.segments import (
 from kuberemedy.areas.firewall.model.fields import DST, IN, SRC
 from kuberemedy.areas.firewall.model.packets import Field, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
-from kuberemedy.areas.firewall.model.ruleset import Ruleset
 from kuberemedy.areas.firewall.model.state import Host
-from kuberemedy.areas.firewall.model.walk import Walk
 
 
 def _arriving(node: Node, host: Host, peers: Ranges, own: int) -> Iterator[Endpoint]:
@@ -144,8 +126,10 @@ class Fleet:
 
         def on_the_wire(flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
             pods = self._pods_of(node, flow.family)
-            for remote in self._other_pods(node, host):
-                if not ranges.intersect(remote.devices, _tunnels(node, self._network)):
+            for remote in self._other_pods(node, flow.family):
+                if not ranges.intersect(
+                    remote.devices, pod_paths.tunnel_devices(node, self._network)
+                ):
                     yield from connection(flow, "sender", host, pods, remote)
 
         found = self._new_sources(flow, on_the_wire).items()
@@ -157,7 +141,8 @@ class Fleet:
         for node, *others in groups:
             if node in self._senders[flow] and node.ruleset:
                 segments = self._from_pods(flow, node, host_of(node, flow.family))
-                if any(_keeps_its_source(node.ruleset, s) for s in segments if s.stage == "first"):
+                first = (each for each in segments if each.stage == "first")
+                if any(diversions.keeps_source(node.ruleset, each) for each in first):
                     nodes.update([node, *others])
         return nodes, ranges.union(own_pods(n, self._network, flow.family) for n in nodes)
 
@@ -210,8 +195,13 @@ class Fleet:
         yield from self._among(flow.targets, neighbours(flow, host, own, peers))
         # Pods find their gateway in the same way, unless a plugin's own rules or programs decide.
         network = self._network
-        if 6 in network.pods and not (network.has_rules_per_pod or _bypasses_routes(node, network)):
-            gateways, pods = ranges.of(*own_sources(node, network, flow)), self._pods_of(node, 6)
+        if 6 in network.pods and not (
+            network.has_rules_per_pod or pod_paths.bypasses_routes(node, network)
+        ):
+            gateways, pods = (
+                ranges.of(*pod_paths.own_sources(node, network, flow)),
+                self._pods_of(node, 6),
+            )
             if pods.addresses and local_routes(node, network, 6):
                 yield from neighbours(flow, host, gateways, pods)
 
@@ -247,26 +237,24 @@ class Fleet:
         """A node answers a pod that is not masqueraded by its route to pods: through the tunnel."""
         flow, network = replies.flow, self._network
         ways = ranges.union(pod_paths.of(node, network, flow.family).to_others)
-        is_tunnelled = ways and not ranges.subtract(ways, _tunnels(node, network))
+        is_tunnelled = ways and not ranges.subtract(ways, pod_paths.tunnel_devices(node, network))
         if (
             node not in self._unmasked[flow][0]
             or not is_tunnelled
-            or _bypasses_routes(node, network)
+            or pod_paths.bypasses_routes(node, network)
         ):
             return replies
         return replace(replies, packets=replies.packets.ignoring([IN]) & where(IN, ways))
 
-    def _other_pods(self, node: Node, host: Host) -> list[Endpoint]:
-        family = host.family
-        everyone = ranges.subtract(self._network.pods[family], host.local_sources)
-        others = ranges.subtract(everyone, local_pods(node, self._network, family)) or everyone
+    def _other_pods(self, node: Node, family: int) -> list[Endpoint]:
+        others = pod_paths.remote_pods(node, self._network, family)
         ways = pod_paths.of(node, self._network, family).to_others
         return [Endpoint(others, way or devices(None)) for way in ways]
 
     def _between_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
         family, pods = flow.family, self._pods_of(node, flow.family)
         found: list[Segment] = []
-        for remote in self._other_pods(node, host):
+        for remote in self._other_pods(node, flow.family):
             found += connection(flow, "receiver", host, remote, pods)
             found += connection(flow, "sender", host, pods, remote)
         found += connection(flow, "receiver", host, pods, pods)
@@ -287,17 +275,18 @@ class Fleet:
 
     def _to_own_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
         pods = self._pods_of(node, flow.family)
-        for source in own_sources(node, self._network, flow):
+        for source in pod_paths.own_sources(node, self._network, flow):
             found = connection(flow, "sender", host, Endpoint(ranges.of(source)), pods)
             yield from self._towards_pods(found)
 
     def _nodes_to_pods(self, flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
         family, network = flow.family, self._network
-        for source, to in to_other_pods(node, network, flow) if node in self._senders[flow] else ():
+        sends = node in self._senders[flow]
+        for source, to in pod_paths.to_other_pods(node, network, flow) if sends else ():
             found = connection(flow, "sender", host, Endpoint(ranges.of(source)), to)
             yield from self._towards_pods(found)
         by_tunnel, by_wire = (ranges.subtract(c, host.local_sources) for c in self._callers[flow])
-        tunnels, ways = _tunnels(node, network), []
+        tunnels, ways = pod_paths.tunnel_devices(node, network), []
         for way in pod_paths.of(node, network, family).to_others:
             if ranges.intersect(way, tunnels):
                 ways.append(Endpoint(by_tunnel, way))
@@ -317,87 +306,15 @@ class Fleet:
         return self._among(flow.outside, found)
 
 
-def own_sources(node: Node, network: Network, flow: Flow) -> list[int]:
-    """The addresses from which the node sends to its own pods."""
-    routes = (r for r in local_routes(node, network, flow.family) if r.device)
-    pods = network.pods[flow.family]
-    own = {source_by(node, r, flow.family) for r in routes if ranges.intersect(r.to, pods)}
-    return sorted(own) or [node.address[flow.family]]
-
-
-def to_other_pods(node: Node, network: Network, flow: Flow) -> Iterator[tuple[int, Endpoint]]:
-    """Each address from which the node sends to other nodes' pods, with those pods."""
-    family, local = flow.family, host_of(node, flow.family).local_sources
-    everyone = ranges.subtract(network.pods[family], local)
-    others = ranges.subtract(everyone, local_pods(node, network, family)) or everyone
-    names = devices_to_other_pods(node, network, family)
-    routes = [r for r in node.routing.routes[family] if r.device in names]
-    inside = (r for r in routes if not ranges.subtract(r.to, network.pods[family]))
-    ways = {(source_by(node, route, family), route.device) for route in inside}
-    for source, device in sorted(ways, key=str):
-        yield source, Endpoint(others, devices(device))
-    if not (ways or network.tunnels):
-        yield node.address[family], Endpoint(others, devices(node.main_device(family)))
-
-
 def _callers(flow: Flow, network: Network) -> tuple[Ranges, Ranges]:
     """The senders' addresses for pods: those that they use in a tunnel, and the others."""
     found: dict[bool, list[int]] = {True: [], False: []}
     for node in flow.senders:
-        tunnels = _tunnels(node, network)
-        for source, to in to_other_pods(node, network, flow):
+        tunnels = pod_paths.tunnel_devices(node, network)
+        for source, to in pod_paths.to_other_pods(node, network, flow):
             found[bool(ranges.intersect(to.devices, tunnels))].append(source)
     return ranges.of(*found[True]), ranges.of(*found[False])
 
 
-def _bypasses_routes(node: Node, network: Network) -> bool:
-    """An eBPF program may answer, translate or deliver a pod's packets itself."""
-    return network.plugin == "cilium" or has_ebpf(node)
-
-
-def _tunnels(node: Node, network: Network) -> Ranges:
-    return fields.interfaces(*network.tunnels, *node.routing.tunnels, network.gateway_device)
-
-
-def source_by(node: Node, route: Route | None, family: int) -> int:
-    """The address that the node sends from on this route."""
-    own = route and (route.source or node.routing.address_on(route.device, family))
-    return own or node.address[family]
-
-
 def _over_loopback(flow: Flow, node: Node, host: Host) -> Iterator[Segment]:
     return over_loopback(flow, host, ranges.of(flow.address_of(node)))
-
-
-def layout_of(node: Node, network: Network, flows: Sequence[Flow]) -> Hashable:
-    """What decides a node's segments, apart from its addresses and its routes to other nodes."""
-    routing, found = node.routing, list[Hashable]()
-    for family, address in node.address.items():
-        found.append(pod_paths.of(node, network, family) if family in network.pods else None)
-        found += (routing.arrival_device(address, family), uses_ipvs(node, family))
-        found.append(network.has_rules_per_pod and own_pods(node, network, family))
-    for flow in (each for each in flows if each.family in node.address):
-        if flow.kind == "node-to-pod" and node in flow.senders:
-            found += (to.devices for _, to in to_other_pods(node, network, flow))
-        if flow.kind == "pod-to-service":
-            found.append(services.samples(node, flow.family))
-        if flow.kind == "node" and (flow.bound or flow.shared):
-            targets = flow.targets
-            ways = ways_to(node, targets, flow.family)
-            found += ((way.to is targets or way.to, way.device) for way in ways)
-            found.append(routing.device_of(flow.address_of(node), flow.family))
-            found.append(ranges.intersect(flow.shared, routing.local(flow.family)))
-        if flow.balancers:
-            found.append(flow.ports[0][0] in node.facts.listening)
-    if node.ruleset and (named := diversions.ports_named(node.ruleset)):
-        sampled = ranges.of(*(s.port for f in node.address for s in services.samples(node, f)))
-        ports = ranges.union([named, sampled, *(f.ports for f in flows if f.kind != "nodeport")])
-        found.append(ranges.intersect(ports, ranges.of(*node.facts.listening)))
-    return tuple(found)
-
-
-def _keeps_its_source(ruleset: Ruleset, segment: Segment) -> bool:
-    """Whether the packets leave the node without being masqueraded."""
-    outcomes = Walk(ruleset, segment.host).follow(segment.packets, ["POSTROUTING"]).outcomes
-    # If the answer depends on an ipset that could not be read, masquerading is the more likely.
-    return not any(each.packets for each in outcomes if each.state.snat)

@@ -147,6 +147,10 @@ class Flow:
         return self.kind in ("node", "loopback")
 
     @property
+    def is_with_others(self) -> bool:
+        return self.kind in ("node", "node-to-pod") and not self.with_itself
+
+    @property
     def stays_on_the_node(self) -> bool:
         return self.kind in ("loopback", "node-to-own-pod")
 

@@ -1,11 +1,10 @@
 """Works out a node's flows when only its rules are given, in a file or a paste."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from pathlib import PurePath
 
 from kuberemedy.areas.firewall.model import fields, ranges, shadow
 from kuberemedy.areas.firewall.model.cluster import (
@@ -25,70 +24,21 @@ from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, PROTOCOL, SRC, TCP, UDP
 from kuberemedy.areas.firewall.model.packets import union, where
 from kuberemedy.areas.firewall.model.ranges import Ranges
-from kuberemedy.areas.firewall.model.readers import (
-    Dump,
-    combine,
-    looks_like_dump,
-    read_dumps,
-    repeats_a_table,
-)
 from kuberemedy.areas.firewall.model.ruleset import NATIVE, Place, Rule, Ruleset, Table
 from kuberemedy.areas.firewall.model.state import Host
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.settings import ExtraFlow, Settings
-from kuberemedy.core.errors import InputError
-from kuberemedy.core.snapshot import Document
 from kuberemedy.core.wording import listed
 
 # The ports that only some nodes need. An ACCEPT that names one shows that this node does.
 _BY_ROLE = {"api-server": 6443, "etcd-client": 2379, "etcd-peer": 2380, "rke2-supervisor": 9345}
 _ETCD = ("etcd-client", "etcd-peer")
 _SERVED_BY = {"control-plane": ("api-server",), "etcd": _ETCD, "worker": ()}
-_NO_RULES = "the input shows none of its rules"
 _MOST_PORTS_NAMED = 32
 _MOST_TRIED = 5
 _CLUSTER_MANAGERS = ("Calico", "Kubernetes")
 _UFW_OUTWARD = re.compile(r"ufw6?-\w+-(?:output|forward)")
 _NAMES_VRRP = re.compile(r"(?<!! )(?:-p|protocol|l4proto) (?:vrrp|112) ")
-_KIND_OF_FILE = re.compile(
-    r"([._-](txt|log|out|json|rules|save|dump|legacy|nft|ipsets?|ip6?tables|v[46]|ipv[46]"
-    r"|nftables|conf|filter|nat|mangle|raw))+$"
-)
-
-
-def read_nodes(documents: Sequence[Document]) -> list[Node]:
-    """All files belong to one host if they can. Otherwise prompts and file names sort them."""
-    dumps = read_dumps((each.name, each.text) for each in documents if looks_like_dump(each.text))
-    if not dumps:
-        return []
-    prompts = {host for dump in dumps for host in dump.hosts}
-    is_one_host = len(prompts) < 2 and not repeats_a_table([t for d in dumps for t in d.shown])
-    groups: dict[str, list[Dump]] = {}
-    for dump in dumps:
-        if len(dump.hosts) > 1:
-            raise InputError(f"{dump.source} shows several hosts. Put each in its own file.")
-        name = min(prompts or [_label(dumps[0])]) if is_one_host else _label(dump, dumps)
-        groups.setdefault(name, []).append(dump)
-    nodes = [_node(name, combine(group), group) for name, group in groups.items()]
-    if not any(node.ruleset or node.problems for node in nodes):
-        raise InputError(f"{nodes[0].name}: there are no rules to check, only ipsets or headers.")
-    return [n if n.ruleset or n.problems else replace(n, problems=(_NO_RULES,)) for n in nodes]
-
-
-def _node(name: str, ruleset: Ruleset, dumps: Sequence[Dump]) -> Node:
-    if ruleset.tables or any(dump.refused for dump in dumps):
-        return Node(name, ruleset=ruleset, is_pasted=True)
-    return Node(name, problems=tuple(gap.rstrip(".") for gap in ruleset.gaps), is_pasted=True)
-
-
-def _label(dump: Dump, among: Sequence[Dump] = ()) -> str:
-    path = PurePath(dump.source)
-    stem = _KIND_OF_FILE.sub("", path.name) or path.name
-    sources = {other.source for other in among}
-    in_folders = len({PurePath(other).parent for other in sources}) > 1
-    if in_folders and sum(PurePath(other).name == path.name for other in sources) > 1:
-        return str(path.parent)
-    return min(dump.hosts, default=str(path.with_name(stem)) if in_folders else stem)
 
 
 class PastedNode:
@@ -152,7 +102,7 @@ class PastedNode:
         yield "The rules are from a Kubernetes node, and its kubelet listens on tcp/10250."
         if self._settings.node_roles:
             yield f"The node's roles are {listed(self._settings.node_roles)}, as stated."
-        elif roles := [name for name in _BY_ROLE if self._has_role(name)]:
+        elif roles := [name for name in _BY_ROLE if name in self._served]:
             yield f"The node serves {listed(roles)}, because its rules name the ports."
         else:
             yield (
@@ -185,17 +135,14 @@ class PastedNode:
         tables = (t for family in self.families for t in self._ruleset.tables_of(family))
         return not (self._ruleset.gaps or any(t.is_native or t.name == "filter" for t in tables))
 
-    def _has_role(self, name: str) -> bool:
-        return name in self._served
-
     def _flows(self, family: int) -> Iterator[Flow]:
         me = [self._node]
         if family == 6:
             yield Flow(flows.NEIGHBOURS, fields.ICMPV6, (), me, me)
-        as_server = me if self._has_role("api-server") else []
+        as_server = me if "api-server" in self._served else []
         served = [Flow("kubelet", TCP, ranges.of(10250), as_server, me)]
         for name, port in self._ports.items():
-            if self._has_role(name):
+            if name in self._served:
                 senders = me if name in ("api-server", "etcd-peer") else []
                 served.append(Flow(name, TCP, ranges.of(port), senders, me))
         yield from served
@@ -203,7 +150,7 @@ class PastedNode:
             served.append(Flow("api-server", TCP, ranges.of(self._ports["api-server"]), me, me))
             yield served[-1]
         elif family == 4:
-            yield required.loopback(me, 2379 if self._has_role("etcd-client") else 10257)
+            yield required.loopback(me, 2379 if "etcd-client" in self._served else 10257)
         if family == 4 and any(_NAMES_VRRP.search(r.text) for _, r in _accepts(self._ruleset)):
             # The rules do not show whether keepalived sends to its multicast group.
             yield replace(required.vrrp(me), severity="warning")
@@ -261,7 +208,7 @@ class PastedNode:
         here, main = Endpoint(nodes), segments.BETWEEN_NODES
         if flow.name == "pods-to-api-server":
             yield from self._to_other_servers(flow, host, stated["control-plane"], nodes)
-            if not self._has_role("api-server"):
+            if "api-server" not in self._served:
                 return
         if flow.kind == "loopback":
             own = ranges.of(required.LOCALHOST)
@@ -285,7 +232,7 @@ class PastedNode:
     ) -> Iterator[Segment]:
         named = services.api_servers(self._node, flow.family) or stated
         # The only API server may be this node, and then no packet for it is forwarded.
-        is_elsewhere = ranges.size(named) > 1 or not self._has_role("api-server")
+        is_elsewhere = ranges.size(named) > 1 or "api-server" not in self._served
         if is_elsewhere and flow.family in self._network.pods:
             to = Endpoint(named or nodes, segments.BETWEEN_NODES)
             sent = pod_segments.to_pasted_servers(flow, self._node, self._network, host, to)
@@ -293,14 +240,12 @@ class PastedNode:
 
     def _between_nodes(self, flow: Flow, host: Host, nodes: Ranges) -> Iterator[Segment]:
         family, here, main = flow.family, Endpoint(flow.shared or nodes), segments.BETWEEN_NODES
-        stated, both_ends = (
-            flows.stated_networks(self._settings, family),
-            (SRC[family], DST[family]),
-        )
+        stated = flows.stated_networks(self._settings, family)
+        both_ends = SRC[family], DST[family]
         # For each role: the client, the server, and whether the peers' addresses are known.
         pairs: dict[segments.Role, tuple[Endpoint, Endpoint, bool]] = {}
         clients, servers = flow.outside or stated[flow.groups[0]], stated[flow.groups[1]]
-        if flow.name != "api-server" or self._has_role(flow.name):
+        if flow.name != "api-server" or flow.name in self._served:
             pairs["receiver"] = Endpoint(clients or nodes, main), here, bool(clients)
         if flow.senders and not flow.shared:
             pairs["sender"] = here, Endpoint(servers or nodes, main), bool(servers)

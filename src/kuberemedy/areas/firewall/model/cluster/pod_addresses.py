@@ -7,11 +7,7 @@ from contextlib import suppress
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import services
 from kuberemedy.areas.firewall.model.cluster.nodes import K3S, Node
-from kuberemedy.areas.firewall.model.cluster.routes import (
-    IPVS_DEVICE,
-    Route,
-    overlap,
-)
+from kuberemedy.areas.firewall.model.cluster.routes import IPVS_DEVICE, Route, overlap
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.readers.nft import render
 from kuberemedy.areas.firewall.model.syntax import iptables_syntax

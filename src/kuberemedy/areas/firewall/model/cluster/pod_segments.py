@@ -7,9 +7,7 @@ from itertools import islice
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_addresses, pod_paths, services
-from kuberemedy.areas.firewall.model.cluster.flows import (
-    Flow,
-)
+from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.network import Network
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.segments import (

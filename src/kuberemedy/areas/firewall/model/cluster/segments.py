@@ -10,11 +10,7 @@ from typing import Literal, NamedTuple
 
 from kuberemedy.areas.firewall.model import fields, ranges
 from kuberemedy.areas.firewall.model.cluster import pod_addresses
-from kuberemedy.areas.firewall.model.cluster.flows import (
-    Flow,
-    Group,
-    uses_ipvs,
-)
+from kuberemedy.areas.firewall.model.cluster.flows import Flow, Group, uses_ipvs
 from kuberemedy.areas.firewall.model.cluster.network import Network, local_pods
 from kuberemedy.areas.firewall.model.cluster.nodes import Node
 from kuberemedy.areas.firewall.model.cluster.routes import Way
@@ -211,6 +207,11 @@ def on_main_device(node: Node, host: Host, addresses: Ranges) -> Endpoint:
     """The addresses that are not the node's own, behind the device of its cluster address."""
     others = ranges.subtract(addresses, host.local_sources)
     return Endpoint(others, devices(node.main_device(host.family)))
+
+
+def behind_its_route(node: Node, address: int, family: int) -> Endpoint:
+    route = node.routing.route_to(address, family)
+    return Endpoint(ranges.of(address), devices(route.device if route else None))
 
 
 def routed(node: Node, host: Host, addresses: Ranges) -> Iterator[Endpoint]:

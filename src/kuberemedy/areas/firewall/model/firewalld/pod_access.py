@@ -46,8 +46,7 @@ def arrivals(node: Node, checks: Sequence[Check], pods: Ranges, family: int) -> 
     )
     local = ranges.intersect(pods, ranges.union([sent, itself]))
     remote = ranges.subtract(pods, local) or pods
-    own = node.address.get(family)
-    wire = segments.devices(None if own is None else node.routing.device_of(own, family))
+    wire = segments.devices(node.main_device(family))
     ways = [where(SRC[family], remote) & where(IN, wire)]
     for segment in first:
         is_local = not ranges.subtract(segment.packets.values(SRC[family]), local)
