@@ -63,8 +63,9 @@ AREAS = {
                kubectl(f"{_SHELL} --replicas=0", f"{_SHELL} --replicas=1")),
     ],
     "network": [
-        Outage("forwarding-off", "pods", "worker-c.*ip_forward",
-               shell("worker-c", "sysctl -w net.ipv4.ip_forward=0")),
+        # Of one device, since the plugin turns ip_forward on again for the judge's next pod.
+        Outage("forwarding-off", "pods", "worker-c.*eth0.forwarding",
+               shell("worker-c", "sysctl -w net.ipv4.conf.eth0.forwarding=0")),
         Outage("bridge-unfiltered", "dns worker-b", "worker-b.*bridge-nf-call",
                shell("worker-b", "sysctl -w net.bridge.bridge-nf-call-iptables=0")),
         Outage("route-deleted", "pods", "worker-c.*route", lambda site: site["worker-c"].run(

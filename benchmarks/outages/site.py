@@ -34,7 +34,7 @@ _FILES = (
 _SAVE = f"""
 mkdir /run/healthy; cd /; cp -a --parents {_FILES} /run/healthy
 for tool in iptables ip6tables; do $tool-save -t filter > /run/healthy/$tool; done
-sysctl net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables > /run/healthy/sysctl.conf
+sysctl net.ipv4.conf.eth0.forwarding net.bridge.bridge-nf-call-iptables > /run/healthy/sysctl.conf
 """
 # Files are replaced one by one, so that the kubelet keeps the pods whose manifests are the same.
 _RESTORE = f"""
