@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.outages import score
-from benchmarks.outages.catalogue import AREA_OF, AREAS, OUTAGES, pairs
-from benchmarks.outages.trial import Result
 from kuberemedy.planning import areas
+from lab.outages import score
+from lab.outages.catalogue import AREA_OF, AREAS, OUTAGES, pairs
+from lab.outages.trial import Result
 
 FIXED = Result(
     false_alarms=[],
@@ -50,7 +50,7 @@ def test_the_report_counts_pairs_and_lists_what_fell_short():
 
 
 def test_every_area_that_repairs_has_outages():
-    names = {area.name.replace("-", " ") for area in areas.every()}
+    names = {name.replace("-", " ") for name in areas.names()}
     assert set(AREAS) == names - {"health"}
     assert len(OUTAGES) == sum(map(len, AREAS.values())) >= 40
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
-from benchmarks.outages.catalogue import AREA_OF, AREAS
-from benchmarks.outages.trial import Result
+from lab.outages.catalogue import AREA_OF, AREAS
+from lab.outages.trial import Result
 
 _COLUMNS = (
     "Outages", "Detected", "Named in the first error", "Fixed", "Of those, with `--allow`",

@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import partial
 from itertools import permutations
 
-from benchmarks.outages.site import KEY, LABELS, VALUE, WORKERS, Site
 from lab import coredns, images, ingress, programs
 from lab.boxes import Box, LabError
 from lab.faults import KUBELET
 from lab.network_faults import WEB
+from lab.outages.site import KEY, LABELS, VALUE, WORKERS, Site
 
 Check = Callable[[], object]
 

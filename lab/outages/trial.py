@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.outages import judge
-from benchmarks.outages.catalogue import Outage
-from benchmarks.outages.faults import wait
-from benchmarks.outages.site import EXPOSURE, Site
 from lab.boxes import LabError
+from lab.outages import judge
+from lab.outages.catalogue import Outage
+from lab.outages.faults import wait
+from lab.outages.site import EXPOSURE, Site
 
 _FIXES = 4
 _RECOVERY_SECONDS = 90

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.outages import score, trial
-from benchmarks.outages.catalogue import OUTAGES, pairs
-from benchmarks.outages.site import Site, built
 from lab import programs, why_unavailable
 from lab.boxes import LabError
+from lab.outages import score, trial
+from lab.outages.catalogue import OUTAGES, pairs
+from lab.outages.site import Site, built
 
 
 class Sites(ExitStack):

@@ -4,8 +4,12 @@ import random
 from dataclasses import dataclass
 from itertools import combinations
 
-from benchmarks.outages import faults
-from benchmarks.outages.faults import (
+from lab import certificate_faults, firewalld
+from lab import faults as rules
+from lab.control_plane_faults import KUBELET_FLAGS, MANIFESTS
+from lab.network_faults import drop
+from lab.outages import faults
+from lab.outages.faults import (
     KUBELET_CONFIG,
     Fault,
     both,
@@ -19,10 +23,6 @@ from benchmarks.outages.faults import (
     shell,
     with_etcd_stopped,
 )
-from lab import certificate_faults, firewalld
-from lab import faults as rules
-from lab.control_plane_faults import KUBELET_FLAGS, MANIFESTS
-from lab.network_faults import drop
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ AREAS = {
                shell("worker-c", "kill -STOP $(pidof kube-proxy)")),
         Outage("dns-scaled-down", "dns", "DNS.*no (ready )?pod",
                kubectl(f"{_DNS} --replicas=0", f"{_DNS} --replicas=1")),
-        Outage("dns-loop", "dns", "loop", faults.dns_loop),
+        Outage("dns-loop", "dns", "loop|to itself", faults.dns_loop),
         Outage("dns-upstream-dead", "upstream dns", "upstream", lambda site: drop(
             site.lab, f"ip daddr {site.network.upstream.address}")),
     ],

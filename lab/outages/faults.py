@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.outages.judge import passes
-from benchmarks.outages.site import LABELS, Site
 from lab import (
     admission_faults,
     certificate_faults,
@@ -22,6 +20,8 @@ from lab.api_server import ADMIN
 from lab.boxes import LabError
 from lab.control_plane_faults import MANIFESTS
 from lab.ingress import named
+from lab.outages.judge import passes
+from lab.outages.site import LABELS, Site
 
 Fault = Callable[[Site], object]
 
