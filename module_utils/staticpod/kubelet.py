@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Dict, List, Mapping, Optional
 
 from ..agent.system import NodeError, own_process, read, run
+from ..host import services
 
 USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 _LOGS = "/var/log/pods"
@@ -75,7 +76,7 @@ def node_addresses() -> List[str]:
 def restart() -> None:
     """Containers go on running."""
     try:
-        run(["systemctl", "restart", "kubelet"])
+        services.control("restart", "kubelet")
     except NodeError as error:
         raise NodeError("the kubelet had to be restarted, and {}".format(error)) from None
 

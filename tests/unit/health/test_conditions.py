@@ -62,6 +62,23 @@ def test_saved_nodes_are_checked_too(cli, status, code):
     assert (answer.code, "cni plugin not initialized" in answer.out) == (code, bool(code))
 
 
+@pytest.mark.parametrize("name", ["DiskPressure", "MemoryPressure", "NetworkUnavailable"])
+@pytest.mark.parametrize(
+    ("ready", "status", "ids"),
+    [
+        ("True", "False", []),
+        ("True", "True", ["health.node-under-pressure"]),
+        ("False", "True", ["health.node-not-ready"]),
+    ],
+)
+def test_a_ready_node_that_takes_no_pods_is_an_error(name, ready, status, ids):
+    conditions = [{"type": "Ready", "status": ready}, {"type": name, "status": status}]
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}
+    state = ClusterState(server="s", objects=[{**node, "status": {"conditions": conditions}}])
+    errors = make_plan(Snapshot(taken="", cluster=state), ["health"]).errors
+    assert [each.id for each in errors] == ids
+
+
 def test_a_kubelet_that_waits_for_its_first_join_is_no_outage():
     facts = {"health": {"kubelet": {"problem": "it starts, and then exits"}}}
     nodes = {"a": Node(groups=["masters"], facts=facts)}

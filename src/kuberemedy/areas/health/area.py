@@ -108,6 +108,7 @@ def _of_nodes(
 ) -> None:
     for node, host in registered.items():
         result.findings += conditions.not_ready(node, host or node.name)
+        result.findings += conditions.under_pressure(node, host or node.name)
         if host in snapshot.left_out:
             result.findings.append(_left_out(host, node))
         elif host is None and snapshot.nodes and snapshot.cluster:

@@ -25,6 +25,13 @@ LEADERS = {
     "kube-scheduler": "new pods stay Pending",
     "kube-controller-manager": "pods are not replaced, and a dead node still shows as Ready",
 }
+# Each of these puts a NoSchedule taint on a Node that is still Ready.
+_PRESSURES = {
+    "DiskPressure": "Free space on the disks of /var/lib/kubelet and of the runtime.",
+    "MemoryPressure": "Find what uses the node's memory, and give it a limit.",
+    "PIDPressure": "Find what starts so many processes on the node.",
+    "NetworkUnavailable": "Check the network plugin's pod on this node, and its routes.",
+}
 # A standby takes over within one retry of the expiry.
 _GRACE_SECONDS = 3
 # An API server renews a Lease of its own every 10 s.
@@ -53,6 +60,24 @@ def not_ready(node: Object, host: str) -> Iterator[Finding]:
         evidence=evidence,
         remedy="Check its kubelet, its container runtime, and its connection to the API server.",
     )
+
+
+def under_pressure(node: Object, host: str) -> Iterator[Finding]:
+    """`not_ready` lists these conditions for a Node that is not Ready."""
+    if condition(node.status, "Ready").get("status") != "true":
+        return
+    for name, remedy in _PRESSURES.items():
+        if (found := condition(node.status, name)).get("status") == "true":
+            evicts = "" if name == "NetworkUnavailable" else ", and its pods may be evicted"
+            yield Finding(
+                id="health.node-under-pressure",
+                severity="error",
+                host=host,
+                subject=f"{node.name}/{name}",
+                summary=f"Node {node.name} has {name}, so it takes no new pods{evicts}.",
+                evidence=list(filter(None, [text(found, "message")])),
+                remedy=remedy,
+            )
 
 
 def expired(leases: Sequence[Object], now: float, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
