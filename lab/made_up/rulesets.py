@@ -61,14 +61,17 @@ class Service(NamedTuple):
     endpoints: list[str]
 
 
-def kube_proxy(rules: int, seed: int = 1) -> tuple[str, Service]:
-    """At least so many rules, laid out as kube-proxy 1.34 does; and the last Service."""
+def kube_proxy(rules: int, seed: int = 1, *, is_uniform: bool = False) -> tuple[str, Service]:
+    """At least so many rules for Services, laid out as kube-proxy 1.34 does; and the last Service.
+
+    A uniform Service has one pod and no NodePort, which makes five rules and two chains.
+    """
     rng = random.Random(seed)
     addresses = iter(rng.sample(range(2, 1 << 20), rules))
-    pods = (f"{IPv4Address('10.244.0.2') + n}:8080" for n in rng.sample(range(1 << 17), rules // 2))
+    pods = (f"{IPv4Address('10.244.0.2') + n}:8080" for n in rng.sample(range(1 << 17), rules))
     node_ports = rng.sample(range(30000, 32768), 2768)
     lines = list(_NAT_RULES)
-    while len(lines) < rules:
+    while len(lines) < len(_NAT_RULES) + rules:
         service = Service(
             f"team-{rng.randrange(300)}/service-{len(lines)}:http",
             str(IPv4Address("10.96.0.0") + next(addresses)),
@@ -77,14 +80,14 @@ def kube_proxy(rules: int, seed: int = 1) -> tuple[str, Service]:
             node_ports.pop() if node_ports and rng.random() < 0.1 else None,
             [next(pods) for _ in range(rng.choice([1, 1, 2, 2, 3, 3, 5, 8]))],
         )
+        if is_uniform:
+            service = service._replace(node_port=None, endpoints=service.endpoints[:1])
         lines += _service_rules(service, rng)
     lines.append(_LAST_SERVICE_RULE)
     hooks = ["PREROUTING", "INPUT", "OUTPUT", "POSTROUTING"]
-    chains = sorted({"KUBE-NODEPORTS", *(line.split()[1] for line in lines)} - set(hooks))
-    # iptables 1.8.9 prints chains sooner if they were made in descending order.
-    declared = [*(f":{h} ACCEPT [0:0]" for h in hooks), *(f":{c} - [0:0]" for c in chains[::-1])]
-    order = {chain: index for index, chain in enumerate(hooks + chains)}
-    lines.sort(key=lambda line: order[line.split()[1]])
+    # In the order of their use, in which iptables 1.8.9 prints them soonest.
+    chains = dict.fromkeys([*hooks, "KUBE-NODEPORTS", *(line.split()[1] for line in lines)])
+    declared = [f":{chain} {'ACCEPT' if chain in hooks else '-'} [0:0]" for chain in chains]
     return _FILTER + "\n".join(["*nat", *declared, *lines, "COMMIT\n"]), service
 
 

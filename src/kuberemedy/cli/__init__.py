@@ -1,5 +1,6 @@
 """The command line."""
 
+import atexit
 import gc
 import json
 import os
@@ -21,6 +22,8 @@ _WITH_OWN_MODULE = ("convert", "explain", "timeline", "trace")
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Or Python would free it all, one object at a time, just before it exits.
+    atexit.register(gc.freeze)
     received: list[int] = []
     try:
         with as_interrupts(received.append):

@@ -1,5 +1,6 @@
 """`kuberemedy trace`."""
 
+import gc
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import fields
@@ -9,9 +10,12 @@ from kuberemedy.areas.firewall.model.trace import Question, RuleRef, Trace, trac
 from kuberemedy.inputs.documents import read_document
 
 _MARKS = {"accept": "✓", "unknown": "?"}
+# 100,000 rules are half a million objects, and none of them is garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def run(arguments: Namespace) -> tuple[Trace, list[str]]:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     documents = map(read_document, dict.fromkeys(arguments.files))
     ruleset = read_ruleset((document.name, document.text) for document in documents)
     question = Question(**{each.name: getattr(arguments, each.name) for each in fields(Question)})

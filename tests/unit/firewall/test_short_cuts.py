@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuberemedy.areas.firewall.model import fields
+from kuberemedy.areas.firewall.model import fields, runs
 from kuberemedy.areas.firewall.model.packets import PacketSet
 from kuberemedy.areas.firewall.model.readers import nft, plain, read_dump, read_ruleset, rules
 from kuberemedy.areas.firewall.model.readers.tables import DEEPEST_NESTING, Heading, check_nesting
@@ -27,6 +27,7 @@ from lab.made_up import rulesets
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 PROXY, LAST = rulesets.kube_proxy(60)
+MANY, LAST_OF_MANY = rulesets.kube_proxy(700, is_uniform=True)
 WHOLE = [PROXY, rulesets.by_hand(30)[0]]
 WHOLE.append("-P INPUT DROP\n-P FORWARD DROP\n-P OUTPUT DROP\n-N A\n" + "-A INPUT -i lo -j A\n" * 5)
 DAMAGE = [
@@ -153,10 +154,59 @@ def test_skipping_rules_changes_no_trace(monkeypatch):
     assert quick == [trace(ruleset, question) for question in questions]
 
 
-def test_a_damaged_rule_is_refused_though_the_packet_is_for_another_address():
-    text = PROXY.replace(f"-d {LAST.address}/32", "-d 10.96.0.999/32")
+@pytest.mark.parametrize("first", ["", "-d 10.0.0.9/32 -j DNAT --to-destination {}"])
+def test_the_services_that_are_left_unread_change_no_trace(monkeypatch, first):
+    """The other rules lie before, between and after the Services', and one changes the address."""
+    rules = [line for line in MANY.split("\n") if line.startswith("-A KUBE-SERVICES")]
+    ranges = (f"-A KUBE-SERVICES -s 10.0.0.{n}/32 -j RETURN" for n in range(runs.LONG))
+    text = MANY.replace(rules[70], "\n".join([*ranges, rules[70]]))
+    text = text.replace("-A PREROUTING", f"-A PREROUTING {first}\n-A PREROUTING")
+    text = text.format(LAST_OF_MANY.address)
+    text = text.replace("-A FORWARD", "-A FORWARD -j KUBE-SERVICES\n-A FORWARD", 1)
+    refusals = (re.sub("KUBE-SVC-.*", "KUBE-REFUSE", each) for each in rules[-70:-1])
+    filtering = "\n".join([":KUBE-REFUSE - [0:0]", "-A KUBE-REFUSE -j DROP", *refusals, "COMMIT"])
+    text = text.replace("COMMIT", filtering, 1)
+    addresses = [rules[n].split()[3] for n in (0, 69, 70, -2)]
+    questions = [
+        Question(chain="FORWARD", proto=LAST_OF_MANY.protocol, src=src, dst=dst)
+        for src in ("10.0.0.3", "10.0.1.0/24")
+        for dst in (*addresses, addresses[0].replace("/32", "/15"), "10.0.0.9")
+    ]
+
+    def answers():
+        ruleset = read_ruleset([("rules", text)])
+        traces = [trace(ruleset, question) for question in questions]
+        rules = ruleset.tables[1].chains["KUBE-SERVICES"].rules
+        return traces, sum("meaning" not in vars(rule) for rule in rules)
+
+    quick, unread = answers()
+    monkeypatch.setattr(runs, "_TO_A_SERVICE", re.compile("no rule"))
+    assert (quick, 0) == answers()
+    assert unread > runs.LONG
+    assert {each.verdict for each in quick} >= {"accept", "mixed"}
+
+
+@pytest.mark.parametrize(
+    ("proxy", "last", "damage", "said"),
+    [
+        (
+            PROXY,
+            LAST,
+            ("-d {0.address}/32", "-d 10.96.0.999/32"),
+            "'10.96.0.999/32' is not an address",
+        ),
+        (MANY, LAST_OF_MANY, ("-d {0.address}/32", "-d 10.96.0.256/32"), "'10.96.0.256/32' is not"),
+        (MANY, LAST_OF_MANY, ("-d {0.address}/32", "-d 10.96.0.01/32"), "'10.96.0.01/32' is not"),
+        (MANY, LAST_OF_MANY, ("--dport {0.port} -j", "--dport 65536 -j"), "65536 is too large"),
+    ],
+    ids=["few", "octet", "zero", "port"],
+)
+def test_a_damaged_rule_is_refused_though_the_packet_is_for_another_address(
+    proxy, last, damage, said
+):
+    text = proxy.replace(damage[0].format(last), damage[1])
     question = Question(chain="INPUT", proto="tcp", src="10.0.0.1", dst=rulesets.NODE, dport="22")
-    with pytest.raises(InputError, match=r"rules, line \d+: '10.96.0.999/32' is not an address"):
+    with pytest.raises(InputError, match=rf"rules, line \d+: {said}"):
         trace(read_ruleset([("rules", text)]), question)
 
 

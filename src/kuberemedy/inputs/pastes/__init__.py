@@ -5,6 +5,7 @@ Each step acts only on a sign that the tool's own output never has. Valid YAML i
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 _RETYPED = re.compile(r'(?:: |- |[\[,] ?|\w=)"?(?:[\u201c\u2018]|[\u2013\u2014]\w)')
 _TABLE = re.compile(r"^\*(?:filter|nat|mangle|raw|security)$", re.MULTILINE)
@@ -13,6 +14,8 @@ _FIRST_LINE = re.compile(_SAVED_LINE)
 _OTHER_LINE = re.compile(rf"\n(?!{_SAVED_LINE})")
 
 
+# Several readers ask in turn about one text, which may be very long.
+@lru_cache(maxsize=1)
 def is_plain_save(text: str) -> bool:
     """Whether every line is one that iptables-save prints, with nothing that a step looks for."""
     return bool(

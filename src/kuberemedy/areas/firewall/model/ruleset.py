@@ -37,7 +37,8 @@ class Rule:
         return self.interpret()
 
 
-@dataclass(frozen=True)
+# Nor does a chain.
+@dataclass(unsafe_hash=True, slots=True)
 class Chain:
     name: str
     rules: tuple[Rule, ...] = ()

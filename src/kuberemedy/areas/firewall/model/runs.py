@@ -3,10 +3,12 @@
 Rule by rule, each match rebuilds the set of packets that are left, and that set keeps growing.
 """
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
+from socket import inet_aton
 from typing import NamedTuple
 
 from kuberemedy.areas.firewall.model import ranges
@@ -20,6 +22,14 @@ from kuberemedy.core.errors import InputError
 
 LONG = 64
 _ADDRESSES = (*SRC.values(), *DST.values())
+# kube-proxy's rule for a Service's address. What this matches can be read without an error.
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_PORT = r"(?:\d{1,4}|[1-5]\d{4}|6[0-4]\d{3})"
+_TO_A_SERVICE = re.compile(
+    rf"-d ((?:{_OCTET}\.){{3}}{_OCTET})/32 -p (tcp|udp|sctp)"
+    rf'(?: -m comment --comment "\w[^"\\]*+")? -m \2 --dport {_PORT} -j KUBE-[\w-]++',
+    re.ASCII,
+)
 
 
 class AddressList:
@@ -40,11 +50,7 @@ class AddressList:
 
     def naming(self, addresses: Ranges) -> Iterator[int]:
         """The positions of the rules that name one of the addresses."""
-        lows = [low for low, _ in addresses]
-        for position, ((low, high),) in self._values.items():
-            index = bisect_right(lows, high)
-            if index and addresses[index - 1][1] >= low:
-                yield position
+        return naming(((position, own) for position, (own,) in self._values.items()), addresses)
 
     def after(self, position: int) -> Meaning:
         """What the rules below the position do together."""
@@ -67,6 +73,17 @@ class Run(NamedTuple):
     # No rule calls a chain or changes a packet.
     is_plain: bool = False
     addresses: AddressList | None = None
+    # Each rule is for one IPv4 destination. It is not read until a packet may be for that one.
+    destinations: Sequence[tuple[int, int]] = ()
+
+
+def naming(spans: Iterable[tuple[int, tuple[int, int]]], addresses: Ranges) -> Iterator[int]:
+    """Of positions that each have a span of addresses, those whose span has one of `addresses`."""
+    lows = [low for low, _ in addresses]
+    for position, (low, high) in spans:
+        index = bisect_right(lows, high)
+        if index and addresses[index - 1][1] >= low:
+            yield position
 
 
 def first_matches(
@@ -107,23 +124,37 @@ def of(rules: tuple[Rule, ...]) -> list[Run]:
 
 @lru_cache(maxsize=16)
 def _cut(rules: tuple[Rule, ...]) -> list[Run]:
+    runs: list[Run] = []
+    done = end = 0
+    for is_service, group in groupby((_TO_A_SERVICE.fullmatch(rule.text) for rule in rules), bool):
+        found = list(group)
+        start, end = end, end + len(found)
+        if is_service and len(found) >= LONG:
+            runs += _by_meaning(rules[done:start], done + 1)
+            spans = [(int.from_bytes(inet_aton(each[1])),) * 2 for each in found if each]
+            runs.append(Run(range(start + 1, end + 1), destinations=spans))
+            done = end
+    return runs + _by_meaning(rules[done:], done + 1)
+
+
+def _by_meaning(rules: tuple[Rule, ...], first: int) -> list[Run]:
     try:
         steps = [rule.meaning for rule in rules]
     except InputError:
         # A rule that cannot be read is an error only if a packet reaches it.
-        return [Run(range(1, len(rules) + 1))]
+        return [Run(range(first, first + len(rules)))]
     kinds: list[AddressList | bool] = []
     for shape, group in groupby(steps, _shape):
         same = list(group)
         if shape and len(same) >= LONG:
-            positions = range(len(kinds) + 1, len(kinds) + len(same) + 1)
+            positions = range(first + len(kinds), first + len(kinds) + len(same))
             kinds += [AddressList(same, positions)] * len(same)
         else:
             kinds += (isinstance(step.action, Decide | Return | Continue) for step in same)
-    runs, start = [], 1
+    runs, start = [], first
     for kind, members in groupby(kinds):
         positions = range(start, start := start + len(list(members)))
-        is_plain = isinstance(steps[positions[0] - 1].action, Decide | Return | Continue)
+        is_plain = isinstance(steps[positions[0] - first].action, Decide | Return | Continue)
         addresses = kind if isinstance(kind, AddressList) else None
         runs.append(Run(positions, is_plain and len(positions) >= LONG, addresses))
     return runs

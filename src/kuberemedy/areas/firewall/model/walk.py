@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kuberemedy.areas.firewall.model import actions, fields, ranges, runs
 from kuberemedy.areas.firewall.model.actions import Action, Meaning
 from kuberemedy.areas.firewall.model.conditions import AddressType, Header
-from kuberemedy.areas.firewall.model.fields import CT_STATE, IN, OUT, CtState
+from kuberemedy.areas.firewall.model.fields import CT_STATE, DST, IN, OUT, CtState
 from kuberemedy.areas.firewall.model.packets import ALL, NONE, Field, PacketSet, unknown, where
 from kuberemedy.areas.firewall.model.ruleset import CONNTRACK_PRIORITY, Chain, Place, Ruleset, Table
 from kuberemedy.areas.firewall.model.state import Host, State, View
@@ -208,6 +208,10 @@ class _ChainWalk:
         for run in runs.of(chain.rules):
             if run.addresses:
                 alive = self._addresses(chain, run, run.addresses, alive, visit)
+            elif run.destinations and not any(DST[4] in dict(state.rewritten) for state in alive):
+                named = ranges.union(packets.values(DST[4]) for packets in alive.values())
+                naming = runs.naming(enumerate(run.destinations, run.positions.start), named)
+                alive = self._rules(chain, naming, False, alive, visit)
             else:
                 alive = self._rules(chain, run.positions, run.is_plain, alive, visit)
         return visit.leaving + [_Leaving(packets, state, None) for state, packets in alive.items()]

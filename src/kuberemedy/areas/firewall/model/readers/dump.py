@@ -61,7 +61,8 @@ def looks_like_dump(text: str) -> bool:
 
 def may_hold_a_summary(text: str) -> bool:
     """Whether it is worth importing the readers of `ufw status` and of firewalld's zones."""
-    return any(sign in text for sign in ("Status:", "Action", "services:", "icmp-block-inversion"))
+    signs = ("Status:", "Action", "services:", "icmp-block-inversion")
+    return not pastes.is_plain_save(text) and any(sign in text for sign in signs)
 
 
 def looks_like_nft(text: str) -> bool:
@@ -109,6 +110,8 @@ class _Reader:
             if rule and self._draft and self._form != "-L" and not self._foreign_line:
                 packets, chain, text, target, options = rule
                 self._draft.add(chain, text, number, packets, target=(target, bool(options)))
+            elif self._draft and self._form == "save" and line[:1] == ":":
+                self._statement(self._draft, number, line)
             elif line:
                 self._line(number, line)
             self._previous = line
@@ -179,7 +182,9 @@ class _Reader:
             self._statement(draft, number, line)
 
     def _statement(self, draft: TableDraft, number: int, line: str) -> None:
-        if rule := _RULE.fullmatch(line):
+        if declared := _CHAIN.fullmatch(line):
+            draft.declare(declared[1], None if declared[2] == "-" else declared[2], number)
+        elif rule := _RULE.fullmatch(line):
             packets, verb, chain, text = rule.groups()
             if iptables_syntax.has_open_quote(text):
                 raise self._error(number, "a quote is never closed, so the line was cut or wrapped")
@@ -190,8 +195,6 @@ class _Reader:
                 position, _, rest = text.partition(" ")
                 index, text = (int(position) - 1, rest) if position.isdecimal() else (0, text)
             draft.add(chain, text, number, packets, index=index)
-        elif declared := _CHAIN.fullmatch(line):
-            draft.declare(declared[1], None if declared[2] == "-" else declared[2], number)
         else:
             raise self._error(number, f"this is not a chain or a rule: {line[:80]}")
 

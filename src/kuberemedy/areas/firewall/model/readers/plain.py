@@ -15,9 +15,11 @@ _WORD = (
     rf"(?:{_VALUE}|-[abd-fh-ik-z]|(?:{_FREE_TEXT}) (?:\"(?!-)[^\"\\\x1b\r]++\"|{_VALUE})"
     rf"|(?!(?:{_FREE_TEXT}|--jump|--goto)\b)--[a-z][a-z0-9-]*+)"
 )
+# The commonest words, several at a time. _WORD would take each of them too.
+_USUAL = r'-m comment --comment "\w[ !#-\[\]-~]*+"|-[dmps] [a-z0-9./]++|--dport [0-9]++'
 _RULE = re.compile(
     r"(?:\[(\d++):\d++\] )?-A (\w[\w.-]*+) "
-    rf"((?>(?:{_WORD} ++)*)-[jg] (\w[\w.-]*+)((?>(?: {_WORD})*)))",
+    rf"((?>(?:(?:{_USUAL}|{_WORD}) ++)*)-[jg] (\w[\w.-]*+)((?>(?: {_WORD})*)))",
     re.ASCII,
 )
 

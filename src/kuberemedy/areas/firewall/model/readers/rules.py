@@ -26,8 +26,9 @@ def make_rule(
     packets: str | None = None,
     exact: bool = True,
     shows_interfaces: bool = True,
+    line: int = 0,
 ) -> Rule:
-    interpret = partial(_interpreted, text, chains, origin, shows_interfaces)
+    interpret = partial(_interpreted, text, chains, origin, line, shows_interfaces)
     return Rule(text, interpret, packets, exact and shows_interfaces)
 
 
@@ -48,12 +49,15 @@ def doubting_the_unreadable(table: Table) -> Table:
     return replace(table, chains=chains)
 
 
-def _interpreted(text: str, chains: Container[str], origin: str, shows_interfaces: bool) -> Meaning:
+def _interpreted(
+    text: str, chains: Container[str], origin: str, line: int, shows_interfaces: bool
+) -> Meaning:
     try:
         usual = _dispatch(text, chains) if shows_interfaces else None
         return usual or _meaning(text, chains, shows_interfaces)
     except ValueError as error:
-        raise InputError(f"{origin}: {error}, in: {text[:200]}") from None
+        place = f"{origin}, line {line}" if line else origin
+        raise InputError(f"{place}: {error}, in: {text[:200]}") from None
 
 
 def _dispatch(text: str, chains: Container[str]) -> Meaning | None:

@@ -1,6 +1,7 @@
 """Collects the chains of an iptables table, and checks that the table is complete."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -46,11 +47,16 @@ def priority_of(table: str, hook: str) -> int:
     return _SOURCE_NAT_PRIORITY if is_source_nat else _PRIORITY[table]
 
 
-def check_nesting(callees: Mapping[str, Iterable[str]], source: str) -> None:
-    level = set(callees)
+def check_nesting(
+    callees: Mapping[str, Iterable[str]], source: str, chains: set[str] | None = None
+) -> None:
+    """With `chains`, any other callee is a verdict."""
+    below = set().union(*callees.values()) if chains is None else chains
+    callers = list(callees.items())
     for _ in range(DEEPEST_NESTING):
-        level = {name for chain in level for name in callees.get(chain, ())}
-        if not level:
+        callers = [each for each in callers if not below.isdisjoint(each[1])]
+        below = {name for name, _ in callers}
+        if not below:
             return
     try:
         TopologicalSorter(callees).prepare()
@@ -77,7 +83,10 @@ class TableDraft:
     policies: dict[str, Policy | None] = field(default_factory=dict)
     rules: dict[str, list[Rule]] = field(default_factory=dict)
     _user_chains: set[str] = field(default_factory=set)
-    _targets: dict[tuple[str, str], str] = field(default_factory=dict)
+    # By chain, the names that its rules jump to.
+    _callees: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # Those that are neither a target nor a chain so far, each with its first line and chain.
+    _undeclared: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     def declare(self, chain: str, policy: str | None, number: int) -> None:
         self.rules.setdefault(chain, [])
@@ -107,13 +116,18 @@ class TableDraft:
             if not self.is_built_in(chain):
                 raise self.error(number, f"a rule is added to {chain}, which is not declared")
             self.declare(chain, None, number)
-        origin, rules = f"{self.source}, line {number}", self.rules[chain]
-        rule = make_rule(text, self._user_chains, origin, packets, exact, shows_interfaces)
-        rules.insert(len(rules) if index is None else index, rule)
+        chains, rules = self._user_chains, self.rules[chain]
+        rule = make_rule(text, chains, self.source, packets, exact, shows_interfaces, number)
+        if index is None:
+            rules.append(rule)
+        else:
+            rules.insert(index, rule)
         name, has_options = target or iptables_syntax.target(text)
         # An unknown name with options is an extension that we lack, not a chain.
-        if name and (not has_options or name in self._user_chains):
-            self._targets.setdefault((chain, name), origin)
+        if name and (name in chains or not has_options):
+            self._callees[chain].append(name)
+            if name not in chains and name not in TARGETS:
+                self._undeclared.setdefault(name, (number, chain))
 
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.source}, line {number}: {problem}")
@@ -161,11 +175,8 @@ class TableDraft:
         return next((f for text in texts for f, sign in signs.items() if sign.search(text)), None)
 
     def _check_jumps(self) -> None:
-        callees: dict[str, set[str]] = {}
-        for (chain, target), origin in self._targets.items():
-            if target in self._user_chains:
-                callees.setdefault(chain, set()).add(target)
-            elif target not in TARGETS:
+        for target, (number, chain) in self._undeclared.items():
+            if target not in self._user_chains:
                 problem = f"{chain} jumps to {target}, but there is no such chain"
-                raise InputError(f"{origin}: {problem}. The input may be cut short. {GIVE_ALL}")
-        check_nesting(callees, self.source)
+                raise self.error(number, f"{problem}. The input may be cut short. {GIVE_ALL}")
+        check_nesting(self._callees, self.source, self._user_chains)
