@@ -19,6 +19,8 @@ def main() -> str | None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(_PARTS)}; by default all")
     parser.add_argument("--repeats", type=int, default=3, help="a time is the median of so many")
     given = parser.parse_args()
+    if given.repeats < 1:
+        parser.error("--repeats takes 1 or more")
     if unknown := set(given.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     # As pip does. In a checkout, Python may be forbidden to keep what it compiles.

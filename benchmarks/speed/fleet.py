@@ -1,21 +1,22 @@
-"""`diagnose` and `fix` on 25 lab nodes, beside `ansible -m ping` and a stock iptables loop.
+"""The firewall's `diagnose` and `fix` on 25 lab nodes, beside `ansible -m ping` and a stock loop.
 
-Each command has 5 forks and pipelining, and starts with no connection open. Ten ports are blocked
-on each node. The kernels, rules and sshd are real. Listeners stand in for the kubelet and BIRD.
+Ten ports are blocked on each node. The kernels, rules and sshd are real. Listeners STAND IN for
+the kubelet, BIRD and the other eight programs.
 """
 
 import json
-import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
-from benchmarks.speed.measure import KUBEREMEDY, Row, Timing, median, timed
+from benchmarks.speed import live
+from benchmarks.speed.measure import Row, Timing, compared, in_turns, require
 from lab import Lab, faults, why_unavailable
 
 _NODES = 25
+_MOST_PINGS, _MOST_LOOPS = 1.2, 0.38
 _MORE_PORTS = list(range(7001, 7009))
 _PORTS = [faults.KUBELET, faults.BGP, *_MORE_PORTS]
+_FLOWS = [{"name": f"port-{port}", "ports": port} for port in _MORE_PORTS]
 _STOCK_LOOP = [
     {
         "hosts": "all",
@@ -37,81 +38,40 @@ _STOCK_LOOP = [
 ]
 
 
-class Fleet:
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
-        faults.accept_below_drop(lab)
-        self._broken = {name: node.run("iptables-save") for name, node in lab.nodes.items()}
-
-    def ping(self) -> Timing:
-        return self._cold("ansible", "all", "-m", "ping")
-
-    def stock_loop(self) -> Timing:
-        playbook = self.lab.folder / "stock.json"
-        playbook.write_text(json.dumps(_STOCK_LOOP))
-        timing = self._cold("ansible-playbook", playbook)
-        self._break_again()
-        return timing
-
-    def diagnose(self) -> Timing:
-        timing = self._cold("kuberemedy", "diagnose", "--only", "firewall", "--json", code=1)
-        findings = json.loads(timing.output)["findings"]
-        assert {f["host"] for f in findings if f["severity"] == "error"} == set(self.lab.nodes)
-        return timing
-
-    def fix(self) -> Timing:
-        timing = self._cold("kuberemedy", "fix", "--only", "firewall", "--json", "--yes")
-        states = [change["state"] for change in json.loads(timing.output)["changes"]]
-        assert states == ["confirmed"] * len(self.lab.nodes)
-        control, *workers = self.lab.nodes.values()
-        assert all(control.connect(each.address, faults.KUBELET) == "open" for each in workers)
-        self._break_again()
-        return timing
-
-    def _break_again(self) -> None:
-        for name, node in self.lab.nodes.items():
-            node.run("iptables-restore; rm -rf /var/lib/kuberemedy/*", stdin=self._broken[name])
-
-    def _cold(self, program: str, *arguments: object, code: int = 0) -> Timing:
-        folder = tempfile.mkdtemp(dir=self.lab.folder)
-        inventory = self.lab.write_inventory(
-            ansible_control_path_dir=folder,
-            kuberemedy_extra_flows=[
-                {"name": f"port-{port}", "ports": port} for port in _MORE_PORTS
-            ],
-        )
-        return timed(
-            [Path(KUBEREMEDY).with_name(program), *arguments, "-i", inventory, "--forks", 5],
-            codes=[code],
-            env={"ANSIBLE_PIPELINING": "true", "KUBEREMEDY_HOME": f"{folder}/state"},
-        )
-
-
-def groups(nodes: int) -> dict[str, list[str]]:
-    workers = {f"worker-{number:02}": ["kube_node"] for number in range(1, nodes)}
-    return {"control": ["kube_control_plane", "etcd"], **workers}
-
-
 def rows(repeats: int) -> Iterator[Row]:
     if reason := why_unavailable():
         yield Row(f"{_NODES} nodes", f"not run: {reason}")
         return
-    timings = defaultdict(list)
-    with Lab(groups(_NODES)) as lab:
-        fleet = Fleet(lab)
-        # In turns, so that a change in the machine's load falls on all alike.
-        for _ in range(repeats):
-            for work in (fleet.ping, fleet.diagnose, fleet.stock_loop, fleet.fix):
-                timings[work.__name__].append(work())
-    seconds = {name: median(each).seconds for name, each in timings.items()}
-    for ours, peer, name, most in (
-        ("diagnose", "ping", "`ansible -m ping`", 1.5),
-        ("fix", "stock_loop", "the stock loop", 0.7),
-    ):
-        ratio = seconds[ours] / seconds[peer]
-        yield Row(
-            f"Firewall `{ours}`, {_NODES} nodes",
-            f"{seconds[ours]:.1f} s; {name} {seconds[peer]:.1f} s; {ratio:.2f} of it",
-            f"at most {most} of it",
-            ratio <= most,
-        )
+    workers = {f"worker-{number:02}": ["kube_node"] for number in range(1, _NODES)}
+    with Lab({"control": ["kube_control_plane", "etcd"], **workers}) as lab:
+        faults.accept_below_drop(lab)
+        for node in lab.nodes.values():
+            for port in _MORE_PORTS:
+                node.listen(port)
+        works = (partial(work, lab) for work in (live.ping, _diagnose, _stock_loop, _fix))
+        ping, diagnose, stock_loop, fix = in_turns(repeats, *works)
+    yield compared(f"Firewall `diagnose`, {_NODES} nodes", diagnose, live.PING, ping, _MOST_PINGS)
+    yield compared(f"Firewall `fix`, {_NODES} nodes", fix, "the loop", stock_loop, _MOST_LOOPS)
+
+
+def _diagnose(lab: Lab) -> Timing:
+    words = ("diagnose", "--only", "firewall", "--json")
+    timing = live.cold(lab, "kuberemedy", *words, code=1, kuberemedy_extra_flows=_FLOWS)
+    errors = [f for f in json.loads(timing.output)["findings"] if f["severity"] == "error"]
+    flows = ("kubelet", "calico-bgp", *(each["name"] for each in _FLOWS))
+    found = {(each["host"], each["subject"]) for each in errors}
+    expected = {(name, flow) for name in lab.nodes for flow in flows}
+    require(found == expected, f"These errors are missing, or too many: {found ^ expected}")
+    return timing
+
+
+def _stock_loop(lab: Lab) -> Timing:
+    playbook = lab.folder / "stock.json"
+    playbook.write_text(json.dumps(_STOCK_LOOP))
+    with live.rules_put_back(lab), live.opening(lab, _PORTS):
+        return live.cold(lab, "ansible-playbook", playbook)
+
+
+def _fix(lab: Lab) -> Timing:
+    with live.rules_put_back(lab):
+        return live.fix(lab, _PORTS, "--only", "firewall", kuberemedy_extra_flows=_FLOWS)

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +37,10 @@ class Timing:
     megabytes: float
     output: str
 
+    def __str__(self) -> str:
+        """The CPU time is the controller's. A lab's nodes run under their own sshd."""
+        return f"{self.seconds:.2f} s (CPU {self.cpu_seconds:.2f} s)"
+
 
 def timed(
     command: Sequence[object], *, codes: Container[int] = (0,), env: Mapping[str, str] | None = None
@@ -67,3 +71,20 @@ def median(timings: Sequence[Timing]) -> Timing:
         max(each.megabytes for each in timings),
         timings[-1].output,
     )
+
+
+def in_turns(repeats: int, *works: Callable[[], Timing]) -> list[Timing]:
+    """The median of each. They take turns, so that a change in the load falls on all alike."""
+    turns = [[work() for work in works] for _ in range(repeats)]
+    return [median(each) for each in zip(*turns, strict=True)]
+
+
+def compared(work: str, ours: Timing, peer_name: str, peer: Timing, most: float) -> Row:
+    ratio = ours.seconds / peer.seconds
+    measured = f"{ours}; {peer_name} {peer}; {ratio:.2f} times that"
+    return Row(work, measured, f"at most {most} times", ratio <= most)
+
+
+def require(is_right: bool, complaint: str) -> None:
+    if not is_right:
+        raise RuntimeError(complaint)

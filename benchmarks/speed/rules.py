@@ -4,14 +4,24 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.measure import KUBEREMEDY, Row, median, timed
+from benchmarks.speed.measure import (
+    KUBEREMEDY,
+    Row,
+    Timing,
+    compared,
+    in_turns,
+    median,
+    require,
+    timed,
+)
 from lab import Box
 from lab.made_up import rulesets
 
-_PROXY_RULES, _MOST_MEGABYTES = 100_000, 300
+_PROXY_RULES, _MOST_SAVES, _MOST_MEGABYTES = 100_000, 0.8, 300
 _RULES_BY_HAND, _MOST_SECONDS = 6_000, 5
 _CLIENT = "10.22.76.5"
 
@@ -23,30 +33,35 @@ def rows(repeats: int) -> Iterator[Row]:
 
 
 def _traces(dump: Path, repeats: int) -> Iterator[Row]:
-    text, last = rulesets.kube_proxy(_PROXY_RULES)
+    text, last = rulesets.kube_proxy(_PROXY_RULES, is_uniform=True)
     with closing(Box("peer")) as box:
         box.run("iptables-nft-restore", text)
-        peer = median([timed([*box.entry("net"), "iptables-nft-save"]) for _ in range(repeats)])
-    if peer.output.count("\n-A ") < _PROXY_RULES:
-        raise RuntimeError("iptables-nft-save did not print every rule")
-    dump.write_text(peer.output)
-    chains = peer.output.count("\n:")
-    for work, chain, protocol, address, port, endpoints in (
-        ("the node's own port", "INPUT", "tcp", rulesets.NODE, 10250, []),
-        ("the last Service", "FORWARD", last.protocol, last.address, last.port, last.endpoints),
-    ):
-        trace = [KUBEREMEDY, "trace", dump, "--json", "--chain", chain, "--proto", protocol]
-        trace += ["--src", _CLIENT, "--dst", address, "--dport", port, "--local", rulesets.NODE]
-        runs = [timed(trace) for _ in range(repeats)]
-        for run in runs:
-            _check_trace(json.loads(run.output), endpoints)
-        ours = median(runs)
-        yield Row(
-            f"`trace` to {work}, in {_PROXY_RULES:,} kube-proxy rules and {chains:,} chains",
-            f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB",
-            f"at most `iptables-nft-save`, {peer.seconds:.2f} s; under {_MOST_MEGABYTES} MB",
-            ours.seconds <= peer.seconds and ours.megabytes < _MOST_MEGABYTES,
+
+        def save() -> Timing:
+            timing = timed([*box.entry("net"), "iptables-nft-save"])
+            require(timing.output.count("\n-A ") == text.count("\n-A "), "Rules were not printed.")
+            return timing
+
+        def trace(chain: str, protocol: str, address: str, port: int, pods: list[str]) -> Timing:
+            packet = f"--chain {chain} --proto {protocol} --dst {address} --dport {port}"
+            words = ["--json", "--src", _CLIENT, "--local", rulesets.NODE, *packet.split()]
+            timing = timed([KUBEREMEDY, "trace", dump, *words])
+            _check_trace(json.loads(timing.output), pods)
+            return timing
+
+        dump.write_text(save().output)
+        peer, *traces = in_turns(
+            repeats,
+            save,
+            partial(trace, "INPUT", "tcp", rulesets.NODE, 10250, []),
+            partial(trace, "FORWARD", last.protocol, last.address, last.port, last.endpoints),
         )
+    services = f"{_PROXY_RULES:,} rules of {text.count(':KUBE-SVC-'):,} Services"
+    for goal, ours in zip(("the node's own port", "the last Service"), traces, strict=True):
+        work = f"`trace` to {goal}, {services}"
+        yield compared(work, ours, "`iptables-nft-save`", peer, _MOST_SAVES)
+    most = max(each.megabytes for each in traces)
+    yield Row("Its memory", f"{most:.0f} MB", f"under {_MOST_MEGABYTES} MB", most < _MOST_MEGABYTES)
 
 
 def _check_trace(answer: dict[str, Any], endpoints: list[str]) -> None:
