@@ -58,9 +58,8 @@ def _diagnose(lab: Lab) -> Timing:
     words = ("diagnose", "--only", "firewall", "--json")
     timing = live.cold(lab, "kuberemedy", *words, code=1, kuberemedy_extra_flows=_FLOWS)
     errors = [f for f in json.loads(timing.output)["findings"] if f["severity"] == "error"]
-    flows = ("kubelet", "calico-bgp", *(each["name"] for each in _FLOWS))
     found = {(each["host"], each["subject"]) for each in errors}
-    expected = {(name, flow) for name in lab.nodes for flow in flows}
+    expected = {(name, f"tcp/{port}") for name in lab.nodes for port in _PORTS}
     require(found == expected, f"These errors are missing, or too many: {found ^ expected}")
     return timing
 
