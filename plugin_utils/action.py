@@ -1,5 +1,6 @@
 """What the action plugins share: variables in, and the core's errors out as Ansible's."""
 
+import gc
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
@@ -14,6 +15,8 @@ from kuberemedy.engine.history import Run
 from kuberemedy.engine.options import Command, Options, Request
 from kuberemedy.output import render
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 class RemedyAction(ActionBase):
     _supports_check_mode = True
@@ -22,6 +25,9 @@ class RemedyAction(ActionBase):
         raise NotImplementedError
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        # This process is a fork for one task. Collecting in Ansible's objects would copy them all.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # The base class would connect here, to make a folder that only some calls need.
         try:
             result = self.act(task_vars or {})

@@ -45,12 +45,12 @@ def _run(argv: Sequence[str]) -> int:
         return 0
     module = arguments.command if arguments.command in _WITH_OWN_MODULE else "commands"
     run = import_module(f"kuberemedy.cli.{module}").run
-    from kuberemedy.core.storage import document
+    from kuberemedy.core.storage import document, json_text
 
     result, lines = run(arguments)
     try:
         if arguments.json:
-            print(json.dumps(document(result), indent=1), flush=True)
+            print(json_text(document(result), indent=1), flush=True)
         else:
             terminal.write(lines, sys.stdout)
     except BrokenPipeError:

@@ -6,6 +6,7 @@ import select
 import stat
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -129,7 +130,15 @@ def files_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
 
 
 def write_json(path: str | os.PathLike[str], data: object, *, indent: int | None = None) -> None:
-    write_text(path, json.dumps(data, indent=indent) + "\n")
+    write_text(path, json_text(data, indent) + "\n")
+
+
+def json_text(data: object, indent: int | None = None) -> str:
+    """Python indents ten times as slowly, but msgspec refuses a byte that was not UTF-8."""
+    if indent:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.format(json.dumps(data), indent=indent)
+    return json.dumps(data, indent=indent)
 
 
 def write_text(path: str | os.PathLike[str], text: str, *, mode: int = 0o600) -> None:

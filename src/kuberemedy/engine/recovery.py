@@ -20,11 +20,11 @@ def awaited(
     """The errors that may end by themselves, now that these steps are made."""
     entries = catalogue.entries()
     causes = [pattern for entry in entries.values() if entry.lags for pattern in entry.causes()]
-    may_recover = any(
-        # A step that shows on other nodes restarts what they depend on.
-        step.shows_on or any(is_like(key, pattern) for key in step.mends for pattern in causes)
-        for step in made
-        if step.runs_on == "node"
+    on_nodes = [step for step in made if step.runs_on == "node"] if errors else []
+    mended = {key for step in on_nodes for key in step.mends}
+    # A step that shows on other nodes restarts what they depend on.
+    may_recover = any(step.shows_on for step in on_nodes) or any(
+        is_like(key, pattern) for key in mended for pattern in causes
     )
     unread = {name for name, node in nodes.items() if node.error}
     passing: list[Finding] = []

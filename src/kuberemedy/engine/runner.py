@@ -30,6 +30,7 @@ from kuberemedy.kube import kubeconfig
 _POLL_SECONDS = 0.03
 _SECONDS_TO_END = 5
 _LINES_KEPT = 2000
+_CALLBACKS = "ANSIBLE_CALLBACK_PLUGINS"
 # The user's environment outranks these, and so does their inventory.
 _DEFAULTS = {
     "ANSIBLE_PIPELINING": "true",
@@ -160,6 +161,8 @@ class _Playbook(threading.Thread):
         config.command = [sys.executable, "-IS", "-c", _END_WITH_US, *config.command]
         # We follow the journal. The runner's own events would cost more than the calls to nodes.
         config.env["ANSIBLE_STDOUT_CALLBACK"] = "ansible.builtin.default"
+        # Ansible would still import the callback that sends them, which is slow.
+        config.env[_CALLBACKS] = os.environ.get(_CALLBACKS, str(private))
         # The runner turns host key checking off. That is for the user's own settings to say.
         if "ANSIBLE_HOST_KEY_CHECKING" not in os.environ:
             config.env.pop("ANSIBLE_HOST_KEY_CHECKING", None)
