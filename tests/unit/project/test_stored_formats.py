@@ -99,3 +99,9 @@ def test_a_packed_undo_gives_back_its_run_and_the_object_that_it_deleted(home):
     left = leftovers.find(RunFolder(run_id), run.changes[0].id)
     (change,) = changes.changes_of(saved.whole(left.undo["inverse"]))
     assert change.create["webhooks"][0]["name"] == "check.gone.example.test"
+
+
+@pytest.mark.parametrize("text", ["é\n", "not UTF-8: \udc80"])
+def test_json_is_indented_as_python_indents_it(text):
+    data = {"text": text, "empty": [[], {}], "numbers": [{"a": [1, 2.5e30, None]}, 10**30]}
+    assert storage.json_text(data, indent=1) == json.dumps(data, indent=1)

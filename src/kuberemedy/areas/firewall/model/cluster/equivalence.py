@@ -168,7 +168,13 @@ class Equivalence:
             processes={name: {} for name in sorted(facts.processes)},
             saved=saved,
         )
-        not_persistent = [(each.run, each.steps) for each in node.changes if each.ends_at_reboot]
+        # A step's id has its node's name, which no finding shows.
+        own = f":{node.name}:"
+        not_persistent = [
+            (each.run, [(i.replace(own, "::", 1), text) for i, text in each.steps.items()])
+            for each in node.changes
+            if each.ends_at_reboot
+        ]
         return (
             node.ruleset,
             node.is_digested,
