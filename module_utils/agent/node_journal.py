@@ -69,7 +69,7 @@ def _write(target: str, record: Record) -> None:
     draft = os.path.splitext(target)[0] + ".new"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            json.dump(dict(record, format=FORMAT, version=VERSION), file, indent=1)
+            file.write(json.dumps(dict(record, format=FORMAT, version=VERSION)))
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

@@ -1,5 +1,6 @@
 """Applies and undoes chain edits through iptables. Each has a family, backend, table and chain."""
 
+from functools import lru_cache
 from typing import Callable, Dict, List, Tuple
 
 from ...agent.system import NodeError
@@ -62,13 +63,14 @@ def _rewritten(chain: List[Line], inverse: List[Edit]) -> List[str]:
 
 def _with_same_comment(chain: List[Line], rule: str) -> List[str]:
     """A new rule with our rule's comment is our rule, after someone has edited it."""
+    own = _comments(rule)
+    return [line.rule for line in chain if own and _comments(line.rule) == own]
 
-    def comment(text: str) -> List[str]:
-        parts = words(text)
-        return [value for option, value in zip(parts, parts[1:]) if option == "--comment"]
 
-    own = comment(rule)
-    return [line.rule for line in chain if own and comment(line.rule) == own]
+@lru_cache(maxsize=None)
+def _comments(rule: str) -> List[str]:
+    parts = words(rule)
+    return [value for option, value in zip(parts, parts[1:]) if option == "--comment"]
 
 
 def undo(inverse: List[Edit]) -> None:

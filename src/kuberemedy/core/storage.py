@@ -133,6 +133,13 @@ def write_json(path: str | os.PathLike[str], data: object, *, indent: int | None
     write_text(path, json_text(data, indent) + "\n")
 
 
+def from_json(data: bytes) -> Any:
+    """msgspec is twice as fast, but refuses a byte that was not UTF-8."""
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(data)
+    return json.loads(data)
+
+
 def json_text(data: object, indent: int | None = None) -> str:
     """Python indents ten times as slowly, but msgspec refuses a byte that was not UTF-8."""
     if indent:

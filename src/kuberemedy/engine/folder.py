@@ -1,7 +1,6 @@
 """A run's folder. Ansible runs each task in a new process, so this is all that they share."""
 
 import fcntl
-import json
 import os
 import re
 import shutil
@@ -101,7 +100,7 @@ class RunFolder:
             storage.write_json(self.file(name), storage.plain(value))
 
     def get(self, name: str, kind: type[T]) -> T:
-        return storage.typed(json.loads(storage.read_bytes(self.file(name))), kind, name)
+        return storage.typed(storage.from_json(storage.read_bytes(self.file(name))), kind, name)
 
     def find(self, name: str, kind: type[T]) -> T | None:
         """Another run may tidy its folder at any moment."""

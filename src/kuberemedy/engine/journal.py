@@ -174,7 +174,7 @@ class Journal:
 
     def _take(self, line: bytes) -> None:
         try:
-            data = json.loads(line)
+            data = storage.from_json(line)
         except (ValueError, RecursionError):
             if _is_cut(line):
                 self._cut_line = self._cut_line or self._lines

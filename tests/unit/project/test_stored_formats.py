@@ -102,6 +102,7 @@ def test_a_packed_undo_gives_back_its_run_and_the_object_that_it_deleted(home):
 
 
 @pytest.mark.parametrize("text", ["é\n", "not UTF-8: \udc80"])
-def test_json_is_indented_as_python_indents_it(text):
+def test_json_is_indented_and_read_as_python_does_it(text):
     data = {"text": text, "empty": [[], {}], "numbers": [{"a": [1, 2.5e30, None]}, 10**30]}
     assert storage.json_text(data, indent=1) == json.dumps(data, indent=1)
+    assert storage.from_json(json.dumps(data).encode()) == data
