@@ -29,7 +29,7 @@ with ThreadPoolExecutor(250) as pool:
 
 def cold(lab: Lab, program: str, *arguments: object, code: int = 0, **variables: object) -> Timing:
     folder = tempfile.mkdtemp(dir=lab.folder)
-    inventory = lab.write_inventory(ansible_control_path_dir=folder, **variables)
+    inventory = lab.write_inventory("hosts.json", ansible_control_path_dir=folder, **variables)
     return timed(
         [Path(KUBEREMEDY).with_name(program), *arguments, "-i", inventory, "--forks", _FORKS],
         codes=[code],
