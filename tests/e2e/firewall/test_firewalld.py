@@ -83,7 +83,9 @@ def test_the_circulating_rules_are_ineffective_on_nftables_and_the_real_fix_foll
 
 def test_the_pod_networks_direct_rules_on_request(lab):
     pods = faults.calico_on_firewalld(lab, "iptables")
-    cluster = Cluster(lab.inventory, variables={"kuberemedy_firewalld_accept_pod_network": True})
+    cluster = Cluster(
+        lab.inventory, only="firewall", variables={"kuberemedy_firewalld_accept_pod_network": True}
+    )
     run = cluster.fix()
     assert any("anyone's packets" in line for step in run.steps for line in step.effect)
     assert any("NetworkPolicy holds only" in line for step in run.steps for line in step.effect)
@@ -121,7 +123,7 @@ def test_the_port_goes_in_the_zone_that_applies(lab, backend):
         f"--zone internal --add-source {lab['control-a'].address}",
         "--zone public --add-port 10250/tcp",
     )
-    cluster = Cluster(lab.inventory)
+    cluster = Cluster(lab.inventory, only="firewall")
     (wrong,) = [f for f in cluster.diagnose().findings if f.id == "firewall.port-in-wrong-zone"]
     assert "zone public, but not in the zone internal" in wrong.summary
     assert (cluster.fix().exit_code, kubelet(lab)) == (0, "open")
@@ -147,7 +149,7 @@ def test_a_deliberate_block_is_overridden_through_firewalld_and_only_if_allowed(
     lab, backend, block
 ):
     node = worker_with_firewalld(lab, backend, block)
-    cluster = Cluster(lab.inventory)
+    cluster = Cluster(lab.inventory, only="firewall")
     assert cluster.plan().steps[0].risks
     assert cluster.fix(allow="firewall.flow-blocked:tcp/10250").exit_code == 0
     node.run("firewall-cmd --reload")
@@ -209,6 +211,8 @@ def test_nothing_permanent_is_written_before_verification_and_a_failed_one_is_un
         if event.kind == "armed":
             during.append(files(node))
 
-    assert states(Cluster(lab.inventory).fix(on_event=look)) == {"worker-b": "undone"}
+    assert states(Cluster(lab.inventory, only="firewall").fix(on_event=look)) == {
+        "worker-b": "undone"
+    }
     assert during == [stored]
     assert (files(node), node.run("firewall-cmd --list-rich-rules").strip()) == (stored, "")

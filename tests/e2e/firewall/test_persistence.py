@@ -127,8 +127,13 @@ def test_ufw_with_routed_traffic(lab):
 def test_ufw_itself_can_delete_the_rule_and_a_deny_is_overridden_only_if_allowed(lab):
     node = lab["worker-b"]
     node.run("ufw allow 22/tcp; ufw deny 10250; ufw --force enable")
-    assert Cluster(lab.inventory).fix().changes == []
-    assert Cluster(lab.inventory).fix(allow="firewall.flow-blocked:tcp/10250").exit_code == 0
+    assert Cluster(lab.inventory, only="firewall").fix().changes == []
+    assert (
+        Cluster(lab.inventory, only="firewall")
+        .fix(allow="firewall.flow-blocked:tcp/10250")
+        .exit_code
+        == 0
+    )
     node.run("ufw allow 80/tcp; ufw reload")
     assert kubelet(lab) == "open"
     node.run("ufw delete allow from 10.22.76.11 to any port 10250 proto tcp")
@@ -167,7 +172,11 @@ def test_a_fix_made_by_hand_and_not_saved_is_a_finding(lab):
         node, "netfilter-persistent", "/etc/iptables/rules.v4", SAVED, "netfilter-persistent start"
     )
     node.run(f"iptables {KUBELET_ACCEPT.replace('-A', '-I')}")
-    lost = [f for f in Cluster(lab.inventory).diagnose().findings if f.id == "firewall.not-lasting"]
+    lost = [
+        f
+        for f in Cluster(lab.inventory, only="firewall").diagnose().findings
+        if f.id == "firewall.not-lasting"
+    ]
     assert [(f.subject, "/etc/iptables/rules.v4" in f.summary) for f in lost] == [
         ("tcp/10250", True)
     ]
@@ -178,7 +187,7 @@ def test_puppets_file_is_left_alone_and_the_resource_is_printed(lab):
     keep(
         node, "netfilter-persistent", path, faults.EXAMPLE.read_text(), "netfilter-persistent start"
     )
-    run = Cluster(lab.inventory).fix()
+    run = Cluster(lab.inventory, only="firewall").fix()
     assert (run.exit_code, kubelet(lab)) == (0, "open")
     assert node.run(f"cat {path}") == faults.EXAMPLE.read_text()
     assert run.steps[0].details[-1].startswith("firewall { '979 kubelet ")
@@ -201,7 +210,7 @@ def test_a_fix_that_cannot_be_saved_is_undone(lab):
     )
     node.run("mount --bind -o ro /etc/iptables /etc/iptables")
     before = node.rules()
-    run = Cluster(lab.inventory).fix()
+    run = Cluster(lab.inventory, only="firewall").fix()
     assert (states(run), node.rules()) == ({"worker-b": "undone"}, before)
     assert "Read-only" in run.changes[0].detail
 
@@ -211,5 +220,5 @@ def test_one_flow_is_fixed_in_every_layer_that_blocks_it(lab):
     node.run("nft -f -", stdin=NFT)
     for backend in ("nft", "legacy"):
         node.run(f"iptables-{backend}-restore", stdin=table(*BASICS, DROP_ALL))
-    run = Cluster(lab.inventory).fix()
+    run = Cluster(lab.inventory, only="firewall").fix()
     assert (run.exit_code, len(run.steps[0].change["edits"]), kubelet(lab)) == (0, 3, "open")

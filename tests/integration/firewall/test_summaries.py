@@ -12,6 +12,7 @@ from kuberemedy.areas.firewall.model.trace import Question, trace
 from lab import firewalld, firewalls
 from tests.support import planned
 from tests.support.firewall.firewalld import BACKENDS
+from tests.support.firewall.variants import first_by_default
 
 pytestmark = pytest.mark.kernel
 
@@ -52,6 +53,8 @@ ZONES = [
             "priority=-5 family=ipv4 source address=10.0.0.2 service name=etcd-server log accept",
             "priority=5 family=ipv4 source not address=10.0.0.0/24 service name=dns accept",
             "family=ipv6 source address=fd00::/64 port port=10250 protocol=tcp reject",
+            "family=ipv4 source address=10.0.0.2 icmp-type name=echo-request drop",
+            "family=ipv6 icmp-type name=echo-request reject",
             "family=ipv4 destination address=10.0.0.1 port port=179 protocol=tcp accept",
         )
     ),
@@ -130,7 +133,7 @@ def test_an_allow_below_a_deny_is_overtaken_and_kept(box, stated):
     assert box.run("ufw status") == before
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", first_by_default(BACKENDS))
 def test_firewalld_zones(box, backend):
     firewalld.start(box, backend)
     box.run("\n".join(f"firewall-cmd {options}" for options in ZONES))

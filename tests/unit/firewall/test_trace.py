@@ -76,12 +76,13 @@ def test_the_rule_blamed_is_one_that_matters():
     assert answer.exit_code == 3
 
 
-def test_thousands_of_undecidable_rules():
+@pytest.mark.parametrize("size", [1100, pytest.param(3000, marks=pytest.mark.full)])
+def test_more_undecidable_rules_than_python_has_stack_frames(size):
     rules = [
         f"-A INPUT -m mac --mac-source 02:00:00:00:{n >> 8:02x}:{n & 255:02x} -j DROP"
-        for n in range(3000)
+        for n in range(size)
     ]
-    assert decision(traced(table(*rules, DROP_ALL))) == ("drop", "INPUT", 3001)
+    assert decision(traced(table(*rules, DROP_ALL))) == ("drop", "INPUT", size + 1)
 
 
 def test_a_set_of_packets_is_split_by_fate():
