@@ -26,7 +26,7 @@ _ACCEPT = "-j ACCEPT"
 _POLICIES = dict.fromkeys(FILTER_HOOKS, "ACCEPT")
 _NOT_SHOWN = "firewalld's zones do not show that (`nft list ruleset` prints it)"
 _PARTS = ("pre", "deny", "allow", "post")
-_CALLED = re.compile(r"-[jg] ((?:IN|FWD|OUT)_\S+|\w+_(?:direct|ZONES))$")
+_CALLED = re.compile(r"-[jg] ((?:IN|FWD|OUT)_\S+|\w+_(?:direct|ZONES))")
 _MAC = re.compile(r"(?:\w\w:){5}\w\w")
 _TABLE = re.compile(r"(?<!\S)(?:-t|--table) (\S+)")
 _COMMAND = re.compile(r"(?<!\S)(-[AIN]|--append|--insert|--new-chain) (\S+)(?: \d+\b)?")
@@ -68,7 +68,7 @@ def check(listed: Zone) -> None:
 
 
 def _table(table: SummaryTable, lines: list[_Line], chains: Iterable[str] = ()) -> Table:
-    called = filter(None, (_CALLED.search(f"{each.match} {each.target}".strip()) for each in lines))
+    called = filter(None, (_CALLED.search(f"{each.match} {each.target}") for each in lines))
     for name in (*chains, *(found[1] for found in called)):
         table.declare(name)
     for chain, match, target, hidden in lines:
