@@ -60,6 +60,8 @@ def _diagnose(lab: Lab) -> Timing:
     errors = [f for f in json.loads(timing.output)["findings"] if f["severity"] == "error"]
     found = {(each["host"], each["subject"]) for each in errors}
     expected = {(name, f"tcp/{port}") for name in lab.nodes for port in _PORTS}
+    # Only the API server calls a kubelet, and it reaches its own node's over loopback.
+    expected.remove(("control", f"tcp/{faults.KUBELET}"))
     require(found == expected, f"These errors are missing, or too many: {found ^ expected}")
     return timing
 
