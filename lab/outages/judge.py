@@ -113,7 +113,7 @@ def _resolves(node: Box, name: str, answer: str) -> bool:
 
 
 def _deploys(site: Site, node: str) -> Check:
-    """A new ReplicaSet's pod runs on that node, and a pod there reaches it by a new Service."""
+    """A new Deployment's pod runs on that node, and a pod there reaches it by a new Service."""
     name = f"try-{uuid.uuid4().hex[:8]}"
     metadata, labels = {"name": name, "labels": LABELS}, {"app": name}
     command = ["httpd", "-f", "-p", "80", "-h", "/"]
@@ -126,7 +126,7 @@ def _deploys(site: Site, node: str) -> Check:
     replicas = {"selector": {"matchLabels": labels}, "template": template}
     service = {"selector": labels, "ports": [{"port": 80}]}
     items = [
-        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": replicas},
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": replicas},
         {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
     ]
     made: list[str] = []
@@ -138,7 +138,7 @@ def _deploys(site: Site, node: str) -> Check:
             made.append(json.loads(answer)["items"][1]["spec"]["clusterIP"])
         if name not in _in_pod(site[node], f"wget -qO- http://{made[0]}/etc/hostname"):
             return False
-        site.kubectl(f"delete --wait=false replicaset/{name} service/{name}")
+        site.kubectl(f"delete --wait=false deployment/{name} service/{name}")
         return True
 
     return check

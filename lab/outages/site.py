@@ -117,7 +117,7 @@ class Site:
         self.kubectl(f"delete {_KINDS} -lbenchmark", seconds=60)
         while self._undos:
             self._undos.pop()()
-        self.kubectl("delete replicasets,services -lbenchmark", seconds=60)
+        self.kubectl("delete deployments,services -lbenchmark", seconds=60)
         self.kubectl("delete namespaces -lbenchmark --wait=false")
 
 

@@ -155,6 +155,16 @@ def log_of(probe: ApiProbe, objects: Objects) -> list[str]:
     return answer.message.splitlines() if answer and answer.status == 200 else []
 
 
+def refusal(owner: Object, objects: Objects) -> str:
+    """Why its controller cannot create a pod."""
+    failure = condition(owner.status, "ReplicaFailure")
+    if failure.get("status") == "true" and (message := text(failure, "message")):
+        return message
+    # An event stays for an hour, so it counts only while there is no pod.
+    message = _event(owner, "FailedCreate", objects)
+    return "" if message and pods_of(owner, objects) else message
+
+
 def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
     pods = pods_of(owner, objects)
     # A workload's failed pods stay for days beside those that have replaced them.
@@ -163,11 +173,8 @@ def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
         is_well = is_ready(pod) and not is_between_crashes(pod, objects)
         if not is_well and text(pod.status, "phase") != "Succeeded":
             yield from filter(None, [next(_of_pod(pod, objects), None)])
-    # An event stays for an hour, so it counts only while there is no pod.
-    failure = condition(owner.status, "ReplicaFailure")
-    refusal = text(failure, "message") if failure.get("status") == "true" else ""
-    if refusal := refusal or ("" if pods else _event(owner, "FailedCreate", objects)):
-        yield _refused(owner, refusal, objects, follow)
+    if message := refusal(owner, objects):
+        yield _refused(owner, message, objects, follow)
 
 
 def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:

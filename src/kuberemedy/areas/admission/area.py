@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kuberemedy.areas.admission.checks import extensions, namespaces, protection
+from kuberemedy.areas.admission.checks import extensions, namespaces, policy_errors, protection
 from kuberemedy.areas.admission.checks.kyverno import (
     availability,
     network,
@@ -43,6 +43,7 @@ def examine(snapshot: Snapshot) -> Examination:
         # Webhooks come first, because a blocking webhook would refuse the other steps.
         _examine_webhooks(snapshot, objects, result)
         _examine_extensions(snapshot, objects, result)
+        result.findings += policy_errors.findings(objects)
         for each in installations.of(objects):
             for check in (availability, quota, network, releases):
                 result.findings += check.findings(each)
