@@ -39,6 +39,7 @@ class Outage:
 _API, _SCHEDULER, _MANAGER = "kube-apiserver", "kube-scheduler", "kube-controller-manager"
 _CONTAINERD = "/etc/containerd/config.toml"
 _DNS, _SHELL = "scale -nkube-system deployment/coredns", "scale -nlab deployment/shell"
+_AUDIT = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
 _WIPE = "rm -r /var/lib/etcd/member"
 _NFT = "table inet site { chain in { type filter hook input priority 0; tcp dport 10250 drop; }; }"
 
@@ -93,8 +94,7 @@ AREAS = {
     "control plane": [
         Outage("api-flag-removed", "api", "--insecure-port", flags(_API, "--insecure-port=0")),
         Outage("api-file-not-mounted", "api", "audit.yaml", both(
-            shell("control-a", "echo '{apiVersion: audit.k8s.io/v1, kind: Policy,"
-                  " rules: [{level: None}]}' > /etc/kubernetes/audit.yaml"),
+            shell("control-a", f"echo '{_AUDIT}' > /etc/kubernetes/audit.yaml"),
             flags(_API, "--audit-policy-file=/etc/kubernetes/audit.yaml", "--audit-log-path=-"))),
         Outage("api-wrong-etcd-port", "api", "--etcd-servers",
                manifest(_API, "127.0.0.1:2379", "127.0.0.1:2397")),

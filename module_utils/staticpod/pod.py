@@ -12,6 +12,7 @@ from typing import Any, Callable, Dict, Generic, List
 from urllib.parse import urlsplit
 
 from ..agent.system import NodeError, wait_for
+from ..host import logs
 from . import kubelet, placeholders, processes
 from .processes import P
 from .program import Program
@@ -94,8 +95,8 @@ class Pod(Generic[P]):
         program = self._program
         for uid in kubelet.uids_of(self._order["pod"]):
             if kubelet.starts(uid) - self._old_starts.get(uid, 0) >= _STARTS_OF_A_CRASH_LOOP:
-                log = [line for path in kubelet.log_files(uid) for line in kubelet.log_lines(path)]
-                line = placeholders.redact(last_error(log), program)
+                starts = [kubelet.log_lines(path) for path in kubelet.log_files(uid)]
+                line = placeholders.redact(last_error(*starts), program)
                 raise NodeError("{} keeps exiting: {}".format(program.name, line))
 
 
@@ -113,6 +114,10 @@ def why_probe_fails(url: str, must_pass: bool) -> str:
     return ""
 
 
-def last_error(lines: List[str]) -> str:
-    fatal = [line for line in lines if _FATAL_LINE.search(line)] or lines or ["it logged nothing"]
-    return re.sub(r',?"stacktrace":".*"', "", fatal[-1])[:500]
+def last_error(*starts: List[str]) -> str:
+    """From the logs of a program's starts, of which the newest may not have failed yet."""
+    lines = [line for log in starts for line in log]
+    fatal = list(filter(_FATAL_LINE.search, lines)) or list(
+        filter(None, map(logs.why_it_exited, starts))
+    )
+    return re.sub(r',?"stacktrace":".*"', "", (fatal or lines or ["it logged nothing"])[-1])[:500]

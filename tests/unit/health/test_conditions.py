@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -120,6 +121,13 @@ def test_a_fix_waits_only_for_what_it_may_have_ended():
     nodes = {"a": Node(groups=[]), "b": Node(groups=[]), "c": Node(groups=[], error="silent")}
     assert [each.host for each in recovery.awaited(found, [opening(6443)], nodes)] == ["a"]
     assert recovery.awaited(found, [opening(10250)], nodes) == []
+
+
+def test_a_fix_of_a_webhook_waits_for_the_leases_that_it_blocked():
+    key = "admission.webhook-blocks-leases:ValidatingWebhookConfiguration/gate"
+    freeing = replace(opening(0), mends=[key], runs_on="controller", precondition={"cluster": {}})
+    found, nodes = ranked([error("kubelet-silent", "a")]), {"a": Node(groups=[])}
+    assert recovery.awaited(found, [freeing], nodes) == found
 
 
 @pytest.mark.parametrize(
