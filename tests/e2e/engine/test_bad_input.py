@@ -44,10 +44,12 @@ def test_no_iptables(broken, cli):
     for other in ("control-a", "worker-c"):
         broken[other].run("iptables -I INPUT -j ACCEPT")
     node.run("for p in /usr/sbin/xtables-*-multi; do mount --bind /dev/null $p; done")
-    answer = cli("fix", "-i", broken.inventory, "--yes", "--limit", "worker-b")
+    # The network area needs no iptables, and would report the real drop as an error.
+    source = ("-i", broken.inventory, "--limit", "worker-b", "--only", "firewall")
+    answer = cli("fix", *source, "--yes")
     assert (answer.code, "iptables is not installed" in answer.out) == (3, True), answer.out
     node.run("mount --bind /dev/null /usr/sbin/nft")
-    answer = cli("diagnose", "-i", broken.inventory, "--limit", "worker-b")
+    answer = cli("diagnose", *source)
     assert (answer.code, "iptables is not installed" in answer.out) == (3, True), answer.out
     assert kubelet(broken) == "dropped"
 
