@@ -5,6 +5,7 @@ import random
 import pytest
 
 from kuberemedy.areas.firewall.analysis import NodeAnalysis
+from kuberemedy.areas.firewall.checks import pod_traffic
 from kuberemedy.areas.firewall.model import describe, fields, ranges, runs, stops, walk
 from kuberemedy.areas.firewall.model.cluster import bans, checks
 from kuberemedy.areas.firewall.model.packets import where
@@ -130,3 +131,23 @@ def test_nodes_that_ban_other_addresses_share_an_analysis(monkeypatch, position,
     assert len(analyses) < 8
     monkeypatch.setattr(bans, "_FEW", 10**6)
     assert shared == plan()
+
+
+@pytest.mark.parametrize(
+    ("last", "cited", "tries"),
+    [("-j DROP", ["DROP"], 1), ("-p udp -j REJECT", ["REJECT"], 2), ("-j LOG", [], 2)],
+)
+def test_with_many_rules_an_unknown_tunnel_is_first_tried_without_ports(
+    monkeypatch, last, cited, tries
+):
+    text = table(*BASICS, KUBELET_ACCEPT, f"-A INPUT {last}", "-A FORWARD -j ACCEPT")
+
+    def evidence():
+        found = (f for f in planned(text).findings if f.id == "firewall.plugin-unknown")
+        return [line for each in found for line in each.evidence]
+
+    whole = evidence()
+    assert [line.split()[-1] for line in whole] == cited
+    monkeypatch.setattr(pod_traffic, "_MANY_RULES", 1)
+    tried = fleets.calls(monkeypatch, pod_traffic, "_blockers")
+    assert (evidence(), len(tried)) == (whole, tries)

@@ -1,6 +1,7 @@
 """Pod traffic that no required flow covers. It counts as unchecked if the rules could block it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kuberemedy.areas.firewall.checks.evidence import cite, finding
 from kuberemedy.areas.firewall.model import fields, ranges
@@ -13,10 +14,12 @@ from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
 from kuberemedy.areas.firewall.model.fields import DPORT, DST, IN, IPIP, OUT, SPORT, SRC, TCP, UDP
 from kuberemedy.areas.firewall.model.ranges import Ranges
 from kuberemedy.areas.firewall.model.state import Host
+from kuberemedy.areas.firewall.model.syntax import iptables_syntax
 from kuberemedy.areas.firewall.model.traffic import first_packets
 from kuberemedy.core.findings import Finding
 
 _MOST_CITED = 4
+_MANY_RULES = 1000
 _NAME_IT = "If it is Calico, flannel or Cilium, set kuberemedy_cni. Otherwise, put"
 _EVERY_PORT = ((1, DPORT.top),)
 _ANY_OVERLAY = (
@@ -37,7 +40,8 @@ def unchecked(
         has_pods = bool(found.plugin) or detection.forwards_for_pods(node)
         is_hidden = has_pods and not found.is_overlay_known
         between = [_between(node, family, nodes[family]) for family in nodes if is_hidden]
-        if evidence := _blockers(node, [*forwarded, *between]):
+        tries = ([*forwarded, *each] for each in _cheapest_first(node, between))
+        if evidence := next(filter(None, (_blockers(node, each) for each in tries)), None):
             what = "tunnel" if found.plugin else "plugin"
             advice = "Put" if found.plugin else _NAME_IT
             yield finding(
@@ -100,6 +104,15 @@ def _between(node: Node, family: int, nodes: Ranges) -> list[Segment]:
         Segment(_flow(family), "receiver", hooks, packets & _ANY_OVERLAY, host, unstated=unstated)
         for hooks, packets in ways
     ]
+
+
+def _cheapest_first(node: Node, between: list[list[Segment]]) -> Iterator[list[list[Segment]]]:
+    """Trying every port takes a time that grows with the square of the rules. IPIP has none."""
+    own = (chain for chain in node.chains() if not iptables_syntax.chain_manager(chain.name))
+    if sum(len(chain.rules) for chain in own) > _MANY_RULES:
+        tunnel = first_packets(IPIP)
+        yield [[replace(s, packets=s.packets & tunnel) for s in each] for each in between]
+    yield between
 
 
 def _blockers(node: Node, tried: list[list[Segment]]) -> list[str]:
