@@ -106,6 +106,13 @@ def test_a_dead_runtime_explains_only_its_own_node():
     assert {each.host for each in found if each.may_follow} == {"b"}
 
 
+@pytest.mark.parametrize("name", ["flag-value", "flags-conflict", "file-missing", "data-elsewhere"])
+def test_what_stops_etcd_comes_before_the_api_server_that_needs_it(name):
+    cause = replace(error(name, "a"), id=f"etcd.{name}")
+    first, second = ranked([error("api-server-down", "a"), cause])
+    assert (first, second.may_follow) == (cause, [cause.key])
+
+
 def error(name, host):
     return Finding(id=f"health.{name}", severity="error", host=host, subject=name, summary="")
 
