@@ -59,9 +59,9 @@ def both(*faults: Fault) -> Fault:
     return lambda site: [fault(site) for fault in faults]
 
 
-def wait(condition: Callable[[], object], seconds: float = 120) -> None:
-    if not passes(condition, time.monotonic() + seconds):
-        raise LabError(f"{condition} never held")
+def wait(for_what: str, condition: Callable[[], object]) -> None:
+    if not passes(condition, time.monotonic() + 120):
+        raise LabError(f"Waited in vain for {for_what}")
 
 
 def manifest(program: str, old: str, new: str) -> Fault:
@@ -118,7 +118,7 @@ def full_store(site: Site) -> None:
 def with_etcd_stopped(node: str, script: str) -> Fault:
     def fault(site: Site) -> None:
         site[node].run(f"mv {MANIFESTS}/etcd.yaml /run/")
-        wait(lambda: not control_plane_faults.pids(site[node], "etcd"))
+        wait("etcd to stop", lambda: not control_plane_faults.pids(site[node], "etcd"))
         site[node].run(f"{script}; cp -p /run/etcd.yaml {MANIFESTS}/")
 
     return fault
@@ -133,7 +133,7 @@ def dns_loop(site: Site) -> None:
     node.run("echo 'nameserver 127.0.0.53' > /etc/resolv.conf")
     edit(node.name, KUBELET_CONFIG, f"s|{coredns.RESOLVER}|/etc/resolv.conf|", "kubelet")(site)
     restart()
-    wait(lambda: node.run("grep -rl plugin/loop /var/log/pods"))
+    wait("the loop", lambda: node.run("grep -rl plugin/loop /var/log/pods"))
 
 
 def webhook(*, is_installed: bool = True, for_everything: bool = False) -> Fault:

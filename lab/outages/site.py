@@ -36,7 +36,7 @@ mkdir /run/healthy; cd /; cp -a --parents {_FILES} /run/healthy
 for tool in iptables ip6tables; do $tool-save -t filter > /run/healthy/$tool; done
 sysctl net.ipv4.conf.eth0.forwarding net.bridge.bridge-nf-call-iptables > /run/healthy/sysctl.conf
 """
-# Files are replaced one by one, so that the kubelet keeps the pods whose manifests are the same.
+# A kubelet that starts with no API server would leave a changed pod's old process running.
 _RESTORE = f"""
 kill -CONT $(pidof kubelet kube-proxy) || :
 rm -rf /var/lib/kuberemedy /var/lib/filler /etc/kubernetes/kuberemedy /etc/*/*kuberemedy.conf
@@ -50,7 +50,8 @@ sysctl -qp /run/healthy/sysctl.conf
 verb=start
 for file in $(for root in / /run/healthy; do cd $root; find {_FILES} -type f; done | sort -u); do
   cmp -s /$file /run/healthy/$file && continue
-  verb=restart
+  verb=restart; systemctl stop kubelet
+  case $file in */manifests/*) kill -9 $(pidof $(basename $file .yaml)) || :;; esac
   if [ -e /run/healthy/$file ]; then cp -p /run/healthy/$file /etc/draft; mv /etc/draft /$file
   else rm /$file; fi
 done

@@ -118,7 +118,7 @@ def left_alone(site: Site, outages: Sequence[Outage], seconds: float) -> set[str
 
 def restore(site: Site) -> None:
     site.restore_nodes()
-    wait(lambda: not judge.failing(site, "api"))
+    wait("the API server", lambda: not judge.failing(site, "api"))
     site.restore_objects()
     wait_until_healthy(site)
 

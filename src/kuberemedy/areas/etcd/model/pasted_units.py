@@ -16,6 +16,8 @@ def is_unit(text: str) -> bool:
 
 
 def is_environment_file(text: str) -> bool:
+    if "ETCD_" not in text:
+        return False
     lines = [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#", ";")]
     settings = [line for line in lines if re.match(r"ETCD_[A-Z_]+=", line)]
     return len(settings) > 1 and all(re.match(r"\w+=", line) for line in lines)
