@@ -2,17 +2,23 @@
 
 from typing import Any
 
+import msgspec
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils import core
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.action import RemedyAction
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.channel import ModuleChannel
 from ansible_collections.kuberemedy.k8s.plugins.plugin_utils.delegation import aim_at_delegate
 
+from kuberemedy.core.snapshot import Node
 from kuberemedy.engine import calls, discovery
 from kuberemedy.engine.folder import RunFolder
+from kuberemedy.engine.journal import Event
+from kuberemedy.engine.options import Request
 from kuberemedy.engine.waves import Call, Wave
 from kuberemedy.planning import areas
 
 _VARIABLES = [name for area in areas.every() for name in area.all_variables]
+# msgspec studies a class when it first meets it. Here it does so once, and not in each fork.
+msgspec.json.Decoder(tuple[Request, Wave, Node, Event])
 
 
 class ActionModule(RemedyAction):

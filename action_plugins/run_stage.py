@@ -1,5 +1,6 @@
 """The controller's stages of a run."""
 
+import gc
 from contextlib import suppress
 from typing import Any
 
@@ -44,6 +45,8 @@ from kuberemedy.planning import areas
 # Loaded before Ansible forks, so that no task has to import an area again.
 _API_VARIABLES = [name for area in areas.every() if area.kinds for name in area.variables]
 kubeconfig.preload()
+# All this stays in use. Ansible need not look for garbage in it, nor free it when it exits.
+gc.freeze()
 
 
 class ActionModule(RemedyAction):
@@ -208,6 +211,7 @@ def _as_tasks(request: Request, wave: Wave) -> dict[str, Any]:
         "claim": [host for host in wave.claims if host in request.hosts],
         "callers": callers,
         "last_visited": callers[-1] if callers else request.play_hosts[0],
+        "only_first_probes": calls[Call.PROBE].keys() <= set(callers[:1]),
         **calls,
     }
 

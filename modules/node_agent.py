@@ -51,6 +51,8 @@ from typing import Dict, Optional
 # would take longer to compile than to answer the call.
 _ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 _PACKAGE = "kuberemedy_node"
+# Most calls are over before they have made so many.
+_OBJECTS_BETWEEN_COLLECTIONS = 50000
 
 
 class _Sources:
@@ -87,6 +89,7 @@ class _Sources:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # The action plugin turns the documented options into one request.
     arguments = json.loads(_ARGUMENTS)
     sys.meta_path.insert(0, _Sources(arguments["sources"]))

@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import Any, Dict, List
 from urllib.parse import urlsplit
 
+from ..agent import sockets
 from ..agent.system import NodeError, read, started_at
-from ..host import components, logs, sockets, tls
+from ..host import components, logs, tls
 from ..kube import own_api_server
 from ..staticpod import facts as pod_facts
 from ..staticpod import manifest_files, placeholders

@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import product
 from typing import Any, Dict, List
 
+from ..agent import sockets
 from ..agent.pods import pod_addresses
 from ..agent.system import NodeError, TimedOutError, read, run, ssh_connection, which
-from ..host import sockets
 from . import programs, saved_rules
 from .firewalld import facts as firewalld_facts
 from .iptables import tools

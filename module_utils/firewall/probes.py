@@ -4,7 +4,7 @@ import socket
 import time
 from typing import Any, Dict, List
 
-from ..host import sockets
+from ..agent import sockets
 
 _HANDSHAKE_SECONDS = 3
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any, Dict, List, Optional
 from urllib.parse import urlsplit
 
+from ..agent import sockets
 from ..agent.system import NodeError, imported, own_process, process_status, read, wait_for
-from ..host import logs, runtime, sockets
+from ..host import logs, runtime
 from ..kube import own_api_server
 from ..staticpod import kubelet
 

@@ -4,12 +4,13 @@ import glob
 import os
 from typing import List
 
+from ..agent import sockets
 from ..agent.system import NodeError, own_process
 from ..kube import api_attempt, own_api_server
 from ..staticpod import kubelet, processes
 from ..staticpod.processes import Process
 from ..staticpod.program import Program
-from . import sockets, tls
+from . import tls
 
 API_SERVER = "kube-apiserver"
 # Each with the port on which it listens by default.

@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 from typing import Any, Dict, List, Optional, Set
 
+from ..agent import sockets
 from ..agent.system import NodeError, own_process, process_ids, wait_for
 from ..kube import api_attempt, api_reading, api_relay, own_api_server
 from ..staticpod import kubelet, manifest_files
-from . import lease, logs, sockets
+from . import lease, logs
 
 _START_SECONDS, _STEADY_SECONDS = 60, 4
 # A kubelet renews its Lease every 10 s, and backs off for up to 7 s after a failure.

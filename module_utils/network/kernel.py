@@ -9,8 +9,8 @@ import struct
 from contextlib import suppress
 from typing import Any, Dict, Iterable, List
 
+from ..agent.sockets import address_in_proc
 from ..agent.system import NodeError, output_of, own_process, read, run
-from ..host.sockets import address_in_proc
 from ..staticpod import kubelet
 
 # Each program with the flag that names its port, and its usual port.

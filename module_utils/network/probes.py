@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, Callable, Dict, List
 
 from ..agent.pods import inside, pod_addresses
+from ..agent.sockets import address_in_proc
 from ..agent.system import NodeError, network_namespace, own_process, process_status, read, wait_for
-from ..host.sockets import address_in_proc
 from . import dns, kernel, packets
 from .packets import ANSWERED, REFUSED, repeat
 

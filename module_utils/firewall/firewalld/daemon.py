@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Dict, List, Sequence
 
 from ...agent.system import NodeError, network_namespace, own_process, which
-from . import items, rich
+from . import empty, items, rich
 from .items import DIRECT_FIELDS, LISTS, Configuration, Edit
 from .system_bus import Bus, RefusedError
 
@@ -109,7 +109,7 @@ class Daemon:
 
     def editable(self) -> Configuration:
         """The running zones, policies and direct configuration."""
-        found = items.new_configuration()
+        found = empty.configuration()
         found["zones"] = {name: self._zone(name) for name in self._call("zone.getZones")}
         policies = self._call_if_known("policy.getPolicies") or []
         found["policies"] = {name: self._policy(name) for name in policies}

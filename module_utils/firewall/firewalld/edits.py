@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Dict, Iterator, List
 
 from ...agent.system import NodeError, locked_folder
-from . import dry_run, files, items, store
+from . import dry_run, empty, files, items, store
 from .checks import check, check_binding, check_flush
 from .daemon import Daemon
 from .items import DIRECT_FIELDS, Configuration, Edit, described, inverse
@@ -108,7 +108,7 @@ class _Batch:
 
     def _read(self, scope: str) -> Configuration:
         if scope == "runtime":
-            return self._daemon.editable() if self._daemon.answers else items.new_configuration()
+            return self._daemon.editable() if self._daemon.answers else empty.configuration()
         found, damaged = files.configuration()
         for edit in self._edits:
             path = files.local_path(*items.owner_of(edit))

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ...agent.system import read
-from . import items
+from . import empty, items
 from .items import Configuration
 from .xml import values
 
@@ -30,7 +30,7 @@ def version() -> str:
 
 def configuration() -> Tuple[Configuration, Dict[str, str]]:
     """The configuration, and what is wrong with each file that had to be left out."""
-    found, reader = items.new_configuration(), _Reader()
+    found, reader = empty.configuration(), _Reader()
     lines = re.findall(r"^\s*(\w+)\s*=\s*(\S+)", read(LOCAL + "/firewalld.conf"), re.MULTILINE)
     settings = dict(lines)
     # RHEL 7's 0.6 was built without nftables, and without the setting.

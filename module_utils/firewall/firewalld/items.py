@@ -36,18 +36,6 @@ DIRECT_FIELDS = {
 _SHARED_LISTS = ("ports", "source_ports", "protocols", "services", "rich_rules")
 
 
-def new_configuration() -> Configuration:
-    return {
-        "backend": "",
-        "default_zone": "",
-        "zones": {},
-        "policies": {},
-        "direct": {LISTS[what]: [] for what in DIRECT_FIELDS},
-        "services": {},
-        "ipsets": {},
-    }
-
-
 def new_zone() -> Dict[str, Any]:
     lists: Dict[str, Any] = {name: [] for name in ("interfaces", "sources", *_SHARED_LISTS)}
     return dict(lists, target="default", forward=False, masquerade=False, ingress_priority=0)

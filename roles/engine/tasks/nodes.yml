@@ -17,6 +17,7 @@
     call: probe
     host: "{{ engine_host }}"
   delegate_to: "{{ engine_host }}"
+  run_once: "{{ engine_plan.tasks[engine_wave].only_first_probes }}"
   loop: "{{ engine_plan.tasks[engine_wave].probe.get(inventory_hostname, []) }}"
   loop_control:
     loop_var: engine_host

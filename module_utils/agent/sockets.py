@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from typing import Dict, List, Set
 
-from ..agent.system import process_ids, read
+from .system import process_ids, read
 
 _LISTENING = "0A"
 
