@@ -189,16 +189,26 @@ def _locate(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
 def _decide(folder: RunFolder, _: dict[str, Any]) -> dict[str, Any]:
     assign = folder.request.assign
     waves = stages.decide(folder)
+    tasks = {name: _as_tasks(folder.request, wave) for name, wave in waves.items()}
     # The command and the API get them from the journal.
     chosen = None if folder.request.caller else folder.find(rollback.CHOSEN, Run)
     warnings = render_history.warnings(chosen) if chosen and waves else []
     return {
-        # Each host's loop sends every item back, so the items are only names.
-        "waves": list(waves),
-        "tasks": {name: _as_tasks(folder.request, wave) for name, wave in waves.items()},
+        "waves": _waves_by_host(folder.request, tasks),
+        "tasks": tasks,
         "observe": assign(stages.to_read_after(folder, waves.values())),
         "notices": [terminal.printable(line) for line in warnings],
     }
+
+
+def _waves_by_host(request: Request, tasks: dict[str, Any]) -> dict[str, list[str]]:
+    """Each host goes along until its last wave. Leaving out earlier ones would mix up the order."""
+    names, found = list(tasks), {}
+    for number, wave in enumerate(tasks.values(), 1):
+        is_for_any_host = wave["on_controller"] or wave["claim"]
+        hosts = request.play_hosts if is_for_any_host else wave["callers"]
+        found.update(dict.fromkeys(hosts, names[:number]))
+    return found
 
 
 def _as_tasks(request: Request, wave: Wave) -> dict[str, Any]:

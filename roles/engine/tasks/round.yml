@@ -24,7 +24,7 @@
 - name: Make the changes, in waves
   ansible.builtin.include_tasks: wave.yml
   run_once: "{{ not engine_plan.waves }}"
-  loop: "{{ engine_plan.waves }}"
+  loop: "{{ engine_plan.waves.get(inventory_hostname, []) }}"
   loop_control:
     loop_var: engine_wave
 

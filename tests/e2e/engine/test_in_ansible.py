@@ -119,5 +119,6 @@ def test_a_wave_reaches_its_nodes_in_any_order_of_the_play_and_visits_none_after
     code, output = play(lab.inventory, order=order, roles=["kuberemedy.k8s.firewall"])
     reached = [lab["control-a"].connect(lab[n].address, 10250) for n in ("worker-b", "worker-c")]
     assert (code, reached) == (0, ["open", "open"]), output
-    first_wave = skipped_by(output, "Call the wave's nodes")[0]
-    assert ("worker-c" in first_wave) == (order == "reverse_inventory"), output
+    # worker-c comes after the first wave's hosts, or before them. worker-b is done by the second.
+    idle = [["worker-c"] if order == "reverse_inventory" else [], []]
+    assert skipped_by(output, "Call the wave's nodes") == idle, output
