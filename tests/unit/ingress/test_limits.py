@@ -81,6 +81,7 @@ def test_with_no_exposure_a_flag_that_cannot_work_is_an_error(word, id):
         word
     ]
     assert id in ids(world.plan([]))
+    assert ("entry-missing" in ids(world.plan([]))) == (id == "entry-missing")
 
 
 def test_only_the_controllers_own_release_is_edited():

@@ -153,7 +153,10 @@ def _unrouted_ports(controller: Nginx) -> Iterator[Finding]:
         is_own = front.listen.number in controller.reserved() or protocol not in NGINX_FLAGS
         if is_own or front.listen in routed or front.service is None:
             continue
-        if missing := [h for h in controller.route(front.listen, None).hops if h.id == name]:
+        steps = controller.route(front.listen, None).hops
+        if any(each.id == "ingress.flag-invalid" for each in steps):
+            continue
+        if missing := [each for each in steps if each.id == name]:
             # A spare port may be intended. A flag that names a missing ConfigMap is not.
             is_wrong = controller.named_config_map(protocol) and not controller.config_map(protocol)
             message = f"{port} of {front.service} is not routed anywhere, because {missing[0].text}"

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cache, cached_property
 
 from kuberemedy.areas.admission.model import kinds as own
-from kuberemedy.areas.admission.model.kyverno import selecting
+from kuberemedy.areas.admission.model.kyverno import installations, selecting
 from kuberemedy.areas.admission.model.matching import Webhook, cel, rules, webhooks_of
 from kuberemedy.areas.admission.model.matching.answers import YES, Answer, all_of, any_of
 from kuberemedy.areas.admission.model.matching.requests import Request
@@ -18,7 +18,6 @@ from kuberemedy.kube.objects import Object, Objects, data_of, mappings, number, 
 from kuberemedy.kube.shared import redaction
 
 _CONFIGURATION = "kyverno-resource-validating-webhook-cfg"
-_IMAGE = re.compile(r"(^|/)kyverno(:[^/]*|@.*)?$")
 _FOR_POLICIES = re.compile(r"(n?vpol\.)?validate\.kyverno\.svc")
 _FOR_OTHER_KINDS = re.compile(r"n?(g|m|iv)pol\.")
 _CHART_SKIPS = ("kube-node-lease", "kube-public", "kube-system", "kyverno")
@@ -39,13 +38,9 @@ class Setup:
             for each in webhooks_of(objects)
             if each.kind == own.VALIDATING and _is_for_resources(each)
         ]
-        found = (
-            (workload, container)
-            for workload in workloads.every(objects)
-            for container in workload.containers
-            if _IMAGE.search(text(container, "image"))
-        )
-        self._controller = next(found, None)
+        found = filter(None, map(installations.controller, workloads.every(objects)))
+        admitting = ((each.workload, each.container) for each in found if each.role == "admission")
+        self._controller = next(admitting, None)
         self._is_up = cache(self._availability)
 
     @property
