@@ -48,6 +48,8 @@ class Prediction:
     # The node that blocks it, and the rule.
     host: str = ""
     rule: str = ""
+    # The rule drops nothing, but sends the packets elsewhere.
+    is_diverted: bool = False
 
 
 @dataclass(frozen=True)

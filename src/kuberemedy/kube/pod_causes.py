@@ -349,13 +349,19 @@ def _log_probe(pod: Object, status: Json) -> ApiProbe:
 
 
 def _event(item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)) -> str:
-    """The newest one's message. A Deployment's are those of its ReplicaSets."""
+    newest = last_event(item, reason, objects, starts)
+    return text(newest.body, "message") if newest else ""
+
+
+def last_event(
+    item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)
+) -> Object | None:
+    """A Deployment's are those of its ReplicaSets."""
     uid = text(item.body, "metadata", "uid") if item.kind != "Deployment" else ""
     found = objects.derived(_events).get((item.kind, item.key, reason), [])
     own = [e for e in found if not uid or text(e.body, "involvedObject", "uid") in ("", uid)]
     own = [each for each in own if text(each.body, "message").startswith(starts)]
-    newest = max(own, key=lambda each: text(each.body, "lastTimestamp"), default=None)
-    return text(newest.body, "message") if newest else ""
+    return max(own, key=lambda each: text(each.body, "lastTimestamp"), default=None)
 
 
 def _events(objects: Objects) -> dict[tuple[str, str, str], list[Object]]:

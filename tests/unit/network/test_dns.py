@@ -55,6 +55,40 @@ def test_a_name_server_at_which_nothing_can_answer(lab, server, words, is_in_a_p
     assert (f"clusterDNS to {SERVICE}" in found.remedy) == (not is_in_a_pod and server < "169")
 
 
+def test_a_dns_service_that_was_deleted(lab):
+    lab.snapshot.cluster.objects.remove(lab.object("Service", "kube-dns"))
+    for host in lab.snapshot.nodes:
+        lab.facts(host)["cluster_dns"] = [SERVICE]
+    errors = lab.plan().errors
+    assert {each.key for each in errors} == {f"network.dns-address:{SERVICE}"}
+    assert "Create the DNS Service again" in errors[0].remedy
+
+
+def test_dns_is_down_even_if_its_pod_has_just_started(lab):
+    lab.object("Pod", "coredns")["metadata"]["creationTimestamp"] = lab.snapshot.taken
+    for each in lab.object("EndpointSlice", "kube-dns")["endpoints"]:
+        each["conditions"] = {"ready": False}
+    assert "network.dns-down:kube-dns" in [each.key for each in lab.plan().errors]
+
+
+def test_a_nat_rule_that_takes_the_queries_away_is_named(lab):
+    rules = "type nat hook prerouting priority -101;\nudp dport 53 dnat to 10.22.76.13:5399"
+    table = f"table ip site {{\nchain early {{\n{rules}\n}}\n}}\n"
+    lab.facts("worker-c", "firewall")["nftables"].append(table)
+    lab.fail(lambda path: is_query(path) and path["sender"] == "worker-c" and path["pod"])
+    (found,) = lab.plan().errors
+    assert (found.host, "A NAT rule" in found.summary) == ("worker-c", True)
+    assert "10.22.76.13:5399" in found.evidence[0]
+
+
+def test_a_node_with_no_free_source_port_is_not_blamed_on_the_network(lab):
+    def is_from_the_node(path):
+        return path["sender"] == "worker-c" and not path["pod"]
+
+    lab.fail(is_from_the_node, detail="cannot assign requested address", source="")
+    assert [(f.id, f.host) for f in lab.plan().errors] == [("network.ports-exhausted", "worker-c")]
+
+
 def test_a_name_server_outside_the_cluster_is_not_asked(lab):
     lab.facts("worker-c")["cluster_dns"] = ["192.0.2.53"]
     plan = lab.plan()

@@ -7,8 +7,8 @@ from functools import cache
 from kuberemedy.areas.firewall.analysis import NodeAnalysis
 from kuberemedy.areas.firewall.checks.evidence import cite
 from kuberemedy.areas.firewall.model import fields, ranges
-from kuberemedy.areas.firewall.model.cluster import segments
-from kuberemedy.areas.firewall.model.cluster.checks import Check, check, check_flows
+from kuberemedy.areas.firewall.model.cluster import diversions, segments
+from kuberemedy.areas.firewall.model.cluster.checks import Check, check, check_flows, walked
 from kuberemedy.areas.firewall.model.cluster.flows import Flow
 from kuberemedy.areas.firewall.model.cluster.nodes import Node, read_nodes
 from kuberemedy.areas.firewall.model.cluster.segments import Endpoint, Segment
@@ -62,9 +62,13 @@ def _at(node: Node, tried: Connection, source: str) -> Prediction:
     ports = ranges.of(tried.port) if tried.port else ()
     flow = Flow(tried.title, tried.protocol, ports, (), (), family=family)
     host, ends = segments.host_of(node, family), (end(source), end(tried.destination))
-    found = check(node.ruleset, list(segments.connection(flow, "sender", host, *ends)))
+    parts = list(segments.connection(flow, "sender", host, *ends))
+    found = check(node.ruleset, parts)
     if found.blockages:
         return Prediction("blocked", node.name, str(cite(node, found.blockages[0].place)))
+    for first in () if tried.has_passed else parts[:1]:
+        if place := diversions.own_translator(walked(node.ruleset, first, first.packets)):
+            return Prediction("blocked", node.name, str(cite(node, place)), is_diverted=True)
     return Prediction("unknown" if found.uncertainties else "passes")
 
 

@@ -1,8 +1,9 @@
 """Checks whether the cluster works. What does not work is an error, even with no known cause."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from kuberemedy.areas.health.checks import conditions, logs, programs, system_pods
+from kuberemedy.areas.health.checks import conditions, logs, new_pods, programs, system_pods
 from kuberemedy.areas.health.checks.conditions import LEASE, NODE
 from kuberemedy.core import grouping
 from kuberemedy.core.area import Area, Examination, Files, FileType, Nodes, Observer
@@ -26,6 +27,11 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
     result.findings += system_pods.findings(objects)
+    names = {node.name: host for node, host in registered.items() if host}
+    result.findings += (
+        replace(each, host=names.get(each.subject, each.host))
+        for each in new_pods.findings(objects)
+    )
     # With a warning about the kubeconfig, the Nodes may be another cluster's.
     if objects.server and objects.has_all(NODE) and not snapshot.access:
         result.findings += _unregistered(seen, registered)
@@ -170,7 +176,7 @@ def _host_of(node: Object, hosts: Mapping[str, str]) -> str | None:
 
 AREA = Area(
     nodes=Nodes((Observer("health"),)),
-    kinds=(LEASE, NODE, *system_pods.KINDS),
+    kinds=(LEASE, NODE, *system_pods.KINDS, *new_pods.KINDS),
     files=Files(
         "Node objects; a log of the kubelet, containerd, CoreDNS or the control plane; an error"
         " from kubectl",

@@ -110,6 +110,7 @@ def _faults(
     own = grouping.index((name, r) for r in tried for name in {r.sender, r.receiver})
     faults = [f for n, host in hosts.items() for f in kernel.check(results, host, own.get(n, []))]
     faults += addresses.check(results)
+    faults += kernel.no_source_port(results.failed)
 
     def unexplained() -> list[Result]:
         explained = {each for fault in faults for each in fault.paths}

@@ -98,6 +98,9 @@ def losses(results: Results, shared: Shared, failed: Sequence[Result]) -> Losses
         remedy = "Run `kuberemedy fix --only firewall`."
         if first.name in ("dns-tcp-backend", "dns-cache"):
             remedy = f"Above that rule, allow {subject} from the pods to {first.destination}."
+        if verdict.is_diverted:
+            summary = f"A NAT rule of this node sends {subject} elsewhere, so {effect}."
+            remedy = f"Remove that rule, or make it leave out {first.destination}."
         paths = [each for _, each in same]
         found.faults.append(
             Fault("network.dropped", subject, summary, [verdict.rule], remedy, verdict.host, paths)

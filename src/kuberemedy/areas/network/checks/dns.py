@@ -34,12 +34,13 @@ def check(results: Results, now: float) -> Iterator[Fault]:
     # With no EndpointSlice at all, no controller has looked at the Service.
     named = {"kubernetes.io/service-name": name}
     is_watched = cluster.objects.labelled(kinds.ENDPOINT_SLICE, "kube-system", named)
-    if is_watched and not (ready or loops or is_starting):
+    if is_watched and not (ready or loops):
         yield Fault(
             DOWN,
             name,
             f"The DNS Service {name} has no ready pod, so pods cannot look up any name.",
-            [_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]],
+            [_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]]
+            + (["Its pods have only just started. Look again in a minute."] if is_starting else []),
             _to_get_a_pod(cluster, service.object, pods),
             None,
         )
@@ -115,12 +116,10 @@ def _wrong_answers(results: Results) -> Iterator[Fault]:
 def name_servers(results: Results, host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
     """Where pods are told to ask another address than that of the DNS Service."""
     cluster, service = results.cluster, results.cluster.dns_service
-    for server in host.name_servers if service else ():
+    for server in host.name_servers:
         lost = [r for r in failed if (r.name, r.destination) == ("dns-cache", server)]
         lost = [each for each in lost if not results.doubt(each)]
-        if not (
-            service and (why := "which does not answer" if lost else _void(cluster, host, server))
-        ):
+        if not (why := "which does not answer" if lost else _void(cluster, host, server)):
             continue
         users = [p for p in host.pods if p.seen.domain and p.seen.name_servers[:1] == [server]]
         remedy = (
@@ -128,6 +127,11 @@ def name_servers(results: Results, host: Host, failed: Sequence[Result]) -> Iter
         )
         if host.has(server) or is_in(server, _LINK_LOCAL):
             remedy = "Restart the node's DNS cache, such as the pod of node-local-dns."
+        elif service is None:
+            remedy = (
+                f"Create the DNS Service again, with the clusterIP {server}. With kubeadm, run"
+                " `kubeadm init phase addon coredns` on a control-plane node."
+            )
         elif server in host.facts.cluster_dns or not host.facts.cluster_dns:
             remedy = f"Set the kubelet's clusterDNS to {service.address}, and restart it. {remedy}"
         yield Fault(
@@ -135,7 +139,7 @@ def name_servers(results: Results, host: Host, failed: Sequence[Result]) -> Iter
             server,
             f"Pods on this node are given the name server {server}, {why}, so"
             f" {'they' if users else 'new pods will'} fail to look up names.",
-            [f"the DNS Service {service.object.name} is at {service.address}"],
+            [f"the DNS Service {service.object.name} is at {service.address}"] if service else [],
             remedy.strip(),
             host.name,
             lost,

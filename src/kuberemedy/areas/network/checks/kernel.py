@@ -288,3 +288,19 @@ def _setting(id: str, host: Host, summary: str, repair: Repair, failed: Sequence
     remedy = f"{load} {listed(repair.settings, 4)}, now and in /etc/sysctl.d."
     subject = dotted(repair.settings[-1].name)
     return Fault(id, subject, summary, [], remedy, host.name, failed, repair=repair)
+
+
+def no_source_port(failed: Sequence[Result]) -> Iterator[Fault]:
+    """With a route to the destination, this is the only reason for that error."""
+    unsent = (r for r in failed if r.detail == "cannot assign requested address" and not r.pod)
+    for same in grouping.by((r for r in unsent if ":" not in r.destination), lambda r: r.sender):
+        yield Fault(
+            "network.ports-exhausted",
+            "net.ipv4.ip_local_port_range",
+            "The node has no free source port, so it cannot open new connections.",
+            [],
+            "See what holds the ports with `ss -s` and `ss -tanp`. Check the sysctls"
+            " net.ipv4.ip_local_port_range and net.ipv4.ip_local_reserved_ports.",
+            same[0].sender,
+            same,
+        )

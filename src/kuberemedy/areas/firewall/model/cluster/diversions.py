@@ -39,6 +39,12 @@ def applied(walk: Walk, segment: Segment) -> list[Outcome]:
     ]
 
 
+def own_translator(walk: Walk) -> Place | None:
+    """A rule of the operator's own that changes these packets' destination."""
+    places = (_translator(each, walk) for each in walk.outcomes if each.state.dnat)
+    return next((each for each in places if each and not blocking.manager_of(each)), None)
+
+
 def untracked(walk: Walk, segment: Segment) -> tuple[Place, PacketSet] | None:
     """The rule that hides some packets from conntrack, and the answers to those packets."""
     hidden = union(each.packets for each in walk.outcomes if each.state.untracked)

@@ -1,0 +1,145 @@
+"""Pods that wait for a reason that would hold up any pod, while every Node is Ready."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kuberemedy.areas.health.checks.conditions import LEASE
+from kuberemedy.core import grouping
+from kuberemedy.core.findings import Finding
+from kuberemedy.core.wording import listed
+from kuberemedy.kube import kinds, pod_causes
+from kuberemedy.kube.objects import Object, Objects, condition, mappings, moment, text
+
+KINDS = (
+    replace(kinds.POD, fields=("spec.hostNetwork",)),
+    replace(kinds.NODE, fields=("spec.unschedulable", "spec.taints")),
+)
+# Until then it may pass by itself, as on a node that has just joined.
+_PATIENCE_SECONDS = 45
+# The scheduler takes a moment, and the kubelet repeats an event at least this often.
+_MOMENT_SECONDS, _EVENT_SECONDS = 3, 360
+
+
+def findings(objects: Objects) -> Iterator[Finding]:
+    if objects.time is None:
+        return
+    now = objects.time.timestamp()
+    waiting = [
+        pod
+        for pod in objects.of(kinds.POD)
+        if text(pod.status, "phase") == "Pending" and pod.age(now) > _MOMENT_SECONDS
+        if not text(pod.body, "metadata", "deletionTimestamp")
+    ]
+    by_node = grouping.index((text(pod.spec, "nodeName"), pod) for pod in waiting)
+    unplaced = by_node.pop("", [])
+    yield from _no_node_is_open(unplaced, objects, now)
+    yield from _not_scheduled(unplaced, objects, now)
+    for name, pods in by_node.items():
+        if (node := objects.get(kinds.NODE, "", name)) and _is_ready(node):
+            yield from _no_sandbox(name, pods, objects, now)
+
+
+def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
+    nodes = objects.of(kinds.NODE)
+    ready = list(filter(_is_ready, nodes))
+    if not (ready and objects.has_all(kinds.NODE) and all(map(_barriers, ready))):
+        return
+    # Where every node is tainted on purpose, only a pod that waits shows that it matters.
+    refused = [p for p in pods if re.search("taint|were unschedulable", _scheduled(p, "message"))]
+    is_cordoned = all("cordoned" in _barriers(node) for node in nodes)
+    # A node that is down has a finding of its own.
+    if is_cordoned or (refused and len(ready) == len(nodes)):
+        found = Finding(
+            id="health.no-node-open",
+            severity="error",
+            host=None,
+            subject="nodes",
+            summary="Every node is cordoned or tainted, so new pods stay Pending.",
+            evidence=[f"{node.name}: {', '.join(_barriers(node))}" for node in ready[:5]],
+            remedy="Run `kubectl uncordon NODE`, or remove a taint with `kubectl taint node NODE"
+            " KEY-`. If the taints are meant, add a node, or give the pods tolerations.",
+        )
+        yield found if is_cordoned else _of_pods(found, refused, now)
+
+
+def _not_scheduled(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
+    unseen = [
+        pod
+        for pod in pods
+        if text(pod.spec, "schedulerName") == "default-scheduler" and not _scheduled(pod, "status")
+    ]
+    if unseen and objects.get(LEASE, "kube-system", "kube-scheduler"):
+        found = Finding(
+            id="health.pods-not-scheduled",
+            severity="error",
+            host=None,
+            subject="kube-scheduler",
+            summary="kube-scheduler has not looked at new pods, so they stay Pending.",
+            remedy="Read its log: `kubectl -n kube-system logs -l component=kube-scheduler`. If its"
+            " requests are forbidden, check the ClusterRoleBinding system:kube-scheduler.",
+        )
+        yield _of_pods(found, unseen, now)
+
+
+def _no_sandbox(
+    node: str, pods: Sequence[Object], objects: Objects, now: float
+) -> Iterator[Finding]:
+    failing = {}
+    for pod in pods:
+        event = pod_causes.last_event(pod, "FailedCreatePodSandBox", objects)
+        when = moment(event.body, "lastTimestamp") if event else None
+        ago = now - when.timestamp() if when else float("inf")
+        # After one early failure a pod may have its sandbox, and be pulling a large image.
+        is_repeated = ago < min(pod.age(now) - _PATIENCE_SECONDS / 3, _EVENT_SECONDS)
+        if is_repeated or ago <= pod.age(now) < _PATIENCE_SECONDS:
+            cause = pod_causes.of([pod], objects)
+            if cause and cause.topic == "network":
+                failing[pod] = cause
+    if failing and not _has_started_one(node, min(p.age(now) for p in failing), objects, now):
+        cause = next(iter(failing.values()))
+        found = Finding(
+            id="health.pods-not-starting",
+            severity="error",
+            host=node,
+            subject=node,
+            summary=f"New pods do not start on Node {node}: {cause}.",
+            remedy="Fix what the message names, in the node's runtime or network plugin. Until"
+            f" then, `kubectl cordon {node}` keeps new pods away.",
+        )
+        yield _of_pods(found, list(failing), now)
+
+
+def _has_started_one(node: str, age: float, objects: Objects, now: float) -> bool:
+    """If a newer pod runs there, the fault is in the older pods and not in the node."""
+    return any(
+        text(pod.status, "podIP") and text(pod.spec, "hostNetwork") != "true" and pod.age(now) < age
+        for pod in objects.derived(_by_node).get(node, ())
+    )
+
+
+def _by_node(objects: Objects) -> dict[str, list[Object]]:
+    return grouping.index((text(pod.spec, "nodeName"), pod) for pod in objects.of(kinds.POD))
+
+
+def _of_pods(found: Finding, pods: Sequence[Object], now: float) -> Finding:
+    seconds = max(pod.age(now) for pod in pods)
+    evidence = [*found.evidence, f"Waiting: {listed((pod.key for pod in pods), 3)}"]
+    if seconds > _PATIENCE_SECONDS:
+        return replace(found, evidence=evidence)
+    evidence.append(f"It began {seconds:.0f} s ago, and may pass. Look again in a minute.")
+    return replace(found, evidence=evidence, severity="warning", unchecked=True)
+
+
+def _barriers(node: Object) -> list[str]:
+    taints = (each for each in mappings(node.spec, "taints") if text(each, "effect")[:2] == "No")
+    keys = [text(each, "key") for each in taints]
+    return ["cordoned"] if text(node.spec, "unschedulable") == "true" else keys
+
+
+def _is_ready(node: Object) -> bool:
+    return condition(node.status, "Ready").get("status") == "true"
+
+
+def _scheduled(pod: Object, key: str) -> str:
+    return text(condition(pod.status, "PodScheduled"), key)

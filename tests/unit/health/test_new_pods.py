@@ -1,0 +1,90 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from kuberemedy.core.snapshot import ClusterState, Snapshot
+from kuberemedy.planning.analysis import make_plan
+
+NOW = 1_800_000_000
+SERVED = {"nodes": "v1", "pods": "v1", "events": "v1"}
+NO_RUNC = "Failed to create pod sandbox: fork/exec /usr/bin/runc: permission denied"
+TAINT = {"taints": [{"key": "maintenance", "effect": "NoSchedule"}]}
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(NOW - seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def made(kind, name, age=1000, namespace="default", **more):
+    metadata = {"name": name, "creationTimestamp": ago(age)}
+    metadata |= {} if kind == "Node" else {"namespace": namespace}
+    version = "coordination.k8s.io/v1" if kind == "Lease" else "v1"
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, **more}
+
+
+def node(name="a", ready="True", **spec):
+    status = {"conditions": [{"type": "Ready", "status": ready}]}
+    return made("Node", name, spec=spec, status=status)
+
+
+def pending(age, refusal="", **spec):
+    conditions = [{"type": "PodScheduled", "status": "False", "message": refusal}]
+    status = {"phase": "Pending", "conditions": conditions if refusal else []}
+    return made(
+        "Pod", "new", age, spec={"schedulerName": "default-scheduler", **spec}, status=status
+    )
+
+
+def no_sandbox(seconds):
+    about = {"involvedObject": {"kind": "Pod", "name": "new"}, "reason": "FailedCreatePodSandBox"}
+    return made("Event", "e", **about, message=NO_RUNC, lastTimestamp=ago(seconds))
+
+
+def running(age, **spec):
+    status = {"phase": "Running", "podIP": "10.0.0.9"}
+    return made("Pod", "other", age, spec={"nodeName": "a", **spec}, status=status)
+
+
+LEASE = made("Lease", "kube-scheduler", namespace="kube-system", spec={})
+
+
+def plan_of(objects):
+    state = ClusterState(server="s", objects=objects, served=SERVED, read_at=NOW)
+    return make_plan(Snapshot(taken=ago(0), cluster=state), ["health"])
+
+
+@pytest.mark.parametrize(
+    ("objects", "code", "names"),
+    [
+        ([node(), pending(90, nodeName="a"), no_sandbox(5)], 1, ["pods-not-starting"]),
+        ([node(), pending(10, nodeName="a"), no_sandbox(9)], 3, ["pods-not-starting"]),
+        ([node(), pending(90, nodeName="a"), no_sandbox(89)], 0, []),
+        ([node(), pending(90, nodeName="a")], 0, []),
+        ([node(), pending(90, nodeName="a"), no_sandbox(5), running(20)], 0, []),
+        (
+            [node(), pending(90, nodeName="a"), no_sandbox(5), running(20, hostNetwork=True)],
+            1,
+            ["pods-not-starting"],
+        ),
+        ([node(ready="False"), pending(90, nodeName="a"), no_sandbox(5)], 1, ["node-not-ready"]),
+        ([node(), LEASE, pending(90)], 1, ["pods-not-scheduled"]),
+        ([node(), LEASE, pending(10)], 3, ["pods-not-scheduled"]),
+        ([node(), LEASE, pending(1)], 0, []),
+        ([node(), LEASE, pending(90, schedulerName="batch")], 0, []),
+        ([node(), LEASE, pending(90, "1 Insufficient cpu")], 0, []),
+        ([node(unschedulable=True), node("b", unschedulable=True)], 1, ["no-node-open"]),
+        ([node(unschedulable=True), node("b")], 0, []),
+        ([node(**TAINT)], 0, []),
+        ([node(**TAINT), pending(90, "1 node(s) had untolerated taint(s)")], 1, ["no-node-open"]),
+        ([node(**TAINT), node("b"), pending(90, "1 had untolerated taint, 1 too small")], 0, []),
+    ],
+)
+def test_only_what_would_hold_up_any_pod_is_an_outage(objects, code, names):
+    plan = plan_of(objects)
+    found = [each.id.removeprefix("health.") for each in plan.findings if each.severity != "info"]
+    assert (plan.exit_code, found) == (code, names)
+
+
+def test_the_runtimes_own_words_are_given():
+    (found,) = plan_of([node(), pending(90, nodeName="a"), no_sandbox(5)]).errors
+    assert (found.host, "runc: permission denied" in found.summary) == ("a", True)
