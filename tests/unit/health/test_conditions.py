@@ -80,6 +80,31 @@ def test_a_ready_node_that_takes_no_pods_is_an_error(name, ready, status, ids):
     assert [each.id for each in errors] == ids
 
 
+def with_two_nodes(addresses, access=()):
+    """Only the machine `c` was read."""
+
+    def node(name, address):
+        status = {"conditions": [{"type": "Ready", "status": "True"}]}
+        status["addresses"] = [{"type": "InternalIP", "address": address}]
+        return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
+
+    state = ClusterState(server="s", objects=[node("b", "10.0.0.2"), node("c", "10.0.0.3")])
+    nodes = {"c": Node(groups=["workers"], facts={"health": {"hostname": "c", **addresses}})}
+    snapshot = Snapshot(taken="", cluster=state, nodes=nodes, access=list(access))
+    return make_plan(snapshot, ["health"])
+
+
+def test_a_machine_with_another_nodes_address():
+    assert with_two_nodes({"addresses": ["10.0.0.3", "10.0.0.9"]}).errors == []
+    (found,) = with_two_nodes({"addresses": ["10.0.0.2", "10.0.0.3"]}).errors
+    assert (found.key, "Node b" in found.summary) == ("health.address-conflict:10.0.0.2", True)
+
+
+def test_a_node_that_the_search_could_not_find_is_not_called_healthy():
+    note = replace(error("", None), id="input.nodes-not-listed", severity="info")
+    assert (with_two_nodes({}).exit_code, with_two_nodes({}, [note]).exit_code) == (0, 3)
+
+
 def test_a_kubelet_that_waits_for_its_first_join_is_no_outage():
     facts = {"health": {"kubelet": {"problem": "it starts, and then exits"}}}
     nodes = {"a": Node(groups=["masters"], facts=facts)}

@@ -26,6 +26,7 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_kubelets(seen, set(registered.values()), result)
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
+    result.findings += conditions.on_one_machine(list(registered), seen)
     result.findings += system_pods.findings(objects)
     names = {node.name: host for node, host in registered.items() if host}
     result.findings += (
@@ -120,6 +121,12 @@ def _of_nodes(
         elif host is None and snapshot.nodes and snapshot.cluster:
             reason = "not in the inventory, so only its Node object was read"
             result.account.append(Outcome("host", node.name, "not-checked", reason))
+    missed = [node.name for node, host in registered.items() if host is None]
+    if missed and any(each.id == "input.nodes-not-listed" for each in snapshot.access):
+        summary = f"Nothing was checked on {listed(missed, 5)}: no API server listed them at first."
+        remedy = "Run the command again, which will now find them."
+        finding = Finding.not_checked("input.hosts-not-read", None, "nodes", summary, remedy)
+        result.findings.append(finding)
     if checked := [node for node in registered if condition(node.status, "Ready")]:
         result.checked.append(f"The Ready condition of {count(len(checked), 'Node')}.")
 

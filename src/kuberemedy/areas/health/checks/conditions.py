@@ -80,6 +80,31 @@ def under_pressure(node: Object, host: str) -> Iterator[Finding]:
             )
 
 
+def on_one_machine(nodes: Sequence[Object], seen: Mapping[str, Facts]) -> Iterator[Finding]:
+    """A machine that has another node's address gets that node's traffic, and our logins too."""
+    named = {
+        text(each, "address"): node.name
+        for node in nodes
+        if condition(node.status, "Ready").get("status") == "true"
+        for each in mappings(node.status, "addresses")
+        if text(each, "type") == "InternalIP"
+    }
+    for host, own in seen.items():
+        held = {named[address]: address for address in own.addresses if address in named}
+        taken = [name for name in held if name.lower() != own.hostname.lower()]
+        if held.keys() - taken and taken:
+            yield Finding(
+                id="health.address-conflict",
+                severity="error",
+                host=host,
+                subject=held[taken[0]],
+                summary=f"The machine {own.hostname} has {held[taken[0]]}, the address of Node"
+                f" {taken[0]}, so traffic for that node goes to the wrong machine.",
+                remedy=f"Remove the address from {own.hostname}. If it is a virtual IP, give the"
+                f" kubelet of {taken[0]} its own address in --node-ip.",
+            )
+
+
 def expired(leases: Sequence[Object], now: float, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
     for lease in leases:
         renewed = _renewed(lease)

@@ -149,7 +149,7 @@ def _addresses_left(host: Host) -> Iterator[Fault]:
                 "network.pod-range",
                 str(block),
                 f"Every address of the node's pod range {block} is taken, so no new pod can start.",
-                [f"{taken} are given out, and {count(len(host.pods), 'pod')} were seen"],
+                [f"{taken} are given out, for {count(len(host.pods), 'pod')} on the node"],
                 "If few pods run, the addresses have leaked: drain the node, and remove their"
                 " files from /var/lib/cni/networks. Otherwise lower the kubelet's maxPods.",
                 host.name,
