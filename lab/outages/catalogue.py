@@ -135,7 +135,7 @@ AREAS = {
     "node": [
         Outage("kubelet-stopped", "exec worker-c", "worker-c.*kubelet.*(stopped|not running)",
                shell("worker-c", "systemctl stop kubelet")),
-        Outage("kubelet-frozen", "exec worker-c", "worker-c.*kubelet.*(hang|frozen|stopped)",
+        Outage("kubelet-frozen", "exec worker-c", "worker-c.*kubelet does not answer",
                shell("worker-c", "kill -STOP $(pidof kubelet)")),
         Outage("kubelet-flag-removed", "exec worker-b", "worker-b.*--network-plugin",
                edit("worker-b", KUBELET_FLAGS, 's/="/="--network-plugin=cni /', "kubelet")),
