@@ -21,10 +21,10 @@ def awaited(
     entries = catalogue.entries()
     causes = [pattern for entry in entries.values() if entry.lags for pattern in entry.causes()]
     live = [step for step in made if not step.is_of_files] if errors else []
-    mended = {key for step in live for key in step.mends}
+    fixed = {key for step in live for key in step.mends}
     # A step that shows on other nodes restarts what they depend on.
     may_recover = any(step.shows_on for step in live) or any(
-        is_like(key, pattern) for key in mended for pattern in causes
+        is_like(key, pattern) for key in fixed for pattern in causes
     )
     unread = {name for name, node in nodes.items() if node.error}
     passing: list[Finding] = []

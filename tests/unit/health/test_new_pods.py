@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from kuberemedy.core.snapshot import ClusterState, Snapshot
+from kuberemedy.core.snapshot import ClusterState, Node, Snapshot
 from kuberemedy.planning.analysis import make_plan
 
 NOW = 1_800_000_000
@@ -88,3 +88,11 @@ def test_only_what_would_hold_up_any_pod_is_an_outage(objects, code, names):
 def test_the_runtimes_own_words_are_given():
     (found,) = plan_of([node(), pending(90, nodeName="a"), no_sandbox(5)]).errors
     assert (found.host, "runc: permission denied" in found.summary) == ("a", True)
+
+
+def test_the_finding_is_on_the_inventorys_host():
+    objects = [node(), pending(90, nodeName="a"), no_sandbox(5)]
+    state = ClusterState(server="s", objects=objects, served=SERVED, read_at=NOW)
+    nodes = {"a.example.test": Node(groups=["workers"])}
+    (found,) = make_plan(Snapshot(taken=ago(0), cluster=state, nodes=nodes), ["health"]).errors
+    assert (found.host, found.subject) == ("a.example.test", "a")

@@ -1,7 +1,6 @@
 """Checks whether the cluster works. What does not work is an error, even with no known cause."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from kuberemedy.areas.health.checks import conditions, logs, new_pods, programs, system_pods
 from kuberemedy.areas.health.checks.conditions import LEASE, NODE
@@ -28,11 +27,7 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_nodes(snapshot, registered, result)
     result.findings += conditions.on_one_machine(list(registered), seen)
     result.findings += system_pods.findings(objects)
-    names = {node.name: host for node, host in registered.items() if host}
-    result.findings += (
-        replace(each, host=names.get(each.subject, each.host))
-        for each in new_pods.findings(objects)
-    )
+    result.findings += new_pods.findings(objects, registered)
     # With a warning about the kubeconfig, the Nodes may be another cluster's.
     if objects.server and objects.has_all(NODE) and not snapshot.access:
         result.findings += _unregistered(seen, registered)

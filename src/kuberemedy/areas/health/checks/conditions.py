@@ -38,6 +38,10 @@ _GRACE_SECONDS = 3
 _WRITE_SECONDS = 40
 
 
+def is_ready(node: Object) -> bool:
+    return condition(node.status, "Ready").get("status") == "true"
+
+
 def not_ready(node: Object, host: str) -> Iterator[Finding]:
     ready = condition(node.status, "Ready")
     if not ready or ready["status"] == "true":
@@ -64,7 +68,7 @@ def not_ready(node: Object, host: str) -> Iterator[Finding]:
 
 def under_pressure(node: Object, host: str) -> Iterator[Finding]:
     """`not_ready` lists these conditions for a Node that is not Ready."""
-    if condition(node.status, "Ready").get("status") != "true":
+    if not is_ready(node):
         return
     for name, remedy in _PRESSURES.items():
         if (found := condition(node.status, name)).get("status") == "true":
@@ -84,8 +88,7 @@ def on_one_machine(nodes: Sequence[Object], seen: Mapping[str, Facts]) -> Iterat
     """A machine that has another node's address gets that node's traffic, and our logins too."""
     named = {
         text(each, "address"): node.name
-        for node in nodes
-        if condition(node.status, "Ready").get("status") == "true"
+        for node in filter(is_ready, nodes)
         for each in mappings(node.status, "addresses")
         if text(each, "type") == "InternalIP"
     }

@@ -1,10 +1,10 @@
 """Pods that wait for a reason that would hold up any pod, while every Node is Ready."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from kuberemedy.areas.health.checks.conditions import LEASE
+from kuberemedy.areas.health.checks.conditions import LEASE, is_ready
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.wording import listed
@@ -21,7 +21,8 @@ _PATIENCE_SECONDS = 45
 _MOMENT_SECONDS, _EVENT_SECONDS = 3, 360
 
 
-def findings(objects: Objects) -> Iterator[Finding]:
+def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[Finding]:
+    """`hosts` has each Node's host in the inventory, if it has one."""
     if objects.time is None:
         return
     now = objects.time.timestamp()
@@ -36,13 +37,13 @@ def findings(objects: Objects) -> Iterator[Finding]:
     yield from _no_node_is_open(unplaced, objects, now)
     yield from _not_scheduled(unplaced, objects, now)
     for name, pods in by_node.items():
-        if (node := objects.get(kinds.NODE, "", name)) and _is_ready(node):
-            yield from _no_sandbox(name, pods, objects, now)
+        if (node := objects.get(kinds.NODE, "", name)) and is_ready(node):
+            yield from _no_sandbox(name, hosts.get(node) or name, pods, objects, now)
 
 
 def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
     nodes = objects.of(kinds.NODE)
-    ready = list(filter(_is_ready, nodes))
+    ready = list(filter(is_ready, nodes))
     if not (ready and objects.has_all(kinds.NODE) and all(map(_barriers, ready))):
         return
     # Where every node is tainted on purpose, only a pod that waits shows that it matters.
@@ -83,7 +84,7 @@ def _not_scheduled(pods: Sequence[Object], objects: Objects, now: float) -> Iter
 
 
 def _no_sandbox(
-    node: str, pods: Sequence[Object], objects: Objects, now: float
+    node: str, host: str, pods: Sequence[Object], objects: Objects, now: float
 ) -> Iterator[Finding]:
     failing = {}
     for pod in pods:
@@ -101,7 +102,7 @@ def _no_sandbox(
         found = Finding(
             id="health.pods-not-starting",
             severity="error",
-            host=node,
+            host=host,
             subject=node,
             summary=f"New pods do not start on Node {node}: {cause}.",
             remedy="Fix what the message names, in the node's runtime or network plugin. Until"
@@ -135,10 +136,6 @@ def _barriers(node: Object) -> list[str]:
     taints = (each for each in mappings(node.spec, "taints") if text(each, "effect")[:2] == "No")
     keys = [text(each, "key") for each in taints]
     return ["cordoned"] if text(node.spec, "unschedulable") == "true" else keys
-
-
-def _is_ready(node: Object) -> bool:
-    return condition(node.status, "Ready").get("status") == "true"
 
 
 def _scheduled(pod: Object, key: str) -> str:
