@@ -55,9 +55,10 @@ def _on_stand_ins(lab: Lab) -> bool:
         ),
     }
     is_fixed = _fix(lab, checks, str(lab.inventory))
+    other = lab["worker-c"].connect(worker.address, faults.KUBELET)
     outsider = lab.controller.connect(worker.address, faults.KUBELET)
-    print(f"From a machine outside the cluster, that kubelet's port is still {outsider}.")
-    return is_fixed and outsider == "dropped"
+    print(f"That kubelet's port from another worker: {other}. From outside: {outsider}.")
+    return is_fixed and other == outsider == "dropped"
 
 
 def _on_kubeadm(lab: Lab) -> bool:
