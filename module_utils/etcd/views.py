@@ -20,6 +20,7 @@ _WORKLOADS = (
     "deployments", "daemonsets", "statefulsets", "persistentvolumes",
     "apiextensions.k8s.io/customresourcedefinitions",
 )  # fmt: skip
+_KUBE_SYSTEM = b"/registry/namespaces/kube-system"
 _KUBEADM_CONFIG = b"/registry/configmaps/kube-system/kubeadm-config"
 # In protobuf, this entry's name is followed by the length of its text.
 _ENTRY = b"\x14ClusterConfiguration\x12"
@@ -161,4 +162,9 @@ def _contents(client: Endpoint) -> Message:
     of_api_server = count(under(b"/registry/")) + count(under(b"compact_rev_key"))
     work = sum(count(under("/registry/{}/".format(kind).encode())) for kind in _WORKLOADS)
     text = kubeadm_configuration(client)
-    return {"keys": keys, "work": work + keys - of_api_server, "kubeadm": etcd_section(text)}
+    return {
+        "keys": keys,
+        "work": work + keys - of_api_server,
+        "kubeadm": etcd_section(text),
+        "lacks_kubeadm": count((_KUBE_SYSTEM, b"")) > count((_KUBEADM_CONFIG, b"")),
+    }

@@ -261,6 +261,23 @@ def test_a_folder_with_no_wal_beside_one_that_has_it_is_pointed_back():
     assert plan.steps[0].change["wal"] == WAL
 
 
+@pytest.mark.parametrize(
+    ("sees", "mark", "is_found"),
+    [
+        ({"work": 0}, "", True),
+        ({"lacks_kubeadm": True}, "    # kubeadm.kubernetes.io\n", True),
+        ({"lacks_kubeadm": True}, "", False),
+        # As after a restore into another folder.
+        ({}, "    # kubeadm.kubernetes.io\n", False),
+    ],
+)
+def test_a_store_that_began_empty_is_found_though_it_has_workloads_by_now(sees, mark, is_found):
+    old, new = ({"member": "aaaa", "cluster": name} for name in ("c0", "c1"))
+    facts = {"stores": {WAL: old, "/var/lib/etcd/new/member/wal": new}}
+    node = running("a", "a", sees, data_dir="/var/lib/etcd/new", extra=mark, facts=facts)
+    assert ways(planned({"a": node})) == [("a", "repoint", "etcd.data-elsewhere:a")][:is_found]
+
+
 def test_a_stray_with_data_of_its_own_is_not_just_moved_away():
     texts = {FILE: manifest("a"), f"{FILE}.bak": manifest("a", data_dir="/var/lib/etcd/b")}
     stores = {"/var/lib/etcd/b/member/wal": {"member": "aaaa", "cluster": "c1"}}

@@ -157,7 +157,7 @@ def _not_checked(etcd: Etcd) -> Iterator[Outcome]:
     for entry in real.listed if real else ():
         if not states[entry.id].host:
             why[f"etcd member {entry}"] = "its node was not read, so only its peer port was tried"
-    by_kubeadm = any("kubeadm.kubernetes.io" in member.text for member in members)
+    by_kubeadm = any(member.is_kubeadms for member in members)
     if by_kubeadm and real and not real.view.kubeadm:
         why["etcd in the next kubeadm upgrade"] = "kubeadm's configuration was not found in etcd"
     return (Outcome("part", name, "not-checked", reason) for name, reason in why.items())

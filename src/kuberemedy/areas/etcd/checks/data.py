@@ -109,7 +109,7 @@ def _outside(member: Member, container: Container, elsewhere: list[str]) -> Prob
 
 
 def _wrong_folder(member: Member, container: Container, elsewhere: list[str]) -> Problem:
-    state = "holds a new, empty store" if member.store else "has no WAL"
+    state = "holds a new store" if member.store else "has no WAL"
     return Problem(
         "etcd.data-elsewhere",
         member.host,
@@ -123,8 +123,7 @@ def _wrong_folder(member: Member, container: Container, elsewhere: list[str]) ->
 def _data_elsewhere(member: Member, container: Container) -> list[str]:
     """Host folders with a WAL that may be this member's, if it has no real data of its own."""
     has_own = member.process.store if member.process and member.view else member.store
-    is_idle = member.view is not None and member.view.work == 0 and len(member.view.members) == 1
-    if (has_own and not is_idle) or member.settings.value("wal-dir"):
+    if (has_own and not member.began_empty) or member.settings.value("wal-dir"):
         return []
     near = [mount.host_path for mount in container.mounts if mount.host_path not in (None, "/")]
     # With several etcds on a node, the usual folder may belong to another.

@@ -54,6 +54,8 @@ class View(etcd_members.View):
     work: int | None = None
     # The etcd section of the ConfigMap kubeadm-config.
     kubeadm: str = ""
+    # An API server has written to it, and it does not have that ConfigMap.
+    lacks_kubeadm: bool = False
     problem: str = ""
     # The problem is that its own client port refuses connections, or never answers.
     is_silent: bool = False

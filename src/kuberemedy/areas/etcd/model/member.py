@@ -163,6 +163,18 @@ class Member(Instance):
         return None if will_exit else view
 
     @property
+    def is_kubeadms(self) -> bool:
+        return "kubeadm.kubernetes.io" in self.text
+
+    @property
+    def began_empty(self) -> bool:
+        """It runs alone on a store that is not the cluster's, whatever was deployed to it since."""
+        view = self.view
+        if view is None or len(view.members) > 1:
+            return False
+        return view.work == 0 or (self.is_kubeadms and view.lacks_kubeadm)
+
+    @property
     def id(self) -> str:
         store = self.process.store if self.process else self.store
         return (self.view.member if self.view else "") or (store.member if store else "")

@@ -12,7 +12,7 @@ from kuberemedy.areas.etcd.model.startup.settings import PEER_URLS
 from kuberemedy.areas.etcd.repair import by_hand, manifest_edits
 from kuberemedy.core.errors import NoRepairError
 from kuberemedy.core.plan import Risk, later_needs
-from kuberemedy.core.wording import listed, plural
+from kuberemedy.core.wording import count, listed, plural
 from kuberemedy.kube.go.urls import urls_of
 from kuberemedy.kube.staticpod.problems import Problem
 
@@ -141,14 +141,15 @@ def _move_data(member: Member, after: Member, partition: Partition) -> Repair:
 
 
 def _repoint(member: Member, after: Member, partition: Partition | None) -> Repair:
-    if partition and (partition.view.work != 0 or len(partition.listed) > 1):
+    if partition and not member.began_empty:
         raise NoRepairError(
             f"It runs on one set of data ({partition}), and {after.data} holds another. Take a"
             " snapshot of the first, and move away whichever is not the real one."
         )
     reason = f"etcd starts on the data in {after.data}, which may be older than you think."
     if partition:
-        reason += " Its present data, which has no workloads, is kept as a snapshot."
+        work = count(partition.view.work or 0, "workload")
+        reason += f" Its present data, which has {work}, is kept as a snapshot."
     return Repair("repoint", member, after, _data_risk(member, reason))
 
 

@@ -79,6 +79,8 @@ def with_flags(member: Member, flags: dict[str, str | None]) -> Member:
 
 def _after(member: Member, edit: Edit) -> Member:
     try:
-        return member.after(edit)
+        after = member.after(edit)
     except InputError as error:
         raise NoRepairError(str(error)) from None
+    # What the process sees says nothing of another store.
+    return replace(after, process=None) if after.store and after.wal != member.wal else after
