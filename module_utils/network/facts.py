@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Dict, Iterator, List
 
 from ..agent.pods import inside, pod_addresses
-from ..agent.system import NodeError, imported, own_process, read, run, which
+from ..agent.system import NodeError, imported, output_of, own_process, read, run, which
 from ..host import resolvers
 from ..staticpod import manifest_files
 from . import dns, kernel, packets, sysctls
@@ -24,14 +24,15 @@ _REDIRECTS = re.compile(rb"REDIRECT|TPROXY|redir\0|tproxy\0")
 
 def observe() -> Facts:
     pods = pod_addresses()
-    ways = kernel.ways(pods)
+    ways, links = kernel.ways(pods), run(["ip", "-o", "-d", "link", "show"])
     facts = {
         "pods": [each for a, pid in pods.items() for each in _pod(a, pid, ways.get(a, {}))],
         "listeners": kernel.listeners(),
         "closed_port": _closed_port("self"),
         "sysctls": sysctls.running(),
         "sysctl_files": sysctls.in_files(),
-        "offloading": list(_offloading()),
+        "offloading": list(_offloading(links)),
+        "qdiscs": _qdiscs(links),
         "has_ethtool": bool(which("ethtool")),
         "managed": _held_by_network_manager(),
         "leases": [n for f in glob.glob("/var/lib/cni/networks/*") for n in _leases(f)],
@@ -89,9 +90,15 @@ def _closed_port(pid: str) -> int:
     return min(set(_CLOSED_PORTS).difference(kernel.listening(pid)), default=0)
 
 
-def _offloading() -> Iterator[str]:
-    links = run(["ip", "-o", "link", "show", "type", "vxlan"])
-    for device in re.findall(r"(?m)^\d+: ([^\s:@]+)", links):
+def _qdiscs(links: str) -> Dict[str, str]:
+    if not (re.search(" qdisc (tbf|netem) ", links) and which("tc")):
+        return {}
+    lines = re.finditer(r"qdisc (?:tbf|netem) \S+ dev (\S+) root.*", output_of(["tc", "qdisc"], 5))
+    return {each[1]: each[0].strip() for each in lines}
+
+
+def _offloading(links: str) -> Iterator[str]:
+    for device in re.findall(r"(?m)^\d+: ([^\s:@]+).*\\\s+vxlan ", links):
         with suppress(OSError):
             if kernel.offloads_checksums(device):
                 yield device

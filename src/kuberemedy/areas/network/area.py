@@ -111,6 +111,7 @@ def _faults(
     faults = [f for n, host in hosts.items() for f in kernel.check(results, host, own.get(n, []))]
     faults += addresses.check(results)
     faults += kernel.no_source_port(results.failed)
+    faults += (f for host in hosts.values() for f in quality.throttling(host))
 
     def unexplained() -> list[Result]:
         explained = {each for fault in faults for each in fault.paths}

@@ -31,6 +31,7 @@ def check(results: Results, host: Host, own: Sequence[Result]) -> Iterator[Fault
     yield from _arp(host, of_ipv4)
     yield from _offload(host, own)
     yield from _conntrack(host, failed)
+    yield from _loopback(host, failed)
 
 
 def _has_pod_routes(results: Results, host: Host) -> bool:
@@ -256,6 +257,20 @@ def _conntrack(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
             failed if is_full else [],
         )
         yield replace(fault, is_error=is_full)
+
+
+def _loopback(host: Host, failed: Sequence[Result]) -> Iterator[Fault]:
+    if host.link("lo").is_down:
+        yield Fault(
+            "network.loopback-down",
+            "lo",
+            "The device lo is down, so the node cannot reach its own addresses, as its health"
+            " checks and its control plane must.",
+            [],
+            "Run `ip link set lo up`.",
+            host.name,
+            [each for each in failed if not each.pod and host.has(each.destination)],
+        )
 
 
 def network_manager(host: Host, unexplained: Sequence[Result]) -> Iterator[Fault]:

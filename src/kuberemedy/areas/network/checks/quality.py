@@ -1,18 +1,39 @@
-"""Paths that work, and still lose packets: the large ones, or some of all."""
+"""Paths that work, and are slow or lose packets: the large ones, or some of all."""
 
+import re
 from collections.abc import Iterator
 from statistics import median
 
 from kuberemedy.areas.network.checks.fault import Fault
+from kuberemedy.areas.network.model.hosts import Host
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Results, at_one_end
 from kuberemedy.core.wording import first_lines
 
 _NOTED_LOSS, _HARMFUL_LOSS = 10, 33
+# Below 1 Mbit/s, `tc` gives a rate in bit or Kbit.
+_CRAWLS = re.compile(r" rate [\d.]+K?bit")
+_HINDERS = re.compile(r" (rate [\d.]+K?bit|rate \d\d?Mbit|delay|loss|corrupt)\b")
 _OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
 _WHERE_THE_MTU_IS = (
     "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
     " follows the node's device. Then restart the plugin's pods, and all other pods."
 )
+
+
+def throttling(host: Host) -> Iterator[Fault]:
+    """A probe is too small to notice it. Limits on pods' own devices are their owners' choice."""
+    qdisc = host.facts.qdiscs.get(host.device, "")
+    if _HINDERS.search(qdisc):
+        yield Fault(
+            "network.throttled",
+            host.device,
+            f"A qdisc holds back all that the node sends on {host.device}, so its connections are"
+            " slow or time out.",
+            [qdisc],
+            f"If that is not meant, run `tc qdisc delete dev {host.device} root`.",
+            host.name,
+            is_error=bool(_CRAWLS.search(qdisc)),
+        )
 
 
 def partial_loss(results: Results) -> Iterator[Fault]:

@@ -62,6 +62,8 @@ class Facts:
     # The VXLAN devices that leave checksums to the network card.
     offloading: list[str] = field(default_factory=list)
     has_ethtool: bool = False
+    # By device, the line of `tc qdisc` for a root qdisc that can hold packets back.
+    qdiscs: dict[str, str] = field(default_factory=dict)
     # The devices that NetworkManager manages.
     managed: list[str] = field(default_factory=list)
     # The addresses that the plugin host-local has given out.

@@ -79,7 +79,7 @@ class Host:
     pods: list[Pod] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.address})"
+        return self.name if self.name == self.address else f"{self.name} ({self.address})"
 
     @cached_property
     def links(self) -> dict[str, Link]:
