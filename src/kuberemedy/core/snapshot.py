@@ -165,6 +165,11 @@ class Snapshot:
     run: str = ""
 
     @property
+    def may_mix_clusters(self) -> bool:
+        """Whether the API objects may be of another cluster than the nodes."""
+        return any(each.id.startswith("cluster.") for each in self.access)
+
+    @property
     def time(self) -> datetime:
         """When it was taken, or now if it does not say."""
         try:

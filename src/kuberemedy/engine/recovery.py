@@ -19,7 +19,8 @@ def awaited(
 ) -> list[Finding]:
     """The errors that may end by themselves, now that these steps are made."""
     entries = catalogue.entries()
-    causes = [pattern for entry in entries.values() if entry.lags for pattern in entry.causes()]
+    lagging = (each for each in entries.values() if each.lags and not each.is_last_resort)
+    causes = [pattern for entry in lagging for pattern in entry.causes()]
     live = [step for step in made if not step.is_of_files] if errors else []
     fixed = {key for step in live for key in step.mends}
     # A step that shows on other nodes restarts what they depend on.

@@ -133,7 +133,7 @@ def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]
     """For the containers that crash, or that run and are not ready."""
     for owner in owners:
         due = (
-            _log_probe(pod, each)
+            log_probe(pod, each)
             for pod in pods_of(owner, objects)
             for each in pod_containers.of(pod)
             if pod_containers.is_ill(each) or pod_containers.is_between_crashes(each, objects)
@@ -144,7 +144,7 @@ def log_probes(owners: Iterable[Object], objects: Objects) -> Iterator[ApiProbe]
 def running_logs(pod: Object) -> list[ApiProbe]:
     """For a pod that should have ended."""
     return [
-        _log_probe(pod, each)
+        log_probe(pod, each)
         for each in pod_containers.of(pod)
         if "running" in mapping(each, "state")
     ]
@@ -201,9 +201,9 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         for s in pod_containers.of(pod)
         if pod_containers.is_down(s) or pod_containers.is_between_crashes(s, objects)
     ):
-        log = log_of(_log_probe(pod, each), objects)
+        log = log_of(log_probe(pod, each), objects)
         if found := _of_container(pod, each, log, objects):
-            answer = objects.answers.get(_log_probe(pod, each).key)
+            answer = objects.answers.get(log_probe(pod, each).key)
             failure = answer.message if answer and answer.status != 200 else ""
             yield replace(cause(*found, log, text(each, "name")), why_no_log=failure)
     scheduled = condition(pod.status, "PodScheduled")
@@ -218,7 +218,7 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
     if node and (down := _why_not_ready(node)):
         yield cause("node", f"is not ready, and {down}")
     for each in filter(pod_containers.is_ill, pod_containers.of(pod)):
-        log = log_of(_log_probe(pod, each), objects)
+        log = log_of(log_probe(pod, each), objects)
         name, is_init = text(each, "name"), each in mappings(pod.status, "initContainerStatuses")
         what = f"runs, but its container {name} is not ready"
         what = f"waits for its init container {name}" if is_init else what
@@ -254,7 +254,8 @@ def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, st
     has_started = any(set(mapping(each, "state")) - {"waiting"} for each in pod_containers.of(pod))
     for reason, (topic, what) in () if has_started else _BY_EVENT.items():
         if message := _event(pod, reason, objects):
-            yield "missing" if message.endswith("not found") else topic, what, message
+            is_missing = topic == "volume" and message.endswith("not found")
+            yield "missing" if is_missing else topic, what, message
 
 
 def _of_container(
@@ -339,12 +340,12 @@ def _why_not_ready(node: Object) -> str:
     return f"the node {node.name} is NotReady{_aside(text(ready, 'message'))}" if is_down else ""
 
 
-def _log_probe(pod: Object, status: Json) -> ApiProbe:
+def log_probe(pod: Object, status: Json, lines: int = 300) -> ApiProbe:
     # While a container waits, the kubelet gives the log of its last run by itself.
     is_looping = "running" in mapping(status, "state") and pod_containers.loops(status)
     previous = "&previous=true" if is_looping else ""
     place = f"/api/v1/namespaces/{quote(pod.namespace, '')}/pods/{quote(pod.name, '')}"
-    query = f"container={quote(text(status, 'name'), '')}&tailLines=300&limitBytes=200000"
+    query = f"container={quote(text(status, 'name'), '')}&tailLines={lines}&limitBytes=200000"
     return ApiProbe("GET", f"{place}/log?{query}{previous}")
 
 
@@ -385,5 +386,7 @@ def _by_owner(objects: Objects, namespace: str) -> dict[str, list[Object]]:
 
 def _aside(message: str) -> str:
     words = " ".join(redaction.of_text(message).split()).rstrip(". ")
-    words = words if len(words) <= _MESSAGE_LENGTH else f"{words[:_MESSAGE_LENGTH]}..."
+    if len(words) > _MESSAGE_LENGTH:
+        # Go's errors give the root cause last.
+        words = f"{words[: _MESSAGE_LENGTH // 2]} ... {words[-_MESSAGE_LENGTH // 2 :]}"
     return f" ({words})" if words else ""

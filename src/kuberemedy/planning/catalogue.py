@@ -46,6 +46,8 @@ class Entry:
     is_local: bool = False
     # It can remain for a minute or two after its cause is fixed.
     lags: bool = False
+    # It is left out if one of its causes is found, since each of those names the same symptom.
+    is_last_resort: bool = False
     # ID:SUBJECT patterns of the errors that can cause it. Other areas' are in causes.toml.
     follows: list[str] = field(default_factory=list)
 

@@ -38,7 +38,12 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
         near = [key for key in keys if key not in local or (finding.host, key) in places]
         return _explained(finding, near) if near else finding
 
-    return sorted(map(linked, found), key=rank)
+    def is_shown(finding: Finding) -> bool:
+        return not (
+            finding.may_follow and finding.id in entries and entries[finding.id].is_last_resort
+        )
+
+    return sorted(filter(is_shown, map(linked, found)), key=rank)
 
 
 def _explained(symptom: Finding, causes: list[str]) -> Finding:

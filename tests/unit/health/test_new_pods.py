@@ -45,6 +45,12 @@ def running(age, **spec):
     return made("Pod", "other", age, spec={"nodeName": "a", **spec}, status=status)
 
 
+def limited(most):
+    found = node()
+    found["status"]["allocatable"] = {"pods": str(most)}
+    return found
+
+
 LEASE = made("Lease", "kube-scheduler", namespace="kube-system", spec={})
 
 
@@ -74,6 +80,11 @@ def plan_of(objects):
         ([node(), LEASE, pending(90, "1 Insufficient cpu")], 0, []),
         ([node(unschedulable=True), node("b", unschedulable=True)], 1, ["no-node-open"]),
         ([node(unschedulable=True), node("b")], 0, []),
+        ([limited(1), running(99), pending(90, "1 Too many pods")], 1, ["nodes-full"]),
+        ([limited(1), running(99), pending(10, "1 Too many pods")], 3, ["nodes-full"]),
+        ([limited(2), running(99), pending(90, "1 Too many pods")], 0, []),
+        ([limited(1), running(99), pending(90, "1 Too many pods, 2 Insufficient cpu")], 0, []),
+        ([limited(1), running(99)], 0, []),
         ([node(**TAINT)], 0, []),
         ([node(**TAINT), pending(90, "1 node(s) had untolerated taint(s)")], 1, ["no-node-open"]),
         ([node(**TAINT), node("b"), pending(90, "1 had untolerated taint, 1 too small")], 0, []),
@@ -88,6 +99,12 @@ def test_only_what_would_hold_up_any_pod_is_an_outage(objects, code, names):
 def test_the_runtimes_own_words_are_given():
     (found,) = plan_of([node(), pending(90, nodeName="a"), no_sandbox(5)]).errors
     assert (found.host, "runc: permission denied" in found.summary) == ("a", True)
+
+
+def test_a_long_message_keeps_its_end():
+    event = no_sandbox(5) | {"message": f"{'failed to create: ' * 25}runc not found"}
+    (found,) = plan_of([node(), pending(90, nodeName="a"), event]).errors
+    assert "runc not found" in found.summary
 
 
 def test_the_finding_is_on_the_inventorys_host():

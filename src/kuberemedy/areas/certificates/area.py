@@ -95,7 +95,7 @@ def holders(snapshot: Snapshot) -> list[Holder]:
 
 def _planner(snapshot: Snapshot, nodes: list[Holder], options: _Options) -> planner.Planner:
     objects, every = view.of(snapshot).objects, snapshot.nodes
-    is_known = objects.server and objects.has_all(kinds.NODE) and not snapshot.access
+    is_known = objects.server and objects.has_all(kinds.NODE) and not snapshot.may_mix_clusters
     servers = inventory.hosts_with(every, "control-plane", "etcd")
     down = [h for h, f in health_facts.of(every).items() if f.kubelet and f.kubelet.problem]
     return planner.Planner(

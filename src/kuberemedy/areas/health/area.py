@@ -2,17 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 
-from kuberemedy.areas.health.checks import conditions, logs, new_pods, programs, system_pods
+from kuberemedy.areas.health.checks import (
+    conditions,
+    kubelet_access,
+    logs,
+    new_pods,
+    programs,
+    system_pods,
+)
 from kuberemedy.areas.health.checks.conditions import LEASE, NODE
 from kuberemedy.core import grouping
 from kuberemedy.core.area import Area, Examination, Files, FileType, Nodes, Observer
 from kuberemedy.core.findings import Finding, Outcome
+from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.wording import count, listed
 from kuberemedy.inputs import inventory
 from kuberemedy.kube import health_facts, manifests, view
 from kuberemedy.kube.health_facts import Facts
 from kuberemedy.kube.objects import Object, condition, mappings, text
+
+_KUBELET_DOWN = ("health.kubelet-down", "health.runtime-down")
+
+
+def probes(snapshot: Snapshot) -> list[ApiProbe]:
+    objects = view.of(snapshot).objects
+    return [*system_pods.probes(objects), *kubelet_access.probes(objects).values()]
 
 
 def examine(snapshot: Snapshot) -> Examination:
@@ -23,13 +38,14 @@ def examine(snapshot: Snapshot) -> Examination:
     hosts = _hosts_by_name(snapshot, seen)
     registered = {node: _host_of(node, hosts) for node in objects.of(NODE)}
     _of_kubelets(seen, set(registered.values()), result)
+    down = {each.host for each in result.findings if each.host and each.id in _KUBELET_DOWN}
+    kubelet_access.examine(objects, registered, down, result)
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
     result.findings += conditions.on_one_machine(list(registered), seen)
     result.findings += system_pods.findings(objects)
     result.findings += new_pods.findings(objects, registered)
-    # With a warning about the kubeconfig, the Nodes may be another cluster's.
-    if objects.server and objects.has_all(NODE) and not snapshot.access:
+    if objects.server and objects.has_all(NODE) and not snapshot.may_mix_clusters:
         result.findings += _unregistered(seen, registered)
     cluster, leases = snapshot.cluster, objects.of(LEASE, LEASE.namespace)
     if cluster and not cluster.error:
@@ -178,7 +194,7 @@ def _host_of(node: Object, hosts: Mapping[str, str]) -> str | None:
 
 AREA = Area(
     nodes=Nodes((Observer("health"),)),
-    kinds=(LEASE, NODE, *system_pods.KINDS, *new_pods.KINDS),
+    kinds=(LEASE, NODE, *system_pods.KINDS, *new_pods.KINDS, *kubelet_access.KINDS),
     files=Files(
         "Node objects; a log of the kubelet, containerd, CoreDNS or the control plane; an error"
         " from kubectl",
@@ -188,7 +204,7 @@ AREA = Area(
         ),
     ),
     variables=view.VARIABLES,
-    probes=system_pods.probes,
+    probes=probes,
     examine=examine,
     looks_for="kubelet, API server or Node",
 )

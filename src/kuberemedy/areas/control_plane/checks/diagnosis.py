@@ -51,7 +51,9 @@ def diagnose(
         answer = ask(own.arguments)
         found += [*arguments.image(own, answer), *arguments.check(own, own.arguments, answer)]
     found += [*files.check(own), *network.probes(own), *network.port(own)]
-    if own.name == API_SERVER:
+    # A mistyped flag has a finding already, whose fix gives the right name.
+    is_mistyped = not etcd.named(own) and any(f"--{etcd.FLAG}" in each.remedy for each in found)
+    if own.name == API_SERVER and not is_mistyped:
         found += etcd.check(own, members)
     for last_resort in (differences.check, _not_running):
         if not (own.is_pasted or any(each.is_error for each in found)):

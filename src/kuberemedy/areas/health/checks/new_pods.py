@@ -9,11 +9,11 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import kinds, pod_causes
-from kuberemedy.kube.objects import Object, Objects, condition, mappings, moment, text
+from kuberemedy.kube.objects import Object, Objects, condition, mappings, moment, number, text
 
 KINDS = (
     replace(kinds.POD, fields=("spec.hostNetwork",)),
-    replace(kinds.NODE, fields=("spec.unschedulable", "spec.taints")),
+    replace(kinds.NODE, fields=("spec.unschedulable", "spec.taints", "status.allocatable.pods")),
 )
 # Until then it may pass by itself, as on a node that has just joined.
 _PATIENCE_SECONDS = 45
@@ -36,6 +36,7 @@ def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[F
     unplaced = by_node.pop("", [])
     yield from _no_node_is_open(unplaced, objects, now)
     yield from _not_scheduled(unplaced, objects, now)
+    yield from _no_room(unplaced, objects, now)
     for name, pods in by_node.items():
         if (node := objects.get(kinds.NODE, "", name)) and is_ready(node):
             yield from _no_sandbox(name, hosts.get(node) or name, pods, objects, now)
@@ -81,6 +82,30 @@ def _not_scheduled(pods: Sequence[Object], objects: Objects, now: float) -> Iter
             " requests are forbidden, check the ClusterRoleBinding system:kube-scheduler.",
         )
         yield _of_pods(found, unseen, now)
+
+
+def _no_room(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
+    """A pod that also lacks CPU or memory somewhere may only be too large."""
+    reasons = {pod: _scheduled(pod, "message") for pod in pods}
+    refused = [p for p, why in reasons.items() if "Too many pods" in why and "Insuff" not in why]
+    full = {}
+    for node in filter(is_ready, objects.of(kinds.NODE) if refused else ()):
+        own = objects.derived(_by_node).get(node.name, ())
+        active = sum(text(pod.status, "phase") not in ("Succeeded", "Failed") for pod in own)
+        if 0 < (most := number(node.status, "allocatable", "pods") or 0) <= active:
+            full[node.name] = f"{node.name} has {active} pods, and its maxPods is {most}"
+    if full:
+        found = Finding(
+            id="health.nodes-full",
+            severity="error",
+            host=None,
+            subject="maxPods",
+            summary=f"New pods stay Pending, because maxPods is reached on {listed(full, 3)}.",
+            evidence=list(full.values())[:5],
+            remedy="Add a node, or delete pods. Or raise maxPods in the kubelet's configuration,"
+            " if the node's pod range has the addresses, and restart the kubelet.",
+        )
+        yield _of_pods(found, refused, now)
 
 
 def _no_sandbox(

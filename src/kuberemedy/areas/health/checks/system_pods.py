@@ -4,16 +4,14 @@ from collections.abc import Iterator
 
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.probes import ApiProbe
-from kuberemedy.core.snapshot import Snapshot
-from kuberemedy.kube import kinds, pod_causes, pod_roles, view
+from kuberemedy.kube import kinds, pod_causes, pod_roles
 from kuberemedy.kube.objects import Object, Objects
 
 KINDS = (*pod_causes.KINDS, *kinds.WORKLOADS)
 _START_SECONDS = 120
 
 
-def probes(snapshot: Snapshot) -> Iterator[ApiProbe]:
-    objects = view.of(snapshot).objects
+def probes(objects: Objects) -> Iterator[ApiProbe]:
     return pod_causes.log_probes((item for _, item in _vital(objects)), objects)
 
 
