@@ -19,8 +19,10 @@ from lab.outages.faults import (
     flags,
     kubectl,
     manifest,
+    met_by_a_pod,
     of_ingress,
     shell,
+    undone_by,
     with_etcd_stopped,
 )
 
@@ -41,6 +43,9 @@ _CONTAINERD = "/etc/containerd/config.toml"
 _DNS, _SHELL = "scale -nkube-system deployment/coredns", "scale -nlab deployment/shell"
 _AUDIT = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
 _WIPE = "rm -r /var/lib/etcd/member"
+_DNAT = "PREROUTING -p udp --dport 53 -j DNAT --to 10.22.76.13:5399"
+_RUNC = "$(readlink -f /usr/bin/runc)"
+_SCHEDULERS_ROLE = "clusterrolebinding system:kube-scheduler"
 _NFT = "table inet site { chain in { type filter hook input priority 0; tcp dport 10250 drop; }; }"
 
 # From the top down, which is the order in which two can be made together.
@@ -79,6 +84,12 @@ AREAS = {
                shell("worker-c", "kill -STOP $(pidof kube-proxy)")),
         Outage("dns-scaled-down", "dns", "DNS.*no (ready )?pod",
                kubectl(f"{_DNS} --replicas=0", f"{_DNS} --replicas=1")),
+        Outage("dns-service-deleted", "dns", "Service", faults.dns_service_deleted),
+        Outage("dns-diverted", "dns worker-c", "worker-c.*NAT",
+               undone_by("worker-c", f"iptables -t nat -I {_DNAT}", f"iptables -t nat -D {_DNAT}")),
+        Outage("link-throttled", "pods worker-b to worker-c", "worker-c.*qdisc", undone_by(
+            "worker-c", "tc qdisc add dev eth0 root tbf rate 500kbit burst 4kb latency 400ms",
+            "tc qdisc delete dev eth0 root")),
         Outage("dns-loop", "dns", "loop|to itself", faults.dns_loop),
         Outage("dns-upstream-dead", "upstream dns", "upstream", lambda site: drop(
             site.lab, f"ip daddr {site.network.upstream.address}")),
@@ -100,6 +111,12 @@ AREAS = {
                manifest(_API, "127.0.0.1:2379", "127.0.0.1:2397")),
         Outage("api-image-missing", "api", "kube-apiserver:v9",
                manifest(_API, f"{_API}:v1", f"{_API}:v9")),
+        Outage("api-address-type", "exec", "--kubelet-preferred-address-types", both(
+            manifest(_API, "InternalIP,ExternalIP,Hostname", "ExternalIP"), faults.api_is_back)),
+        Outage("scheduler-unbound", "deploy", "kube-scheduler", met_by_a_pod(kubectl(
+            f"delete {_SCHEDULERS_ROLE}",
+            f"create {_SCHEDULERS_ROLE} --clusterrole=system:{_SCHEDULER}"
+            f" --user=system:{_SCHEDULER}"))),
         Outage("manager-flag-typo", "deploy", "--cluster-cidrr",
                manifest(_MANAGER, "--cluster-cidr=", "--cluster-cidrr=")),
         Outage("scheduler-moved-away", "deploy", "kube-scheduler.*manifest|manifest.*kube-sched",
@@ -133,6 +150,12 @@ AREAS = {
             expired("worker-c", "kubelet.conf"), shell("worker-c", "systemctl restart kubelet"))),
     ],
     "node": [
+        Outage("all-cordoned", "deploy", "cordoned",
+               kubectl("cordon -lkubernetes.io/os", "uncordon -lkubernetes.io/os")),
+        Outage("max-pods-reached", "deploy on worker-c", "maxPods.*worker-c",
+               met_by_a_pod(edit("worker-c", KUBELET_CONFIG, "$a maxPods: 3", "kubelet"))),
+        Outage("runc-unusable", "deploy on worker-c", "worker-c.*runc", met_by_a_pod(
+            undone_by("worker-c", f"mount --bind /dev/null {_RUNC}", f"umount {_RUNC}"))),
         Outage("kubelet-stopped", "exec worker-c", "worker-c.*kubelet.*(stopped|not running)",
                shell("worker-c", "systemctl stop kubelet")),
         Outage("kubelet-frozen", "exec worker-c", "worker-c.*kubelet does not answer",

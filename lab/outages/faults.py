@@ -20,7 +20,7 @@ from lab.api_server import ADMIN
 from lab.boxes import LabError
 from lab.control_plane_faults import MANIFESTS
 from lab.ingress import named
-from lab.outages.judge import passes
+from lab.outages.judge import failing, passes
 from lab.outages.site import LABELS, Site
 
 Fault = Callable[[Site], object]
@@ -75,6 +75,10 @@ def manifest(program: str, old: str, new: str) -> Fault:
     return fault
 
 
+def api_is_back(site: Site) -> None:
+    wait("the API server", lambda: not failing(site, "api"))
+
+
 def flags(program: str, *added: str) -> Fault:
     lines = "".join(f"    - {each}\n" for each in (program, *added))
     return manifest(program, f"    - {program}\n", lines)
@@ -87,6 +91,23 @@ def ended(program: str, node: str = "control-a") -> Fault:
 
 def expired(node: str, path: str) -> Fault:
     return lambda site: certificate_faults.reissue(site.cluster, node, f"/etc/kubernetes/{path}")
+
+
+def undone_by(node: str, script: str, undo: str) -> Fault:
+    return both(lambda site: site.afterwards(partial(site[node].run, undo)), shell(node, script))
+
+
+def met_by_a_pod(fault: Fault) -> Fault:
+    """A new pod has waited for a minute. Until then, nothing tells this from a slow start."""
+    return both(fault, lambda site: failing(site, "deploy on worker-c", 55))
+
+
+def dns_service_deleted(site: Site) -> None:
+    service = json.loads(site.kubectl("get -nkube-system service/kube-dns -ojson"))
+    for key in ("resourceVersion", "uid"):
+        del service["metadata"][key]
+    site.afterwards(partial(site.kubectl, "apply -f -", service))
+    site.kubectl("delete -nkube-system service/kube-dns")
 
 
 def kubectl(words: str, undo: str) -> Fault:

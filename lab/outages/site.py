@@ -55,7 +55,10 @@ for file in $(for root in / /run/healthy; do cd $root; find {_FILES} -type f; do
   if [ -e /run/healthy/$file ]; then cp -p /run/healthy/$file /etc/draft; mv /etc/draft /$file
   else rm /$file; fi
 done
+systemctl is-active -q containerd || verb=restart
 systemctl $verb containerd kubelet
+# A kubelet exits if containerd is not yet ready, and the stand-in for systemd does not restart it.
+[ $verb = start ] || for _ in 1 2 3; do sleep 1; systemctl start kubelet; done
 """
 
 

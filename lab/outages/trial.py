@@ -15,7 +15,7 @@ from typing import Any
 from lab.boxes import LabError
 from lab.outages import judge
 from lab.outages.catalogue import Outage
-from lab.outages.faults import wait
+from lab.outages.faults import api_is_back
 from lab.outages.site import EXPOSURE, Site
 
 _FIXES = 4
@@ -118,7 +118,7 @@ def left_alone(site: Site, outages: Sequence[Outage], seconds: float) -> set[str
 
 def restore(site: Site) -> None:
     site.restore_nodes()
-    wait("the API server", lambda: not judge.failing(site, "api"))
+    api_is_back(site)
     site.restore_objects()
     wait_until_healthy(site)
 
