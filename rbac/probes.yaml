@@ -1,6 +1,7 @@
 # Optional roles for a deeper diagnosis. Without them, these checks are left out.
 ---
-# For the last lines of a pod that crashes. Bind it for the cluster, or in chosen namespaces.
+# For the last lines of a pod that crashes, and to try whether the API server can use the kubelets.
+# Bind it for the cluster, or in chosen namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
