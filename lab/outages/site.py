@@ -51,6 +51,7 @@ verb=start
 for file in $(for root in / /run/healthy; do cd $root; find {_FILES} -type f; done | sort -u); do
   cmp -s /$file /run/healthy/$file && continue
   verb=restart; systemctl stop kubelet
+  case $file in */etcd.yaml) kill -9 $(pidof kube-apiserver) || :;; esac
   case $file in */manifests/*) kill -9 $(pidof $(basename $file .yaml)) || :;; esac
   if [ -e /run/healthy/$file ]; then cp -p /run/healthy/$file /etc/draft; mv /etc/draft /$file
   else rm /$file; fi

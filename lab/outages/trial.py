@@ -110,10 +110,12 @@ def run(site: Site, outages: Sequence[Outage], log: Path) -> Result:
 
 
 def left_alone(site: Site, outages: Sequence[Outage], seconds: float) -> set[str]:
-    """What fails after that long without kuberemedy. Some outages spread by themselves."""
-    _make(site, outages)
-    time.sleep(max(0, seconds - judge.SECONDS))
-    return judge.failing(site)
+    """What fails within that time without kuberemedy. Some outages spread, or come and go."""
+    failed = _make(site, outages)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        failed |= judge.failing(site, seconds=5)
+    return failed
 
 
 def restore(site: Site) -> None:

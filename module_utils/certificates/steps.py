@@ -11,11 +11,11 @@ from typing import Any, Dict, List
 
 from ..agent import private
 from ..agent.system import NodeError, read, write
-from ..host import components, openssl
+from ..host import components, openssl, reloading
 from ..host.file_work import BACKUPS
 from ..host.kubelet_watch import Watch
 from ..host.repair import Repair, Step, StepKind
-from . import handshakes, reloading
+from . import handshakes
 from .leaves import Leaf
 from .pairs import Kubeconfig, Pair
 

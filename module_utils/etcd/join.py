@@ -76,7 +76,7 @@ class Join(MemberRestart):
             verified["the node's old data is kept"] = "in " + aside
         verified["it is a voter"] = "member {} of cluster {}".format(own, cluster.id)
         verified.update(retry(lambda: cluster.agreement(process.client()), _RETRY_SECONDS))
-        return verified
+        return {**verified, **self.restart_clients()}
 
     def undo(self) -> str:
         work, is_unlisted = self.work, False

@@ -5,6 +5,7 @@ import signal
 from typing import Any, Dict, List
 
 from ..agent.system import NodeError, PausedError
+from ..host import components, reloading
 from ..staticpod.pod import Pod
 from ..staticpod.restart import Restart
 from . import cluster, data, processes, snapshot, views
@@ -71,9 +72,18 @@ class MemberRestart(Restart[Process]):
 
     def perform(self) -> Dict[str, str]:
         verified = {**super().perform(), "etcd works": self.health.verdict}
+        verified.update(self.restart_clients())
         if self.order["snapshot"]:
             return {"a snapshot was verified first": self.work.progress["snapshot"], **verified}
         return verified
+
+    def restart_clients(self) -> Dict[str, str]:
+        """An API server would go on serving what it has cached of the other store."""
+        names = [n for n in components.PORTS if any(p.pod_uid for p in components.running(n))]
+        if not (self.order.get("changes_store") and components.API_SERVER in names):
+            return {}
+        ended = self.work.once("clients", lambda: reloading.restart([*names, "kubelet"]))
+        return {name + " was restarted": "so its cache is new" for name in ended}
 
     def forget_readings(self) -> None:
         if "copying" not in self.work.progress:

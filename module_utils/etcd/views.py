@@ -20,7 +20,6 @@ _WORKLOADS = (
     "deployments", "daemonsets", "statefulsets", "persistentvolumes",
     "apiextensions.k8s.io/customresourcedefinitions",
 )  # fmt: skip
-_KUBE_SYSTEM = b"/registry/namespaces/kube-system"
 _KUBEADM_CONFIG = b"/registry/configmaps/kube-system/kubeadm-config"
 # In protobuf, this entry's name is followed by the length of its text.
 _ENTRY = b"\x14ClusterConfiguration\x12"
@@ -166,5 +165,5 @@ def _contents(client: Endpoint) -> Message:
         "keys": keys,
         "work": work + keys - of_api_server,
         "kubeadm": etcd_section(text),
-        "lacks_kubeadm": count((_KUBE_SYSTEM, b"")) > count((_KUBEADM_CONFIG, b"")),
+        "lacks_kubeadm": bool(of_api_server) and not count((_KUBEADM_CONFIG, b"")),
     }

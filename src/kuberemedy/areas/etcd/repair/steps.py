@@ -130,8 +130,13 @@ def _order(repair: Repair, real: Partition | None, wait: int, file: str) -> dict
         "may_lack_quorum": real is None or not real.has_quorum,
         "snapshot": repair.kind in ("carry", "repoint") and before.view is not None,
         "carry": repair.kind == "carry",
+        "changes_store": _changes_store(repair),
         "founds_cluster": repair.kind == "found",
     }
+
+
+def _changes_store(repair: Repair) -> bool:
+    return repair.kind in ("join", "repoint") and repair.before.view is not None
 
 
 def _access(member: Member, cluster: str, voters: Sequence[Listed]) -> dict[str, Any]:
@@ -260,8 +265,9 @@ def _cautions(repair: Repair, voters: int) -> list[str]:
         cautions.append(
             "The API server and the kubelet have settings of their own for the address."
         )
-    if repair.kind in ("join", "repoint") and repair.before.view:
+    if _changes_store(repair):
         cautions.append(
-            "An API server that used this member has cached its old data: restart it afterwards."
+            "If the node has a static API server, its control plane is restarted. Restart any other"
+            " API server that used this member, since it has cached the old data."
         )
     return cautions

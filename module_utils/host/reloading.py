@@ -1,11 +1,11 @@
-"""Restarts the programs that do not load a new certificate by themselves."""
+"""Restarts programs that hold on to something old: a certificate, or objects of another store."""
 
 from functools import partial
 from typing import Dict, List
 
 from ..agent.system import NodeError, own_process, wait_for
-from ..host import components, logs, services
 from ..staticpod import kubelet, processes
+from . import components, logs, services
 
 _START_SECONDS = 60
 
