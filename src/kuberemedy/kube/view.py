@@ -92,7 +92,9 @@ def findings(state: ClusterState | None, wanted: Iterable[Kind]) -> Iterator[Fin
             subject=", ".join(unread),
             summary=f"The cluster's {listed(unread)} could not be read, so they were not checked.",
             evidence=list(unread.values()),
-            remedy="rbac/reader.yaml and rbac/helm.yaml have the ClusterRoles that reading needs.",
+            remedy="rbac/reader.yaml and rbac/helm.yaml have the ClusterRoles that reading needs."
+            if any(map(is_forbidden, unread.values()))
+            else "Try `kubectl get` for that kind, and read the API server's log.",
             unchecked=True,
         )
 

@@ -100,6 +100,17 @@ def test_a_machine_with_another_nodes_address():
     assert (found.key, "Node b" in found.summary) == ("health.address-conflict:10.0.0.2", True)
 
 
+def test_a_machine_whose_node_has_another_name_is_known_by_its_login():
+    facts = {"hostname": "vm-7", "addresses": ["10.0.0.2", "10.0.0.3"]}
+    (found,) = with_two_nodes(facts | {"kubelets_server": {"user": "system:node:c"}}).errors
+    assert found.key == "health.address-conflict:10.0.0.2"
+
+
+def test_an_expired_login_comes_before_the_lease_that_it_lets_expire():
+    cause = replace(error("expired", "a"), id="certificates.expired")
+    assert ranked([error("lease-expired", None), cause])[0] == cause
+
+
 def test_a_node_that_the_search_could_not_find_is_not_called_healthy():
     note = replace(error("", None), id="input.nodes-not-listed", severity="info")
     assert (with_two_nodes({}).exit_code, with_two_nodes({}, [note]).exit_code) == (0, 3)

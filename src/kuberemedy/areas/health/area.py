@@ -20,7 +20,8 @@ from kuberemedy.core.wording import count, listed
 from kuberemedy.inputs import inventory
 from kuberemedy.kube import health_facts, manifests, view
 from kuberemedy.kube.health_facts import Facts
-from kuberemedy.kube.objects import Object, condition, mappings, text
+from kuberemedy.kube.nodes import node_addresses
+from kuberemedy.kube.objects import Object, condition
 
 _KUBELET_DOWN = ("health.kubelet-down", "health.runtime-down")
 
@@ -147,7 +148,7 @@ def _unregistered(
 ) -> Iterator[Finding]:
     # A cloud provider may give a Node any name, but not any address.
     unmatched = (node for node, host in registered.items() if host is None)
-    addresses = {text(a, "address") for n in unmatched for a in mappings(n.status, "addresses")}
+    addresses = {each for node in unmatched for each in node_addresses(node)}
     known = set(registered.values())
     for host, own in seen.items():
         is_logged_in = own.kubelets_server and not own.kubelets_server.problem
@@ -188,7 +189,7 @@ def _hosts_by_name(snapshot: Snapshot, seen: Mapping[str, Facts]) -> dict[str, s
 
 
 def _host_of(node: Object, hosts: Mapping[str, str]) -> str | None:
-    names = [node.name, *(text(each, "address") for each in mappings(node.status, "addresses"))]
+    names = [node.name, *node_addresses(node)]
     return next((hosts[name.lower()] for name in names if name.lower() in hosts), None)
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from kuberemedy.kube import kinds, netpol, pod_roles, services, workloads
 from kuberemedy.kube.netpol import Peer, Verdict
-from kuberemedy.kube.objects import Object, Objects, data_of, mappings, text
+from kuberemedy.kube.nodes import internal_addresses, node_addresses
+from kuberemedy.kube.objects import Object, Objects, data_of, text
 
 _ROLES = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 _POLICY_ENGINE = re.compile("calico|canal|cilium|kube-router|antrea|network-?polic")
@@ -15,10 +16,7 @@ _SERVICE = Object({"metadata": {"name": "kubernetes", "namespace": "default"}})
 
 def addresses(objects: Objects) -> list[str]:
     found = [each.address for each in _endpoints(objects)] or [
-        text(address, "address")
-        for node in _nodes(objects)
-        for address in mappings(node.status, "addresses")
-        if text(address, "type") == "InternalIP"
+        address for node in _nodes(objects) for address in internal_addresses(node)
     ]
     return _valid(found)
 
@@ -112,8 +110,8 @@ def unreachable_overlay(objects: Objects) -> Object | None:
 
 def is_beside_the_nodes(address: str, objects: Objects) -> bool:
     """Whether it is in a node's /16, which is the largest block that a VPC has."""
-    own = (a for node in objects.of(kinds.NODE) for a in mappings(node.status, "addresses"))
-    return any(text(each, "address").split(".")[:2] == address.split(".")[:2] for each in own)
+    own = (a for node in objects.of(kinds.NODE) for a in node_addresses(node))
+    return any(each.split(".")[:2] == address.split(".")[:2] for each in own)
 
 
 def _plugins_policies(objects: Objects) -> list[tuple[Object, bool]]:

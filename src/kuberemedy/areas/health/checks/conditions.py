@@ -10,6 +10,7 @@ from kuberemedy.core.findings import Finding, logged
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
 from kuberemedy.kube.health_facts import Facts
+from kuberemedy.kube.nodes import internal_addresses, is_ready
 from kuberemedy.kube.objects import Object, condition, mappings, moment, number, text
 
 NODE = replace(kinds.NODE, fields=("spec.unschedulable", "status.addresses", "status.conditions"))
@@ -36,10 +37,6 @@ _PRESSURES = {
 _GRACE_SECONDS = 3
 # An API server renews a Lease of its own every 10 s.
 _WRITE_SECONDS = 40
-
-
-def is_ready(node: Object) -> bool:
-    return condition(node.status, "Ready").get("status") == "true"
 
 
 def not_ready(node: Object, host: str) -> Iterator[Finding]:
@@ -86,15 +83,12 @@ def under_pressure(node: Object, host: str) -> Iterator[Finding]:
 
 def on_one_machine(nodes: Sequence[Object], seen: Mapping[str, Facts]) -> Iterator[Finding]:
     """A machine that has another node's address gets that node's traffic, and our logins too."""
-    named = {
-        text(each, "address"): node.name
-        for node in filter(is_ready, nodes)
-        for each in mappings(node.status, "addresses")
-        if text(each, "type") == "InternalIP"
-    }
+    named = {a: node.name for node in filter(is_ready, nodes) for a in internal_addresses(node)}
     for host, own in seen.items():
         held = {named[address]: address for address in own.addresses if address in named}
-        taken = [name for name in held if name.lower() != own.hostname.lower()]
+        # A cloud provider may name a Node otherwise than its machine.
+        login = own.kubelets_server.user.rpartition(":")[2] if own.kubelets_server else ""
+        taken = [name for name in held if name.lower() != (login or own.hostname).lower()]
         if held.keys() - taken and taken:
             yield Finding(
                 id="health.address-conflict",

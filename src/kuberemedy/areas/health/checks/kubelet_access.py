@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from http import HTTPStatus
 
-from kuberemedy.areas.health.checks.conditions import is_ready
 from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.wording import count
 from kuberemedy.kube import kinds, pod_causes
+from kuberemedy.kube.nodes import is_ready
 from kuberemedy.kube.objects import Object, Objects, mapping, mappings, text
 
 KINDS = (replace(kinds.POD, fields=("status.containerStatuses.containerID",)),)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from kuberemedy.areas.health.checks.conditions import LEASE, is_ready
+from kuberemedy.areas.health.checks.conditions import LEASE
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import kinds, pod_causes
+from kuberemedy.kube.nodes import is_ready
 from kuberemedy.kube.objects import Object, Objects, condition, mappings, moment, number, text
 
 KINDS = (

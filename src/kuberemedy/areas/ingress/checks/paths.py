@@ -16,6 +16,7 @@ from kuberemedy.areas.ingress.model.hops import Hop, State
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, netpol
 from kuberemedy.kube.netpol import Peer
+from kuberemedy.kube.nodes import node_addresses
 from kuberemedy.kube.objects import Json, Object, mappings, number, text, texts
 from kuberemedy.kube.workloads import Workload
 
@@ -295,7 +296,7 @@ def _ssh_takeover(controller: Controller, front: Front) -> str:
         return ""
     service, balancer = front.service, Balancer(front.service, objects)
     nodes = objects.of(kinds.NODE)
-    owned = {text(a, "address"): n.name for n in nodes for a in mappings(n.status, "addresses")}
+    owned = {address: node.name for node in nodes for address in node_addresses(node)}
     for address in (*balancer.addresses, text(service.spec, "loadBalancerIP")):
         if address and address in owned:
             return f"{service} takes port 22 on {address}, the address of the node {owned[address]}"

@@ -9,7 +9,8 @@ from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.controllers.nginx import Nginx
 from kuberemedy.areas.ingress.model.fronts import Front
 from kuberemedy.kube import kinds
-from kuberemedy.kube.objects import Objects, mappings, text, texts
+from kuberemedy.kube.nodes import node_addresses
+from kuberemedy.kube.objects import Objects, text, texts
 
 
 def public_address(controller: Controller, front: Front, source_ranges: list[str]) -> str:
@@ -62,7 +63,7 @@ def _on_nodes(objects: Objects) -> str:
     public = (
         node.name
         for node in nodes
-        for each in mappings(node.status, "addresses")
-        if text(each, "type").endswith("IP") and not is_private(text(each, "address"))
+        for each in node_addresses(node, "InternalIP", "ExternalIP")
+        if not is_private(each)
     )
     return next((f"the public address of the node {name}" for name in public), "")

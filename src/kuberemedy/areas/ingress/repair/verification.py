@@ -14,7 +14,8 @@ from kuberemedy.core.errors import KuberemedyError
 from kuberemedy.core.plan import NOT_VERIFIED, Step
 from kuberemedy.kube import changes, kinds, rollouts, server, services
 from kuberemedy.kube.edits import Ref
-from kuberemedy.kube.objects import Object, mappings, number, text
+from kuberemedy.kube.nodes import internal_addresses, node_addresses
+from kuberemedy.kube.objects import Object, number, text
 from kuberemedy.kube.server import Server
 from kuberemedy.kube.workloads import protocol_of
 
@@ -237,8 +238,7 @@ def _nodes(path: Path, *, only_its_own: bool) -> list[str]:
     # On any other node, the port may be that of the node's own sshd.
     if only_its_own and (running or path.front.public.number == 22):
         nodes = [node for node in nodes if node.name in running]
-    found = []
+    found: list[str] = []
     for node in nodes[:_MOST_NODES]:
-        by_type = {text(a, "type"): text(a, "address") for a in mappings(node.status, "addresses")}
-        found.append(by_type.get("ExternalIP") or by_type.get("InternalIP"))
-    return [address for address in found if address]
+        found += (node_addresses(node, "ExternalIP") or internal_addresses(node))[:1]
+    return found

@@ -6,12 +6,13 @@ from itertools import combinations, product
 
 from kuberemedy.areas.network.checks import routes
 from kuberemedy.areas.network.checks.fault import Fault
-from kuberemedy.areas.network.model.cluster import Cluster, internal_addresses, ranges_of
+from kuberemedy.areas.network.model.cluster import Cluster, ranges_of
 from kuberemedy.areas.network.model.hosts import Host, Network, is_in
 from kuberemedy.areas.network.model.results import BETWEEN_NODES, Result, Results, tunnel_address
 from kuberemedy.core import grouping
 from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import kinds
+from kuberemedy.kube.nodes import internal_addresses
 
 _PLUGIN_SETTING = {
     "flannel": "Give flanneld --iface={device} (k3s: --flannel-iface={device})",

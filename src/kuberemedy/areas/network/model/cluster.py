@@ -20,6 +20,7 @@ from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.traffic import OTHER_ENGINE
 from kuberemedy.inputs import inventory
 from kuberemedy.kube import health_facts, kinds, services, view
+from kuberemedy.kube.nodes import internal_addresses
 from kuberemedy.kube.objects import Object, Objects, mappings, number, text, texts
 
 _OF_A_POD = (
@@ -201,11 +202,6 @@ class Cluster:
                     alike = [each for each in every if (":" in each.address) == (":" in address)]
                     return Service(found, address, number(port, "port") or 0, alike)
         return None
-
-
-def internal_addresses(node: Object | None) -> list[str]:
-    entries = mappings(node.status, "addresses") if node else []
-    return [text(each, "address") for each in entries if text(each, "type") == "InternalIP"]
 
 
 def addresses_of(service: Object) -> set[str]:

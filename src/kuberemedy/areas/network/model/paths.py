@@ -6,7 +6,7 @@ from itertools import combinations, islice, permutations
 from typing import Literal
 
 from kuberemedy.areas.network.model import policies
-from kuberemedy.areas.network.model.cluster import Cluster, internal_addresses
+from kuberemedy.areas.network.model.cluster import Cluster
 from kuberemedy.areas.network.model.hosts import (
     PLUGIN_DEVICE,
     Host,
@@ -17,6 +17,7 @@ from kuberemedy.areas.network.model.hosts import (
 )
 from kuberemedy.core import grouping
 from kuberemedy.kube import services
+from kuberemedy.kube.nodes import internal_addresses
 from kuberemedy.kube.objects import mappings, number, text
 from kuberemedy.kube.workloads import protocol_of
 

@@ -16,7 +16,8 @@ from kuberemedy.areas.firewall.model.ruleset import Chain, Ruleset, Table
 from kuberemedy.core import snapshot, storage
 from kuberemedy.core.errors import InputError
 from kuberemedy.inputs import inventory
-from kuberemedy.kube.objects import mappings, text
+from kuberemedy.kube.nodes import internal_addresses
+from kuberemedy.kube.objects import Object
 
 # The kubelet never takes an address on one of these devices as the node's address.
 _VIRTUAL_DEVICES = re.compile(r"lo$|docker|cni|cali|cilium|flannel|tunl|vxlan|kube-|nodelocal|br-")
@@ -126,8 +127,7 @@ def subnets(nodes: Sequence[Node], family: int) -> set[tuple[int, int]]:
 def _registered(cluster: snapshot.ClusterState | None) -> _Registered:
     found: _Registered = {}
     for each in (o for o in cluster.objects if o.get("kind") == "Node") if cluster else ():
-        entries = mappings(each, "status", "addresses")
-        own = _parsed(*(text(e, "address") for e in entries if text(e, "type") == "InternalIP"))
+        own = _parsed(*internal_addresses(Object(each)))
         found.update(dict.fromkeys(own.items(), own))
     return found
 
