@@ -134,6 +134,8 @@ def full_store(site: Site) -> None:
     flags("etcd", "--quota-backend-bytes=16777216")(site)
     site.cluster.wait_for_etcd(site.control.name)
     etcd_faults.fill(site.cluster, with_history=True)
+    # The filler is no Event, so the API server could not list events. Its history stays.
+    site.cluster.etcdctl(site.control.name, "del", "/registry/events/default/noisy")
 
 
 def with_etcd_stopped(node: str, script: str) -> Fault:
