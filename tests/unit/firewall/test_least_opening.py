@@ -213,3 +213,16 @@ def test_a_pasted_rule_for_the_control_plane_alone_is_no_error():
     (finding,) = planned(rules, cni="none", node_cidrs="10.0.0.0/24", node_roles="worker").findings
     assert (finding.unchecked, "kuberemedy_control_plane_cidrs" in finding.remedy) == (True, True)
     assert planned(rules, cni="none", control_plane_cidrs=PEER).exit_code == 0
+
+
+def test_an_accept_above_the_kubelets_own_drop_names_the_nodes_address():
+    rules = table(
+        "-A INPUT ! -i lo -p tcp -m tcp --dport 6443 -j DROP",
+        "-A INPUT -j KUBE-FIREWALL",
+        "-A KUBE-FIREWALL ! -s 127.0.0.0/8 -d 127.0.0.0/8"
+        " -m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -j DROP",
+    )
+    plan = planned(cluster(rules), pod_cidr=PODS)
+    assert plan.unmended == []
+    assert {"deliberate" in risk.reason for step in plan.steps for risk in step.risks} == {True}
+    assert {f"-d {OWN}/32" in rule for step in plan.steps for rule in added(step)} == {True}

@@ -14,6 +14,10 @@ class CannotRepairError(Exception):
     """Its message is the reason, for the operator."""
 
 
+class BypassError(CannotRepairError):
+    """The ACCEPT also matches packets that another program's rule drops."""
+
+
 def insertion_point(outcome: Outcome, *, for_pods: bool) -> tuple[Table, str, int]:
     """The index just above the log-and-drop tail, and below all that other programs put there."""
     path = blocking.path_to(outcome)

@@ -16,7 +16,7 @@ from kuberemedy.areas.firewall.repair.firewalld.planner import Block, FirewalldP
 from kuberemedy.areas.firewall.repair.need import Addresses
 from kuberemedy.areas.firewall.repair.openings import Opening
 from kuberemedy.areas.firewall.repair.patches import Patch, Repair
-from kuberemedy.areas.firewall.repair.placement import CannotRepairError
+from kuberemedy.areas.firewall.repair.placement import BypassError, CannotRepairError
 
 # Each round gets past one blocking rule. No real ruleset blocks one flow in this many places.
 _MOST_ROUNDS = 40
@@ -83,7 +83,13 @@ class Planner:
         for _ in range(_MOST_ROUNDS):
             blockages = check(repair.after, first.segments).blockages
             if not blockages:
-                risks.assess(repair, self.checks, self.addresses)
+                try:
+                    risks.assess(repair, self.checks, self.addresses)
+                except BypassError:
+                    if names_both_ends:
+                        raise
+                    # Such as KUBE-FIREWALL, which drops only what is sent to 127.0.0.0/8.
+                    return self._repair(first, names_both_ends=True)
                 return repair
             same = [each for each in blockages if _cause(each) == _cause(blockages[0])]
             needed = openings.needed(same, self.addresses, names_both_ends=names_both_ends)

@@ -17,7 +17,7 @@ from kuberemedy.areas.firewall.model.walk import Outcome, Walk
 from kuberemedy.areas.firewall.repair import need, placement
 from kuberemedy.areas.firewall.repair.need import Addresses
 from kuberemedy.areas.firewall.repair.patches import Effect, Repair
-from kuberemedy.areas.firewall.repair.placement import CannotRepairError
+from kuberemedy.areas.firewall.repair.placement import BypassError, CannotRepairError
 
 _WAY_IN, _WAY_OUT = ("PREROUTING", "ROUTED"), ("OUTPUT", "POSTROUTING")
 
@@ -108,7 +108,7 @@ def _exceeds_the_need(
 def _overrides(overridden: list[Outcome], family: int, hook: str) -> Iterator[str]:
     for outcome in overridden:
         if outcome.place and (manager := blocking.manager_of(outcome.place)):
-            raise CannotRepairError(f"The change would bypass {manager}'s {outcome.place}.")
+            raise BypassError(f"The change would bypass {manager}'s {outcome.place}.")
         if outcome.place and outcome.place.rule and layout.is_deliberate(outcome, family, hook):
             path = blocking.blocking_rules(outcome)
             place = next((p for p in path if p.rule and p.rule.meaning.conditions), path[-1])
