@@ -20,6 +20,8 @@ from lab.outages.site import EXPOSURE, Site
 
 _FIXES = 4
 _RECOVERY_SECONDS = 90
+# The moment at which a silent node is called NotReady varies by this much.
+_SPREAD_SECONDS = 20
 _ALLOW = re.compile(r"--allow ([a-z-]+\.[a-z-]+:\S*[\w/])")
 
 
@@ -112,7 +114,7 @@ def run(site: Site, outages: Sequence[Outage], log: Path) -> Result:
 def left_alone(site: Site, outages: Sequence[Outage], seconds: float) -> set[str]:
     """What fails within that time without kuberemedy. Some outages spread, or come and go."""
     failed = _make(site, outages)
-    end = time.monotonic() + seconds
+    end = time.monotonic() + seconds + _SPREAD_SECONDS
     while time.monotonic() < end:
         failed |= judge.failing(site, seconds=5)
     return failed
