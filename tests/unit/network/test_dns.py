@@ -81,6 +81,21 @@ def test_a_nat_rule_that_takes_the_queries_away_is_named(lab):
     assert "10.22.76.13:5399" in found.evidence[0]
 
 
+@pytest.mark.parametrize(
+    ("rule", "found"),
+    [
+        ("ip daddr 10.22.76.53 drop", ("network.dns-upstream-blocked", "worker-b")),
+        ("ip daddr 10.22.76.54 drop", ("network.dns-upstream", None)),
+    ],
+)
+def test_a_rule_between_coredns_and_its_upstream_is_named(lab, rule, found):
+    rules = f"type filter hook forward priority 0;\n{rule}"
+    table = f"table ip site {{\nchain out {{\n{rules}\n}}\n}}\n"
+    lab.facts("worker-b", "firewall")["nftables"].append(table)
+    lab.fail(lambda path: path["name"] == "upstream", upstreams=["10.22.76.53"])
+    assert [(each.id, each.host) for each in lab.plan().errors] == [found]
+
+
 def test_a_node_with_no_free_source_port_is_not_blamed_on_the_network(lab):
     def is_from_the_node(path):
         return path["sender"] == "worker-c" and not path["pod"]

@@ -119,7 +119,7 @@ def _faults(
 
     # First the nodes on which a Service fails already.
     faults += sorted(services.proxies(results, unexplained(), now), key=lambda f: not f.paths)
-    faults += dns.check(results, now)
+    faults += dns.check(results, shared, now)
     left = [each for each in unexplained() if not _is_hidden(results, shared, each)]
     faults += (f for host in hosts.values() for f in kernel.network_manager(host, left))
     cut_off = {each.destination for each in left if each.name == "own-pod"}

@@ -10,6 +10,7 @@ from kuberemedy.areas.network.model.hosts import Host, is_in, networks
 from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
+from kuberemedy.core.traffic import Prediction, Shared
 from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import kinds, pod_causes, resolvers, services
 from kuberemedy.kube.objects import Object, mapping, mappings, number, text
@@ -20,7 +21,7 @@ LOOP, DOWN = "network.dns-loop", "network.dns-down"
 _LINK_LOCAL = networks("169.254.0.0/17")
 
 
-def check(results: Results, now: float) -> Iterator[Fault]:
+def check(results: Results, shared: Shared, now: float) -> Iterator[Fault]:
     cluster, service = results.cluster, results.cluster.dns_service
     if service is None:
         return
@@ -45,10 +46,28 @@ def check(results: Results, now: float) -> Iterator[Fault]:
             None,
         )
     yield from _wrong_answers(results)
+    yield from _upstreams(results, shared, name)
+
+
+def _upstreams(results: Results, shared: Shared, name: str) -> Iterator[Fault]:
     alive = {each.destination for each in results.passed if each.name == "dns-backend"}
     upstream = [r for r in results.failed if r.name == "upstream" and r.destination in alive]
     for same in grouping.by(upstream, lambda each: tuple(each.upstreams)):
         servers = f" {listed(same[0].upstreams)}" if same[0].upstreams else "s"
+        rules = [shared.predictions.get(query, Prediction()) for query in same[0].onward]
+        if rules and all(each.passage == "blocked" for each in rules):
+            yield Fault(
+                "network.dns-upstream-blocked",
+                "+".join(same[0].upstreams),
+                f"The node's firewall keeps CoreDNS from its upstream server{servers}, so pods"
+                " cannot look up names outside the cluster.",
+                list(dict.fromkeys(each.rule for each in rules)),
+                "Let the node forward pods' packets to that server, for udp/53 and tcp/53. Pods'"
+                " other traffic out of the cluster may be blocked too.",
+                rules[0].host,
+                same,
+            )
+            continue
         yield Fault(
             "network.dns-upstream",
             "+".join(same[0].upstreams) or name,

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kuberemedy.areas.network.model import policies
 from kuberemedy.areas.network.model.cluster import Cluster
 from kuberemedy.areas.network.model.facts import Listener
-from kuberemedy.areas.network.model.hosts import Host
+from kuberemedy.areas.network.model.hosts import Host, networks
 from kuberemedy.areas.network.model.paths import Path
 from kuberemedy.core import storage
 from kuberemedy.core.snapshot import Snapshot
@@ -94,6 +94,16 @@ class Result(Path):
             is_accepted=self.state == "passed" and self.kind != "closed",
         )
 
+    @property
+    def onward(self) -> list[Connection]:
+        """The DNS pod's own queries, which its log says got no answer."""
+        start = replace(self.connection, sender=self.receiver, source=self.destination)
+        return [
+            replace(start, receiver="", destination=server, port=53, is_from_pod=True)
+            for server in self.upstreams
+            if self.receiver and networks(server) and (":" in server) == (":" in self.destination)
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
@@ -170,6 +180,7 @@ class Results:
     def connections(self) -> Iterator[Connection]:
         for each in (r for r in (*self.passed, *self.failed) if r.kind not in ("arp", "upstream")):
             yield from filter(None, (each.connection, self.outer(each)))
+        yield from (query for each in self.failed for query in each.onward)
 
     def _gone(self, result: Result) -> str:
         pods, theirs = self.cluster.pods, self.answers.get(result.receiver)
