@@ -43,6 +43,7 @@ _CONTAINERD = "/etc/containerd/config.toml"
 _DNS, _SHELL = "scale -nkube-system deployment/coredns", "scale -nlab deployment/shell"
 _AUDIT = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
 _WIPE = "rm -r /var/lib/etcd/member"
+_CUT = "truncate -s 20000 /var/lib/etcd/member/snap/db"
 _DNAT = "PREROUTING -p udp --dport 53 -j DNAT --to 10.22.76.13:5399"
 _RUNC = "$(readlink -f /usr/bin/runc)"
 _SCHEDULERS_ROLE = "clusterrolebinding system:kube-scheduler"
@@ -131,9 +132,10 @@ AREAS = {
         Outage("member-wiped", "etcd control-c", "control-c.*data",
                with_etcd_stopped("control-c", _WIPE), 3),
         Outage("member-corrupt", "etcd control-b", "control-b.*(data|corrupt|damaged)",
-               with_etcd_stopped("control-b", "truncate -s 20000 /var/lib/etcd/member/snap/db"), 3),
+               with_etcd_stopped("control-b", _CUT), 3),
+        # Of two that are wiped, one can rejoin by itself, since the next leader never knew it.
         Outage("quorum-lost", "etcd control-a", "quorum|data", both(
-            with_etcd_stopped("control-b", _WIPE), with_etcd_stopped("control-c", _WIPE)), 3),
+            with_etcd_stopped("control-b", _CUT), with_etcd_stopped("control-c", _CUT)), 3),
     ],
     "certificates": [
         Outage("all-expired", "api", "expired",
