@@ -166,6 +166,11 @@ def test_a_fix_waits_only_for_what_it_may_have_ended():
     assert recovery.awaited(found, [opening(10250)], nodes) == []
 
 
+def test_a_fix_of_the_api_servers_port_waits_for_a_backend_to_be_ready_again():
+    found = [replace(error("no-endpoints", None), id="ingress.no-endpoints")]
+    assert recovery.awaited(found, [opening(6443)], {}) == found
+
+
 def test_a_fix_of_a_webhook_waits_for_the_leases_that_it_blocked():
     key = "admission.webhook-blocks-leases:ValidatingWebhookConfiguration/gate"
     freeing = replace(opening(0), mends=[key], runs_on="controller", precondition={"cluster": {}})
