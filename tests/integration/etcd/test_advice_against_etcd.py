@@ -196,7 +196,8 @@ def test_backups_are_verified_and_only_this_members_oldest_are_removed(members, 
     assert members.run("b", f"etcdutl snapshot status {row['path']}")
     listed = node.run(f"PYTHONPATH={ROOT} {PYTHON} -Bc '{LIST_SNAPSHOTS}'")
     assert listed.count(row["path"]) == 1
-    members.lab["c"].run("rm -r /var/lib/etcd/member")
+    # The folders stay: etcd lists them every 30 s, and exits if it cannot.
+    members.lab["c"].run("find /var/lib/etcd/member -type f -delete")
     assert "kuberemedy backup" in remedy(cli, members.lab, "etcd.data-deleted")
     assert cli(*backup, "--limit", "c").code == 0
     node.run(f"chmod 777 {folder}")
