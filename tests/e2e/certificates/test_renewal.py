@@ -66,6 +66,7 @@ def test_every_leaf_has_expired_and_one_fix_brings_the_cluster_back(operator, cl
     operator.fix()
 
 
+@pytest.mark.full
 def test_a_dead_kubelet_hides_a_bad_flag_which_hides_an_expired_certificate(operator, cluster):
     first = cluster.lab["control-a"]
     pods.install(

@@ -83,6 +83,7 @@ def test_every_fault_of_one_manifest_is_fixed_in_one_restart(operator, node):
     assert pods.manifest(node, API) == broken
 
 
+@pytest.mark.full
 def test_a_missing_manifest_is_moved_back_with_allow(operator, node):
     good = pods.manifest(node, SCHEDULER)
     node.run(f"mv {MANIFESTS}/{SCHEDULER}.yaml /etc/kubernetes/")
