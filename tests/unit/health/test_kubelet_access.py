@@ -82,3 +82,11 @@ def test_an_error_that_names_the_cause_takes_its_place():
         ]
 
     assert beside("a") == ["firewall.flow-blocked"]
+
+
+@pytest.mark.parametrize("name", ["health.kubelet-down", "health.runtime-down"])
+@pytest.mark.parametrize(("host", "is_shown"), [("a", False), ("b", True)])
+def test_a_dead_kubelet_or_runtime_takes_its_place_only_on_that_node(name, host, is_shown):
+    (symptom,) = answered(0, "the connection timed out").errors
+    cause = Finding(id=name, severity="error", host=host, subject="kubelet", summary="Down.")
+    assert (symptom in ranked([symptom, cause])) == is_shown

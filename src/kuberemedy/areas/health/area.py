@@ -23,8 +23,6 @@ from kuberemedy.kube.health_facts import Facts
 from kuberemedy.kube.nodes import node_addresses
 from kuberemedy.kube.objects import Object, condition
 
-_KUBELET_DOWN = ("health.kubelet-down", "health.runtime-down")
-
 
 def probes(snapshot: Snapshot) -> list[ApiProbe]:
     objects = view.of(snapshot).objects
@@ -39,8 +37,7 @@ def examine(snapshot: Snapshot) -> Examination:
     hosts = _hosts_by_name(snapshot, seen)
     registered = {node: _host_of(node, hosts) for node in objects.of(NODE)}
     _of_kubelets(seen, set(registered.values()), result)
-    down = {each.host for each in result.findings if each.host and each.id in _KUBELET_DOWN}
-    kubelet_access.examine(objects, registered, down, result)
+    kubelet_access.examine(objects, registered, result)
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
     result.findings += conditions.on_one_machine(list(registered), seen)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -71,14 +71,11 @@ def probes(objects: Objects) -> dict[Object, ApiProbe]:
     return {node: pod_causes.log_probe(*found[node.name], lines=0) for node in sample}
 
 
-def examine(
-    objects: Objects, hosts: Mapping[Object, str | None], down: Collection[str], result: Examination
-) -> None:
-    """`down` has the hosts whose kubelet or runtime has an error already."""
+def examine(objects: Objects, hosts: Mapping[Object, str | None], result: Examination) -> None:
     asked = {node: objects.answers.get(probe.key) for node, probe in probes(objects).items()}
     judged, reasons = 0, []
     for node, answer in asked.items():
-        if answer is None or hosts.get(node) in down:
+        if answer is None:
             continue
         # The API server adds this to what a kubelet has answered.
         is_relayed = "( pods/log " in answer.message
