@@ -79,8 +79,10 @@ class MemberRestart(Restart[Process]):
 
     def restart_clients(self) -> Dict[str, str]:
         """An API server would go on serving what it has cached of the other store."""
+        if not self.order.get("changes_store"):
+            return {}
         names = [n for n in components.PORTS if any(p.pod_uid for p in components.running(n))]
-        if not (self.order.get("changes_store") and components.API_SERVER in names):
+        if components.API_SERVER not in names:
             return {}
         ended = self.work.once("clients", lambda: reloading.restart([*names, "kubelet"]))
         return {name + " was restarted": "so its cache is new" for name in ended}
