@@ -53,8 +53,8 @@ def test_every_cause_in_the_catalogue_exists_and_none_is_its_own():
     causes = [each.replace("*", "x") for entry in entries.values() for each in entry.causes()]
     assert {key.partition(":")[0] for key in causes} <= entries.keys()
     every = [*map(finding, entries), *(finding(*key.split(":", 1)) for key in causes)]
-    left_out = {each.id for each in every} - {each.id for each in ranking.ranked(every)}
-    assert left_out == {name for name, entry in entries.items() if entry.is_last_resort}
+    kept = [each.id for each in every if not entries[each.id].is_last_resort]
+    assert sorted(each.id for each in ranking.ranked(every)) == sorted(kept)
 
 
 def test_a_long_report_ends_by_naming_the_most_urgent_finding():
