@@ -20,7 +20,7 @@ from lab.outages.site import EXPOSURE, Site
 
 _FIXES = 4
 _RECOVERY_SECONDS = 90
-# The moment at which a silent node is called NotReady varies by this much.
+# The moment at which a silent node is called NotReady varies from run to run.
 _SPREAD_SECONDS = 20
 _ALLOW = re.compile(r"--allow ([a-z-]+\.[a-z-]+:\S*[\w/])")
 
