@@ -42,6 +42,8 @@ def answered(status, message):
         (500, 'Get "https://a:10250/": remote error: tls: internal error', "serving certificate"),
         (500, 'Get "https://a:10250/": dial tcp: lookup a: no such host', "resolve"),
         (0, "the connection timed out", "no answer"),
+        (500, 'Get "https://a:10250/": dial tcp 10.0.0.1:10250: no route to host', "no answer"),
+        (500, 'failed to open log file "/var/log/pods/a/0.log" ( pods/log a)', "ends in an error"),
     ],
 )
 def test_a_log_that_the_api_server_cannot_get_is_an_error(status, message, cause):
@@ -54,6 +56,19 @@ def test_an_answer_that_says_nothing_of_the_kubelet_is_listed_as_not_checked(sta
     plan = answered(status, message)
     assert (plan.exit_code, "kubectl logs" in str(plan.checked)) == (0, False)
     assert [each.reason for each in plan.account if "kubectl logs" in each.name] == [message]
+
+
+def test_a_node_that_could_not_be_judged_is_listed_beside_one_that_answers():
+    objects = [node("a"), pod("a"), node("b"), pod("b")]
+    first, second = probes(snapshot(objects))
+    answers = {
+        first.key: DryRun(status=200, message=""),
+        second.key: DryRun(status=404, message="gone"),
+    }
+    plan = make_plan(snapshot(objects, answers), ["health"])
+    unchecked = [(each.name, each.reason) for each in plan.account if "kubectl logs" in each.name]
+    assert unchecked == [("`kubectl logs` on b", "gone")]
+    assert "for a pod on 1 Node." in str(plan.checked)
 
 
 def test_a_log_that_comes_is_listed_as_checked():

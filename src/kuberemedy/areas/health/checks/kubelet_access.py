@@ -9,7 +9,7 @@ from http import HTTPStatus
 from kuberemedy.core.area import Examination
 from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.probes import ApiProbe
-from kuberemedy.core.wording import count
+from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import kinds, pod_causes
 from kuberemedy.kube.nodes import is_ready
 from kuberemedy.kube.objects import Object, Objects, mapping, mappings, text
@@ -51,10 +51,15 @@ _CAUSES = (
         "Put InternalIP first in --kubelet-preferred-address-types, or add the name to DNS.",
     ),
     (
-        "",
+        "dial |timed out|timeout|deadline exceeded|EOF|connection re",
         "it gets no answer",
         "Check that the Node's address is right, and that the API server can reach the kubelet's"
         " port, also through a proxy or a tunnel if it uses one.",
+    ),
+    (
+        "",
+        "the request for a pod's log ends in an error",
+        "Look for that error in the logs of the node's kubelet and container runtime.",
     ),
 )
 
@@ -73,7 +78,7 @@ def probes(objects: Objects) -> dict[Object, ApiProbe]:
 
 def examine(objects: Objects, hosts: Mapping[Object, str | None], result: Examination) -> None:
     asked = {node: objects.answers.get(probe.key) for node, probe in probes(objects).items()}
-    judged, reasons = 0, []
+    judged, reasons = 0, {}
     for node, answer in asked.items():
         if answer is None:
             continue
@@ -83,13 +88,14 @@ def examine(objects: Objects, hosts: Mapping[Object, str | None], result: Examin
         if is_refused or answer.status == 0 or answer.status >= 500:
             result.findings.append(_unusable(hosts.get(node) or node.name, answer.message))
         elif answer.status != HTTPStatus.OK:
-            reasons.append(answer.message)
+            reasons[node.name] = answer.message
             continue
         judged += 1
     if judged:
         result.checked.append(f"`kubectl logs`, for a pod on {count(judged, 'Node')}.")
-    elif reasons:
-        result.account.append(Outcome("part", "`kubectl logs`", "not-checked", reasons[0]))
+    if reasons:
+        name = f"`kubectl logs` on {listed(reasons, 3)}" if judged else "`kubectl logs`"
+        result.account.append(Outcome("part", name, "not-checked", next(iter(reasons.values()))))
 
 
 def _unusable(host: str, message: str) -> Finding:
