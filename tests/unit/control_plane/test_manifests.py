@@ -38,6 +38,7 @@ def test_kubeadms_own_have_no_finding(cli, program):
     [
         (["--insecure-port=0"], ("", ""), "flag-refused:--insecure-port"),
         ([], ("--allow-privileged", "--allow-priviliged"), "flag-refused:--allow-priviliged"),
+        ([], ("--etcd-servers", "--etcd-server"), "flag-refused:--etcd-server"),
         (["\u2013profiling=false"], ("", ""), "flag-refused:\u2013profiling"),
         (
             [],
