@@ -1,4 +1,10 @@
+import pytest
+
+from kuberemedy.core.snapshot import ClusterState, Snapshot
+from kuberemedy.planning.analysis import make_plan
 from tests.support.kube.pods import NO_IMAGE, crashing, diagnosed, node, owned, pod, workload
+from tests.unit.health import test_new_pods
+from tests.unit.health.test_new_pods import NOW, SERVED, ago
 
 DNS, CALICO = {"k8s-app": "kube-dns"}, {"k8s-app": "calico-node"}
 READY = [{"type": "Ready", "status": "True"}]
@@ -25,3 +31,47 @@ def test_the_plugins_pod_is_explained_unless_its_node_is_gone():
     ((severity, summary),) = said(node("False"), plugin, down)
     assert (severity, "cannot pull the image" in summary) == ("error", True)
     assert said(node("Unknown"), plugin, down) == []
+
+
+def unready(key, labels, seconds, node="n1"):
+    state = [{"type": "Ready", "status": "False", "lastTransitionTime": ago(seconds)}]
+    return owned(pod(key, labels, {"state": {"running": {}}}, node=node, conditions=state))
+
+
+def ready(key, labels):
+    return owned(pod(key, labels, conditions=READY))
+
+
+def said_live(*objects):
+    served = {**SERVED, "daemonsets.apps": "apps/v1", "deployments.apps": "apps/v1"}
+    state = ClusterState(server="s", objects=list(objects), served=served, read_at=NOW)
+    found = make_plan(Snapshot(taken=ago(0), cluster=state), ["health"]).findings
+    return [(f.severity, f.summary) for f in found if f.id == "health.system-pod-down"]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "kind", "severity"),
+    [("calico-node", CALICO, "DaemonSet", "error"), ("coredns", DNS, "Deployment", "warning")],
+)
+def test_one_pod_that_stays_unready_is_reported_though_another_is_ready(
+    name, labels, kind, severity
+):
+    key = f"kube-system/{name}"
+    others = [node(), workload(key, labels, kind), ready(f"{key}-b", labels)]
+    ((found, summary),) = said_live(*others, unready(f"{key}-a", labels, 121))
+    assert (found, f"{name}-a runs, but its container" in summary) == (severity, True)
+    assert said_live(*others, unready(f"{key}-a", labels, 119)) == []
+
+
+def test_a_pod_on_a_silent_node_or_one_that_starts_does_not_hide_it():
+    key = "kube-system/calico-node"
+    ((_, summary),) = said_live(
+        node(),
+        test_new_pods.node("gone", "Unknown"),
+        workload(key, CALICO, "DaemonSet"),
+        unready(f"{key}-a", CALICO, 900, "gone"),
+        unready(f"{key}-b", CALICO, 5),
+        unready(f"{key}-c", CALICO, 900),
+        ready(f"{key}-d", CALICO),
+    )
+    assert "calico-node-c runs" in summary

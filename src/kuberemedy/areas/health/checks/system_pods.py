@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, pod_causes, pod_roles
-from kuberemedy.kube.objects import Object, Objects
+from kuberemedy.kube.objects import Object, Objects, condition, moment, text
 
 KINDS = (*pod_causes.KINDS, *kinds.WORKLOADS)
 _START_SECONDS = 120
@@ -17,13 +17,9 @@ def probes(objects: Objects) -> Iterator[ApiProbe]:
 
 def findings(objects: Objects) -> Iterator[Finding]:
     for role, item in _vital(objects):
-        cause, pods = pod_causes.of([item], objects), pod_causes.pods_of(item, objects)
-        is_down = not any(map(pod_causes.is_ready, pods))
+        is_down = not any(map(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
         is_on_each_node = item.kind == "DaemonSet"
-        # A pod may only be starting, and a node that is down has a finding of its own.
-        if not cause or (cause.topic in ("node", "evicted") and (is_on_each_node or not is_down)):
-            continue
-        if not cause.is_persistent and not (is_down and _is_overdue(pods, objects)):
+        if not (cause := next(_causes(item, objects, is_down=is_down), None)):
             continue
         effect = "pods cannot resolve names" if role == pod_roles.DNS else "pods may get no network"
         summary = f"{item} has no ready pod, so {effect}"
@@ -46,7 +42,23 @@ def _vital(objects: Objects) -> list[tuple[str, Object]]:
     return [(role, each.object) for role, each in pod_roles.of(objects) if role in wanted]
 
 
-def _is_overdue(pods: list[Object], objects: Objects) -> bool:
-    """Whether even the newest has had time to start."""
-    now = objects.time
-    return now is None or all(pod.age(now.timestamp()) > _START_SECONDS for pod in pods)
+def _causes(item: Object, objects: Objects, *, is_down: bool) -> Iterator[pod_causes.Cause]:
+    """The workload's, and then each pod's: one that does not count must not hide another."""
+    pods = [p for p in pod_causes.pods_of(item, objects) if text(p.status, "phase") != "Failed"]
+    for cause in filter(None, (pod_causes.of([each], objects) for each in (item, *pods))):
+        if cause.topic in ("node", "evicted"):
+            # A node that is down has a finding of its own.
+            counts = is_down and item.kind != "DaemonSet"
+        else:
+            counts = cause.is_persistent or _is_overdue(cause.pod, objects, is_down=is_down)
+        if counts:
+            yield cause
+
+
+def _is_overdue(pod: Object | None, objects: Objects, *, is_down: bool) -> bool:
+    """A pod may only be starting. While others serve, it may also fail a probe for a moment."""
+    if not (pod and objects.time):
+        return True
+    since = None if is_down else moment(condition(pod.status, "Ready"), "lastTransitionTime")
+    now = objects.time.timestamp()
+    return (now - since.timestamp() if since else pod.age(now)) > _START_SECONDS
