@@ -38,7 +38,9 @@ def in_brief(report: Report) -> Iterator[str]:
 
 
 def is_of_a_whole_cluster(report: Report) -> bool:
-    return _is_live(report.account) and sum(each.kind == "area" for each in report.account) > 1
+    """`health` does not count, since `--only` adds it to some areas."""
+    areas = {each.name for each in report.account if each.kind == "area"} - {"health"}
+    return _is_live(report.account) and len(areas) > 1
 
 
 def is_empty(report: Report) -> bool:

@@ -84,6 +84,12 @@ def test_verbose_shows_what_would_distract_from_an_error(hidden):
     assert "-v shows each finding in full, 1 note and 1 assumption." in text(report)
 
 
+def test_one_area_shows_its_notes_also_when_health_comes_with_it():
+    account = [Outcome("area", "health", "checked"), ACCOUNT[0], ACCOUNT[3]]
+    assert NOTE.summary in text(Report(findings=[NOTE], account=account))
+    assert NOTE.summary not in text(Report(findings=[NOTE], account=ACCOUNT))
+
+
 def test_without_an_error_a_warning_is_shown_with_its_evidence():
     assert "an oddity" in text(Report(findings=[WARNING], account=ACCOUNT))
 
