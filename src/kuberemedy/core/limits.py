@@ -3,9 +3,9 @@
 from kuberemedy.core.errors import InputError
 
 MIB = 1 << 20
-# One file or stream, and all the files of one folder or chart together.
+# One file or stream, and all the files of one chart together.
 TEXT_BYTES = 256 * MIB
-# A snapshot or plan in a regular file: 400 kB for each of 5,000 nodes.
+# A folder, or a snapshot or plan in a regular file: 400 kB for each of 5,000 nodes.
 SAVED_BYTES = 2048 * MIB
 FOLDER_ENTRIES = 100_000
 # Of compressed files and archives within an archive.

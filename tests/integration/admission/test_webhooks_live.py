@@ -204,7 +204,7 @@ def test_a_webhook_that_is_ready_and_mute_is_down_and_is_freed(api, run):
     with mute:
         block(api, *made)
         before, found = webhooks(api, "mute"), run("diagnose")
-        assert (found.code, "two dry runs failed: no answer comes" in found.out) == (1, True), found
+        assert (found.code, "dry runs failed: no answer comes" in found.out) == (1, True), found
         fixed = run("fix", f"down:{KIND}/mute")
         assert (fixed.code, admits(api)) == (0, True), fixed
         assert (run("rollback").code, webhooks(api, "mute")) == (0, before)

@@ -136,7 +136,7 @@ def _examine_protection(snapshot: Snapshot, objects: Objects, result: Examinatio
     if Settings.read(snapshot.variables).protect_form == "native":
         protection_planner.close_gaps(rows, objects, state.version if state else "", result)
     else:
-        reason = "`fix` does not apply a Kyverno policy. The role protect_core writes it to a file."
+        reason = "`fix` does not apply a Kyverno policy. The role protect_core prints it."
         result.unmended += protection_planner.unfixed((r for r in rows if not r.is_absent), reason)
     result.checked.append(f"Protection from deletion ({wording.count(len(rows), 'object')}).")
     result.assumptions += protection.assumptions(coverage)

@@ -164,7 +164,7 @@ def _unanswered(error: str, faults: list[Fault], *, has_pods: bool) -> Fault:
     cause, remedy = errors.explained(error, has_pods=has_pods)
     if doubt := next((each for each in faults if each.state == "doubt"), None):
         cause, remedy = f"{cause}, and {doubt.cause}", doubt.remedy
-    return Fault("down", f"two dry runs failed: {cause} ({error[:300]})", remedy)
+    return Fault("down", f"repeated dry runs failed: {cause} ({error[:300]})", remedy)
 
 
 def _hidden(configuration: Object) -> Fault:
