@@ -110,6 +110,11 @@ def test_a_node_port_is_not_the_requested_port_and_is_where_it_is_verified():
     assert ids(world.plan(), "info") == ["path-open", "idle-timeout"]
 
 
+def test_a_mistyped_controller_is_an_error_also_if_no_port_is_named():
+    (found,) = World().plan([], ingress_controller="dor").errors
+    assert (found.id, "edge/door" in found.summary) == ("ingress.controller-not-chosen", True)
+
+
 def test_host_ports_and_the_controllers_own_policy_get_the_port():
     world = World().drop("Service", "door").add(node("203.0.113.4", "ExternalIP"))
     world.container["ports"] = [{"containerPort": 443, "hostPort": 443}]

@@ -63,7 +63,8 @@ def _examined(snapshot: Snapshot) -> tuple[Examination, list[Path]]:
         result.assumptions.append("The chart is installed under its own name, with these values.")
     groups = security_groups.read(snapshot.documents)
     # If the user names ports, only those ports are checked.
-    listed = [] if exposures else discovery.named(found, settings.ingress_controller)
+    chosen = settings.ingress_controller
+    listed = [] if exposures else discovery.named(found, chosen)
     planner = Planner(settings, Sources(snapshot, seen, given), groups)
     paths = [path for each in exposures for path in _plan(each, found, planner, result)]
     result.assumptions += _about_values(given, paths)
@@ -74,6 +75,9 @@ def _examined(snapshot: Snapshot) -> tuple[Examination, list[Path]]:
         result.findings += existing.findings(each, own, found.controllers, snapshot.documents)
         paths += own
     if not exposures:
+        if found.controllers and not listed:
+            unknown = discovery.not_chosen(found, f"there is no controller {chosen}, only")
+            result.findings.append(reporting.of_hop(unknown, chosen))
         result.findings += existing.unread_config_maps(objects, found.controllers)
         result.findings += existing.unattached_routes(objects, found.controllers)
     if not (found.controllers or objects.server):

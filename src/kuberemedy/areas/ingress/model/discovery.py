@@ -89,6 +89,12 @@ def named(found: Found, name: str) -> list[Controller]:
     return [each for each in found.controllers if f"/{name_of(each)}".endswith(ending)]
 
 
+def not_chosen(found: Found, before: str, after: str = "") -> Hop:
+    names = hops.listed(f"{name_of(each)} ({each.product})" for each in found.controllers)
+    remedy = "Choose one with -e kuberemedy_ingress_controller=KIND/NAMESPACE/NAME."
+    return hops.broken("", "ingress.controller-not-chosen", f"{before} {names}{after}", remedy)
+
+
 def choose(found: Found, objects: Objects, port: Port, name: str) -> Controller | Hop:
     candidates = named(found, name)
     if len(candidates) > 1:
@@ -103,13 +109,10 @@ def choose(found: Found, objects: Objects, port: Port, name: str) -> Controller 
         candidates = next((each for each in (routed, published) if len(each) == 1), candidates)
     if len(candidates) == 1:
         return candidates[0]
+    if candidates:
+        return not_chosen(found, f"{port} could use", ", and none of them is chosen")
     if found.controllers:
-        names = hops.listed(f"{name_of(each)} ({each.product})" for each in found.controllers)
-        message = f"{port} could use {names}, and none of them is chosen"
-        if not candidates:
-            message = f"there is no controller {name} for {port}, only {names}"
-        remedy = "Choose one with -e kuberemedy_ingress_controller=KIND/NAMESPACE/NAME."
-        return hops.broken("", "ingress.controller-not-chosen", message, remedy)
+        return not_chosen(found, f"there is no controller {name} for {port}, only")
     if found.unsupported:
         message = (
             f"{port} was not checked: kuberemedy does not know {hops.listed(found.unsupported)}"

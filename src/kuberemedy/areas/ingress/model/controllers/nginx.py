@@ -276,7 +276,7 @@ class Nginx(Controller):
 
     def idle_limit(self) -> Iterator[Hop]:
         limit = self.setting("proxy-stream-timeout")
-        if limit is not None and re.fullmatch(r"(\d{1,3}s?|[1-9]m|10m)?", limit):
+        if limit is not None and re.fullmatch(r"(([1-5]?\d?\d|600)s?|[1-9]m|10m)?", limit):
             idle = f"an SSH session that is idle for {limit or '600s'}"
             message = f"{self.object} will close {idle} (proxy-stream-timeout)"
             remedy = "Set ServerAliveInterval in the SSH client, or raise proxy-stream-timeout."
