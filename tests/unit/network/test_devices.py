@@ -19,6 +19,8 @@ def test_a_loopback_device_that_is_down_is_an_error():
     [
         ("eth0", "tbf 8001: root rate 200Kbit burst 4Kb lat 400ms", ["error"]),
         ("eth0", "tbf 8001: root rate 10Mbit burst 4Kb lat 400ms", ["warning"]),
+        ("eth0", "tbf 8001: root rate 1500Kbit burst 4Kb lat 400ms", ["warning"]),
+        ("eth0", "tbf 8001: root rate 838860Kbit burst 4Kb lat 400ms", []),
         ("eth0", "netem 8001: root limit 1000 delay 300ms", ["warning"]),
         ("eth0", "tbf 8001: root rate 900Mbit burst 4Kb lat 400ms", []),
         ("veth1", "tbf 8001: root rate 200Kbit burst 4Kb lat 400ms", []),

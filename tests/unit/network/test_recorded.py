@@ -220,7 +220,16 @@ def test_a_policy_does_not_hide_a_missing_route(lab):
     assert lab.only().key == "network.route-missing:192.168.0.0/24"
 
 
-@pytest.mark.parametrize(("left", "errors"), [("", 3), ("cilium-abcde", 0), ("kube-router-a", 0)])
+@pytest.mark.parametrize(
+    ("left", "errors"),
+    [
+        ("", 3),
+        ("cilium-abcde", 0),
+        ("kube-router-a", 0),
+        ("oauth2-proxy-a", 3),
+        ("calico-node-a", 3),
+    ],
+)
 def test_a_kube_proxy_that_was_removed_is_an_error_unless_something_replaces_it(lab, left, errors):
     for host, node in lab.snapshot.nodes.items():
         lab.snapshot.cluster.objects.remove(lab.object("Pod", "kube-proxy"))
@@ -230,6 +239,15 @@ def test_a_kube_proxy_that_was_removed_is_an_error_unless_something_replaces_it(
     assert [each.id for each in lab.plan().findings] == ["network.kube-proxy"] * errors
     lab.fail(lambda path: (path["name"], path["sender"]) == ("service", "worker-c"))
     assert lab.plan().errors[0].host == "worker-c"
+
+
+def test_calico_replaces_kube_proxy_in_ebpf_mode(lab):
+    for host, node in lab.snapshot.nodes.items():
+        lab.snapshot.cluster.objects.remove(lab.object("Pod", "kube-proxy"))
+        del lab.facts(host, "firewall")["processes"]["kube-proxy"]
+        lab.facts(host, "firewall")["links"] += "90: bpfin.cali@bpfout.cali: <UP> mtu 1500\n"
+        next(iter(node.probes.values()))["has_proxy"] = False
+    assert lab.plan().findings == []
 
 
 def test_a_node_with_no_route_to_the_services(lab):

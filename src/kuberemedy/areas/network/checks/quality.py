@@ -1,5 +1,6 @@
 """Paths that work, and are slow or lose packets: the large ones, or some of all."""
 
+import math
 import re
 from collections.abc import Iterator
 from statistics import median
@@ -10,9 +11,9 @@ from kuberemedy.areas.network.model.results import BETWEEN_NODES, Results, at_on
 from kuberemedy.core.wording import first_lines
 
 _NOTED_LOSS, _HARMFUL_LOSS = 10, 33
-# Below 1 Mbit/s, `tc` gives a rate in bit or Kbit.
-_CRAWLS = re.compile(r" rate [\d.]+K?bit")
-_HINDERS = re.compile(r" (rate [\d.]+K?bit|rate \d\d?Mbit|delay|loss|corrupt)\b")
+_NOTED_MBITS, _HARMFUL_MBITS = 100, 1
+_RATE = re.compile(r" rate (\d+(?:\.\d+)?)([KM]?)bit")
+_PER_MBIT = {"": 1_000_000, "K": 1000, "M": 1}
 _OVERHEADS = {"vxlan": 50, "geneve": 50, "ipip": 20, "wireguard": 60}
 _WHERE_THE_MTU_IS = (
     "Calico: veth_mtu in calico-config, or mtu in the Installation. Cilium: MTU. flannel: it"
@@ -23,7 +24,8 @@ _WHERE_THE_MTU_IS = (
 def throttling(host: Host) -> Iterator[Fault]:
     """A probe is too small to notice it. Limits on pods' own devices are their owners' choice."""
     qdisc = host.facts.qdiscs.get(host.device, "")
-    if _HINDERS.search(qdisc):
+    mbits = float(rate[1]) / _PER_MBIT[rate[2]] if (rate := _RATE.search(qdisc)) else math.inf
+    if mbits < _NOTED_MBITS or re.search(r" (delay|loss|corrupt)\b", qdisc):
         yield Fault(
             "network.throttled",
             host.device,
@@ -32,7 +34,7 @@ def throttling(host: Host) -> Iterator[Fault]:
             [qdisc],
             f"If that is not meant, run `tc qdisc delete dev {host.device} root`.",
             host.name,
-            is_error=bool(_CRAWLS.search(qdisc)),
+            is_error=mbits < _HARMFUL_MBITS,
         )
 
 

@@ -17,7 +17,9 @@ START_SECONDS = 30
 # In a large cluster, writing the rules takes minutes, and so does reading the nodes.
 _SYNC_SECONDS = 600
 # The pods of what can do kube-proxy's work, and may have left its old rules in place.
-_REPLACEMENTS = re.compile(r"cilium|anetd|antrea|kube-router|ovn|sdn-|calico|prox(y|ier)")
+_REPLACEMENTS = re.compile(r"\b(cilium|anetd|antrea|kube-router|ovn|sdn-|kube-proxy)|proxier")
+# Calico does so only in eBPF mode.
+_CALICO_EBPF = "bpfin.cali"
 
 
 def has_proxy(cluster: Cluster) -> bool:
@@ -33,7 +35,8 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
     passed = grouping.index((r.sender, r) for r in results.passed)
     is_usual = any(host.runs("kube-proxy") for host in cluster.hosts.values())
     names = (each.name for each in cluster.objects.of(kinds.POD))
-    is_replaced = not (pods and is_usual) and any(map(_REPLACEMENTS.search, names))
+    has_ebpf = any(_CALICO_EBPF in host.links for host in cluster.hosts.values())
+    is_replaced = not (pods and is_usual) and (has_ebpf or any(map(_REPLACEMENTS.search, names)))
     is_meant = cluster.has(kinds.POD) and not is_replaced
     settled = _newest_settled(cluster, now)
     for name, host in cluster.hosts.items() if has_proxy(cluster) else ():
