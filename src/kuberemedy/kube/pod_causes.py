@@ -22,6 +22,7 @@ from kuberemedy.kube.objects import (
     condition,
     mapping,
     mappings,
+    number,
     text,
 )
 from kuberemedy.kube.shared import api_lookups, redaction
@@ -160,9 +161,10 @@ def refusal(owner: Object, objects: Objects) -> str:
     failure = condition(owner.status, "ReplicaFailure")
     if failure.get("status") == "true" and (message := text(failure, "message")):
         return message
-    # An event stays for an hour, so it counts only while there is no pod.
+    # An event stays for an hour, so it counts only while there is no pod, or a node lacks one.
     message = _event(owner, "FailedCreate", objects)
-    return "" if message and pods_of(owner, objects) else message
+    has, wants = (number(owner.status, f"{n}NumberScheduled") or 0 for n in ("current", "desired"))
+    return "" if message and has >= wants and pods_of(owner, objects) else message
 
 
 def _of_owner(owner: Object, objects: Objects, follow: bool) -> Iterator[Cause]:
@@ -252,8 +254,11 @@ def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, st
         yield "missing", f"mounts the {missing}, which does not exist", ""
     # Once a container has started, the volumes and the network are there.
     has_started = any(set(mapping(each, "state")) - {"waiting"} for each in pod_containers.of(pod))
-    for reason, (topic, what) in () if has_started else _BY_EVENT.items():
-        if message := _event(pod, reason, objects):
+    events = [] if has_started else [last_event(pod, reason, objects) for reason in _BY_EVENT]
+    # The newest is about the step at which it is now.
+    for event in sorted(filter(None, events), key=_last_seen, reverse=True):
+        topic, what = _BY_EVENT[text(event.body, "reason")]
+        if message := text(event.body, "message"):
             is_missing = topic == "volume" and message.endswith("not found")
             yield "missing" if is_missing else topic, what, message
 
@@ -362,7 +367,11 @@ def last_event(
     found = objects.derived(_events).get((item.kind, item.key, reason), [])
     own = [e for e in found if not uid or text(e.body, "involvedObject", "uid") in ("", uid)]
     own = [each for each in own if text(each.body, "message").startswith(starts)]
-    return max(own, key=lambda each: text(each.body, "lastTimestamp"), default=None)
+    return max(own, key=_last_seen, default=None)
+
+
+def _last_seen(event: Object) -> str:
+    return text(event.body, "lastTimestamp")
 
 
 def _events(objects: Objects) -> dict[tuple[str, str, str], list[Object]]:

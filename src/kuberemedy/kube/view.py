@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from kuberemedy.core import variables
 from kuberemedy.core.errors import InputError
@@ -57,7 +58,9 @@ def _of_snapshot(snapshot: Snapshot) -> View:
                 view.unreadable.append(_unreadable_file(document.name, error))
     if (state := snapshot.cluster) and not state.error:
         how = state.server, state.uid, state.served, state.unread, state.dry_runs
-        view.objects = Objects(True, *how, snapshot.time).add(map(Object, state.objects))
+        # The objects' times are by the cluster's clock, and ours may differ.
+        time = datetime.fromtimestamp(state.read_at, UTC) if state.read_at else snapshot.time
+        view.objects = Objects(True, *how, time).add(map(Object, state.objects))
     return view
 
 

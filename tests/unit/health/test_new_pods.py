@@ -1,13 +1,16 @@
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
-from kuberemedy.core.snapshot import ClusterState, Node, Snapshot
+from kuberemedy.core.snapshot import ClusterState, Document, Node, Snapshot
 from kuberemedy.planning.analysis import make_plan
 
 NOW = 1_800_000_000
 SERVED = {"nodes": "v1", "pods": "v1", "events": "v1"}
 NO_RUNC = "Failed to create pod sandbox: fork/exec /usr/bin/runc: permission denied"
+NO_GVISOR = 'failed to get sandbox runtime: no runtime for "gvisor" is configured'
+FULL_AND_SMALL = "1 Insufficient cpu, 1 Too many pods"
 TAINT = {"taints": [{"key": "maintenance", "effect": "NoSchedule"}]}
 
 
@@ -40,6 +43,11 @@ def no_sandbox(seconds):
     return made("Event", "e", **about, message=NO_RUNC, lastTimestamp=ago(seconds))
 
 
+def no_mount(seconds):
+    found = no_sandbox(seconds) | {"reason": "FailedMount", "message": "failed to sync cache"}
+    return found | {"metadata": found["metadata"] | {"name": "mount"}}
+
+
 def running(age, **spec):
     status = {"phase": "Running", "podIP": "10.0.0.9"}
     return made("Pod", "other", age, spec={"nodeName": "a", **spec}, status=status)
@@ -54,9 +62,9 @@ def limited(most):
 LEASE = made("Lease", "kube-scheduler", namespace="kube-system", spec={})
 
 
-def plan_of(objects):
-    state = ClusterState(server="s", objects=objects, served=SERVED, read_at=NOW)
-    return make_plan(Snapshot(taken=ago(0), cluster=state), ["health"])
+def plan_of(objects, ahead=0, **more):
+    state = ClusterState(server="s", objects=objects, served=SERVED, read_at=NOW, **more)
+    return make_plan(Snapshot(taken=ago(-ahead), cluster=state), ["health"])
 
 
 @pytest.mark.parametrize(
@@ -83,7 +91,15 @@ def plan_of(objects):
         ([limited(1), running(99), pending(90, "1 Too many pods")], 1, ["nodes-full"]),
         ([limited(1), running(99), pending(10, "1 Too many pods")], 3, ["nodes-full"]),
         ([limited(2), running(99), pending(90, "1 Too many pods")], 0, []),
-        ([limited(1), running(99), pending(90, "1 Too many pods, 2 Insufficient cpu")], 0, []),
+        ([limited(1), node("b"), running(99), pending(90, FULL_AND_SMALL)], 0, []),
+        ([limited(1), running(99), pending(90, FULL_AND_SMALL)], 1, ["nodes-full"]),
+        ([node(**TAINT), pending(90, "1 Insufficient cpu, 1 had untolerated taint")], 0, []),
+        ([node(), pending(90, nodeName="a"), no_sandbox(5) | {"message": NO_GVISOR}], 0, []),
+        (
+            [node(), pending(90, nodeName="a"), no_mount(89), no_sandbox(5)],
+            1,
+            ["pods-not-starting"],
+        ),
         ([limited(1), running(99)], 0, []),
         ([node(**TAINT)], 0, []),
         ([node(**TAINT), pending(90, "1 node(s) had untolerated taint(s)")], 1, ["no-node-open"]),
@@ -94,6 +110,26 @@ def test_only_what_would_hold_up_any_pod_is_an_outage(objects, code, names):
     plan = plan_of(objects)
     found = [each.id.removeprefix("health.") for each in plan.findings if each.severity != "info"]
     assert (plan.exit_code, found) == (code, names)
+
+
+@pytest.mark.parametrize("ahead", [-3600, 50, 420])
+def test_the_operators_clock_does_not_matter(ahead):
+    assert plan_of([node(), pending(90, nodeName="a"), no_sandbox(5)], ahead).exit_code == 1
+    assert plan_of([node(), LEASE, pending(0)], ahead).exit_code == 0
+
+
+def test_a_dump_that_is_read_an_hour_later_gives_the_same_error():
+    text = yaml.safe_dump_all([node(), pending(90, nodeName="a"), no_sandbox(5)])
+    snapshot = Snapshot(taken=ago(-3600), documents=[Document("dump.yaml", text)])
+    assert [each.id for each in make_plan(snapshot, ["health"]).errors] == [
+        "health.pods-not-starting"
+    ]
+
+
+def test_a_pod_that_no_scheduler_has_seen_counts_also_if_leases_are_forbidden():
+    unread = {"leases.coordination.k8s.io": "forbidden (HTTP 403)"}
+    (found,) = plan_of([node(), pending(90)], unread=unread).errors
+    assert found.id == "health.pods-not-scheduled"
 
 
 def test_the_runtimes_own_words_are_given():

@@ -2,7 +2,16 @@ import pytest
 
 from kuberemedy.core.snapshot import ClusterState, Snapshot
 from kuberemedy.planning.analysis import make_plan
-from tests.support.kube.pods import NO_IMAGE, crashing, diagnosed, node, owned, pod, workload
+from tests.support.kube.pods import (
+    NO_IMAGE,
+    crashing,
+    diagnosed,
+    event,
+    node,
+    owned,
+    pod,
+    workload,
+)
 from tests.unit.health import test_new_pods
 from tests.unit.health.test_new_pods import NOW, SERVED, ago
 
@@ -75,3 +84,49 @@ def test_a_pod_on_a_silent_node_or_one_that_starts_does_not_hide_it():
         ready(f"{key}-d", CALICO),
     )
     assert "calico-node-c runs" in summary
+
+
+@pytest.mark.parametrize(
+    ("phase", "metadata", "state"),
+    [
+        ("Pending", {}, "is Pending and not ready"),
+        ("Running", {}, "is Running and not ready"),
+        ("Running", {"deletionTimestamp": ago(500)}, "is still terminating"),
+    ],
+)
+@pytest.mark.parametrize(("seconds", "findings"), [(600, 1), (10, 0)])
+def test_a_pod_that_stays_down_is_reported_with_no_known_cause(
+    phase, metadata, state, seconds, findings
+):
+    down = unready("kube-system/coredns-a", DNS, seconds)
+    down["status"] |= {"phase": phase, "containerStatuses": []}
+    down["metadata"] |= metadata
+    found = said_live(node(), workload("kube-system/coredns", DNS), down)
+    assert [state in summary for _, summary in found] == [True] * findings
+
+
+@pytest.mark.parametrize(("scheduled", "findings"), [(1, 1), (2, 0)])
+def test_a_refused_pod_counts_while_a_node_lacks_one(scheduled, findings):
+    key, counts = "kube-system/calico-node", {"currentNumberScheduled": scheduled}
+    found = said_live(
+        workload(key, CALICO, "DaemonSet", desiredNumberScheduled=2, **counts),
+        ready(f"{key}-a", CALICO),
+        event(f"DaemonSet/{key}", "FailedCreate", "violates PodSecurity"),
+    )
+    assert ["violates PodSecurity" in summary for _, summary in found] == [True] * findings
+
+
+@pytest.mark.parametrize(
+    ("key", "kind", "is_vital"),
+    [
+        ("kube-system/kube-proxy", "DaemonSet", True),
+        ("kube-system/rke2-coredns-rke2-coredns", "Deployment", True),
+        ("kube-system/acme-cni-node", "DaemonSet", True),
+        ("kube-system/cni-metrics-helper", "Deployment", False),
+        ("k8gb/k8gb-coredns", "Deployment", False),
+    ],
+)
+def test_only_what_every_pod_needs_is_an_outage(key, kind, is_vital):
+    labels = {"app": "any"}
+    down = owned(pod(f"{key}-a", labels, crashing()))
+    assert bool(said_live(node(), workload(key, labels, kind), down)) == is_vital

@@ -26,7 +26,8 @@ from kuberemedy.kube.objects import Object, condition
 
 def probes(snapshot: Snapshot) -> list[ApiProbe]:
     objects = view.of(snapshot).objects
-    return [*system_pods.probes(objects), *kubelet_access.probes(objects).values()]
+    logs_of_pods = system_pods.probes(objects, has_nodes=bool(snapshot.nodes))
+    return [*logs_of_pods, *kubelet_access.probes(objects).values()]
 
 
 def examine(snapshot: Snapshot) -> Examination:
@@ -41,7 +42,7 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_api_servers(snapshot, seen, result)
     _of_nodes(snapshot, registered, result)
     result.findings += conditions.on_one_machine(list(registered), seen)
-    result.findings += system_pods.findings(objects)
+    result.findings += system_pods.findings(objects, has_nodes=bool(snapshot.nodes))
     result.findings += new_pods.findings(objects, registered)
     if objects.server and objects.has_all(NODE) and not snapshot.may_mix_clusters:
         result.findings += _unregistered(seen, registered)

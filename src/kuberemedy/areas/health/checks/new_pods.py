@@ -20,6 +20,8 @@ KINDS = (
 _PATIENCE_SECONDS = 45
 # The scheduler takes a moment, and the kubelet repeats an event at least this often.
 _MOMENT_SECONDS, _EVENT_SECONDS = 3, 360
+# What the pod itself has asked for: a RuntimeClass, or a second network.
+_OF_ONE_POD = re.compile('no runtime for "(?!runc")|network-attachment-definition')
 
 
 def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[Finding]:
@@ -49,7 +51,7 @@ def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> It
     if not (ready and objects.has_all(kinds.NODE) and all(map(_barriers, ready))):
         return
     # Where every node is tainted on purpose, only a pod that waits shows that it matters.
-    refused = [p for p in pods if re.search("taint|were unschedulable", _scheduled(p, "message"))]
+    refused = [p for p in _refused(pods, "taint|were unschedulable") if not _is_too_large(p)]
     is_cordoned = all("cordoned" in _barriers(node) for node in nodes)
     # A node that is down has a finding of its own.
     if is_cordoned or (refused and len(ready) == len(nodes)):
@@ -72,7 +74,9 @@ def _not_scheduled(pods: Sequence[Object], objects: Objects, now: float) -> Iter
         for pod in pods
         if text(pod.spec, "schedulerName") == "default-scheduler" and not _scheduled(pod, "status")
     ]
-    if unseen and objects.get(LEASE, "kube-system", "kube-scheduler"):
+    # An API server may be run without any scheduler.
+    lease = objects.get(LEASE, "kube-system", "kube-scheduler")
+    if unseen and (lease or LEASE.resource in objects.unread):
         found = Finding(
             id="health.pods-not-scheduled",
             severity="error",
@@ -86,16 +90,16 @@ def _not_scheduled(pods: Sequence[Object], objects: Objects, now: float) -> Iter
 
 
 def _no_room(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
-    """A pod that also lacks CPU or memory somewhere may only be too large."""
-    reasons = {pod: _scheduled(pod, "message") for pod in pods}
-    refused = [p for p, why in reasons.items() if "Too many pods" in why and "Insuff" not in why]
-    full = {}
-    for node in filter(is_ready, objects.of(kinds.NODE) if refused else ()):
+    refused, full = _refused(pods, "Too many pods"), {}
+    ready = list(filter(is_ready, objects.of(kinds.NODE) if refused else ()))
+    for node in ready:
         own = objects.derived(_by_node).get(node.name, ())
         active = sum(text(pod.status, "phase") not in ("Succeeded", "Failed") for pod in own)
         if 0 < (most := number(node.status, "allocatable", "pods") or 0) <= active:
             full[node.name] = f"{node.name} has {active} pods, and its maxPods is {most}"
-    if full:
+    if not all(node.name in full or _barriers(node) for node in ready):
+        refused = [pod for pod in refused if not _is_too_large(pod)]
+    if full and refused:
         found = Finding(
             id="health.nodes-full",
             severity="error",
@@ -112,16 +116,17 @@ def _no_room(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[F
 def _no_sandbox(
     node: str, host: str, pods: Sequence[Object], objects: Objects, now: float
 ) -> Iterator[Finding]:
-    failing = {}
+    # A file does not say when it was written.
+    failing, longest = {}, _EVENT_SECONDS if objects.server else float("inf")
     for pod in pods:
         event = pod_causes.last_event(pod, "FailedCreatePodSandBox", objects)
         when = moment(event.body, "lastTimestamp") if event else None
         ago = now - when.timestamp() if when else float("inf")
         # After one early failure a pod may have its sandbox, and be pulling a large image.
-        is_repeated = ago < min(pod.age(now) - _PATIENCE_SECONDS / 3, _EVENT_SECONDS)
+        is_repeated = ago < min(pod.age(now) - _PATIENCE_SECONDS / 3, longest)
         if is_repeated or ago <= pod.age(now) < _PATIENCE_SECONDS:
             cause = pod_causes.of([pod], objects)
-            if cause and cause.topic == "network":
+            if cause and cause.topic == "network" and not _OF_ONE_POD.search(cause.text):
                 failing[pod] = cause
     if failing and not _has_started_one(node, min(p.age(now) for p in failing), objects, now):
         cause = next(iter(failing.values()))
@@ -162,6 +167,15 @@ def _barriers(node: Object) -> list[str]:
     taints = (each for each in mappings(node.spec, "taints") if text(each, "effect")[:2] == "No")
     keys = [text(each, "key") for each in taints]
     return ["cordoned"] if text(node.spec, "unschedulable") == "true" else keys
+
+
+def _refused(pods: Sequence[Object], pattern: str) -> list[Object]:
+    return [pod for pod in pods if re.search(pattern, _scheduled(pod, "message"))]
+
+
+def _is_too_large(pod: Object) -> bool:
+    """Some node may take a smaller one."""
+    return "Insufficient" in _scheduled(pod, "message")
 
 
 def _scheduled(pod: Object, key: str) -> str:
