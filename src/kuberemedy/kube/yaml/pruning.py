@@ -36,6 +36,8 @@ def _splices(content: str, kept: list[Any]) -> Iterator[_Splice]:
     for token in yaml.scan(content, LOADER):
         if isinstance(token, yaml.AliasToken | yaml.AnchorToken):
             raise ValueError("an edit would reach its aliases")
+        assert token.start_mark
+        assert token.end_mark
         for found in re.compile("#.*").finditer(content, last, token.start_mark.index):
             if not _SOURCE.match(found[0]):
                 yield *found.span(), ""
