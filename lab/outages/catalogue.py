@@ -66,7 +66,7 @@ AREAS = {
                 "-nedge service/door", {"spec": {"ports": [{"port": 22, "$patch": "delete"}]}}))),
         Outage("controller-flag-gone", "ingress", "--tcp-services-configmap", of_ingress(
             lambda site: site.run_controller_with())),
-        Outage("backend-scaled-down", "ingress", "lab/shell.*(no ready|endpoint|no pod)",
+        Outage("backend-scaled-down", "ingress", "lab/shell has no ready endpoint",
                kubectl(f"{_SHELL} --replicas=0", f"{_SHELL} --replicas=1")),
     ],
     "network": [

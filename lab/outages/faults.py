@@ -26,7 +26,7 @@ from lab.outages.site import LABELS, Site
 Fault = Callable[[Site], object]
 
 KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
-_HOOK = f"""
+_HOOK = """
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -42,7 +42,7 @@ spec:
       terminationGracePeriodSeconds: 0
       containers:
       - name: main
-        image: {images.pause().name}
+        image: IMAGE
         command: [sh, -c, SCRIPT]
 """
 
@@ -224,6 +224,7 @@ def _install_a_release(site: Site, policy: str, script: str) -> None:
     chart = {"apiVersion": "v2", "name": "shop", "version": "0.1.0"}
     kubelets.write(site.control, "/run/shop/Chart.yaml", json.dumps(chart))
     hook = _HOOK.replace("POLICY", policy).replace("SCRIPT", script)
+    hook = hook.replace("IMAGE", images.pause().name)
     kubelets.write(site.control, "/run/shop/templates/hook.yaml", hook)
     site.afterwards(partial(site.kubectl, "delete jobs,secrets --all"))
     _helm(site, "install shop /run/shop")

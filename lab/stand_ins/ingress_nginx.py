@@ -28,9 +28,9 @@ def endpoints(namespace: str, name: str, wanted: str, protocol: str) -> Iterator
             for each in call(f"{slices}?labelSelector=kubernetes.io/service-name={name}")["items"]:
                 yield from (
                     f"{endpoint['addresses'][0]}:{target['port']}"
-                    for target in each["ports"]
+                    for target in each["ports"] or []
                     if target["name"] == port.get("name", "")
-                    for endpoint in each["endpoints"]
+                    for endpoint in each["endpoints"] or []
                     if endpoint["conditions"].get("ready")
                 )
 
