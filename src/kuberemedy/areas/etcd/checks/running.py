@@ -90,7 +90,7 @@ def _down(member: Member) -> Problem:
         why, remedy = "its log does not say why.", "Check `crictl ps -a`, and the node's memory."
     else:
         image = member.container.image if member.container else ""
-        why = "the kubelet has never started it."
+        why = "the kubelet has not started it."
         remedy = f"Read `journalctl -u kubelet`, and check that the node can pull {image}."
     return Problem(_NOT_WORKING, member.host, f"etcd is not running: {why}", evidence, remedy)
 
