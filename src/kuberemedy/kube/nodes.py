@@ -1,10 +1,6 @@
 """What a Node object says."""
 
-from kuberemedy.kube.objects import Object, condition, mappings, text
-
-
-def is_ready(node: Object) -> bool:
-    return condition(node.status, "Ready").get("status") == "true"
+from kuberemedy.kube.objects import Object, mappings, text
 
 
 def node_addresses(node: Object | None, *types: str) -> list[str]:

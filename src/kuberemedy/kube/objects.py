@@ -138,6 +138,11 @@ def condition(status: object, name: str) -> Json:
     return next(({**each, "status": text(each, "status").lower()} for each in found), {})
 
 
+def is_ready(item: Object) -> bool:
+    """Of a Node or a Pod."""
+    return condition(item.status, "Ready").get("status") == "true"
+
+
 def data_of(config_map: Object | None) -> Json:
     return mapping(config_map.body, "data") if config_map else {}
 

@@ -14,12 +14,13 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.wording import listed
-from kuberemedy.kube import kinds, pod_containers, services, workloads
+from kuberemedy.kube import events, kinds, pod_containers, services, workloads
 from kuberemedy.kube.objects import (
     Json,
     Object,
     Objects,
     condition,
+    is_ready,
     mapping,
     mappings,
     number,
@@ -121,10 +122,6 @@ def pods_of(owner: Object, objects: Objects) -> list[Object]:
     return objects.labelled(kinds.POD, owner.namespace, labels) if labels else []
 
 
-def is_ready(pod: Object) -> bool:
-    return condition(pod.status, "Ready").get("status") == "true"
-
-
 def is_between_crashes(pod: Object, objects: Objects) -> bool:
     """Without a readiness probe, a pod that keeps crashing is Ready during each short run."""
     return any(pod_containers.is_between_crashes(each, objects) for each in pod_containers.of(pod))
@@ -162,7 +159,7 @@ def refusal(owner: Object, objects: Objects) -> str:
     if failure.get("status") == "true" and (message := text(failure, "message")):
         return message
     # An event stays for an hour, so it counts only while there is no pod, or a node lacks one.
-    message = _event(owner, "FailedCreate", objects)
+    message = events.message(owner, "FailedCreate", objects)
     has, wants = (number(owner.status, f"{n}NumberScheduled") or 0 for n in ("current", "desired"))
     return "" if message and has >= wants and pods_of(owner, objects) else message
 
@@ -224,7 +221,7 @@ def _of_pod(pod: Object, objects: Objects) -> Iterator[Cause]:
         name, is_init = text(each, "name"), each in mappings(pod.status, "initContainerStatuses")
         what = f"runs, but its container {name} is not ready"
         what = f"waits for its init container {name}" if is_init else what
-        detail = _event(pod, "Unhealthy", objects) or "".join(log[-1:])
+        detail = events.message(pod, "Unhealthy", objects) or "".join(log[-1:])
         yield cause("unready", what, detail, log, name)
     if text(ready := condition(pod.status, "Ready"), "reason") == "ReadinessGatesNotReady":
         yield cause("unready", "waits for a readiness gate", text(ready, "message"))
@@ -242,7 +239,7 @@ def _before_scheduling(
     elif claims and "persistentvolumeclaim" in message.lower():
         places = ({"name": each, "namespace": pod.namespace} for each in claims)
         own = [Object({"kind": "PersistentVolumeClaim", "metadata": each}) for each in places]
-        why = {each: _event(each, "ProvisioningFailed", objects) for each in own}
+        why = {each: events.message(each, "ProvisioningFailed", objects) for each in own}
         named = [each for each in own if why[each] or f'"{each.name}"' in message] or own
         yield "volume", f"waits for {listed(named, last='or')}", why[named[0]] or message
     elif not (scheduled or text(pod.spec, "nodeName")) and text(pod.status, "phase") == "Pending":
@@ -254,9 +251,9 @@ def _of_a_pending_pod(pod: Object, objects: Objects) -> Iterator[tuple[Topic, st
         yield "missing", f"mounts the {missing}, which does not exist", ""
     # Once a container has started, the volumes and the network are there.
     has_started = any(set(mapping(each, "state")) - {"waiting"} for each in pod_containers.of(pod))
-    events = [] if has_started else [last_event(pod, reason, objects) for reason in _BY_EVENT]
+    found = [] if has_started else [events.newest(pod, reason, objects) for reason in _BY_EVENT]
     # The newest is about the step at which it is now.
-    for event in sorted(filter(None, events), key=_last_seen, reverse=True):
+    for event in sorted(filter(None, found), key=events.last_seen, reverse=True):
         topic, what = _BY_EVENT[text(event.body, "reason")]
         if message := text(event.body, "message"):
             is_missing = topic == "volume" and message.endswith("not found")
@@ -293,7 +290,7 @@ def _of_container(
     ):
         return None
     said = text(ended, "message").strip().splitlines() or log
-    probe = _event(pod, "Unhealthy", objects, ("Liveness", "Startup"))
+    probe = events.message(pod, "Unhealthy", objects, ("Liveness", "Startup"))
     if code in ("0", "137", "143") and probe:
         return "probe", f"is killed again and again, as its container {name} fails a probe", probe
     if code == "0":
@@ -352,36 +349,6 @@ def log_probe(pod: Object, status: Json, lines: int = 300) -> ApiProbe:
     place = f"/api/v1/namespaces/{quote(pod.namespace, '')}/pods/{quote(pod.name, '')}"
     query = f"container={quote(text(status, 'name'), '')}&tailLines={lines}&limitBytes=200000"
     return ApiProbe("GET", f"{place}/log?{query}{previous}")
-
-
-def _event(item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)) -> str:
-    newest = last_event(item, reason, objects, starts)
-    return text(newest.body, "message") if newest else ""
-
-
-def last_event(
-    item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)
-) -> Object | None:
-    """A Deployment's are those of its ReplicaSets."""
-    uid = text(item.body, "metadata", "uid") if item.kind != "Deployment" else ""
-    found = objects.derived(_events).get((item.kind, item.key, reason), [])
-    own = [e for e in found if not uid or text(e.body, "involvedObject", "uid") in ("", uid)]
-    own = [each for each in own if text(each.body, "message").startswith(starts)]
-    return max(own, key=_last_seen, default=None)
-
-
-def _last_seen(event: Object) -> str:
-    return text(event.body, "lastTimestamp")
-
-
-def _events(objects: Objects) -> dict[tuple[str, str, str], list[Object]]:
-    def subject(event: Object) -> tuple[str, str, str]:
-        kind, name = (text(event.body, "involvedObject", key) for key in ("kind", "name"))
-        if kind == "ReplicaSet":
-            kind, name = "Deployment", name.rpartition("-")[0]
-        return kind, f"{event.namespace}/{name}", text(event.body, "reason")
-
-    return grouping.index((subject(each), each) for each in objects.of(kinds.EVENT))
 
 
 def _by_owner(objects: Objects, namespace: str) -> dict[str, list[Object]]:

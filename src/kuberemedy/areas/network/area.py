@@ -16,8 +16,8 @@ from kuberemedy.core.probes import NodeProbe
 from kuberemedy.core.snapshot import Snapshot
 from kuberemedy.core.traffic import Connection, Shared
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import kinds, pod_causes, pod_roles
-from kuberemedy.kube.objects import mapping
+from kuberemedy.kube import kinds, pod_roles
+from kuberemedy.kube.objects import is_ready, mapping
 
 # By one of our ids, the errors of other areas on the same node that say the same.
 _SAID_BY = {
@@ -95,7 +95,7 @@ def _once_with_health(
 
     def is_about_a_pod_that_is_down(fault: Fault) -> bool:
         pod = cluster.pods.get(fault.subject)
-        return not (pod and pod.object and pod_causes.is_ready(pod.object))
+        return not (pod and pod.object and is_ready(pod.object))
 
     shown = list(filter(stays, faults))
     is_ours = has_loop or any(f.id == dns.DOWN and is_about_a_pod_that_is_down(f) for f in shown)

@@ -10,8 +10,8 @@ from kuberemedy.core.findings import Finding, logged
 from kuberemedy.core.kinds import Kind
 from kuberemedy.kube import kinds
 from kuberemedy.kube.health_facts import Facts
-from kuberemedy.kube.nodes import internal_addresses, is_ready
-from kuberemedy.kube.objects import Object, condition, mappings, moment, number, text
+from kuberemedy.kube.nodes import internal_addresses
+from kuberemedy.kube.objects import Object, condition, is_ready, mappings, moment, number, text
 
 NODE = replace(kinds.NODE, fields=("spec.unschedulable", "status.addresses", "status.conditions"))
 LEASE = Kind(

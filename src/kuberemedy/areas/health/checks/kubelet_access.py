@@ -11,8 +11,7 @@ from kuberemedy.core.findings import Finding, Outcome
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import kinds, pod_causes
-from kuberemedy.kube.nodes import is_ready
-from kuberemedy.kube.objects import Object, Objects, mapping, mappings, text
+from kuberemedy.kube.objects import Object, Objects, is_ready, mapping, mappings, text
 
 KINDS = (replace(kinds.POD, fields=("status.containerStatuses.containerID",)),)
 # That many are sent at once, so dead kubelets cost one timeout.

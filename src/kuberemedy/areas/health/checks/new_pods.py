@@ -8,9 +8,17 @@ from kuberemedy.areas.health.checks.conditions import LEASE
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.wording import listed
-from kuberemedy.kube import kinds, pod_causes
-from kuberemedy.kube.nodes import is_ready
-from kuberemedy.kube.objects import Object, Objects, condition, mappings, moment, number, text
+from kuberemedy.kube import events, kinds, pod_causes
+from kuberemedy.kube.objects import (
+    Object,
+    Objects,
+    condition,
+    is_ready,
+    mappings,
+    moment,
+    number,
+    text,
+)
 
 KINDS = (
     replace(kinds.POD, fields=("spec.hostNetwork",)),
@@ -119,7 +127,7 @@ def _no_sandbox(
     # A file does not say when it was written.
     failing, longest = {}, _EVENT_SECONDS if objects.server else float("inf")
     for pod in pods:
-        event = pod_causes.last_event(pod, "FailedCreatePodSandBox", objects)
+        event = events.newest(pod, "FailedCreatePodSandBox", objects)
         when = moment(event.body, "lastTimestamp") if event else None
         ago = now - when.timestamp() if when else float("inf")
         # After one early failure a pod may have its sandbox, and be pulling a large image.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kuberemedy.core.findings import Finding
 from kuberemedy.core.probes import ApiProbe
 from kuberemedy.kube import kinds, pod_causes, pod_roles
-from kuberemedy.kube.objects import Object, Objects, condition, moment, text
+from kuberemedy.kube.objects import Object, Objects, condition, is_ready, moment, text
 from kuberemedy.kube.pod_causes import Cause
 
 KINDS = (*pod_causes.KINDS, *kinds.WORKLOADS)
@@ -23,7 +23,7 @@ def probes(objects: Objects, *, has_nodes: bool) -> Iterator[ApiProbe]:
 
 def findings(objects: Objects, *, has_nodes: bool) -> Iterator[Finding]:
     for role, item in _vital(objects, has_nodes):
-        is_down = not any(map(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
+        is_down = not any(map(is_ready, pod_causes.pods_of(item, objects)))
         is_on_each_node = item.kind == "DaemonSet"
         if not (cause := next(_causes(item, objects, is_down=is_down), None)):
             continue

@@ -9,9 +9,9 @@ from kuberemedy.areas.ingress.model import hops
 from kuberemedy.areas.ingress.model.exposures import Target
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.core import wording
-from kuberemedy.kube import kinds, netpol, pod_causes, services
+from kuberemedy.kube import kinds, netpol, services
 from kuberemedy.kube.netpol import Peer, Verdict
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, text
+from kuberemedy.kube.objects import Json, Object, Objects, is_ready, mapping, text
 from kuberemedy.kube.workloads import Workload, protocol_of
 
 _BY_NUMBER = {
@@ -111,7 +111,7 @@ class Backend:
         has_no_port = bool(pods) and not any(services.target_number(port, pod) for pod in pods)
         if found is None and not has_no_port:
             in_files = not objects.server and any(p.object.spec.get("replicas") != 0 for p in pods)
-            if in_files and any(map(pod_causes.is_ready, running)):
+            if in_files and any(map(is_ready, running)):
                 return Hop("endpoints", f"{service} selects a ready pod")
             # Manifests show what will run, and never its endpoints.
             if (in_files and not running) or not objects.has_all(kinds.ENDPOINT_SLICE):

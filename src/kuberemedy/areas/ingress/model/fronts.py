@@ -10,7 +10,7 @@ from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.exposures import Port
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.kube import kinds, pod_causes, services
-from kuberemedy.kube.objects import Json, Object, Objects, mapping, mappings, number, text
+from kuberemedy.kube.objects import Json, Object, Objects, is_ready, mapping, mappings, number, text
 
 _AUXILIARY = ("-admission", "-metrics", "-dashboard", "-prometheus-service")
 
@@ -186,14 +186,14 @@ def _has_no_ready_pod(item: Object, objects: Objects) -> bool:
     counts = [item.status.get(key) for key in ("readyReplicas", "numberReady")]
     is_observed = "observedGeneration" in item.status
     if not is_observed and not any(counts) and pod_causes.of([item], objects):
-        return not any(map(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
+        return not any(map(is_ready, pod_causes.pods_of(item, objects)))
     return (
         item.spec.get("replicas") == 0 or (is_observed and not any(counts)) or _flaps(item, objects)
     )
 
 
 def _flaps(item: Object, objects: Objects) -> bool:
-    ready = list(filter(pod_causes.is_ready, pod_causes.pods_of(item, objects)))
+    ready = list(filter(is_ready, pod_causes.pods_of(item, objects)))
     return bool(ready) and all(pod_causes.is_between_crashes(pod, objects) for pod in ready)
 
 

@@ -12,8 +12,8 @@ from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.traffic import Prediction, Shared
 from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import kinds, pod_causes, resolvers, services
-from kuberemedy.kube.objects import Object, mapping, mappings, number, text
+from kuberemedy.kube import kinds, resolvers, services
+from kuberemedy.kube.objects import Object, is_ready, mapping, mappings, number, text
 from kuberemedy.kube.workloads import protocol_of
 
 LOOP, DOWN = "network.dns-loop", "network.dns-down"
@@ -88,7 +88,7 @@ def _to_get_a_pod(cluster: Cluster, service: Object, selected: Sequence[Object])
             "Read `kubectl -n kube-system describe pods -l k8s-app=kube-dns`, and the pods' logs."
         )
     for pod in cluster.objects.of(kinds.POD, service.namespace):
-        if re.match("(.*-)?coredns-(?!autoscaler)", pod.name) and pod_causes.is_ready(pod):
+        if re.match("(.*-)?coredns-(?!autoscaler)", pod.name) and is_ready(pod):
             wanted, own = (
                 ",".join(f"{key}={value}" for key, value in each.items()) or "nothing"
                 for each in (mapping(service.spec, "selector"), pod.labels)

@@ -8,7 +8,7 @@ from kuberemedy.areas.ingress.model.controllers.base import Controller
 from kuberemedy.areas.ingress.model.hops import Hop
 from kuberemedy.areas.ingress.model.kinds import GATEWAY_GROUP
 from kuberemedy.kube import definitions, kinds, pod_causes, selectors
-from kuberemedy.kube.objects import Objects, mapping, mappings, number, text, texts
+from kuberemedy.kube.objects import Objects, is_ready, mapping, mappings, number, text, texts
 
 Version = tuple[int, ...]
 # An image with no version in its tag is taken for the newest whose source was read.
@@ -104,7 +104,7 @@ def binding(controller: Controller, ports: Iterable[int], *, is_new: bool = Fals
     cause = pod_causes.of(pods, objects)
     crashes = cause is not None and cause.topic == "crash"
     counts = (workload.object.status.get(key) for key in ("readyReplicas", "numberReady"))
-    is_running = any(counts) or any(map(pod_causes.is_ready, pods))
+    is_running = any(counts) or any(map(is_ready, pods))
     if not low or (is_running and not crashes and not is_new):
         return
     message = f"{workload.object} runs as {who}, which may not bind port {low[0]}"
