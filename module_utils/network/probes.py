@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, List
 from ..agent.pods import inside, pod_addresses
 from ..agent.sockets import address_in_proc
 from ..agent.system import NodeError, network_namespace, own_process, process_status, read, wait_for
-from . import dns, kernel, packets
+from . import dns, kernel, packets, watches
 from .packets import ANSWERED, REFUSED, repeat
 
 Details = Dict[str, Any]
@@ -35,6 +35,7 @@ def run(paths: List[Details]) -> Details:
         return dict(path, **attempt(path, pods))
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
+        failed_watches = pool.submit(watches.failing)
         results = list(pool.map(one, paths))
     proxy = own_process("kube-proxy")
     # A program or a pod may have stopped or started since the node was read.
@@ -44,6 +45,7 @@ def run(paths: List[Details]) -> Details:
         "pods": sorted(pod_addresses()),
         "has_proxy": bool(proxy),
         "is_proxy_stopped": proxy is not None and process_status(proxy)[:1] == ["T"],
+        "watches": failed_watches.result(),
     }
 
 

@@ -352,3 +352,36 @@ def test_twenty_runs_on_a_healthy_cluster_give_no_error(operator, net, is_busy, 
         if is_denied:
             stack.enter_context(denied(net))
         assert [complaints(operator) for _ in range(5)] == [[]] * 5
+
+
+def test_a_kube_proxy_and_a_dns_that_are_refused_by_the_api_server_are_named(operator, net):
+    kubectl, names = net.cluster.kubectl, ("kubeadm:node-proxier", "system:coredns")
+    proxy = (*SYSTEM, "pods", "-lk8s-app=kube-proxy", "--field-selector=spec.nodeName=worker-c")
+    bindings = kubectl("get", "clusterrolebindings", *names, "-ojson")
+
+    def refused():
+        return {(f["id"], f["host"]) for f in complaints(operator) if "forbid" in str(f)}
+
+    kubectl("delete", "clusterrolebindings", *names)
+    try:
+        kubectl("delete", *proxy)
+        restart_dns(net, is_ready=False)
+        wait_for(lambda: refused() >= {("network.kube-proxy", "worker-c")}, 60)
+        wait_for(lambda: refused() >= {("network.dns-down", None)}, 30)
+    finally:
+        kubectl("create", "-f-", stdin=bindings)
+        kubectl("delete", *proxy)
+        restart_dns(net)
+    wait_for(lambda: not complaints(operator), 90)
+
+
+@full
+def test_a_dns_pod_that_is_ready_and_cut_off_from_the_api_server_is_named(operator, net):
+    node, server = net.lab["worker-b"], net.lab["control-a"].address
+    pod = net.cluster.kubectl("get", *DNS_PODS, "-ojsonpath={.items[0].status.podIP}")
+    rule = f"FORWARD -s {pod} -d {server} -p tcp -j REJECT --reject-with icmp-host-unreachable"
+    kill = "nsenter -n -t $(pidof coredns) ss -K dport 443"
+    with broken(node, f"iptables -I {rule}; {kill}", f"iptables -D {rule}"):
+        assert net.resolves("worker-c")
+        wait_for(lambda: "network.dns-stale" in {f["id"] for f in complaints(operator)}, 120)
+    assert complaints(operator) == []

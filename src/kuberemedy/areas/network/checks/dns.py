@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from kuberemedy.areas.network.checks import watches
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.checks.services import START_SECONDS
 from kuberemedy.areas.network.model.cluster import Cluster, addresses_of
@@ -35,16 +36,27 @@ def check(results: Results, shared: Shared, now: float) -> Iterator[Fault]:
     # With no EndpointSlice at all, no controller has looked at the Service.
     named = {"kubernetes.io/service-name": name}
     is_watched = cluster.objects.labelled(kinds.ENDPOINT_SLICE, "kube-system", named)
-    if is_watched and not (ready or loops):
+    stale = {f: h for h in cluster.hosts for f in watches.failures(results, h, "coredns")}
+    down = f"The DNS Service {name} has no ready pod, so pods cannot look up any name"
+    if is_watched and stale and not (ready or loops):
+        first = next(iter(stale))
+        summary = f"{down}: CoreDNS cannot read the Services, as {first.cause}."
+        yield Fault(DOWN, name, summary, [first.evidence], first.remedy, None)
+    elif is_watched and not (ready or loops):
         yield Fault(
             DOWN,
             name,
-            f"The DNS Service {name} has no ready pod, so pods cannot look up any name.",
+            f"{down}.",
             [_state(pod, logs.get(pod.name, (None, ""))[1]) for pod in pods[:4]]
             + (["Its pods have only just started. Look again in a minute."] if is_starting else []),
             _to_get_a_pod(cluster, service.object, pods),
             None,
         )
+    for each, host in stale.items() if ready else ():
+        summary = (
+            f"CoreDNS cannot read the Services, so new or changed names are missed: {each.cause}."
+        )
+        yield Fault("network.dns-stale", name, summary, [each.evidence], each.remedy, host)
     yield from _wrong_answers(results)
     yield from _upstreams(results, shared, name)
 

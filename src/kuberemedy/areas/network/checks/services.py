@@ -4,12 +4,13 @@ import heapq
 import re
 from collections.abc import Iterator, Sequence
 
+from kuberemedy.areas.network.checks import watches
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model.cluster import Cluster, Service
 from kuberemedy.areas.network.model.hosts import Host, family_of, networks
 from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
-from kuberemedy.kube import kinds
+from kuberemedy.kube import kinds, pod_causes, pod_roles
 from kuberemedy.kube.objects import Object, text
 
 # A pod that is younger than this may still be starting.
@@ -65,11 +66,17 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
         if is_due and not host.runs("kube-proxy", "k3s") and not (answer and answer.has_proxy):
             summary = f"kube-proxy does not run here, so {effect}."
             remedy = f"Read why with {where}, and check that its DaemonSet covers this node."
+            if cause := _why_not_running(cluster, pod):
+                summary, remedy = f"{summary.rstrip('.')}: {cause}.", cause.remedy
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
         elif answer and answer.is_proxy_stopped:
             summary = f"kube-proxy is stopped by a signal, so {effect}."
             remedy = "Run `kill -CONT $(pidof kube-proxy)`, or delete its pod."
             yield Fault("network.kube-proxy", "kube-proxy", summary, [], remedy, name, lost)
+        elif failure := next(iter(watches.failures(results, name, "kube-proxy")), None):
+            summary = f"kube-proxy cannot read the Services, so {effect}: {failure.cause}."
+            evidence, remedy = [failure.evidence], failure.remedy
+            yield Fault("network.kube-proxy", "kube-proxy", summary, evidence, remedy, name, lost)
         elif missed := _without_rules(cluster, host, settled):
             summary = f"kube-proxy has written no rule for {missed}, so that Service fails here."
             remedy = f"Read {where}, and restart it. It must reach the API server."
@@ -100,6 +107,14 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
                 name,
                 lost,
             )
+
+
+def _why_not_running(cluster: Cluster, pod: Object | None) -> pod_causes.Cause | None:
+    """The DaemonSet and the events are there only if the health area has read them."""
+    sets = [each.object for role, each in pod_roles.of(cluster.objects) if role == pod_roles.PROXY]
+    cause = pod_causes.of([pod] if pod else sets, cluster.objects) if sets else None
+    # The DaemonSet's cause may be in the pod of another node.
+    return cause if cause and (pod or not cause.pod) else None
 
 
 def _newest_settled(cluster: Cluster, now: float) -> list[Object]:

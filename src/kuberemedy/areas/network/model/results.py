@@ -106,6 +106,19 @@ class Result(Path):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Watch:
+    """A kind of object that kube-proxy or CoreDNS has lately failed to list."""
+
+    program: Literal["kube-proxy", "coredns"]
+    pod: str
+    error: str
+    # In seconds, of each failed attempt. The oldest is first.
+    ages: list[float]
+    # The node tried the address in the error again, from that pod, and that failed too.
+    cannot_connect: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Answer:
     """One node's, with what it saw of itself at that time."""
 
@@ -114,6 +127,7 @@ class Answer:
     pods: list[str] = field(default_factory=list)
     has_proxy: bool = False
     is_proxy_stopped: bool = False
+    watches: list[Watch] = field(default_factory=list)
     error: str = ""
 
 
