@@ -27,7 +27,7 @@ _NO_SANDBOX_IMAGE = r"(?i)(?:get|pull) sandbox image"
 def observe() -> Facts:
     if not kubelet.is_joined():
         return {}
-    facts: Facts = {"disks": _disks(_FOLDERS)}
+    facts: Facts = {"disks": _disks(_FOLDERS), "read_only": _read_only(kubelet.flag("root-dir"))}
     try:
         setup = Setup()
         if not setup.program or any(map(glob.glob, _BUILT_IN)):
@@ -88,6 +88,7 @@ def _surroundings(setup: Setup, settings: Dict[str, Facts]) -> Facts:
         "has_ctr": bool(which("ctr")),
         "cni": _cni(own.get("cni_folder") or "/etc/cni/net.d", own.get("cni_programs", [])),
         "disks": _disks([*_FOLDERS, setup.flag("root-dir"), own.get("root", "")]),
+        "read_only": _read_only(setup.flag("root-dir"), own.get("root", "")),
         "addresses": kubelet.node_addresses(),
         "api_server": "".join(re.findall(r"image:.*:(v[\d.]+)", read(own_api_server.MANIFEST))[:1]),
         "pull_failure": _pull_failure(own),
@@ -139,6 +140,12 @@ def _disks(folders: Any) -> List[Facts]:
         disk.update(inodes=room.f_files, free_inodes=room.f_favail)
         found.setdefault(os.stat(folder).st_dev, dict(disk, folders=[]))["folders"].append(folder)
     return list(found.values())
+
+
+def _read_only(root: str, *others: str) -> List[str]:
+    """Of the folders in which each new pod needs to write."""
+    folders = (os.path.join(root or _FOLDERS[0], "pods"), "/var/log/pods", *others)
+    return [f for f in filter(os.path.isdir, folders) if os.statvfs(f).f_flag & os.ST_RDONLY]
 
 
 def _pull_failure(own: Facts) -> str:

@@ -281,6 +281,12 @@ def test_a_sandbox_image_that_cannot_be_pulled(operator):
             "full",
             marks=full,
         ),
+        (
+            "cd /var/lib/kubelet; mount --rbind pods pods; mount -o remount,bind,ro pods",
+            "mount -o remount,bind,rw /var/lib/kubelet/pods",
+            "disk-read-only:/var/lib/kubelet/pods",
+            "read-only",
+        ),
     ],
 )
 def test_what_has_no_one_answer_is_named_and_left(operator, fault, undo, key, words):

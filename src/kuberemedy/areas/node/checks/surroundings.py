@@ -18,6 +18,15 @@ _UNITS = {"Ki": 1 << 10, "Mi": _MIB, "Gi": 1 << 30, "k": 10**3, "M": 10**6, "G":
 
 
 def disks(facts: Facts) -> Iterator[Fault]:
+    for folder in facts.read_only[:1]:
+        yield Fault(
+            "node.disk-read-only",
+            folder,
+            f"The disk of {folder} is mounted read-only, so no new pod can start here.",
+            [f"read-only: {listed(facts.read_only)}"],
+            "Look for disk errors in `dmesg`. If there are some, drain the node and check the file"
+            f" system. If not, remount what `findmnt -T {folder}` shows with `-o remount,rw`.",
+        )
     for disk in (each for each in facts.disks if each.size):
         folder, free = disk.folders[0], f"{disk.free // _MIB} MiB of {disk.size // _MIB} MiB"
         stated = (

@@ -134,6 +134,7 @@ class Disk:
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     disks: list[Disk]
+    read_only: list[str] = field(default_factory=list)
     # Why nothing else is known.
     unread: str = ""
     kubelet: Kubelet | None = None
