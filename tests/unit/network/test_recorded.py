@@ -334,3 +334,26 @@ def test_a_pods_device_with_a_smaller_mtu_is_named(lab):
         "worker-c",
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("metadata", "spec", "errors"),
+    [
+        ({}, {}, 1),
+        ({"deletionTimestamp": "2026-01-01T00:00:00Z"}, {}, 0),
+        ({}, {"nodeName": "x"}, 0),
+    ],
+)
+def test_two_pods_of_one_node_with_one_address(lab, metadata, spec, errors):
+    pod = lab.object("Pod", "web-worker-c")
+    twin = {"metadata": pod["metadata"] | {"name": "twin", **metadata}, "spec": pod["spec"] | spec}
+    lab.snapshot.cluster.objects.append(pod | twin)
+    key = f"network.pod-address-conflict:{pod['status']['podIP']}"
+    assert [(each.key, each.host) for each in lab.plan().errors] == [(key, "worker-c")] * errors
+
+
+def test_an_address_that_is_given_twice_explains_its_lost_packets(lab):
+    pod = lab.object("Pod", "web-worker-c")
+    lab.snapshot.cluster.objects.append(pod | {"metadata": pod["metadata"] | {"name": "twin"}})
+    lab.fail(lambda path: pod["status"]["podIP"] in (path["pod"], path["destination"]))
+    assert lab.only().id == "network.pod-address-conflict"

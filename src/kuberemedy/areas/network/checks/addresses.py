@@ -13,6 +13,7 @@ from kuberemedy.core import grouping
 from kuberemedy.core.wording import count, listed
 from kuberemedy.kube import kinds
 from kuberemedy.kube.nodes import internal_addresses
+from kuberemedy.kube.objects import is_ready, text
 
 _PLUGIN_SETTING = {
     "flannel": "Give flanneld --iface={device} (k3s: --flannel-iface={device})",
@@ -24,7 +25,7 @@ _RESERVED = 3
 
 def check(results: Results) -> Iterator[Fault]:
     cluster = results.cluster
-    overlaps = list(_overlaps(results))
+    overlaps = [*_overlaps(results), *_given_twice(results)]
     yield from overlaps
     explained = {each for fault in overlaps for each in fault.paths}
     yield from routes.check(results, explained)
@@ -87,7 +88,7 @@ def _plugin_address(results: Results, host: Host, failed: Sequence[Result]) -> I
     )
     for device, own in tunnelled.items():
         if device in host.links and (lost := [each for each in own if is_astray(each, device)]):
-            advice = (text for name, text in _PLUGIN_SETTING.items() if name in device)
+            advice = (words for name, words in _PLUGIN_SETTING.items() if name in device)
             setting = next(advice, "Make the network plugin use {device}")
             yield Fault(
                 "network.plugin-address",
@@ -154,6 +155,31 @@ def _addresses_left(host: Host) -> Iterator[Fault]:
                 "If few pods run, the addresses have leaked: drain the node, and remove their"
                 " files from /var/lib/cni/networks. Otherwise lower the kubelet's maxPods.",
                 host.name,
+            )
+
+
+def _given_twice(results: Results) -> Iterator[Fault]:
+    """Only on one node, and in the pod range: some plugins let separate networks overlap."""
+    cluster = results.cluster
+    hosts = {host.node.name: host.name for host in cluster.hosts.values() if host.node}
+    placed = grouping.index(
+        ((text(pod.spec, "nodeName"), text(pod.status, "podIP")), pod)
+        for pod in cluster.objects.of(kinds.POD)
+        if is_ready(pod) and pod.spec.get("hostNetwork") is not True
+        if not text(pod.body, "metadata", "deletionTimestamp")
+    )
+    for (node, address), pods in placed.items():
+        if len(pods) > 1 and is_in(address, cluster.pod_ranges):
+            yield Fault(
+                "network.pod-address-conflict",
+                address,
+                f"The pods {listed((pod.key for pod in pods), 3)} have the same address, {address},"
+                " so traffic for one goes to another.",
+                [],
+                "The plugin has lost its record of the addresses in use, such as the files in"
+                " /var/lib/cni/networks. Drain the node, so that all its pods get new addresses.",
+                hosts.get(node, node),
+                [each for each in results.failed if address in (each.pod, each.destination)],
             )
 
 
