@@ -184,6 +184,14 @@ def test_a_key_that_does_not_match(operator, cluster):
 
 
 @full
+def test_the_services_names_come_back_with_its_address(operator, cluster):
+    reissue(cluster, "control-a", API_SERVER, days=300, without=["10.96.0.1", "kubernetes.default"])
+    operator.sees("certificates.name-missing:10.96.0.1", "control-a")
+    operator.fix(*operator.is_refused("--allow"))
+    assert cluster.kubectl("get", "nodes", "--tls-server-name=kubernetes.default")
+
+
+@full
 @pytest.mark.parametrize(
     ("path", "how", "key"),
     [

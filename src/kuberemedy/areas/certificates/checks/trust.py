@@ -11,6 +11,8 @@ from kuberemedy.areas.certificates.repair import by_hand
 from kuberemedy.core.wording import listed
 from kuberemedy.kube import x509
 
+_SERVICE_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
+
 
 def check(node: Holder, servers: Sequence[Holder], now: datetime) -> Iterator[Fault]:
     """`servers` are the control-plane nodes."""
@@ -155,6 +157,10 @@ def names(server: Holder, everyone: Sequence[Holder], endpoint: str) -> Iterator
             users.setdefault(name, []).append(user)
     has = listed([*x509.dns_names(leaf.certificate), *x509.addresses(leaf.certificate)])
     for name, some in users.items():
+        # Pods call the Service by its name too.
+        also = [
+            n for n in _SERVICE_NAMES if "pods" in some and not x509.is_for(leaf.certificate, n)
+        ]
         yield Fault(
             "certificates.name-missing",
             name,
@@ -164,8 +170,8 @@ def names(server: Holder, everyone: Sequence[Holder], endpoint: str) -> Iterator
             f"If {name} is right, `kuberemedy fix` adds it. Add it to apiServer.certSANs in the"
             " ConfigMap kubeadm-config too.",
             renew=[leaf],
-            names=[name],
-            risk=f"The API server will be trusted under the name {name}",
+            names=[name, *also],
+            risk=f"The API server will be trusted as {listed([name, *also])}",
         )
 
 
