@@ -66,6 +66,10 @@ _SPECIAL_REMEDIES = (
         "^waits for .*PersistentVolumeClaim",
         "Create or fix the claim, its StorageClass or its driver.",
     ),
+    (
+        "^was ended: (?!Evicted)",
+        "Correct what made the kubelet reject or end it, such as a hostPort that is in use.",
+    ),
     ("^keeps ending", "Give the container a command that stays in the foreground."),
 )
 _BY_EVENT: dict[str, tuple[Topic, str]] = {

@@ -10,6 +10,8 @@ NOW = 1_800_000_000
 SERVED = {"nodes": "v1", "pods": "v1", "events": "v1"}
 NO_RUNC = "Failed to create pod sandbox: fork/exec /usr/bin/runc: permission denied"
 NO_GVISOR = 'failed to get sandbox runtime: no runtime for "gvisor" is configured'
+BAD_SYSCTL = "container init: write /proc/sys/net/ipv4/ip_local_port_range: invalid argument"
+OVER_QUOTA = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}
 FULL_AND_SMALL = "1 Insufficient cpu, 1 Too many pods"
 TAINT = {"taints": [{"key": "maintenance", "effect": "NoSchedule"}]}
 
@@ -53,6 +55,24 @@ def running(age, **spec):
     return made("Pod", "other", age, spec={"nodeName": "a", **spec}, status=status)
 
 
+def no_token(why):
+    return no_mount(5) | {"message": f'SetUp failed for volume "kube-api-access-a" : {why}'}
+
+
+def tolerating(key):
+    return running(99, tolerations=[{"key": key}])
+
+
+def available(status, seconds):
+    return {"type": "Available", "status": status, "lastTransitionTime": ago(seconds)}
+
+
+def deployment(age, *conditions, **spec):
+    spec = {"replicas": 1, "template": {"metadata": {"labels": {"a": "b"}}}, **spec}
+    status = {"conditions": list(conditions)}
+    return made("Deployment", "d", age, apiVersion="apps/v1", spec=spec, status=status)
+
+
 def limited(most):
     found = node()
     found["status"]["allocatable"] = {"pods": str(most)}
@@ -60,6 +80,7 @@ def limited(most):
 
 
 LEASE = made("Lease", "kube-scheduler", namespace="kube-system", spec={})
+MANAGER = made("Lease", "kube-controller-manager", namespace="kube-system", spec={})
 
 
 def plan_of(objects, ahead=0, **more):
@@ -100,6 +121,21 @@ def plan_of(objects, ahead=0, **more):
             1,
             ["pods-not-starting"],
         ),
+        ([node(), pending(90, nodeName="a"), no_sandbox(5) | {"message": BAD_SYSCTL}], 0, []),
+        ([node(), pending(90, nodeName="a"), no_mount(5)], 0, []),
+        ([node(), pending(90, nodeName="a"), no_token("read-only")], 1, ["pods-not-starting"]),
+        ([node(), pending(90, nodeName="a"), no_token('serviceaccounts "b" not found')], 0, []),
+        ([node(**TAINT), pending(90, "untolerated taint"), tolerating("maintenance")], 0, []),
+        ([node(**TAINT), pending(90, "untolerated taint"), tolerating("")], 1, ["no-node-open"]),
+        ([node(), MANAGER, deployment(90)], 1, ["pods-not-created"]),
+        ([node(), MANAGER, deployment(900, available("False", 90))], 1, ["pods-not-created"]),
+        ([node(), MANAGER, deployment(900, available("False", 2))], 0, []),
+        ([node(), MANAGER, deployment(900, available("True", 90))], 0, []),
+        ([node(), MANAGER, deployment(900, available("False", 90), OVER_QUOTA)], 0, []),
+        ([node(), MANAGER, deployment(10)], 0, []),
+        ([node(), MANAGER, deployment(90, replicas=0)], 0, []),
+        ([node(), MANAGER, deployment(90, paused=True)], 0, []),
+        ([node(), deployment(90)], 0, []),
         ([limited(1), running(99)], 0, []),
         ([node(**TAINT)], 0, []),
         ([node(**TAINT), pending(90, "1 node(s) had untolerated taint(s)")], 1, ["no-node-open"]),

@@ -210,6 +210,8 @@ INIT = [{"name": "wait", "state": {"running": {}}}]
         ([web(crashing(0))], "keeps ending", "foreground"),
         ([web({"state": {"waiting": {"reason": "ErrImageNeverPull"}}})], "image", "Never"),
         ([refusal('pod rejected: RuntimeClass "a" not found')], "RuntimeClass", "Create what"),
+        ([web(phase="Failed", reason="NodePorts")], "was ended: NodePorts", "hostPort"),
+        ([web(phase="Failed", reason="Evicted")], "was ended: Evicted", "Free disk space"),
     ],
 )
 def test_the_advice_fits_the_cause(bodies, words, advice):

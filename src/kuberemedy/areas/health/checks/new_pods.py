@@ -21,15 +21,25 @@ from kuberemedy.kube.objects import (
 )
 
 KINDS = (
-    replace(kinds.POD, fields=("spec.hostNetwork",)),
+    replace(kinds.POD, fields=("spec.hostNetwork", "spec.tolerations.key")),
     replace(kinds.NODE, fields=("spec.unschedulable", "spec.taints", "status.allocatable.pods")),
 )
 # Until then it may pass by itself, as on a node that has just joined.
 _PATIENCE_SECONDS = 45
 # The scheduler takes a moment, and the kubelet repeats an event at least this often.
 _MOMENT_SECONDS, _EVENT_SECONDS = 3, 360
-# What the pod itself has asked for: a RuntimeClass, or a second network.
-_OF_ONE_POD = re.compile('no runtime for "(?!runc")|network-attachment-definition')
+# What the pod itself has asked for: a RuntimeClass, a second network, a sysctl, a host name that is
+# too long, too little memory, a seccomp profile or a ServiceAccount.
+_OF_ONE_POD = re.compile(
+    'no runtime for "(?!runc")|network-attachment-definition|container init: .*/proc/sys/'
+    "|sethostname|FQDN .* is too long|memory limit too low|load seccomp profile"
+    '|serviceaccounts? "[^"]*" not found'
+)
+_REASONS = ("FailedCreatePodSandBox", "FailedMount")
+# Kubernetes adds this volume to each pod.
+_TOKEN_VOLUME = 'volume "kube-api-access-'
+# Kubernetes sets these, and its own pods tolerate them.
+_USUAL_TAINT = re.compile(r"cordoned$|CriticalAddonsOnly$|[\w.-]*\bkubernetes\.io/")
 
 
 def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[Finding]:
@@ -45,12 +55,48 @@ def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[F
     ]
     by_node = grouping.index((text(pod.spec, "nodeName"), pod) for pod in waiting)
     unplaced = by_node.pop("", [])
+    yield from _not_created(objects, now)
     yield from _no_node_is_open(unplaced, objects, now)
     yield from _not_scheduled(unplaced, objects, now)
     yield from _no_room(unplaced, objects, now)
     for name, pods in by_node.items():
         if (node := objects.get(kinds.NODE, "", name)) and is_ready(node):
-            yield from _no_sandbox(name, hosts.get(node) or name, pods, objects, now)
+            yield from _not_starting(name, hosts.get(node) or name, pods, objects, now)
+
+
+def _not_created(objects: Objects, now: float) -> Iterator[Finding]:
+    """A controller that cannot work reports nothing, not even that it has failed."""
+    lease = objects.get(LEASE, "kube-system", "kube-controller-manager")
+    if not (lease and objects.has_all(kinds.POD)):
+        return
+    if idle := [each for each in objects.of(kinds.DEPLOYMENT) if _is_left_idle(each, objects, now)]:
+        yield Finding(
+            id="health.pods-not-created",
+            severity="error",
+            host=None,
+            subject="kube-controller-manager",
+            summary="kube-controller-manager creates no pod for a Deployment, and gives no reason.",
+            evidence=[f"With no pod: {listed((each.key for each in idle), 3)}"],
+            remedy="Read `kubectl -n kube-system logs -l component=kube-controller-manager`, and"
+            " check its --controllers. If its requests are forbidden, restart an API server, which"
+            " writes the default RBAC rules again.",
+        )
+
+
+def _is_left_idle(deployment: Object, objects: Objects, now: float) -> bool:
+    is_wanted = number(deployment.spec, "replicas") and text(deployment.spec, "paused") != "true"
+    is_ending = text(deployment.body, "metadata", "deletionTimestamp")
+    if not is_wanted or is_ending or number(deployment.status, "replicas"):
+        return False
+    available = condition(deployment.status, "Available")
+    since = moment(available, "lastTransitionTime")
+    return (
+        (now - since.timestamp() if since else deployment.age(now)) > _PATIENCE_SECONDS
+        # One that was scaled up from zero this moment still counts as available.
+        and available.get("status") != "true"
+        and text(condition(deployment.status, "Progressing"), "reason") != "ReplicaSetCreateError"
+        and not (pod_causes.pods_of(deployment, objects) or pod_causes.refusal(deployment, objects))
+    )
 
 
 def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
@@ -61,6 +107,8 @@ def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> It
     # Where every node is tainted on purpose, only a pod that waits shows that it matters.
     refused = [p for p in _refused(pods, "taint|were unschedulable") if not _is_too_large(p)]
     is_cordoned = all("cordoned" in _barriers(node) for node in nodes)
+    if refused and any(_is_dedicated(node, objects) for node in ready):
+        refused = []
     # A node that is down has a finding of its own.
     if is_cordoned or (refused and len(ready) == len(nodes)):
         found = Finding(
@@ -121,20 +169,25 @@ def _no_room(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[F
         yield _of_pods(found, refused, now)
 
 
-def _no_sandbox(
+def _not_starting(
     node: str, host: str, pods: Sequence[Object], objects: Objects, now: float
 ) -> Iterator[Finding]:
     # A file does not say when it was written.
     failing, longest = {}, _EVENT_SECONDS if objects.server else float("inf")
     for pod in pods:
-        event = events.newest(pod, "FailedCreatePodSandBox", objects)
-        when = moment(event.body, "lastTimestamp") if event else None
+        each_newest = (events.newest(pod, reason, objects) for reason in _REASONS)
+        if not (event := max(filter(None, each_newest), key=events.last_seen, default=None)):
+            continue
+        said, when = text(event.body, "message"), moment(event.body, "lastTimestamp")
+        is_of_a_volume = text(event.body, "reason") == "FailedMount"
+        if _OF_ONE_POD.search(said) or (is_of_a_volume and _TOKEN_VOLUME not in said):
+            continue
         ago = now - when.timestamp() if when else float("inf")
         # After one early failure a pod may have its sandbox, and be pulling a large image.
         is_repeated = ago < min(pod.age(now) - _PATIENCE_SECONDS / 3, longest)
         if is_repeated or ago <= pod.age(now) < _PATIENCE_SECONDS:
             cause = pod_causes.of([pod], objects)
-            if cause and cause.topic == "network" and not _OF_ONE_POD.search(cause.text):
+            if cause and cause.topic in (("volume", "missing") if is_of_a_volume else ("network",)):
                 failing[pod] = cause
     if failing and not _has_started_one(node, min(p.age(now) for p in failing), objects, now):
         cause = next(iter(failing.values()))
@@ -144,8 +197,8 @@ def _no_sandbox(
             host=host,
             subject=node,
             summary=f"New pods do not start on Node {node}: {cause}.",
-            remedy="Fix what the message names, in the node's runtime or network plugin. Until"
-            f" then, `kubectl cordon {node}` keeps new pods away.",
+            remedy="Fix what the message names. If that is on the node,"
+            f" `kubectl cordon {node}` keeps new pods away until then.",
         )
         yield _of_pods(found, list(failing), now)
 
@@ -175,6 +228,15 @@ def _barriers(node: Object) -> list[str]:
     taints = (each for each in mappings(node.spec, "taints") if text(each, "effect")[:2] == "No")
     keys = [text(each, "key") for each in taints]
     return ["cordoned"] if text(node.spec, "unschedulable") == "true" else keys
+
+
+def _is_dedicated(node: Object, objects: Objects) -> bool:
+    """Its taints are meant if a pod there was written to tolerate them."""
+    keys = set(_barriers(node))
+    return not any(map(_USUAL_TAINT.match, keys)) and any(
+        keys <= {text(each, "key") for each in mappings(pod.spec, "tolerations")}
+        for pod in objects.derived(_by_node).get(node.name, ())
+    )
 
 
 def _refused(pods: Sequence[Object], pattern: str) -> list[Object]:
