@@ -60,8 +60,9 @@ def _not_accepted(
         for writer, own in used.items()
         if own and known is not None and own[0] not in known
     ]
+    what = "the issuer" if flag.endswith("issuer") else "the key with the fingerprint"
     evidence = [
-        f"{reader.host} lacks {(used[writer] or [''])[0]} of {writer.name} on {writer.host}"
+        f"{reader.host} lacks {what} {(used[writer] or [''])[0]} of {writer.name} on {writer.host}"
         for reader, writer in pairs
     ]
     return _blamed(pairs, flag, effect, first_lines(evidence, 6))
@@ -77,7 +78,12 @@ def _blamed(
         others = listed(each for each in counts if each != host)
         cause = f"--{flag} of {own.name} does not agree with {others}"
         remedy = "Copy the file or the flag from a node where it is right, and restart the pods."
-        if not others and flag == "service-account-key-file":
+        if flag == "encryption-provider-config":
+            remedy = (
+                "Give each API server this flag, with a file that has every key in use, and restart"
+                " them. Remove no key: Secrets may be encrypted with it."
+            )
+        elif not others and flag == "service-account-key-file":
             public, signer = own.flags.get(flag), pairs[0][1]
             private = signer.flags.get(_SIGNING_KEYS[signer.name])
             cause = f"{public} does not hold the public key of {private}"

@@ -154,7 +154,8 @@ def _cni(node: Machine) -> Iterator[Fault]:
             f"The network plugin's program {program} does not exist, so no new pod can start.",
             [f"{cni.file} names it"],
             "Install the CNI plugins into that folder. If the plugin's pod copies them there,"
-            " delete that pod on this node.",
+            " delete that pod on this node. If the plugin was uninstalled, move"
+            f" {cni.file} out of its folder.",
         )
     # Other runtimes have folders of their own, and a kubelet with no cluster needs no network.
     if not (node.kubelet.kubeconfig and node.containerd) or (cni.file and not cni.problem):
