@@ -12,7 +12,9 @@ from ..agent.system import read
 from ..host import resolvers
 from ..staticpod import kubelet
 
-_OWN_FAILURE = re.compile(r"plugin/errors: \d+ (?:\. NS|localhost\. A): .*(?:->|dial )")
+_OWN_FAILURE = re.compile(
+    r"plugin/errors: \d+ (?:\. NS|localhost\. A): .*(?:->|dial |no next plugin)"
+)
 _LAST_WORDS = re.compile(r"\[FATAL\]|Error during parsing|^plugin/\w+: |^panic: |plugin/ready: ")
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[\da-f]*:[\da-f:]*:[\da-f]+")
 # In YAML or JSON. A list is in brackets, or on lines that begin with a dash.

@@ -203,3 +203,26 @@ def test_an_empty_setting_does_not_take_the_next_line():
 def test_name_servers_are_read_as_the_kubelet_reads_them():
     text = "# nameserver 10.0.0.1\r\n  nameserver\t127.0.0.53\r\nnameserver ::1 # local\n"
     assert resolvers.name_servers(text) == ["127.0.0.53", "::1"]
+
+
+def test_a_corefile_that_forwards_nothing_is_a_warning(lab):
+    line = "[ERROR] plugin/errors: 2 . NS: plugin/loop: no next plugin found"
+    lab.fail(lambda path: path["name"] == "upstream", detail="SERVFAIL", log=[line])
+    assert (lab.only().id, lab.only().severity) == ("network.dns-upstream", "warning")
+    assert "forward ." in lab.only().remedy
+
+
+@pytest.mark.parametrize(
+    ("reference", "key"),
+    [
+        ({"kind": "Pod", "name": "coredns-old"}, "network.dns-down:kube-dns"),
+        ({}, f"network.service-fails:{SERVICE}"),
+    ],
+)
+def test_a_dns_service_whose_endpoint_is_on_no_node_is_an_error(lab, reference, key):
+    lab.object("Pod", "coredns")["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+    (endpoint,) = lab.object("EndpointSlice", "kube-dns")["endpoints"]
+    endpoint.update(addresses=["192.168.1.99"], targetRef=reference)
+    lab.fail(lambda path: path["name"] == "dns")
+    lab.fail(lambda path: path["destination"] == POD, destination="192.168.1.99", receiver="")
+    assert lab.only().key == key

@@ -129,6 +129,8 @@ def _faults(
         faults += dns.name_servers(results, host, by_sender.get(name, []))
     losses = between.losses(results, shared, unexplained())
     faults += (*losses.faults, *quality.sizes(results), *quality.partial_loss(results))
+    if not (shared.errors or any(each.shown.severity == "error" for each in faults)):
+        faults += services.dead_everywhere(results)
     return faults, results.excused | losses.excused
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kuberemedy.areas.network.checks import watches
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.checks.services import START_SECONDS
-from kuberemedy.areas.network.model.cluster import Cluster, addresses_of
+from kuberemedy.areas.network.model.cluster import Cluster, Service, addresses_of
 from kuberemedy.areas.network.model.hosts import Host, is_in, networks
 from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
@@ -18,6 +18,7 @@ from kuberemedy.kube.objects import Object, is_ready, mapping, mappings, number,
 from kuberemedy.kube.workloads import protocol_of
 
 LOOP, DOWN = "network.dns-loop", "network.dns-down"
+_MOMENT_SECONDS = 5
 # NodeLocal DNSCache takes its address here. The clouds' own resolvers are in 169.254.169.0/24.
 _LINK_LOCAL = networks("169.254.0.0/17")
 
@@ -57,8 +58,31 @@ def check(results: Results, shared: Shared, now: float) -> Iterator[Fault]:
             f"CoreDNS cannot read the Services, so new or changed names are missed: {each.cause}."
         )
         yield Fault("network.dns-stale", name, summary, [each.evidence], each.remedy, host)
+    yield from _stale_endpoints(results, service, pods, now)
     yield from _wrong_answers(results)
     yield from _upstreams(results, shared, name)
+
+
+def _stale_endpoints(
+    results: Results, service: Service, pods: Sequence[Object], now: float
+) -> Iterator[Fault]:
+    names = {pod.name for pod in pods}
+    gone = {each.address: each.pod for each in service.ready if each.pod and each.pod not in names}
+    lost = [each for each in results.failed if each.destination in gone]
+    # Just after a pod was replaced, the EndpointSlice may have been read too early.
+    is_settled = all(pod.age(now) > _MOMENT_SECONDS for pod in pods)
+    if lost and is_settled and results.cluster.has(kinds.POD):
+        yield Fault(
+            DOWN,
+            service.object.name,
+            f"The DNS Service {service.object.name} sends queries to a pod that is gone, so pods'"
+            " lookups fail.",
+            [f"its EndpointSlice lists {pod} at {address}" for address, pod in gone.items()],
+            "kube-controller-manager should update the EndpointSlice. Check that it runs, and read"
+            " `kubectl -n kube-system logs -l component=kube-controller-manager`.",
+            None,
+            [*lost, *(each for each in results.failed if each.name == "dns")],
+        )
 
 
 def _upstreams(results: Results, shared: Shared, name: str) -> Iterator[Fault]:
@@ -67,6 +91,19 @@ def _upstreams(results: Results, shared: Shared, name: str) -> Iterator[Fault]:
     for same in grouping.by(upstream, lambda each: tuple(each.upstreams)):
         servers = f" {listed(same[0].upstreams)}" if same[0].upstreams else "s"
         rules = [shared.predictions.get(query, Prediction()) for query in same[0].onward]
+        if "no next plugin" in "".join(same[0].log[-1:]):
+            yield Fault(
+                "network.dns-upstream",
+                name,
+                "CoreDNS has no default upstream server, so pods cannot look up public names.",
+                logged(same[0].log),
+                "Unless that is meant, add `forward . /etc/resolv.conf` to the ConfigMap"
+                " kube-system/coredns, and restart CoreDNS.",
+                None,
+                same,
+                is_error=False,
+            )
+            continue
         if rules and all(each.passage == "blocked" for each in rules):
             yield Fault(
                 "network.dns-upstream-blocked",

@@ -21,6 +21,7 @@ _SYNC_SECONDS = 600
 _REPLACEMENTS = re.compile(r"\b(cilium|anetd|antrea|kube-router|ovn|sdn-|kube-proxy)|proxier")
 # Calico does so only in eBPF mode.
 _CALICO_EBPF = "bpfin.cali"
+_EFFECTS = {"service": "use the API server", "dns": "look up names"}
 
 
 def has_proxy(cluster: Cluster) -> bool:
@@ -106,6 +107,25 @@ def proxies(results: Results, unexplained: Sequence[Result], now: float) -> Iter
                 f"Read {where}, and restart it. If the plugin replaces kube-proxy, restart that.",
                 name,
                 lost,
+            )
+
+
+def dead_everywhere(results: Results) -> Iterator[Fault]:
+    """For when no cause was found: the symptom is still an error."""
+    working = {each.name for each in results.passed}
+    failed = (r for r in results.failed if r.name in _EFFECTS and r.name not in working)
+    for same in grouping.by(failed, lambda each: each.name):
+        if has_proxy(results.cluster) and any(r.pod and not results.doubt(r) for r in same):
+            yield Fault(
+                "network.service-fails",
+                same[0].destination,
+                f"The Service at {same[0].destination} answers on no node, so pods cannot"
+                f" {_EFFECTS[same[0].name]}.",
+                [],
+                "Its endpoints do not answer either. Check the addresses in its EndpointSlice, and"
+                " put every node in the inventory.",
+                None,
+                same,
             )
 
 
