@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from kuberemedy.areas.health.checks import (
     conditions,
+    idle_deployments,
     kubelet_access,
     logs,
     new_pods,
@@ -43,6 +44,7 @@ def examine(snapshot: Snapshot) -> Examination:
     _of_nodes(snapshot, registered, result)
     result.findings += conditions.on_one_machine(list(registered), seen)
     result.findings += system_pods.findings(objects, has_nodes=bool(snapshot.nodes))
+    result.findings += idle_deployments.findings(objects)
     result.findings += new_pods.findings(objects, registered)
     if objects.server and objects.has_all(NODE) and not snapshot.may_mix_clusters:
         result.findings += _unregistered(seen, registered)

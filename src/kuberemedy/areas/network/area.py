@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from kuberemedy.areas.network.checks import addresses, between, dns, kernel, quality, services
+from kuberemedy.areas.network.checks import (
+    addresses,
+    between,
+    dns,
+    dns_loop,
+    kernel,
+    quality,
+    services,
+)
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.model import paths
 from kuberemedy.areas.network.model.cluster import KINDS, NODE_VARIABLES, Cluster, Settings
@@ -61,7 +69,7 @@ def examine(snapshot: Snapshot, shared: Shared = Shared()) -> Examination:  # no
     hidden = {r for f in faults for r in f.paths if _is_hidden(results, shared, r)}
     selected = [name for name, node in snapshot.nodes.items() if node.selected]
     steps = list(planner.steps(cluster.hosts, faults, hidden, selected))
-    for fault in (each for each in faults if each.id == dns.LOOP):
+    for fault in (each for each in faults if each.id == dns_loop.LOOP):
         steps += planner.of_a_loop(cluster, fault)
         result.replaces.append((fault.host, "node.resolv-conf:resolvConf"))
     kind, seconds = planner.DNS_KIND, planner.DNS_SECONDS
@@ -86,7 +94,7 @@ def _once_with_health(
     }
     # By whether the workload is behind the Service. Any other is a cache on the nodes.
     said = {keys[key] for key in errors if key in keys}
-    has_loop = any(each.id == dns.LOOP for each in faults)
+    has_loop = any(each.id == dns_loop.LOOP for each in faults)
 
     def stays(fault: Fault) -> bool:
         if fault.id == dns.DOWN:

@@ -25,7 +25,7 @@ KINDS = (
     replace(kinds.NODE, fields=("spec.unschedulable", "spec.taints", "status.allocatable.pods")),
 )
 # Until then it may pass by itself, as on a node that has just joined.
-_PATIENCE_SECONDS = 45
+PATIENCE_SECONDS = 45
 # The scheduler takes a moment, and the kubelet repeats an event at least this often.
 _MOMENT_SECONDS, _EVENT_SECONDS = 3, 360
 # What the pod itself has asked for: a RuntimeClass, a second network, a sysctl, a host name that is
@@ -55,48 +55,12 @@ def findings(objects: Objects, hosts: Mapping[Object, str | None]) -> Iterator[F
     ]
     by_node = grouping.index((text(pod.spec, "nodeName"), pod) for pod in waiting)
     unplaced = by_node.pop("", [])
-    yield from _not_created(objects, now)
     yield from _no_node_is_open(unplaced, objects, now)
     yield from _not_scheduled(unplaced, objects, now)
     yield from _no_room(unplaced, objects, now)
     for name, pods in by_node.items():
         if (node := objects.get(kinds.NODE, "", name)) and is_ready(node):
             yield from _not_starting(name, hosts.get(node) or name, pods, objects, now)
-
-
-def _not_created(objects: Objects, now: float) -> Iterator[Finding]:
-    """A controller that cannot work reports nothing, not even that it has failed."""
-    lease = objects.get(LEASE, "kube-system", "kube-controller-manager")
-    if not (lease and objects.has_all(kinds.POD)):
-        return
-    if idle := [each for each in objects.of(kinds.DEPLOYMENT) if _is_left_idle(each, objects, now)]:
-        yield Finding(
-            id="health.pods-not-created",
-            severity="error",
-            host=None,
-            subject="kube-controller-manager",
-            summary="kube-controller-manager creates no pod for a Deployment, and gives no reason.",
-            evidence=[f"With no pod: {listed((each.key for each in idle), 3)}"],
-            remedy="Read `kubectl -n kube-system logs -l component=kube-controller-manager`, and"
-            " check its --controllers. If its requests are forbidden, restart an API server, which"
-            " writes the default RBAC rules again.",
-        )
-
-
-def _is_left_idle(deployment: Object, objects: Objects, now: float) -> bool:
-    is_wanted = number(deployment.spec, "replicas") and text(deployment.spec, "paused") != "true"
-    is_ending = text(deployment.body, "metadata", "deletionTimestamp")
-    if not is_wanted or is_ending or number(deployment.status, "replicas"):
-        return False
-    available = condition(deployment.status, "Available")
-    since = moment(available, "lastTransitionTime")
-    return (
-        (now - since.timestamp() if since else deployment.age(now)) > _PATIENCE_SECONDS
-        # One that was scaled up from zero this moment still counts as available.
-        and available.get("status") != "true"
-        and text(condition(deployment.status, "Progressing"), "reason") != "ReplicaSetCreateError"
-        and not (pod_causes.pods_of(deployment, objects) or pod_causes.refusal(deployment, objects))
-    )
 
 
 def _no_node_is_open(pods: Sequence[Object], objects: Objects, now: float) -> Iterator[Finding]:
@@ -184,8 +148,8 @@ def _not_starting(
             continue
         ago = now - when.timestamp() if when else float("inf")
         # After one early failure a pod may have its sandbox, and be pulling a large image.
-        is_repeated = ago < min(pod.age(now) - _PATIENCE_SECONDS / 3, longest)
-        if is_repeated or ago <= pod.age(now) < _PATIENCE_SECONDS:
+        is_repeated = ago < min(pod.age(now) - PATIENCE_SECONDS / 3, longest)
+        if is_repeated or ago <= pod.age(now) < PATIENCE_SECONDS:
             cause = pod_causes.of([pod], objects)
             if cause and cause.topic in (("volume", "missing") if is_of_a_volume else ("network",)):
                 failing[pod] = cause
@@ -218,7 +182,7 @@ def _by_node(objects: Objects) -> dict[str, list[Object]]:
 def _of_pods(found: Finding, pods: Sequence[Object], now: float) -> Finding:
     seconds = max(pod.age(now) for pod in pods)
     evidence = [*found.evidence, f"Waiting: {listed((pod.key for pod in pods), 3)}"]
-    if seconds > _PATIENCE_SECONDS:
+    if seconds > PATIENCE_SECONDS:
         return replace(found, evidence=evidence)
     evidence.append(f"It began {seconds:.0f} s ago, and may pass. Look again in a minute.")
     return replace(found, evidence=evidence, severity="warning", unchecked=True)

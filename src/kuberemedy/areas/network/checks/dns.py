@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from kuberemedy.areas.network.checks import watches
+from kuberemedy.areas.network.checks import dns_loop, watches
 from kuberemedy.areas.network.checks.fault import Fault
 from kuberemedy.areas.network.checks.services import START_SECONDS
 from kuberemedy.areas.network.model.cluster import Cluster, Service, addresses_of
@@ -12,12 +12,12 @@ from kuberemedy.areas.network.model.results import Result, Results
 from kuberemedy.core import grouping
 from kuberemedy.core.findings import logged
 from kuberemedy.core.traffic import Prediction, Shared
-from kuberemedy.core.wording import count, listed
-from kuberemedy.kube import kinds, resolvers, services
+from kuberemedy.core.wording import listed
+from kuberemedy.kube import kinds, services
 from kuberemedy.kube.objects import Object, is_ready, mapping, mappings, number, text
 from kuberemedy.kube.workloads import protocol_of
 
-LOOP, DOWN = "network.dns-loop", "network.dns-down"
+DOWN = "network.dns-down"
 _MOMENT_SECONDS = 5
 # NodeLocal DNSCache takes its address here. The clouds' own resolvers are in 169.254.169.0/24.
 _LINK_LOCAL = networks("169.254.0.0/17")
@@ -31,8 +31,8 @@ def check(results: Results, shared: Shared, now: float) -> Iterator[Fault]:
     pods = [each.object for each in services.selected(service.object, cluster.objects)]
     pods = [pod for pod in pods if pod.kind == "Pod"]
     logs = {p: (h, line) for h in cluster.hosts.values() for p, line in h.facts.dns_logs.items()}
-    loops = list(grouping.by(looping(cluster), lambda pair: pair[0]))
-    yield from (_loop(cluster, same[0][0], [pod for _, pod in same]) for same in loops)
+    loops = list(dns_loop.check(cluster))
+    yield from loops
     is_starting = bool(pods) and all(pod.age(now) < START_SECONDS for pod in pods)
     # With no EndpointSlice at all, no controller has looked at the Service.
     named = {"kubernetes.io/service-name": name}
@@ -277,72 +277,6 @@ def _silence(cluster: Cluster, query: Result) -> tuple[str, list[str], str]:
         f"Read its log, check that its Corefile serves port {query.port}, and delete the pod so"
         " that a new one starts.",
     )
-
-
-def looping(cluster: Cluster) -> list[tuple[Host, str]]:
-    """The DNS pods whose last start ended in a loop."""
-    return [
-        (host, pod)
-        for host in cluster.hosts.values()
-        for pod, line in host.facts.dns_logs.items()
-        if "plugin/loop" in line and cluster.objects.get(kinds.POD, "kube-system", pod)
-    ]
-
-
-def better_resolver(cluster: Cluster, host: Host) -> str:
-    """The kubelet's own file, or else another, whose servers do not lead back to CoreDNS."""
-    resolver = host.facts.resolver
-    for path in (resolver.path, *resolver.servers) if resolver else ():
-        servers = resolver.servers.get(path) if resolver else None
-        if servers and not _leads_back(cluster, host, servers):
-            return path
-    return ""
-
-
-def is_in_corefile(cluster: Cluster, host: Host) -> bool:
-    """Whether the pods loop although their own resolv.conf is right."""
-    names = [pod for each, pod in looping(cluster) if each is host]
-    given = [p.seen.name_servers for p in host.pods if p.object and p.object.name in names]
-    resolver = host.facts.resolver
-    # A server outside may pass the queries back, so another file can still help.
-    is_current = resolver and all(
-        own == resolver.servers.get(resolver.path, [])[:3] for own in given
-    )
-    return bool(is_current and given) and all(
-        s and not _leads_back(cluster, host, s) for s in given
-    )
-
-
-def _leads_back(cluster: Cluster, host: Host, servers: Sequence[str]) -> bool:
-    own = {*host.facts.cluster_dns, cluster.dns_service.address if cluster.dns_service else ""}
-    return any(resolvers.is_loopback(each) or each in own for each in servers)
-
-
-def _loop(cluster: Cluster, host: Host, pods: list[str]) -> Fault:
-    resolver, better = host.facts.resolver, better_resolver(cluster, host)
-    evidence = [f"{pod}: {host.facts.dns_logs[pod]}" for pod in pods[:2]]
-    remedy = (
-        "Delete the pod, so that it gets the kubelet's present resolvConf. If it still loops,"
-        " `forward` in the ConfigMap kube-system/coredns leads back to CoreDNS."
-    )
-    if is_in_corefile(cluster, host):
-        evidence.append("the pod's own resolv.conf lists no address that leads back to it")
-        remedy = (
-            "Correct `forward` in the ConfigMap kube-system/coredns, and restart CoreDNS. If that"
-            " is right, an upstream server passes the queries back to the cluster."
-        )
-    elif resolver and better != resolver.path:
-        servers = listed(resolver.servers.get(resolver.path, ())) or "no name server"
-        evidence.append(f"the kubelet's resolvConf is {resolver.path!r}, which lists {servers}")
-        remedy = (
-            f"Set the kubelet's resolvConf to {better or 'a file that lists real name servers'},"
-            " restart the kubelet, and delete the pod. Removing `loop` would only hide the fault."
-        )
-    summary = (
-        f"CoreDNS forwards queries to itself and exits, so {count(len(pods), 'DNS pod')} on this"
-        " node cannot answer."
-    )
-    return Fault(LOOP, "resolvConf", summary, evidence, remedy, host.name)
 
 
 def _state(pod: Object, last_words: str) -> str:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from posixpath import basename
 from typing import Any
 
-from kuberemedy.areas.network.checks import dns
+from kuberemedy.areas.network.checks import dns_loop
 from kuberemedy.areas.network.checks.fault import Fault, Repair, Setting, dotted
 from kuberemedy.areas.network.model.cluster import Cluster
 from kuberemedy.areas.network.model.facts import Line
@@ -175,14 +175,14 @@ def _lines_about(host: Host, setting: Setting) -> list[Line]:
 
 def of_a_loop(cluster: Cluster, fault: Fault) -> Iterator[Step]:
     host, service = cluster.hosts[fault.host or ""], cluster.dns_service
-    resolver, better = host.facts.resolver, dns.better_resolver(cluster, host)
+    resolver, better = host.facts.resolver, dns_loop.better_resolver(cluster, host)
     is_edited = resolver and better != resolver.path
-    if not (service and resolver and better) or dns.is_in_corefile(cluster, host):
+    if not (service and resolver and better) or dns_loop.is_in_corefile(cluster, host):
         return
     if is_edited and not (resolver.file and resolver.path):
         return
     servers = (each.name for each in cluster.hosts.values() if "control-plane" in each.roles)
-    pods = sorted(pod for each, pod in dns.looping(cluster) if each is host)
+    pods = sorted(pod for each, pod in dns_loop.looping(cluster) if each is host)
     edit = {"file": resolver.file, "line": resolver.line, "old": resolver.path, "new": better}
     edit |= {} if resolver.line else {"old": "", "new": f"resolvConf: {better}"}
     first = (
