@@ -63,9 +63,9 @@ def _running() -> Iterator[Tuple[str, str, str, str]]:
     pods = kubelet.logged_pods()
     for pid in process_ids():
         program = read("/proc/{}/comm".format(pid)).strip()
-        # systemd's names have underscores where the pod's UID has dashes.
-        cgroups = read("/proc/{}/cgroup".format(pid)) if program in _PROGRAMS else ""
-        for uid in set(re.findall(r"pod([\da-f-]{32,36})", cgroups.replace("_", "-"))):
+        mounts = read("/proc/{}/mountinfo".format(pid)) if program in _PROGRAMS else ""
+        # The kubelet mounts /etc/hosts and the termination log from the pod's own folder.
+        for uid in set(re.findall(r"/([\da-f-]{32,36})/(?:etc-hosts|containers/)", mounts)):
             namespace, _, name = pods.get(uid, "").partition("_")
             files = kubelet.log_files(uid) if namespace == "kube-system" else []
             if files:

@@ -4,6 +4,8 @@ from kuberemedy.core import grouping
 from kuberemedy.kube import kinds
 from kuberemedy.kube.objects import Object, Objects, text
 
+_COMBINED = "(combined from similar events): "
+
 
 def newest(
     item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)
@@ -18,7 +20,7 @@ def newest(
 
 def message(item: Object, reason: str, objects: Objects, starts: tuple[str, ...] = ("",)) -> str:
     event = newest(item, reason, objects, starts)
-    return text(event.body, "message") if event else ""
+    return text(event.body, "message").removeprefix(_COMBINED) if event else ""
 
 
 def last_seen(event: Object) -> str:
